@@ -1,0 +1,20 @@
+"""What a frontend plugin is written against. `docs/writing-a-frontend.md` is the guide."""
+
+from ferrule.frontend.converters import Converter, ConverterMap
+from ferrule.frontend.driver import Context, Subgraph
+from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
+from ferrule.frontend.source import SourceGraph, SourceInput, SourceModel, SourceNode
+
+__all__ = [
+    "Context",
+    "Converter",
+    "ConverterMap",
+    "Frontend",
+    "ReadOptions",
+    "SourceGraph",
+    "SourceInput",
+    "SourceModel",
+    "SourceNode",
+    "Subgraph",
+    "hookimpl",
+]

@@ -1,0 +1,233 @@
+"""The one import driver: it turns any frontend's `SourceModel` into a typed `Graph`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ferrule import ops
+from ferrule.errors import FerruleError, InputError, ModelError, UnsupportedError, printable, quoted
+from ferrule.frontend.converters import ConverterMap, Results
+from ferrule.frontend.plugin import ReadOptions
+from ferrule.frontend.schedule import MAX_NESTING, Scheduler
+from ferrule.frontend.shapes import input_types
+from ferrule.frontend.source import SourceGraph, SourceModel, SourceNode
+from ferrule.ir import Builder, Graph, Origin, Value
+
+_Scope = ChainMap[str, Value]
+
+
+def build_graph(
+    model: SourceModel, converters: ConverterMap, options: ReadOptions, *, name: str, plugin: str
+) -> Graph:
+    """Convert what the outputs need. Messages call the model `name` and its frontend `plugin`."""
+    source = model.graph if options.outputs is None else _cut(model.graph, options.outputs)
+    driver = _Driver(converters, name, plugin)
+    if options.outputs is not None:
+        needed = set(driver.schedule(source).free)
+        source = dataclasses.replace(
+            source, inputs=[name for name in source.inputs if name in needed]
+        )
+    driver.survey(source)
+    types = input_types(model.inputs, options.shapes, source.inputs)
+    with Builder(Graph(name, metadata=dict(model.metadata))) as builder:
+        inputs = [builder.input(input_name, types[input_name]) for input_name in source.inputs]
+        for output, value in zip(
+            source.outputs, driver.run(source, inputs, ChainMap()), strict=True
+        ):
+            if output not in builder.graph.output_names:
+                builder.output(output, value)
+    return builder.graph
+
+
+def _cut(graph: SourceGraph, outputs: Sequence[str]) -> SourceGraph:
+    names = {name for node in graph.nodes for name in node.outputs}.union(
+        graph.inputs, graph.constants
+    )
+    for output in outputs:
+        if output not in names:
+            raise InputError(
+                f"`outputs` has {quoted(output)}, but the model has no tensor of that name"
+            )
+    return dataclasses.replace(graph, outputs=outputs)
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute as its converter gets it. Calling it with its inputs imports it."""
+
+    graph: SourceGraph
+    _driver: _Driver
+    _scope: _Scope
+
+    def __call__(self, *arguments: Value) -> list[Value]:
+        """Build the graph's nodes where the builder now stands, and return its outputs."""
+        return self._driver.run(self.graph, arguments, self._scope)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a converter may need beyond inputs and attributes."""
+
+    node: SourceNode
+    _driver: _Driver
+
+    def wants(self, output: int) -> bool:
+        """Whether the node has this output."""
+        return output < len(self.node.outputs) and self.node.outputs[output] is not None
+
+    def inline(self, graph: SourceGraph, *arguments: Value | None) -> list[Value]:
+        """Import a graph that defines this node. Its own nodes count as parts of this one."""
+        return self._driver.call(graph, arguments, self.node.origin)
+
+
+class _Driver:
+    def __init__(self, converters: ConverterMap, name: str, plugin: str) -> None:
+        self.schedule = Scheduler()
+        self._converters, self._name, self._plugin = converters, name, plugin
+        self._unsupported: list[SourceNode] = []
+        self._caller: Origin | None = None
+        self._depth = 0
+        self._located: FerruleError | None = None
+
+    def survey(self, graph: SourceGraph) -> None:
+        """Find every unsupported operator. One in a subgraph may yet prove to be dead code."""
+        self._unsupported = [node for node in self._all_nodes(graph) if not self._supports(node)]
+        if not set(self._unsupported).isdisjoint(self.schedule(graph).nodes):
+            raise self._refusal(self._unsupported)
+
+    def run(self, graph: SourceGraph, arguments: Sequence[Value], outer: _Scope) -> list[Value]:
+        """Import a graph that can see the tensors of `outer`."""
+        if len(arguments) != len(graph.inputs):
+            raise ModelError(
+                f"a subgraph with {len(graph.inputs)} inputs is given {len(arguments)}"
+            )
+        return self._run(graph, outer.new_child(dict(zip(graph.inputs, arguments, strict=True))))
+
+    def call(
+        self, graph: SourceGraph, arguments: Sequence[Value | None], caller: Origin | None
+    ) -> list[Value]:
+        """Import a function's body, which sees only its arguments. Those left out stay out."""
+        if len(arguments) > len(graph.inputs):
+            raise ModelError(
+                f"a function with {len(graph.inputs)} inputs is given {len(arguments)}"
+            )
+        given = {
+            name: value
+            for name, value in zip(graph.inputs, arguments, strict=False)
+            if value is not None
+        }
+        absent = dict.fromkeys(set(graph.inputs) - set(given), _ABSENT)
+        outer, self._caller = self._caller, self._caller or caller
+        try:
+            return self._run(graph, ChainMap(given, absent))
+        finally:
+            self._caller = outer
+
+    def _run(self, graph: SourceGraph, scope: _Scope) -> list[Value]:
+        if self._depth > MAX_NESTING:
+            raise UnsupportedError(
+                f"subgraphs and functions are nested more than {MAX_NESTING} deep"
+            )
+        schedule = self.schedule(graph)
+        for name in schedule.free:
+            if name in graph.constants and name not in scope.maps[0]:
+                scope[name] = ops.constant(graph.constants[name], name=name)
+        self._depth += 1
+        try:
+            for node in schedule.nodes:
+                self._import(node, scope)
+        finally:
+            self._depth -= 1
+        return [_look_up(scope, name) for name in graph.outputs]
+
+    def _import(self, node: SourceNode, scope: _Scope) -> None:
+        inputs: list[Value | None] = []
+        try:
+            inputs = [
+                None if name is None or scope.get(name) is _ABSENT else _look_up(scope, name)
+                for name in node.inputs
+            ]
+            with Builder.current().origins(self._caller or node.origin):
+                _assign(node, self._convert(node, inputs, scope), scope)
+        except Exception as error:
+            if error is self._located or self._caller is not None:
+                raise
+            self._located = _locate(error, node, inputs)
+            raise self._located from error
+
+    def _convert(self, node: SourceNode, inputs: Sequence[Value | None], scope: _Scope) -> Results:
+        if node.body is not None:
+            return self.call(node.body, inputs, None)
+        converter = self._converters.find(node.op_type, node.version)
+        if converter is None:
+            self._located = self._refusal(self._unsupported or [node])
+            raise self._located
+        attributes: Mapping[str, object] = {
+            name: Subgraph(item, self, scope) if isinstance(item, SourceGraph) else item
+            for name, item in node.attributes.items()
+        }
+        return converter(inputs, attributes, Context(node, self))
+
+    def _supports(self, node: SourceNode) -> bool:
+        return (
+            node.body is not None or self._converters.find(node.op_type, node.version) is not None
+        )
+
+    def _all_nodes(self, graph: SourceGraph) -> Iterator[SourceNode]:
+        graphs, seen = [graph], {graph}
+        for current in graphs:
+            for node in self.schedule(current).nodes:
+                yield node
+                for inner in (*node.subgraphs(), node.body):
+                    if inner is not None and inner not in seen:
+                        seen.add(inner)
+                        graphs.append(inner)
+
+    def _refusal(self, nodes: Sequence[SourceNode]) -> UnsupportedError:
+        by_operator: dict[str, list[SourceNode]] = {}
+        for node in nodes:
+            other_versions = self._converters.find(node.op_type) is not None
+            label = printable(node.op_type) + (f" v{node.version}" if other_versions else "")
+            by_operator.setdefault(label, []).append(node)
+        width, count = max(map(len, by_operator)), len(by_operator)
+        lines = [
+            f"{self._name} uses {count} operator{'s' * (count > 1)} "
+            f"that {self._plugin} cannot convert:"
+        ]
+        for label, (first, *others) in by_operator.items():
+            where = f"{len(others) + 1} nodes, first" if others else "1 node, "
+            lines.append(f"  {label:{width}}  {where} {printable(first.name)}")
+        return UnsupportedError("\n".join([*lines, "To add one, see docs/writing-a-frontend.md."]))
+
+
+_ABSENT = ops.constant(False, name="an input that is left out")
+
+
+def _look_up(scope: _Scope, name: str) -> Value:
+    if scope.get(name, _ABSENT) is _ABSENT:
+        raise ModelError(f"nothing defines the tensor {quoted(name)}")
+    return scope[name]
+
+
+def _assign(node: SourceNode, results: Results, scope: _Scope) -> None:
+    values = [results] if isinstance(results, Value) else list(results)
+    for index, name in enumerate(node.outputs):
+        if name is None:
+            continue
+        value = values[index] if index < len(values) else None
+        if value is None:
+            raise UnsupportedError(f"its converter does not give output {index}, {quoted(name)}")
+        value.name = value.name or name
+        scope[name] = value
+
+
+def _locate(error: Exception, node: SourceNode, inputs: Sequence[Value | None]) -> FerruleError:
+    """An error with its node's name and operand types. A converter's crash is a `ModelError`."""
+    kind, text = (
+        (type(error), str(error)) if isinstance(error, FerruleError) else (ModelError, repr(error))
+    )
+    operands = ", ".join("none" if value is None else str(value.type) for value in inputs)
+    return kind(f"{node.origin}: {text}" + (f"\n  its inputs: {operands}" if operands else ""))

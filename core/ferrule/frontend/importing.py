@@ -1,0 +1,72 @@
+"""`import_model`: from any source to a `Graph`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ferrule.errors import FerruleError, InputError, ModelError
+from ferrule.frontend.discovery import installed_plugins
+from ferrule.frontend.driver import build_graph
+from ferrule.frontend.plugin import ReadOptions, Shapes
+from ferrule.frontend.selection import choose_frontend, describe, normalize_source
+from ferrule.frontend.shapes import input_types
+from ferrule.frontend.source import SourceInput
+from ferrule.ir import Graph
+from ferrule.ir.copying import copy_graph
+
+
+def import_model(
+    source: object,
+    *,
+    frontend: str | None = None,
+    example: Sequence[object] | Mapping[str, object] | None = None,
+    shapes: Shapes | None = None,
+    trust: bool = False,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """Read a model into a typed graph that is not yet optimised.
+
+    Args:
+        source: A path, bytes, a framework's own object, or a `Graph`, which is copied.
+        frontend: A frontend's name. By default the plugins recognise the source.
+        example: Inputs, for a source that must be traced.
+        shapes: Shapes by input name or glob. An int pins a dimension, a string frees it under
+            that name, and `None` frees it unnamed.
+        trust: Whether a file may be read even if that means running code in it.
+        outputs: Names of source tensors to return instead of the model's outputs.
+    """
+    if outputs is not None and (
+        isinstance(outputs, str) or not all(isinstance(name, str) for name in outputs)
+    ):
+        raise InputError(f"`outputs` must be a list of names, not {outputs!r}")
+    options = ReadOptions(example, {} if shapes is None else shapes, outputs, trust)
+    if isinstance(source, Graph):
+        return _reimport(source, options)
+    source, plugins = normalize_source(source), installed_plugins()
+    try:
+        chosen = choose_frontend(plugins, source, frontend)
+        model = chosen.read(source, options)
+        converters, plugin = plugins.converters_for(chosen), plugins.distribution_of(chosen)
+        return build_graph(model, converters, options, name=describe(source), plugin=plugin)
+    except FerruleError:
+        raise
+    except Exception as error:
+        raise ModelError(f"cannot read {describe(source)}: {error!r}") from error
+
+
+def _reimport(graph: Graph, options: ReadOptions) -> Graph:
+    declared = {name: SourceInput(value.type) for name, value in graph.inputs.items()}
+    copy = copy_graph(graph, list(input_types(declared, options.shapes, list(declared)).values()))
+    if options.outputs is not None:
+        values = (
+            {value.name: value for node in copy.body for value in node.outputs}
+            | copy.inputs
+            | copy.outputs
+        )
+        if unknown := [name for name in options.outputs if not name or name not in values]:
+            raise InputError(
+                f"`outputs` has {unknown[0]!r}, but the graph has no value of that name"
+            )
+        copy.output_names = list(dict.fromkeys(options.outputs))
+        copy.body.results = [values[name] for name in copy.output_names]
+    return copy

@@ -1,0 +1,97 @@
+"""Which source nodes some outputs need, and an order to convert them in."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ferrule.errors import ModelError, UnsupportedError, quoted
+from ferrule.frontend.source import SourceGraph, SourceNode
+
+MAX_NESTING = 40
+"""How deep subgraphs and function bodies may stand within each other."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The needed nodes, producers first, and the names that they read but none of them writes."""
+
+    nodes: list[SourceNode]
+    free: list[str]
+
+
+class Scheduler:
+    """Schedules graphs, each once however often it is imported."""
+
+    def __init__(self) -> None:
+        self._schedules: dict[SourceGraph, Schedule] = {}
+        self._depth = 0
+
+    def __call__(self, graph: SourceGraph) -> Schedule:
+        """The schedule for a graph's outputs. It keeps to the source's order where it can."""
+        if graph not in self._schedules:
+            if self._depth > MAX_NESTING:
+                raise UnsupportedError(f"subgraphs are nested more than {MAX_NESTING} deep")
+            self._depth += 1
+            try:
+                self._schedules[graph] = self._schedule(graph)
+            finally:
+                self._depth -= 1
+        return self._schedules[graph]
+
+    def _reads(self, node: SourceNode) -> list[str]:
+        names = [name for name in node.inputs if name is not None]
+        for graph in node.subgraphs():
+            names += (
+                name
+                for name in self(graph).free
+                if name not in graph.inputs and name not in graph.constants
+            )
+        return names
+
+    def _schedule(self, graph: SourceGraph) -> Schedule:
+        producers = _producers(graph)
+        needs: dict[int, set[int]] = {}
+        free: dict[str, None] = {}
+        waiting = list(graph.outputs)
+        while waiting:
+            name = waiting.pop()
+            index = producers.get(name)
+            if index is None:
+                free[name] = None
+            elif index not in needs:
+                reads = self._reads(graph.nodes[index])
+                needs[index] = {producers[read] for read in reads if read in producers}
+                waiting += reads
+        return Schedule(_in_order(graph.nodes, needs), list(free))
+
+
+def _producers(graph: SourceGraph) -> dict[str, int]:
+    producers: dict[str, int] = {}
+    inputs = set(graph.inputs)
+    for index, node in enumerate(graph.nodes):
+        for name in filter(None, node.outputs):
+            if name in producers or name in inputs or name in graph.constants:
+                raise ModelError(f"{node.origin} writes {quoted(name)}, which is already defined")
+            producers[name] = index
+    return producers
+
+
+def _in_order(nodes: Sequence[SourceNode], needs: dict[int, set[int]]) -> list[SourceNode]:
+    followers: dict[int, list[int]] = {index: [] for index in needs}
+    for index, earlier in needs.items():
+        for other in earlier:
+            followers[other].append(index)
+    ready = sorted(index for index, earlier in needs.items() if not earlier)
+    ordered = []
+    while ready:
+        index = heapq.heappop(ready)
+        ordered.append(nodes[index])
+        for follower in followers[index]:
+            needs[follower].remove(index)
+            if not needs[follower]:
+                heapq.heappush(ready, follower)
+    if stuck := [index for index, earlier in needs.items() if earlier]:
+        raise ModelError(f"the graph has a cycle, at or before {nodes[min(stuck)].origin}")
+    return ordered

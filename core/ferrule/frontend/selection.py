@@ -1,0 +1,109 @@
+"""Choosing the frontend for a source, and saying what to do when there is none."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ferrule.errors import ModelError, UnsupportedError, printable, quoted
+from ferrule.frontend.discovery import Plugins
+from ferrule.frontend.plugin import Frontend
+
+
+@dataclass(frozen=True)
+class _Known:
+    """One of the project's own plugins, and the signs that a source needs it."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    packages: tuple[str, ...]
+
+    def suits(self, source: object) -> bool:
+        if isinstance(source, Path):
+            return source.suffix.lower() in self.suffixes
+        return any(
+            kind.__module__.partition(".")[0] in self.packages for kind in type(source).__mro__
+        )
+
+    def advice(self) -> str:
+        command = f"pip install ./plugins/{self.name}"
+        return f"To install ferrule-{self.name}, run this in a clone of Ferrule:\n  {command}"
+
+
+_KNOWN = (_Known("onnx", (".onnx",), ("onnx", "onnx_ml_pb2")),)
+
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer, not a model; `git lfs pull` fetches the model",
+    b"<!doctype html": "a web page, not a model; download the raw file",
+    b"<html": "a web page, not a model; download the raw file",
+}
+
+
+def normalize_source(source: object) -> object:
+    """A source as frontends get it. Files and bytes that are plainly no model are refused here."""
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        source = bytes(source)
+        head = source[:64]
+    elif isinstance(source, (str, os.PathLike)):
+        source = Path(os.fsdecode(source))
+        try:
+            if source.is_dir():
+                return source
+            if source.exists() and not source.is_file():
+                raise ModelError(f"{describe(source)} is not a regular file")
+            with source.open("rb") as file:
+                head = file.read(64)
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise ModelError(f"cannot read {printable(str(source))}: {reason}") from None
+    else:
+        return source
+    if not head:
+        raise ModelError(f"{describe(source)} is empty")
+    for start, problem in _IMPOSTORS.items():
+        if head.lstrip().lower().startswith(start):
+            raise ModelError(f"{describe(source)} is {problem}")
+    return source
+
+
+def describe(source: object) -> str:
+    """What messages call a source."""
+    return printable(source.name or str(source)) if isinstance(source, Path) else "the model"
+
+
+def choose_frontend(plugins: Plugins, source: object, name: str | None) -> Frontend:
+    """The frontend called `name`, or else the one that recognises `source`."""
+    frontends = plugins.frontends
+    if name is not None:
+        if name in frontends:
+            return frontends[name]
+        wanted = [known for known in _KNOWN if known.name == name]
+        raise UnsupportedError(
+            _no_frontend(f"there is no frontend called {quoted(str(name))}", plugins, wanted)
+        )
+    takers = [frontend for frontend in frontends.values() if frontend.recognizes(source)]
+    if len(takers) > 1:
+        names = " and ".join(frontend.name for frontend in takers)
+        raise UnsupportedError(
+            f"{names} each recognise {describe(source)}; choose one with `frontend`"
+        )
+    if takers:
+        return takers[0]
+    missing = [known for known in _KNOWN if known.name not in frontends]
+    wanted = [known for known in missing if known.suits(source) or not frontends]
+    what = (
+        describe(source) if isinstance(source, (Path, bytes)) else f"a {type(source).__qualname__}"
+    )
+    error = UnsupportedError if wanted else ModelError
+    raise error(_no_frontend(f"no installed frontend reads {what}", plugins, wanted))
+
+
+def _no_frontend(problem: str, plugins: Plugins, wanted: list[_Known]) -> str:
+    lines = [f"{problem} (installed: {', '.join(plugins.frontends) or 'none'})."]
+    lines += [
+        f"{plugin.distribution} failed to load: {plugin.failure}"
+        for plugin in plugins.all
+        if plugin.failure
+    ]
+    return "\n".join(lines + [known.advice() for known in wanted])

@@ -1,0 +1,84 @@
+"""Applying the `shapes` option to a model's inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from ferrule.errors import InputError, ModelError, quoted
+from ferrule.frontend.plugin import Shapes
+from ferrule.frontend.source import SourceInput
+from ferrule.ir import UNKNOWN, Dim, Shape, Symbol, TensorType, Type, dims
+from ferrule.ir.types import dims_of
+
+
+def input_types(
+    inputs: Mapping[str, SourceInput], shapes: Shapes, needed: Sequence[str]
+) -> dict[str, Type]:
+    """The types of the `needed` inputs. A name outranks a glob, and a later glob an earlier."""
+    if not isinstance(shapes, Mapping) or not all(isinstance(pattern, str) for pattern in shapes):
+        raise InputError(
+            "`shapes` must map input names to shapes, as in {'x': ('batch', 3, 224, 224)}"
+        )
+    chosen: dict[str, Shape] = {}
+    for pattern in sorted(shapes, key=lambda pattern: pattern in inputs):
+        names = (
+            [pattern]
+            if pattern in inputs
+            else [name for name in inputs if fnmatchcase(name, pattern)]
+        )
+        if not names:
+            raise InputError(
+                f"`shapes` has {quoted(pattern)}, but the inputs are "
+                + ", ".join(map(quoted, inputs))
+            )
+        chosen |= dict.fromkeys(names, _parse(pattern, shapes[pattern]))
+    return {name: _input_type(name, inputs[name], chosen.get(name)) for name in needed}
+
+
+def _parse(pattern: str, sizes: object) -> Shape:
+    def dim(size: object) -> Dim:
+        if size is None:
+            return UNKNOWN
+        if isinstance(size, str) and size:
+            return Symbol(size)
+        if (
+            isinstance(size, (int, np.integer))
+            and not isinstance(size, bool)
+            and 0 <= size <= dims.MAX_SIZE
+        ):
+            return int(size)
+        if isinstance(size, Symbol):
+            return size
+        raise InputError(
+            f"`shapes` gives {quoted(pattern)} the size {size!r}; use a count, a name or None"
+        )
+
+    if isinstance(sizes, (str, bytes)) or not isinstance(sizes, (Sequence, np.ndarray)):
+        raise InputError(f"`shapes` must give {quoted(pattern)} a tuple of sizes, not {sizes!r}")
+    return tuple(map(dim, sizes))
+
+
+def _input_type(name: str, declared: SourceInput, shape: Shape | None) -> Type:
+    if shape is None:
+        if declared.ranked:
+            return declared.type
+        example = f"shapes={{{quoted(name)}: ('batch', 3)}}"
+        raise ModelError(
+            f"input {quoted(name)} has no declared rank; give it a shape, as in {example}"
+        )
+    rank = len(tuple(dims_of(declared.type)))
+    if declared.ranked and len(shape) != rank:
+        raise InputError(
+            f"`shapes` gives {quoted(name)} {len(shape)} sizes, but it is {declared.type}"
+        )
+    return _reshaped(declared.type, shape)
+
+
+def _reshaped(type_: Type, shape: Shape) -> Type:
+    if isinstance(type_, TensorType):
+        return type_.with_shape(shape)
+    return dataclasses.replace(type_, element=type_.element and _reshaped(type_.element, shape))

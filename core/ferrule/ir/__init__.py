@@ -1,0 +1,64 @@
+"""The intermediate representation: typed SSA graphs over symbolic dimensions."""
+
+from ferrule.ir import dims
+from ferrule.ir.arithmetic import Operand
+from ferrule.ir.builder import Builder, require
+from ferrule.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    STRING,
+    Array,
+    DType,
+    Kind,
+    as_dtype,
+    finite_range,
+    kind,
+    widened,
+)
+from ferrule.ir.expr import Dim, Expr, Symbol
+from ferrule.ir.graph import Block, Graph, Node, Origin, Value
+from ferrule.ir.interpreter import evaluate
+from ferrule.ir.op import Op, register
+from ferrule.ir.types import UNKNOWN, OptionalType, SequenceType, Shape, TensorType, Type
+from ferrule.ir.verifier import verify
+
+__all__ = [
+    "BOOL",
+    "FLOAT32",
+    "FLOAT64",
+    "INT32",
+    "INT64",
+    "STRING",
+    "UNKNOWN",
+    "Array",
+    "Block",
+    "Builder",
+    "DType",
+    "Dim",
+    "Expr",
+    "Graph",
+    "Kind",
+    "Node",
+    "Op",
+    "Operand",
+    "OptionalType",
+    "Origin",
+    "SequenceType",
+    "Shape",
+    "Symbol",
+    "TensorType",
+    "Type",
+    "Value",
+    "as_dtype",
+    "dims",
+    "evaluate",
+    "finite_range",
+    "kind",
+    "register",
+    "require",
+    "verify",
+    "widened",
+]

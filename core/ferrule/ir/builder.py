@@ -1,0 +1,223 @@
+"""Building nodes: each is typed as it is made, and what is already known is computed at once."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar, Token
+
+import numpy as np
+
+from ferrule.errors import InputError, ModelError, quoted
+from ferrule.ir import dims
+from ferrule.ir.dtypes import INT32, Kind, finite_range, kind
+from ferrule.ir.expr import Dim, Symbol
+from ferrule.ir.graph import DIM_DTYPES, SMALL, Block, Check, Graph, Node, Origin, Value
+from ferrule.ir.interpreter import run_reference
+from ferrule.ir.op import Op, ReadDims
+from ferrule.ir.types import UNKNOWN, Shape, TensorType, Type, dims_of, map_dims
+
+_current: ContextVar[Builder] = ContextVar("builder")
+
+
+class Builder:
+    """Where the functions of `ferrule.ops` put their nodes while it is entered.
+
+        with Builder() as builder:
+            x = builder.input("x", TensorType(FLOAT32, (Symbol("batch"), 3)))
+            builder.output("y", ops.relu(x) + 1)
+        model = ferrule.compile(builder.graph)
+
+    Nodes go at the end of the graph, or just `before` a node of it.
+    """
+
+    def __init__(self, graph: Graph | None = None, before: Node | None = None) -> None:
+        self.graph = graph or Graph()
+        self._before = before or self.graph.body.terminator
+        self._origins = self._before.origins
+        self._read: ChainMap[tuple[Value, bool], tuple[Dim, ...]] = ChainMap()
+        self._tokens: list[Token[Builder]] = []
+
+    def __enter__(self) -> Builder:
+        self._tokens.append(_current.set(self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._tokens.pop())
+
+    @staticmethod
+    def current() -> Builder:
+        """The builder that was entered last."""
+        builder = _current.get(None)
+        if builder is None:
+            raise RuntimeError(
+                "ops can be called only in a converter, a rewrite or `with Builder()`"
+            )
+        return builder
+
+    @property
+    def block(self) -> Block:
+        """The block that is being built."""
+        assert self._before.block is not None
+        return self._before.block
+
+    @contextlib.contextmanager
+    def origins(self, *origins: Origin) -> Iterator[None]:
+        """Attribute the nodes that are built meanwhile to `origins`."""
+        outer, self._origins = self._origins, origins
+        try:
+            yield
+        finally:
+            self._origins = outer
+
+    def input(self, name: str, type_: Type) -> Value:
+        """Add an input. Each size is an int, a symbol, or `UNKNOWN` for a symbol of its own."""
+        body = self.graph.body
+        if any(parameter.name == name for parameter in body.parameters):
+            raise ModelError(f"two inputs are called {quoted(name)}")
+        for dim in dims_of(type_):
+            if isinstance(dim, Symbol):
+                self.graph.claim_symbol(dim)
+            elif not isinstance(dim, int) or not 0 <= dim <= dims.MAX_SIZE:
+                raise ModelError(f"input {quoted(name)} cannot have a size of {dim}")
+        if isinstance(type_, TensorType):
+            type_ = type_.with_shape(
+                self.graph.new_symbol(f"{name}.{axis}") if dim is UNKNOWN else dim
+                for axis, dim in enumerate(type_.shape)
+            )
+            symbols = dict.fromkeys(dim for dim in type_.shape if isinstance(dim, Symbol))
+            body.binds += [symbol for symbol in symbols if symbol not in body.binds]
+        else:  # its items need not agree, and an empty one could bind nothing
+            type_ = map_dims(type_, lambda dim: dim if isinstance(dim, int) else UNKNOWN)
+        body.parameters.append(Value(type_, name=name))
+        return body.parameters[-1]
+
+    def output(self, name: str, value: Value) -> None:
+        """Add an output."""
+        if name in self.graph.output_names:
+            raise ModelError(f"two outputs are called {quoted(name)}")
+        self.graph.output_names.append(name)
+        self.graph.body.results = (*self.graph.body.results, value)
+
+    def emit(
+        self, op: Op, inputs: Sequence[Value], regions: Sequence[Block] = ()
+    ) -> tuple[Value, ...]:
+        """Apply `op`. A small result that is known now comes back as a literal, with no node."""
+        inferred = op.infer(*regions, *(value.type for value in inputs))
+        types = inferred if isinstance(inferred, tuple) else (inferred,)
+        if not regions and (known := self._known_results(op, inputs, types)) is not None:
+            return known
+        node = Node(op, inputs, self._origins)
+        binds: list[Symbol] = []
+        node.outputs = tuple(Value(self._name_unknowns(type_, binds), node) for type_ in types)
+        node.regions, node.binds = tuple(regions), tuple(binds)
+        node.insert_before(self._before)
+        return node.outputs
+
+    def region(self, types: Sequence[Type], body: Callable[..., Sequence[Value]]) -> Block:
+        """Build a block for control flow by calling `body` with parameters of these `types`."""
+        block = Block()
+        block.parameters = [Value(self._name_unknowns(type_, block.binds)) for type_ in types]
+        outer = self._before, self._read
+        self._before, self._read = block.terminator, self._read.new_child()
+        try:
+            block.results = tuple(body(*block.parameters))
+        except BaseException:
+            block.discard()
+            raise
+        finally:
+            self._before, self._read = outer
+        return block
+
+    def read_dims(self, value: Value, *, signed: bool = True) -> tuple[Dim, ...]:
+        """The elements of an integer tensor as dims: those it holds, or symbols to be read."""
+        if kind(value.dtype) not in Kind.INTEGER | Kind.BOOL:
+            raise ModelError(f"sizes and axes must be integers, not {value.type}")
+        if (contents := value.contents) is not None:
+            return tuple(contents.flat)
+        if (constant := value.constant) is not None:
+            return tuple(int(item) for item in constant.flat)
+        if value.size == 0:
+            return ()
+        if (value, signed) not in self._read:
+            node = Node(ReadDims(signed), [value], self._origins)
+            node.op.infer(value.type)
+            count = dims.bounds(value.size)[1]
+            node.binds = tuple(self.graph.new_symbol("v", signed=signed) for _ in range(count))
+            node.insert_before(self._before)
+            self._read[value, signed] = node.binds
+        return self._read[value, signed]
+
+    def require(self, condition: Dim, message: str, *arguments: Dim | Shape) -> None:
+        """See `require`."""
+        check = Check(condition, message, arguments, self._origins)
+        if condition == 0:
+            raise ModelError(check.explain(check.dims()))
+        if not isinstance(condition, int):
+            self.block.checks.setdefault(condition, check)
+
+    def _name_unknowns(self, type_: Type, binds: list[Symbol]) -> Type:
+        def named(dim: Dim) -> Dim:
+            if dim is not UNKNOWN:
+                return dim
+            binds.append(self.graph.new_symbol())
+            return binds[-1]
+
+        return map_dims(type_, named) if isinstance(type_, TensorType) else type_
+
+    def _known_results(
+        self, op: Op, inputs: Sequence[Value], types: Sequence[Type]
+    ) -> tuple[Value, ...] | None:
+        if not op.pure or not all(value.is_literal for value in inputs):
+            return None
+        tensors = [type_ for type_ in types if isinstance(type_, TensorType)]
+        if len(tensors) < len(types) or next(op.expressions(), None) is not None:
+            return None
+        if not all(isinstance(type_.size, int) and type_.size <= SMALL for type_ in tensors):
+            return None
+        if all(value.is_constant for value in inputs):
+            return fold(op, inputs)
+        contents = [value.contents for value in inputs]
+        if (
+            len(tensors) != 1
+            or tensors[0].dtype not in DIM_DTYPES
+            or any(c is None for c in contents)
+        ):
+            return None
+        result = op.symbolic(*contents)
+        if result is None:
+            return None
+        result = np.asarray(result, object)
+        if tensors[0].dtype == INT32 and not self._fit_int32(list(result.flat)):
+            return None
+        return (Value.literal(result, tensors[0].dtype),)
+
+    def _fit_int32(self, items: Sequence[Dim]) -> bool:
+        """Dims do not wrap around, so an int32 tensor can hold only those that do not need to."""
+        low, high = map(int, finite_range(INT32))
+        fits = [
+            dims.all_of(dims.less_equal(low, item), dims.less_equal(item, high)) for item in items
+        ]
+        if 0 in fits:
+            return False
+        for condition, item in zip(fits, items, strict=True):
+            self.require(condition, "the size {} overflows the model's int32 arithmetic", item)
+        return True
+
+
+def fold(op: Op, inputs: Sequence[Value]) -> tuple[Value, ...] | None:
+    """Compute an op on constants. What would fail is left to fail if it is ever run."""
+    try:
+        results = run_reference(op, [value.constant for value in inputs])
+    except InputError:
+        return None
+    return tuple(Value.literal(result, result.dtype) for result in results)
+
+
+def require(condition: Dim, message: str, *arguments: Dim | Shape) -> None:
+    """Insist on a condition from `dims`: now if it can be decided, otherwise in every run.
+
+    Each `{}` in `message` shows one of `arguments`, a dim or a shape, with its run-time value.
+    """
+    Builder.current().require(condition, message, *arguments)

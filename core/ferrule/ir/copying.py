@@ -1,0 +1,85 @@
+"""Copying blocks and graphs, typing every node anew."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ferrule.ir import dims
+from ferrule.ir.builder import Builder
+from ferrule.ir.expr import Dim, Symbol
+from ferrule.ir.graph import Block, Graph, Node, Value
+from ferrule.ir.op import ReadDims
+from ferrule.ir.types import UNKNOWN, Type, dims_of, map_dims
+
+
+def inline(block: Block, arguments: Sequence[Value]) -> list[Value]:
+    """Build a copy of `block` on `arguments` in the current builder, and return its results."""
+    return _Copier().copy(block, arguments)
+
+
+def copy_graph(graph: Graph, input_types: Sequence[Type] | None = None) -> Graph:
+    """A graph that shares only constants' arrays with `graph`, its inputs perhaps more exact."""
+    types = input_types or [value.type for value in graph.body.parameters]
+    with Builder(Graph(graph.name, metadata=dict(graph.metadata))) as builder:
+        inputs = [
+            builder.input(name, type_) for name, type_ in zip(graph.inputs, types, strict=True)
+        ]
+        for name, value in zip(graph.output_names, inline(graph.body, inputs), strict=True):
+            builder.output(name, value)
+    return builder.graph
+
+
+class _Copier:
+    def __init__(self) -> None:
+        self._builder = Builder.current()
+        self._symbols: dict[Symbol, Dim] = {}
+        self._values: dict[Value, Value] = {}
+
+    def copy(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        self._match(block.parameters, arguments, block.binds)
+        for node in block:
+            with self._builder.origins(*node.origins):
+                self._copy_node(node)
+        for check in block.checks.values():
+            shown = [
+                tuple(map(self._dim, a)) if isinstance(a, tuple) else self._dim(a)
+                for a in check.arguments
+            ]
+            with self._builder.origins(*check.origins):
+                self._builder.require(self._dim(check.condition), check.message, *shown)
+        return [self._value(value) for value in block.results]
+
+    def _copy_node(self, node: Node) -> None:
+        inputs = [self._value(value) for value in node.inputs]
+        if isinstance(node.op, ReadDims):
+            read = self._builder.read_dims(inputs[0], signed=node.op.signed)
+            self._symbols.update(zip(node.binds, read, strict=True))
+        else:
+            regions = [self._copy_region(region) for region in node.regions]
+            outputs = self._builder.emit(node.op.map_dims(self._dim), inputs, regions)
+            self._match(node.outputs, outputs, node.binds)
+
+    def _copy_region(self, region: Block) -> Block:
+        def seen_from_outside(dim: Dim) -> Dim:
+            return UNKNOWN if dim in region.binds else self._dim(dim)
+
+        types = [map_dims(parameter.type, seen_from_outside) for parameter in region.parameters]
+        return self._builder.region(types, lambda *parameters: self.copy(region, parameters))
+
+    def _match(
+        self, originals: Sequence[Value], copies: Sequence[Value], binds: Sequence[Symbol]
+    ) -> None:
+        for original, copy in zip(originals, copies, strict=True):
+            self._values[original] = copy
+            copy.name = copy.name or original.name
+            for old, new in zip(dims_of(original.type), dims_of(copy.type), strict=False):
+                if isinstance(old, Symbol) and old in binds:
+                    self._symbols[old] = new
+
+    def _dim(self, dim: Dim) -> Dim:
+        return dims.substitute(dim, self._symbols)
+
+    def _value(self, value: Value) -> Value:
+        if value not in self._values and (data := value.elements(self._symbols)) is not None:
+            self._values[value] = Value.literal(data, value.dtype, value.name)
+        return self._values.get(value, value)

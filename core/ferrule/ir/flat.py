@@ -1,0 +1,109 @@
+"""A graph as plain nested lists, with values numbered, so that pickling it does not recurse."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ferrule.ir.dtypes import Array
+from ferrule.ir.expr import Symbol
+from ferrule.ir.graph import Block, Check, Graph, Node, Origin, Value
+from ferrule.ir.op import Op
+from ferrule.ir.types import TensorType, Type
+
+
+class FlatValue(NamedTuple):
+    """A value; `data` is a literal's elements."""
+
+    name: str
+    type: Type
+    data: Array | None
+
+
+class FlatNode(NamedTuple):
+    """A node, with its values as indices into `FlatGraph.values`."""
+
+    op: Op
+    inputs: list[int]
+    outputs: list[int]
+    regions: list[FlatBlock]
+    binds: tuple[Symbol, ...]
+    origins: tuple[Origin, ...]
+
+
+class FlatBlock(NamedTuple):
+    """A block, with its values as indices into `FlatGraph.values`."""
+
+    parameters: list[int]
+    binds: list[Symbol]
+    nodes: list[FlatNode]
+    checks: list[Check]
+    results: list[int]
+
+
+class FlatGraph(NamedTuple):
+    """Everything in a graph."""
+
+    name: str
+    values: list[FlatValue]
+    body: FlatBlock
+    output_names: list[str]
+    metadata: dict[str, str]
+
+
+def flatten(graph: Graph) -> FlatGraph:
+    """The flat form of a graph, which shares its arrays."""
+    numbers: dict[Value, int] = {}
+
+    def number(values: list[Value] | tuple[Value, ...]) -> list[int]:
+        return [numbers.setdefault(value, len(numbers)) for value in values]
+
+    def flat_block(block: Block) -> FlatBlock:
+        parameters = number(block.parameters)
+        nodes = [
+            FlatNode(
+                n.op,
+                number(n.inputs),
+                number(n.outputs),
+                list(map(flat_block, n.regions)),
+                n.binds,
+                n.origins,
+            )
+            for n in block
+        ]
+        return FlatBlock(
+            parameters, block.binds, nodes, list(block.checks.values()), number(block.results)
+        )
+
+    body = flat_block(graph.body)
+    values = [FlatValue(value.name, value.type, value.elements({})) for value in numbers]
+    return FlatGraph(graph.name, values, body, graph.output_names, graph.metadata)
+
+
+def unflatten(flat: FlatGraph) -> Graph:
+    """The inverse of `flatten`."""
+    values = [
+        Value.literal(data, type_.dtype, name)
+        if data is not None and isinstance(type_, TensorType)
+        else Value(type_, name=name)
+        for name, type_, data in flat.values
+    ]
+
+    def build(source: FlatBlock) -> Block:
+        block = Block()
+        block.parameters, block.binds = [values[i] for i in source.parameters], list(source.binds)
+        for item in source.nodes:
+            node = Node(item.op, [values[i] for i in item.inputs], item.origins)
+            node.outputs = tuple(values[i] for i in item.outputs)
+            node.regions, node.binds = tuple(map(build, item.regions)), item.binds
+            node.insert_before(block.terminator)
+            for output in node.outputs:
+                output.producer = node
+        block.checks = {check.condition: check for check in source.checks}
+        block.results = [values[i] for i in source.results]
+        return block
+
+    graph = Graph(flat.name, build(flat.body), list(flat.output_names), dict(flat.metadata))
+    for block in graph.body.blocks():
+        for symbol in block.local_symbols():
+            graph.claim_symbol(symbol)
+    return graph

@@ -1,0 +1,120 @@
+"""What an op is, and the registry of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from ferrule.errors import ModelError
+from ferrule.ir.dtypes import Array
+from ferrule.ir.expr import Dim, Expr
+from ferrule.ir.types import TensorType, Type
+
+if TYPE_CHECKING:
+    from ferrule.ir.graph import Value
+
+_O = TypeVar("_O", bound="Op")
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operation with its attributes. Subclasses are frozen dataclasses, one field each.
+
+    An attribute is a number, string, dtype, dim or tuple of those, in normal form (no negative
+    axes), so that equal ops compare equal. The methods take one argument per operand and return
+    one result or a tuple of them. An op with regions receives those first.
+    """
+
+    name: ClassVar[str]
+    pure: ClassVar[bool] = True
+    """Whether equal operands always give equal results. Only then is a node folded or merged."""
+
+    @property
+    def mnemonic(self) -> str:
+        """What listings and messages call this op."""
+        return self.name
+
+    def infer(self, *args: Any, **kwargs: Any) -> Type | tuple[Type, ...]:
+        """The shape function: result types from operand types, over symbolic dimensions.
+
+        It raises `ModelError` for what is wrong at any size, and calls `require` for the rest.
+        """
+        raise NotImplementedError
+
+    def reference(self, *args: Any, **kwargs: Any) -> Any:
+        """What the op means, in NumPy. Its attributes are concrete when this is called."""
+        raise NotImplementedError
+
+    def decompose(self, *_: Any, **__: Any) -> Value | tuple[Value, ...] | None:
+        """Build the same results from simpler ops; a primitive returns `None`."""
+        return None
+
+    def symbolic(self, *_: Any, **__: Any) -> Array | None:
+        """Like `reference`, over small object arrays of dims; `None` if the op cannot do that."""
+        return None
+
+    def cost(self, *_: Any, **__: Any) -> Dim:
+        """The multiply-accumulates that the op takes, from its operand types."""
+        return 0
+
+    def attributes(self) -> dict[str, Any]:
+        """The attributes by name."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def expressions(self) -> Iterator[Expr]:
+        """The attributes' symbolic dims."""
+        for attribute in vars(self).values():
+            items = attribute if isinstance(attribute, tuple) else (attribute,)
+            yield from (item for item in items if isinstance(item, Expr))
+
+    def map_dims(self: _O, function: Callable[[Dim], Dim]) -> _O:
+        """The op with `function` applied to each of its symbolic dims."""
+
+        def mapped(item: object) -> object:
+            if isinstance(item, tuple):
+                return tuple(map(mapped, item))
+            return function(item) if isinstance(item, Expr) else item
+
+        if next(self.expressions(), None) is None:
+            return self
+        return dataclasses.replace(self, **{k: mapped(v) for k, v in self.attributes().items()})
+
+
+_registry: dict[str, type[Op]] = {}
+REGISTRY: Mapping[str, type[Op]] = MappingProxyType(_registry)
+"""Every op, by name."""
+
+
+def register(op: type[_O]) -> type[_O]:
+    """A class decorator that adds an op to the registry."""
+    if _registry.setdefault(op.name, op) is not op:
+        raise ValueError(f"there already is an op called {op.name!r}")
+    return op
+
+
+def as_dim(value: object) -> Dim:
+    """A dim from an expression or any integer, NumPy's included."""
+    return value if isinstance(value, Expr) else operator.index(value)  # type: ignore[arg-type]
+
+
+@register
+@dataclass(frozen=True)
+class ReadDims(Op):
+    """Bind one new symbol to each element of an integer tensor. See `Builder.read_dims`."""
+
+    name = "read_dims"
+    signed: bool
+
+    def infer(self, x: TensorType) -> tuple[()]:
+        """It has no results but the symbols that its node binds."""
+        if not isinstance(x.size, int):
+            raise ModelError(f"a tensor that gives sizes or axes needs a fixed length, not {x}")
+        return ()
+
+    def reference(self, x: Array) -> tuple[()]:  # noqa: ARG002
+        """The interpreter does the binding."""
+        return ()

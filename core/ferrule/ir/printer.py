@@ -1,0 +1,84 @@
+"""The listing that `print(graph)` shows."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ferrule.errors import printable
+from ferrule.ir import dims
+from ferrule.ir.dtypes import dtype_name
+from ferrule.ir.graph import Block, Graph, Node, Value
+
+_MOST_ELEMENTS_SHOWN = 6
+_INDENT = "  "
+
+
+def listing(graph: Graph) -> str:
+    """One line per node: its results and their types, its op, and where it came from."""
+    printer = _Printer(graph)
+    lines = [f"graph {printable(graph.name)}({printer.declare(graph.body.parameters)}):"]
+    lines += printer.block(graph.body, _INDENT)
+    returned = (
+        f"{printable(name)}={printer.operand(value)}" for name, value in graph.outputs.items()
+    )
+    return "\n".join([*lines, f"{_INDENT}return {', '.join(returned)}"])
+
+
+class _Printer:
+    def __init__(self, graph: Graph) -> None:
+        self._names = {value: f"%{printable(name)}" for name, value in graph.inputs.items()}
+        self._taken = set(self._names.values())
+        self._count = 0
+
+    def declare(self, values: Iterable[Value]) -> str:
+        return ", ".join(f"{self.operand(value)}: {value.type}" for value in values)
+
+    def operand(self, value: Value) -> str:
+        if value.is_literal:
+            return _literal(value)
+        while value not in self._names:
+            if f"%{self._count}" not in self._taken:
+                self._names[value] = f"%{self._count}"
+            self._count += 1
+        return self._names[value]
+
+    def block(self, block: Block, indent: str) -> Iterator[str]:
+        for node in block:
+            yield indent + self._node(node)
+            for region in node.regions:
+                inner = indent + 2 * _INDENT
+                yield f"{indent}{_INDENT}region({self.declare(region.parameters)}):"
+                yield from self.block(region, inner)
+                yield f"{inner}yield {', '.join(map(self.operand, region.results))}"
+        for check in block.checks.values():
+            yield f"{indent}# unless {check.condition}: {check.explain(check.dims())}"
+
+    def _node(self, node: Node) -> str:
+        arguments = [self.operand(value) for value in node.inputs]
+        for field in dataclasses.fields(node.op):
+            attribute = getattr(node.op, field.name)
+            if field.repr and attribute != field.default:
+                arguments.append(f"{field.name}={_attribute(attribute)}")
+        results = self.declare(node.outputs) or ", ".join(map(str, node.binds))
+        origin = f"  # {printable(node.origins[0].name)}" if node.origins else ""
+        return f"{results} = {node.op.mnemonic}({', '.join(arguments)}){origin}"
+
+
+def _attribute(attribute: object) -> str:
+    if isinstance(attribute, tuple):
+        return f"[{', '.join(map(_attribute, attribute))}]"
+    return dtype_name(attribute) if isinstance(attribute, np.dtype) else printable(str(attribute))
+
+
+def _literal(value: Value) -> str:
+    small = value.rank <= 1 and dims.bounds(value.size)[1] <= _MOST_ELEMENTS_SHOWN
+    elements = value.elements({}) if small else None
+    if elements is None:
+        return f"<{printable(value.name or 'constant')}: {value.type}>"
+    shown = ", ".join(
+        printable(repr(item) if isinstance(item, str) else str(item)) for item in elements.flat
+    )
+    return f"[{shown}]" if value.rank else shown
