@@ -1,0 +1,1 @@
+"""The ONNX frontend of Ferrule."""
