@@ -1,0 +1,59 @@
+"""Between ONNX's declared types and Ferrule's."""
+
+from __future__ import annotations
+
+from onnx import TensorShapeProto, TypeProto
+
+from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frontend import SourceInput
+from ferrule.ir import UNKNOWN, Dim, OptionalType, SequenceType, Symbol, TensorType, Type
+from ferrule_onnx.tensors import element_code, element_type
+
+_NOT_NAMES = frozenset({"", "?", "None", "-1"})
+"""What exporters call a size that they know nothing of. Two of them need not be equal."""
+
+
+def read_declaration(proto: TypeProto) -> SourceInput:
+    """A declared type, and whether it gives its tensors a rank."""
+    which = proto.WhichOneof("value")
+    if which == "tensor_type":
+        tensor = proto.tensor_type
+        type_ = TensorType(element_type(tensor.elem_type), tuple(map(_dim, tensor.shape.dim)))
+        return SourceInput(type_, ranked=tensor.HasField("shape"))
+    if which in ("sequence_type", "optional_type"):
+        item = read_declaration(getattr(proto, which).elem_type)
+        container = SequenceType if which == "sequence_type" else OptionalType
+        return SourceInput(container(item.type), item.ranked)
+    if which is None:
+        raise ModelError("it has no declared type")
+    raise UnsupportedError(f"values of {which.replace('_', ' ')} are not supported")
+
+
+def read_type(proto: TypeProto) -> Type | None:
+    """A declared type as far as it is known: `None` stands for a tensor without a rank."""
+    declared = read_declaration(proto)
+    return declared.type if declared.ranked else _without_tensor(declared.type)
+
+
+def write_type(type_: Type | None) -> TypeProto:
+    """The declaration of a type, in which only fixed sizes are given."""
+    proto = TypeProto()
+    if isinstance(type_, TensorType):
+        proto.tensor_type.elem_type = element_code(type_.dtype)
+        proto.tensor_type.shape.SetInParent()
+        for size in type_.shape:
+            proto.tensor_type.shape.dim.add(dim_value=size if isinstance(size, int) else None)
+    elif type_ is not None:
+        container = proto.optional_type if isinstance(type_, OptionalType) else proto.sequence_type
+        container.elem_type.CopyFrom(write_type(type_.element))
+    return proto
+
+
+def _dim(proto: TensorShapeProto.Dimension) -> Dim:
+    if proto.HasField("dim_value"):
+        return int(proto.dim_value) if proto.dim_value >= 0 else UNKNOWN
+    return UNKNOWN if proto.dim_param.strip() in _NOT_NAMES else Symbol(proto.dim_param)
+
+
+def _without_tensor(type_: Type | None) -> Type | None:
+    return type(type_)(_without_tensor(type_.element)) if isinstance(type_, SequenceType) else None

@@ -1,0 +1,214 @@
+"""ONNX's graphs, nodes, attributes and functions as the driver's source graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from ferrule.errors import FerruleError, ModelError, UnsupportedError, quoted
+from ferrule.frontend import SourceGraph, SourceNode
+from ferrule.ir import Origin
+from ferrule_onnx.declarations import read_type
+from ferrule_onnx.opsets import normalize_domain, qualify, read_opsets, version_of
+from ferrule_onnx.storage import Storage
+from ferrule_onnx.tensors import Weights, read_tensor
+
+MAX_INLINED_NODES = 1_000_000
+"""Functions that each call the next twice can make any number of nodes from a small file."""
+
+_MAX_CALL_DEPTH = 40
+
+_SINGLE_FIELDS: dict[int, str] = {
+    AttributeProto.FLOAT: "f",
+    AttributeProto.INT: "i",
+    AttributeProto.STRING: "s",
+    AttributeProto.TENSOR: "t",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.TYPE_PROTO: "tp",
+}
+_LIST_FIELDS: dict[int, tuple[str, str]] = {
+    AttributeProto.FLOATS: ("floats", "f"),
+    AttributeProto.INTS: ("ints", "i"),
+    AttributeProto.STRINGS: ("strings", "s"),
+    AttributeProto.TENSORS: ("tensors", "t"),
+    AttributeProto.GRAPHS: ("graphs", "g"),
+    AttributeProto.SPARSE_TENSORS: ("sparse_tensors", "sparse_tensor"),
+    AttributeProto.TYPE_PROTOS: ("type_protos", "tp"),
+}
+"""The field of each kind of list, and the field that would hold one of its items."""
+
+_FunctionKey: TypeAlias = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of a model or of one call of a function are read against.
+
+    Attributes:
+        opsets: The version of each domain.
+        arguments: The attributes of the call, to which its nodes' attributes may refer.
+        callers: The functions whose bodies are being read, outermost first.
+    """
+
+    opsets: Mapping[str, int]
+    arguments: Mapping[str, object] = field(default_factory=dict)
+    callers: tuple[_FunctionKey, ...] = ()
+
+
+class GraphReader:
+    """Reads the graphs of one model, which has these `functions` and came from `storage`."""
+
+    def __init__(
+        self, functions: Iterable[FunctionProto] = (), storage: Storage | None = None
+    ) -> None:
+        self._functions = {_key(item.domain, item.name, item.overload): item for item in functions}
+        self._storage = storage
+        self._bodies: dict[object, SourceGraph] = {}
+        self._sizes: dict[SourceGraph, int] = {}
+
+    def graph(self, proto: GraphProto, scope: Scope) -> SourceGraph:
+        """A graph. An initializer is a weight even if it is listed among the inputs."""
+        weights = Weights(proto, self._storage)
+        inputs = [item.name for item in proto.input if item.name not in weights]
+        return self._assemble(inputs, proto.node, [x.name for x in proto.output], weights, scope)
+
+    def body(self, function: FunctionProto, wanted: Sequence[bool], scope: Scope) -> SourceGraph:
+        """A function's graph for a call that has the `wanted` outputs and the `scope`'s arguments."""
+        if len(wanted) > len(function.output):
+            raise ModelError(f"it has {len(wanted)} outputs, its function {len(function.output)}")
+        pairs = list(zip(function.output, wanted, strict=False))
+        # An output that is left out repeats another, so that nothing is converted for its sake.
+        spare = next((name for name, is_wanted in pairs if is_wanted), "")
+        outputs = [name if is_wanted else spare for name, is_wanted in pairs] if spare else []
+        inner = Scope(
+            {**scope.opsets, **read_opsets(function.opset_import)},
+            {**self.attributes(function.attribute_proto, scope), **scope.arguments},
+            scope.callers,
+        )
+        return self._assemble(list(function.input), function.node, outputs, {}, inner)
+
+    def attributes(self, protos: Iterable[AttributeProto], scope: Scope) -> dict[str, object]:
+        """Attributes by name. One that refers to an argument which was not given is left out."""
+        attributes = {}
+        for proto in protos:
+            if not proto.ref_attr_name:
+                attributes[proto.name] = self._attribute(proto, scope)
+            elif proto.ref_attr_name in scope.arguments:
+                attributes[proto.name] = scope.arguments[proto.ref_attr_name]
+        return attributes
+
+    def _assemble(
+        self,
+        inputs: Sequence[str],
+        protos: Iterable[NodeProto],
+        outputs: Sequence[str],
+        constants: Mapping[str, Any],
+        scope: Scope,
+    ) -> SourceGraph:
+        nodes, inlined = [], 0
+        for proto in protos:
+            nodes.append(node := self._node(proto, scope))
+            inlined += sum(self._sizes[inner] for inner in (*node.subgraphs(), node.body) if inner)
+            if inlined > MAX_INLINED_NODES:
+                raise UnsupportedError(
+                    f"the model's functions expand to more than {MAX_INLINED_NODES:,} nodes"
+                )
+        graph = SourceGraph(inputs, nodes, outputs, constants)
+        self._sizes[graph] = len(nodes) + inlined
+        return graph
+
+    def _node(self, proto: NodeProto, scope: Scope) -> SourceNode:
+        key = domain, operator, _ = _key(proto.domain, proto.op_type, proto.overload)
+        inputs = [name or None for name in proto.input]
+        outputs = [name or None for name in proto.output]
+        name, op_type = proto.name or next(filter(None, outputs), ""), qualify(domain, operator)
+        try:
+            attributes = self.attributes(proto.attribute, scope)
+        except FerruleError as error:
+            raise type(error)(f"{Origin(name, op_type)}: {error}") from None
+        if key in self._functions:
+            body = self._call(key, attributes, tuple(map(bool, outputs)), scope)
+            return SourceNode(name, op_type, inputs, outputs, body=body)
+        version = version_of(domain, operator, scope.opsets)
+        return SourceNode(name, op_type, inputs, outputs, attributes, version)
+
+    def _call(
+        self,
+        key: _FunctionKey,
+        arguments: dict[str, object],
+        wanted: tuple[bool, ...],
+        scope: Scope,
+    ) -> SourceGraph:
+        """The body for a call. Calls that are alike share one, and with it its constants."""
+        function = f"the function {quoted(qualify(*key[:2]))}"
+        if key in scope.callers:
+            raise ModelError(f"{function} calls itself")
+        if len(scope.callers) >= _MAX_CALL_DEPTH:
+            raise UnsupportedError(f"functions are nested more than {_MAX_CALL_DEPTH} deep")
+        if any(isinstance(item, SourceGraph) and _captured(item) for item in arguments.values()):
+            raise UnsupportedError(f"{function} is given a graph that reads its caller's tensors")
+        call = key, wanted, frozenset((name, _identity(item)) for name, item in arguments.items())
+        if call not in self._bodies:
+            inner = Scope(scope.opsets, arguments, (*scope.callers, key))
+            self._bodies[call] = self.body(self._functions[key], wanted, inner)
+        return self._bodies[call]
+
+    def _attribute(self, proto: AttributeProto, scope: Scope) -> object:
+        type_ = proto.type or _type_by_content(proto)
+        if type_ in _LIST_FIELDS:
+            name, item_field = _LIST_FIELDS[type_]
+            return tuple(self._item(item_field, item, scope) for item in getattr(proto, name))
+        return self._item(_SINGLE_FIELDS[type_], getattr(proto, _SINGLE_FIELDS[type_]), scope)
+
+    def _item(self, field_name: str, item: Any, scope: Scope) -> object:
+        match field_name:
+            case "s":  # custom operators keep binary data here too, and must still be listed
+                return item.decode(errors="surrogateescape")
+            case "t" | "sparse_tensor":
+                return read_tensor(item, self._storage)
+            case "g":
+                return self.graph(item, scope)
+            case "tp":
+                return read_type(item)
+        return item
+
+
+def _key(domain: str, name: str, overload: str) -> _FunctionKey:
+    return normalize_domain(domain), name, overload
+
+
+def _type_by_content(proto: AttributeProto) -> int:
+    """The kind of an attribute from before attributes stated theirs."""
+    for type_, name in _SINGLE_FIELDS.items():
+        if proto.HasField(name):  # type: ignore[arg-type]
+            return type_
+    for type_, (name, _) in _LIST_FIELDS.items():
+        if getattr(proto, name):
+            return type_
+    raise ModelError(f"its attribute {quoted(proto.name)} has neither a type nor a value")
+
+
+def _identity(argument: Any) -> object:
+    """A key that is equal for two arguments only if they are the same in every bit."""
+    if isinstance(argument, tuple):
+        return tuple(map(_identity, argument))
+    if isinstance(argument, (int, float, str)):
+        return repr(argument)
+    if hasattr(argument, "tobytes"):
+        contents = repr(argument.tolist()) if argument.dtype.hasobject else argument.tobytes()
+        return argument.dtype, argument.shape, contents
+    return argument
+
+
+def _captured(graph: SourceGraph) -> set[str | None]:
+    """The tensors that a graph reads from around it."""
+    read: set[str | None] = set(graph.outputs)
+    defined: set[str | None] = {None, *graph.inputs, *graph.constants}
+    for node in graph.nodes:
+        read.update(node.inputs, *map(_captured, set(node.subgraphs())))
+        defined.update(node.outputs)
+    return read - defined

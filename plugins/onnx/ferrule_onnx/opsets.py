@@ -1,0 +1,73 @@
+"""Domains and their versions, and what becomes of an opset that is newer than the converters."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+
+from onnx import OperatorSetIdProto, defs
+
+from ferrule.errors import ModelError, UnsupportedError, quoted
+from ferrule.frontend import ConverterMap
+from ferrule_onnx.converters import all_converters
+
+NEWEST_OPSET = 29
+"""The last version of the default domain that the converters are written for."""
+
+_SEPARATOR = "::"
+
+
+def normalize_domain(domain: str) -> str:
+    """A domain's name; the default domain, which has two, is the empty string."""
+    return "" if domain == "ai.onnx" else domain
+
+
+def qualify(domain: str, name: str) -> str:
+    """An operator's key in the converter map."""
+    return f"{domain}{_SEPARATOR}{name}" if domain else name
+
+
+def unqualify(op_type: str) -> tuple[str, str]:
+    """The domain and the name in an operator's key."""
+    domain, _, name = op_type.rpartition(_SEPARATOR)
+    return domain, name
+
+
+def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """The version of each imported domain. Of several imports of one, the highest counts."""
+    ordered = sorted(imports, key=lambda item: item.version)
+    return {normalize_domain(item.domain): item.version for item in ordered}
+
+
+def version_of(domain: str, name: str, opsets: Mapping[str, int]) -> int | None:
+    """The version at which to look up an operator's converter.
+
+    Past `NEWEST_OPSET` there are no converters, so an operator that the installed `onnx` knows to
+    be unchanged since then is looked up there.
+    """
+    version = opsets.get(domain)
+    if version is None and (not domain or domain.startswith("ai.onnx.")):
+        raise ModelError(f"the model imports no opset for the domain {quoted(domain or 'ai.onnx')}")
+    if domain or version is None or version <= NEWEST_OPSET:
+        return version
+    if version > defs.onnx_opset_version():
+        raise UnsupportedError(
+            f"the model has opset {version}, but ferrule-onnx knows those up to {NEWEST_OPSET}; "
+            "with a newer onnx package it converts the operators that have not changed since"
+        )
+    unchanged = defs.has(name) and defs.get_schema(name, version).since_version <= NEWEST_OPSET
+    return NEWEST_OPSET if unchanged else version
+
+
+@functools.cache
+def known_converters() -> ConverterMap:
+    """Every converter, with those of the default domain ending at `NEWEST_OPSET`."""
+    known = ConverterMap()
+    for converter in all_converters():
+        domain, _ = unqualify(converter.op_type)
+        until = converter.until or (None if domain else NEWEST_OPSET + 1)
+        add = known.add(
+            converter.op_type, since=converter.since, until=until, ignores=converter.ignores
+        )
+        add(converter.function)
+    return known

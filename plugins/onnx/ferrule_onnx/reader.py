@@ -1,0 +1,53 @@
+"""From a path, bytes or a `ModelProto` to a `SourceModel`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from ferrule.errors import ModelError, quoted
+from ferrule.frontend import SourceInput, SourceModel
+from ferrule_onnx.declarations import read_declaration
+from ferrule_onnx.graphs import GraphReader, Scope
+from ferrule_onnx.opsets import read_opsets
+from ferrule_onnx.storage import Storage
+from ferrule_onnx.tensors import about
+from ferrule_onnx.wire import WireError, without_weights
+
+_FIRST_IR_WITH_OPSETS = 3
+
+
+def read_model(source: object) -> SourceModel:
+    """Read a model, all but its weights. The types that it gives other than inputs are ignored."""
+    if isinstance(source, ModelProto):
+        return _source_model(source, None)
+    if isinstance(source, bytes) or (isinstance(source, Path) and source.is_file()):
+        storage = Storage(source)
+        return _source_model(_parse(storage), storage)
+    what = "a folder" if isinstance(source, Path) else f"a {type(source).__qualname__}"
+    raise ModelError(f"an ONNX model is a file, bytes or an onnx.ModelProto, not {what}")
+
+
+def _parse(storage: Storage) -> ModelProto:
+    try:
+        with storage.open() as file:
+            return ModelProto.FromString(without_weights(file))
+    except (WireError, DecodeError) as error:
+        raise ModelError(f"{storage.name} is truncated, corrupt or not ONNX: {error}") from None
+
+
+def _source_model(model: ModelProto, storage: Storage | None) -> SourceModel:
+    if not model.HasField("graph"):
+        name = storage.name if storage else "the model"
+        raise ModelError(f"{name} is truncated, corrupt or not ONNX: it has no graph")
+    implied = {"": 1} if 0 < model.ir_version < _FIRST_IR_WITH_OPSETS else {}
+    scope = Scope(implied | read_opsets(model.opset_import))
+    graph = GraphReader(model.functions, storage).graph(model.graph, scope)
+    inputs: dict[str, SourceInput] = {}
+    for item in model.graph.input:
+        if item.name not in graph.constants:
+            with about(f"input {quoted(item.name)}"):
+                inputs[item.name] = read_declaration(item.type)
+    return SourceModel(graph, inputs, {item.key: item.value for item in model.metadata_props})

@@ -1,0 +1,101 @@
+"""Where a model's bytes are: in memory, in its file, or in external data files beside that.
+
+Nothing is mapped and no file stays open, so a file that changes later cannot harm the process.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import BinaryIO
+
+import numpy as np
+
+from ferrule.errors import ModelError, printable, quoted
+from ferrule.ir import Array, DType
+
+
+class Storage:
+    """Some bytes, or a file as it is now, from which arrays can be read."""
+
+    def __init__(self, source: Path | bytes) -> None:
+        self._source = source.absolute() if isinstance(source, Path) else source
+        self._neighbors: dict[str, Storage] = {}
+        if isinstance(source, Path):
+            status = source.stat()
+            self.name, self.size = printable(source.name), status.st_size
+            self._identity = _identity(status)
+        else:
+            self.name, self.size = "the model", len(source)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """The bytes as a file. It is an error if they prove to have changed."""
+        if isinstance(self._source, bytes):
+            yield io.BytesIO(self._source)
+            return
+        try:
+            with self._source.open("rb") as file:
+                yield file
+                if _identity(os.fstat(file.fileno())) != self._identity:
+                    raise ModelError(f"{self.name} changed while it was being read")
+        except OSError as error:
+            raise ModelError(f"cannot read {self.name}: {error.strerror}") from None
+
+    def read(self, offset: int, count: int, dtype: DType) -> Array:
+        """`count` elements, straight into an array of their own."""
+        end = offset + count * dtype.itemsize
+        if end > self.size:
+            raise ModelError(f"its data ends at byte {end}, but {self.name} has {self.size} bytes")
+        array = np.empty(count, dtype)
+        with self.open() as file:
+            assert isinstance(file, io.BufferedIOBase)
+            file.seek(offset)
+            if file.readinto(array.view(np.uint8).data) != array.nbytes:
+                raise ModelError(f"{self.name} changed while it was being read")
+        return array
+
+    def neighbor(self, location: str) -> Storage:
+        """The external data file that this model's file calls `location`."""
+        if not isinstance(self._source, Path):
+            raise needs_a_path(location)
+        if location not in self._neighbors:
+            self._neighbors[location] = Storage(_locate(self._source, location))
+        return self._neighbors[location]
+
+
+def needs_a_path(location: str) -> ModelError:
+    """The error for external data in a model that is in memory."""
+    return ModelError(
+        f"its data is in the external file {quoted(location)}, "
+        "which can be found only if the model is given as a path"
+    )
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _locate(model: Path, location: str) -> Path:
+    """Find a data file in the model's folder, as that was given or as the model's links resolve.
+
+    Both count because, in Hugging Face's cache, a model and its data are links that stand side by
+    side and point into one other folder.
+    """
+    outside = ModelError(f"its external data {quoted(location)} is outside the model's folder")
+    portable = PureWindowsPath(os.path.normpath(location))  # it knows the roots of every system
+    if portable.anchor or ".." in portable.parts:
+        raise outside
+    folders = [model.parent.resolve(), model.resolve().parent]
+    for folder in folders:
+        if os.path.isfile(folder / location):  # noqa: PTH113 (this one raises for no name)
+            found = (folder / location).resolve()
+            if not any(map(found.is_relative_to, folders)):
+                raise outside
+            return found
+    raise ModelError(
+        f"its external data {quoted(location)} is not a file in {printable(str(model.parent))}"
+    )

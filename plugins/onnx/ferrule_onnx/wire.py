@@ -1,0 +1,173 @@
+"""Just enough of protobuf's wire format to recognise a model and to leave its weights unread.
+
+Protobuf copies every byte that it parses and gives up at 2 GB. `without_weights` therefore copies
+a model without the data of its large tensors, and notes in each where in the file that data lies.
+"""
+
+from __future__ import annotations
+
+import io
+import itertools
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+CUT_PREFIX = "ferrule.cut."
+"""With a field's name, the key of an `external_data` entry whose value is "offset length"."""
+
+_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+
+_LARGE = 1024
+"""A field of fewer bytes is copied whole."""
+
+_MAX_DEPTH = 100
+"""Protobuf's own limit on nested messages."""
+
+_WAYS_TO_TENSORS = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+}
+"""For each kind of message, the numbers and kinds of the fields that may lead to a tensor."""
+
+_PLAIN_DATA = {4: "float_data", 9: "raw_data", 10: "double_data"}
+"""The fields of a tensor whose bytes are those of a little-endian array."""
+
+_EXTERNAL_DATA, _KEY, _VALUE = 13, 1, 2
+_IR_VERSION, _GRAPH = 1, 7
+_MODEL_FIELDS = {1: _VARINT, 5: _VARINT} | dict.fromkeys((2, 3, 4, 6, 7, 8, 14, 20, 25, 26), _BYTES)
+_FIELDS_TO_RECOGNIZE = 64
+
+
+class WireError(Exception):
+    """Bytes are not a protobuf message."""
+
+
+class _Field(NamedTuple):
+    """A field lies from `start` to `end`; if it has a length, its contents begin at `contents`."""
+
+    number: int
+    wire_type: int
+    start: int
+    contents: int
+    end: int
+
+    @property
+    def is_large(self) -> bool:
+        return self.end - self.contents >= _LARGE
+
+
+def starts_like_a_model(file: BinaryIO) -> bool:
+    """Whether a file has a model's fields as far as its graph, which may be cut short."""
+    seen = set()
+    try:
+        for field in itertools.islice(_fields(file, 0, _size(file)), _FIELDS_TO_RECOGNIZE):
+            if _MODEL_FIELDS.get(field.number) != field.wire_type:
+                return False
+            seen.add(field.number)
+            if seen >= {_IR_VERSION, _GRAPH}:
+                return True
+    except WireError:
+        pass
+    return False
+
+
+def without_weights(file: BinaryIO) -> bytes:
+    """A serialised model in which a `CUT_PREFIX` entry stands for each large tensor's data."""
+    return _slim(file, "model", 0, _size(file), 0)
+
+
+def _slim(file: BinaryIO, message: str, start: int, end: int, depth: int) -> bytes:
+    if depth > _MAX_DEPTH:
+        raise WireError("its messages are nested too deeply")
+    parts, copied = [], start
+    for field, replacement in _replacements(file, message, start, end, depth):
+        parts += [_read(file, copied, field.start), replacement]
+        copied = field.end
+    return b"".join([*parts, _read(file, copied, end)])
+
+
+def _replacements(
+    file: BinaryIO, message: str, start: int, end: int, depth: int
+) -> Iterator[tuple[_Field, bytes]]:
+    """The fields of a message that hold weights, each with the bytes to put in its place."""
+    fields = _whole_fields(file, start, end)
+    if message == "tensor":
+        # Data that comes in several pieces is rare, and left to protobuf.
+        data = list(itertools.islice((item for item in fields if item.number in _PLAIN_DATA), 2))
+        if len(data) == 1 and data[0].is_large:
+            yield data[0], _note_of(data[0])
+        return
+    for field in fields:
+        if field.is_large and (inner := _WAYS_TO_TENSORS[message].get(field.number)):
+            slim = _slim(file, inner, field.contents, field.end, depth + 1)
+            yield field, _encode(field.number, slim)
+
+
+def _note_of(data: _Field) -> bytes:
+    key, place = (
+        CUT_PREFIX + _PLAIN_DATA[data.number],
+        f"{data.contents} {data.end - data.contents}",
+    )
+    return _encode(_EXTERNAL_DATA, _encode(_KEY, key.encode()) + _encode(_VALUE, place.encode()))
+
+
+def _whole_fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
+    for field in _fields(file, start, end):
+        if field.end > end:
+            raise WireError(f"the field at byte {field.start} lacks {field.end - end} bytes")
+        yield field
+
+
+def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
+    """The fields that begin in a range. The caller may move about the file between them."""
+    while start < end:
+        file.seek(start)
+        tag, contents = _read_varint(file, start)
+        number, wire_type = tag >> 3, tag & 7
+        if number == 0 or wire_type not in (_VARINT, _FIXED64, _BYTES, _FIXED32):
+            raise WireError(f"byte {start} does not begin a field")
+        if wire_type == _BYTES:
+            length, contents = _read_varint(file, contents)
+            stop = contents + length
+        elif wire_type == _VARINT:
+            _, stop = _read_varint(file, contents)
+        else:
+            stop = contents + (8 if wire_type == _FIXED64 else 4)
+        yield _Field(number, wire_type, start, contents, stop)
+        start = stop
+
+
+def _read_varint(file: BinaryIO, position: int) -> tuple[int, int]:
+    """The number at `position`, where the file stands, and the position after it."""
+    number = 0
+    for index in range(10):
+        byte = file.read(1)
+        if not byte:
+            break
+        number |= (byte[0] & 0x7F) << (7 * index)
+        if byte[0] < 0x80:
+            return number, position + index + 1
+    raise WireError(f"the number at byte {position} has no end")
+
+
+def _encode(number: int, contents: bytes) -> bytes:
+    return _varint(number << 3 | _BYTES) + _varint(len(contents)) + contents
+
+
+def _varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number >= 0x80:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
+
+
+def _read(file: BinaryIO, start: int, end: int) -> bytes:
+    file.seek(start)
+    return file.read(end - start)
+
+
+def _size(file: BinaryIO) -> int:
+    return file.seek(0, io.SEEK_END)
