@@ -1,0 +1,182 @@
+"""Patterns over values, and matching them.
+
+    x = capture("x")
+    node("sqrt", x * x + scalar("epsilon"))
+
+A name that occurs twice must match one value. The operands of a commutative function match in
+either order. Matching backtracks, and recurses only as deep as the pattern is.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ferrule.ir import Node, Op, Value
+from ferrule.ops.elementwise import Elementwise
+from ferrule.ops.functions import FUNCTIONS
+
+Head: TypeAlias = type[Op] | str
+"""The class of an op, or the name of an elementwise function."""
+
+
+def head_of(op: Op) -> Head:
+    """What patterns know an op by."""
+    return op.function if isinstance(op, Elementwise) else type(op)
+
+
+class Match(NamedTuple):
+    """The values that a pattern named, and the nodes that it covers, the root first."""
+
+    values: Mapping[str, Value]
+    nodes: tuple[tuple[Node, Produced], ...]
+
+    def bind(self, name: str, value: Value) -> Match:
+        """The match with one more name, unless that is empty."""
+        return Match({**self.values, name: value}, self.nodes) if name else self
+
+    def is_self_contained(self) -> bool:
+        """Whether replacing the root frees every other node that is not marked `shared`.
+
+        Those must also stand in the root's block, or a rewrite could move work into a loop.
+        """
+        (root, _), *interior = self.nodes
+        covered = {node for node, _ in self.nodes}
+        return all(
+            pattern.shared or (node.block is root.block and covered.issuperset(node.output.users))
+            for node, pattern in interior
+        )
+
+
+class Pattern(abc.ABC):
+    """A shape of computation. `+`, `-`, `*` and `/` match those functions, and `|` either side."""
+
+    @abc.abstractmethod
+    def extend(self, match: Match, value: Value) -> Iterator[Match]:
+        """Every way in which `value` fits this pattern, given what has matched so far."""
+
+    def heads(self) -> set[Head]:
+        """The ops that it can match at its root."""
+        return set()
+
+    def __add__(self, other: Pattern) -> Pattern:
+        return node("add", self, other)
+
+    def __sub__(self, other: Pattern) -> Pattern:
+        return node("subtract", self, other)
+
+    def __mul__(self, other: Pattern) -> Pattern:
+        return node("multiply", self, other)
+
+    def __truediv__(self, other: Pattern) -> Pattern:
+        return node("divide", self, other)
+
+    def __or__(self, other: Pattern) -> Pattern:
+        return _Either(self, other)
+
+
+@dataclass(frozen=True)
+class _Capture(Pattern):
+    name: str
+    accepts: Callable[[Value], bool] | None
+
+    def extend(self, match: Match, value: Value) -> Iterator[Match]:
+        agrees = match.values.get(self.name, value) is value
+        if agrees and (self.accepts is None or self.accepts(value)):
+            yield match.bind(self.name, value)
+
+
+@dataclass(frozen=True)
+class _Either(Pattern):
+    first: Pattern
+    second: Pattern
+
+    def extend(self, match: Match, value: Value) -> Iterator[Match]:
+        yield from self.first.extend(match, value)
+        yield from self.second.extend(match, value)
+
+    def heads(self) -> set[Head]:
+        return self.first.heads() | self.second.heads()
+
+
+@dataclass(frozen=True)
+class Produced(Pattern):
+    """The result of a node; see `node`."""
+
+    choices: frozenset[Head]
+    operands: tuple[Pattern, ...]
+    name: str
+    shared: bool
+    main: bool
+
+    def extend(self, match: Match, value: Value) -> Iterator[Match]:
+        producer = value.producer
+        if producer is None or (head := head_of(producer.op)) not in self.choices:
+            return
+        if self.name in match.values:
+            if match.values[self.name] is value:
+                yield match
+            return
+        match = Match(match.values, (*match.nodes, (producer, self))).bind(self.name, value)
+        inputs = producer.inputs
+        if not self.operands:
+            yield match
+        elif len(inputs) == len(self.operands):
+            yield from _extend_all(match, self.operands, inputs)
+            if isinstance(head, str) and FUNCTIONS[head].commutes and inputs[0] is not inputs[1]:
+                yield from _extend_all(match, self.operands, inputs[::-1])
+
+    def heads(self) -> set[Head]:
+        return set(self.choices)
+
+
+def _extend_all(
+    match: Match, patterns: Sequence[Pattern], values: Sequence[Value]
+) -> Iterator[Match]:
+    for longer in patterns[0].extend(match, values[0]):
+        if len(patterns) == 1:
+            yield longer
+        else:
+            yield from _extend_all(longer, patterns[1:], values[1:])
+
+
+def node(
+    head: Head | tuple[Head, ...],
+    *operands: Pattern,
+    name: str = "",
+    shared: bool = False,
+    main: bool = False,
+) -> Pattern:
+    """The result of an op, or of one of several. With no `operands`, any will do.
+
+    Args:
+        head: The op's class, or the name of an elementwise function.
+        operands: A pattern for each operand.
+        name: What the rewrite's function calls the result.
+        shared: Whether it may have readers outside the match.
+        main: Whether its origin comes first in the replacement; by default the root's does.
+    """
+    choices = frozenset(head if isinstance(head, tuple) else [head])
+    return Produced(choices, operands, name, shared, main)
+
+
+def capture(name: str = "", accepts: Callable[[Value], bool] | None = None) -> Pattern:
+    """Any value, or any that `accepts` holds for."""
+    return _Capture(name, accepts)
+
+
+def constant(name: str) -> Pattern:
+    """Any constant."""
+    return capture(name, lambda value: value.is_constant)
+
+
+def scalar(name: str) -> Pattern:
+    """A constant with one element, of any rank."""
+    return capture(name, lambda value: value.is_constant and value.size == 1)
+
+
+def matches(pattern: Pattern, value: Value) -> Iterator[Match]:
+    """Every way in which `value` fits `pattern`, whoever else reads the nodes."""
+    return pattern.extend(Match({}, ()), value)

@@ -1,0 +1,67 @@
+"""What the rewrites ask about values."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from ferrule.ir import Array, Kind, Op, Value, kind
+from ferrule.ops.movement import Broadcast
+from ferrule.passes.folding import MOST_GROWTH
+from ferrule.passes.patterns import Pattern, capture
+
+_O = TypeVar("_O", bound=Op)
+
+
+def op_of(value: Value, expected: type[_O]) -> _O:
+    """The op that a pattern has found to produce `value`."""
+    assert value.producer is not None
+    assert isinstance(value.producer.op, expected)
+    return value.producer.op
+
+
+def operands_of(value: Value) -> tuple[Value, ...]:
+    """The operands of the node that produces `value`; none if no node does."""
+    return value.producer.inputs if value.producer else ()
+
+
+def is_from(value: Value, op: type[Op]) -> bool:
+    """Whether an op of this class produces `value`."""
+    return value.producer is not None and isinstance(value.producer.op, op)
+
+
+def array_of(value: Value) -> Array:
+    """The elements of what a pattern has found to be a constant."""
+    array = value.constant
+    assert array is not None
+    return array
+
+
+def number_of(value: Value) -> float:
+    """The element of what a pattern has found to be a real scalar."""
+    return float(array_of(value).flat[0])
+
+
+def fill_of(value: Value) -> float | None:
+    """The one real number that a small constant, or a broadcast of one, holds throughout."""
+    if is_from(value, Broadcast):
+        (value,) = operands_of(value)
+    if not value.is_constant or kind(value.dtype) not in Kind.REAL | Kind.BOOL:
+        return None
+    array = array_of(value)
+    if not 0 < array.size <= MOST_GROWTH:
+        return None
+    bits = array.tobytes()
+    return number_of(value) if bits == bits[: array.itemsize] * array.size else None
+
+
+def filled(number: float, name: str = "") -> Pattern:
+    """A tensor that holds `number` throughout; 0 stands for either zero."""
+    return capture(name, lambda value: fill_of(value) == number)
+
+
+def varies_only_along(operand: Value, result: Value, axis: int) -> bool:
+    """Whether `operand` broadcasts against `result` as one number for each index along `axis`."""
+    places = enumerate(operand.shape, result.rank - operand.rank)
+    return operand.rank <= result.rank and all(
+        size == 1 or (place == axis and size == result.shape[axis]) for place, size in places
+    )
