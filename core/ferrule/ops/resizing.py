@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -88,10 +90,8 @@ class _Axis:
             tests.append(equal(self.scale, 1))
         if self.region is not None:
             tests += [equal(self.region[0], 0), equal(self.region[1], 1)]
-        result = tests[0]
-        for test in tests[1:]:
-            result = test if _is_known(test, False) else result & test
-        return result
+        failed = [test for test in tests if _is_known(test, False)]
+        return failed[0] if failed else functools.reduce(operator.and_, tests)
 
     def spread(self, vector: Value, x: Value) -> Value:
         """Something that runs along this axis, in a shape that broadcasts against `x`."""
