@@ -1,0 +1,91 @@
+"""Operators on strings and tokens."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from ferrule import ModelError, UnsupportedError, ops
+from ferrule.frontend import ConverterMap
+from ferrule.ir import FLOAT32, STRING, Builder, Value
+from ferrule_onnx import regex
+from ferrule_onnx.text import CountNgrams, JoinStrings, MatchStrings, NormalizeStrings, SplitStrings
+
+converters = ConverterMap()
+
+_OWN_CASE_RULES = re.compile(r"(az|tr)(?![a-z])")  # the locales that have a dotless i
+
+
+@converters.add("StringConcat", since=20)
+def string_concat(x: Value, y: Value) -> Value:
+    return ops.apply(JoinStrings(), x, y)
+
+
+@converters.add("StringSplit", since=20)
+def string_split(x: Value, *, delimiter: str = "", maxsplit: int = -1) -> Sequence[Value]:
+    return Builder.current().emit(SplitStrings(delimiter, maxsplit), [x])
+
+
+@converters.add("StringNormalizer", since=10)
+def string_normalizer(
+    x: Value,
+    *,
+    case_change_action: Literal["NONE", "LOWER", "UPPER"] = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "en_US",
+    stopwords: Sequence[str] = (),
+) -> Value:
+    if case_change_action not in ("NONE", "LOWER", "UPPER"):
+        raise ModelError(f"case_change_action cannot be {case_change_action!r}")
+    if _OWN_CASE_RULES.match(locale):
+        raise UnsupportedError(f"the case rules of the locale {locale!r} are not implemented")
+    op = NormalizeStrings(case_change_action, bool(is_case_sensitive), tuple(stopwords))
+    return ops.apply(op, x)
+
+
+@converters.add("RegexFullMatch", since=20)
+def regex_full_match(x: Value, *, pattern: str) -> Value:
+    return ops.apply(MatchStrings(regex.translate(pattern)), x)
+
+
+@converters.add("TfIdfVectorizer", since=9)
+def tf_idf_vectorizer(
+    x: Value,
+    *,
+    max_gram_length: int,
+    max_skip_count: int,
+    min_gram_length: int,
+    mode: str,
+    ngram_counts: Sequence[int],
+    ngram_indexes: Sequence[int],
+    pool_int64s: Sequence[int] = (),
+    pool_strings: Sequence[str] = (),
+    weights: Sequence[float] = (),
+) -> Value:
+    if mode not in ("TF", "IDF", "TFIDF"):
+        raise ModelError(f"mode cannot be {mode!r}")
+    grams = list(_ngrams(pool_strings if x.dtype == STRING else pool_int64s, ngram_counts))
+    if len(grams) != len(ngram_indexes) or min(ngram_indexes, default=-1) < 0:
+        raise ModelError(f"ngram_indexes does not place the {len(grams)} n-grams for {x.type}")
+    wanted = {
+        gram: column
+        for gram, column in zip(grams, ngram_indexes, strict=True)
+        if min_gram_length <= len(gram) <= max_gram_length
+    }
+    op = CountNgrams(max_skip_count, max(ngram_indexes) + 1, tuple(wanted), tuple(wanted.values()))
+    counts = ops.apply(op, x)
+    if mode == "IDF":
+        counts = ops.minimum(counts, 1)
+    if mode == "TF" or not weights:
+        return counts
+    # The specification lists weights in the pool's order, but runtimes read them by column.
+    return counts * ops.constant(weights, FLOAT32)
+
+
+def _ngrams(pool: Sequence[str | int], starts: Sequence[int]) -> Iterator[tuple[str | int, ...]]:
+    """The n-grams of a flat pool, in which those of length `n` begin at `starts[n - 1]`."""
+    for length, (start, stop) in enumerate(zip(starts, [*starts[1:], len(pool)], strict=True), 1):
+        if not 0 <= start <= stop <= len(pool) or (stop - start) % length:
+            raise ModelError(f"ngram_counts does not divide a pool of {len(pool)} into n-grams")
+        yield from (tuple(pool[at : at + length]) for at in range(start, stop, length))
