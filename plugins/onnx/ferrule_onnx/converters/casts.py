@@ -8,7 +8,18 @@ import numpy as np
 
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import FLOAT32, FLOAT64, INT64, STRING, DType, Value, finite_range
+from ferrule.ir import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    STRING,
+    DType,
+    Kind,
+    Value,
+    finite_range,
+    kind,
+)
 from ferrule_onnx.choices import choose
 from ferrule_onnx.tensors import element_type
 
@@ -83,7 +94,15 @@ def _convert(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
         return ops.bitcast(_exponent_codes(x, saturate, round_mode), dtype)
     if dtype.name in _FLOAT8 and saturate:
         x = ops.clip(_as_float(x), *finite_range(dtype))
+    if _width(dtype) < 8 and kind(dtype) in Kind.INTEGER and kind(x.dtype) is Kind.FLOAT:
+        x = _zero_outside(ops.cast(x, INT32), dtype)
     return ops.parse_numbers(x, dtype) if x.dtype == STRING else ops.cast(x, dtype)
+
+
+def _zero_outside(whole: Value, dtype: DType) -> Value:
+    """The standard leaves floats beyond a sub-byte integer's range open; its reference gives 0."""
+    low, high = finite_range(dtype)
+    return ops.where((whole >= low) & (whole <= high), whole, 0)
 
 
 def _as_float(x: Value) -> Value:

@@ -100,7 +100,8 @@ def _slice(
         first = dims.select(step, start, dims.maximum(start, -length))
         # The standard recommends INT_MAX for "to the end", and files have it in both widths.
         stop = _INT64_MAX if end == _INT32_MAX else end
-        x = ops.slice_axis(x, axis, first, stop, step)
+        if (first, stop, step) != (0, _INT64_MAX, 1):
+            x = ops.slice_axis(x, axis, first, stop, step)
     return x
 
 
