@@ -146,26 +146,24 @@ class RankStrings(Op):
 @register
 @dataclass(frozen=True)
 class CountNgrams(Op):
-    """How often each of `grams` occurs along the last axis, as a float32 in its one of `columns`.
+    """How often each of `grams` occurs along the last axis, whose place their float32 counts take.
 
     The tokens of an occurrence are evenly spaced, with at most `max_skip` others between each two.
     """
 
     name = "onnx.count_ngrams"
     max_skip: int
-    width: int
     grams: tuple[tuple[str | int, ...], ...] = field(repr=False)
-    columns: tuple[int, ...] = field(repr=False)
 
     def infer(self, x: TensorType) -> TensorType:
         if x.rank not in (1, 2):
             raise ModelError(f"it takes a row of tokens or a batch of them, not {x}")
-        return TensorType(FLOAT32, (*x.shape[:-1], self.width))
+        return TensorType(FLOAT32, (*x.shape[:-1], len(self.grams)))
 
     def reference(self, x: Array) -> Array:
-        column_of = dict(zip(self.grams, self.columns, strict=True))
+        column_of = {gram: column for column, gram in enumerate(self.grams)}
         lengths = set(map(len, self.grams))
-        counts = np.zeros((*x.shape[:-1], self.width), FLOAT32)
+        counts = np.zeros((*x.shape[:-1], len(self.grams)), FLOAT32)
         for tokens, row in zip(np.atleast_2d(x).tolist(), np.atleast_2d(counts), strict=True):
             for length in lengths:
                 for gram in self._candidates(tokens, length):

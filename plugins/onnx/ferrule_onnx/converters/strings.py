@@ -8,7 +8,7 @@ from typing import Literal
 
 from ferrule import ModelError, UnsupportedError, ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import FLOAT32, STRING, Builder, Value
+from ferrule.ir import FLOAT32, INT64, STRING, Builder, Value
 from ferrule_onnx import regex
 from ferrule_onnx.text import CountNgrams, JoinStrings, MatchStrings, NormalizeStrings, SplitStrings
 
@@ -68,19 +68,19 @@ def tf_idf_vectorizer(
     grams = list(_ngrams(pool_strings if x.dtype == STRING else pool_int64s, ngram_counts))
     if len(grams) != len(ngram_indexes) or min(ngram_indexes, default=-1) < 0:
         raise ModelError(f"ngram_indexes does not place the {len(grams)} n-grams for {x.type}")
-    wanted = {
-        gram: column
-        for gram, column in zip(grams, ngram_indexes, strict=True)
-        if min_gram_length <= len(gram) <= max_gram_length
-    }
-    op = CountNgrams(max_skip_count, max(ngram_indexes) + 1, tuple(wanted), tuple(wanted.values()))
-    counts = ops.apply(op, x)
+    if weights and len(weights) != len(grams):
+        raise ModelError(f"it has {len(weights)} weights for {len(grams)} n-grams")
+    wanted = [
+        at for at, gram in enumerate(grams) if min_gram_length <= len(gram) <= max_gram_length
+    ]
+    counts = ops.apply(CountNgrams(max_skip_count, tuple(grams[at] for at in wanted)), x)
     if mode == "IDF":
         counts = ops.minimum(counts, 1)
-    if mode == "TF" or not weights:
-        return counts
-    # The specification lists weights in the pool's order, but runtimes read them by column.
-    return counts * ops.constant(weights, FLOAT32)
+    if mode != "TF" and weights:
+        counts = counts * ops.constant([weights[at] for at in wanted], FLOAT32)
+    columns = ops.constant([ngram_indexes[at] for at in wanted], INT64)
+    zeros = ops.full([*x.shape[:-1], max(ngram_indexes) + 1], 0, FLOAT32)
+    return ops.scatter_elements(zeros, ops.broadcast_to(columns, counts.shape), counts, -1, "add")
 
 
 def _ngrams(pool: Sequence[str | int], starts: Sequence[int]) -> Iterator[tuple[str | int, ...]]:
