@@ -15,6 +15,7 @@ from ferrule_onnx.declarations import read_type
 from ferrule_onnx.opsets import normalize_domain, qualify, read_opsets, version_of
 from ferrule_onnx.storage import Storage
 from ferrule_onnx.tensors import Weights, read_tensor
+from ferrule_onnx.wire import text
 
 MAX_INLINED_NODES = 1_000_000
 """Functions that each call the next twice can make any number of nodes from a small file."""
@@ -59,6 +60,19 @@ class Scope:
     callers: tuple[_FunctionKey, ...] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class _DeclaredGraph(SourceGraph):
+    """A graph that remembers the ranks which its inputs are declared with."""
+
+    ranks: Sequence[int] = ()
+
+
+def declared_rank(graph: SourceGraph, position: int) -> int:
+    """The rank that a subgraph declares for one of its inputs, or 0 if it declares none."""
+    ranks = graph.ranks if isinstance(graph, _DeclaredGraph) else ()
+    return ranks[position] if position < len(ranks) else 0
+
+
 class GraphReader:
     """Reads the graphs of one model, which has these `functions` and came from `storage`."""
 
@@ -73,14 +87,20 @@ class GraphReader:
     def graph(self, proto: GraphProto, scope: Scope) -> SourceGraph:
         """A graph. An initializer is a weight even if it is listed among the inputs."""
         weights = Weights(proto, self._storage)
-        inputs = [item.name for item in proto.input if item.name not in weights]
-        return self._assemble(inputs, proto.node, [x.name for x in proto.output], weights, scope)
+        inputs = [item for item in proto.input if text(item.name) not in weights]
+        return _DeclaredGraph(
+            [text(item.name) for item in inputs],
+            self._nodes(proto.node, scope),
+            [text(item.name) for item in proto.output],
+            weights,
+            [len(item.type.tensor_type.shape.dim) for item in inputs],
+        )
 
     def body(self, function: FunctionProto, wanted: Sequence[bool], scope: Scope) -> SourceGraph:
-        """A function's graph for a call that has the `wanted` outputs and the `scope`'s arguments."""
+        """A function's graph for a call with the `wanted` outputs and the `scope`'s arguments."""
         if len(wanted) > len(function.output):
             raise ModelError(f"it has {len(wanted)} outputs, its function {len(function.output)}")
-        pairs = list(zip(function.output, wanted, strict=False))
+        pairs = list(zip(map(text, function.output), wanted, strict=False))
         # An output that is left out repeats another, so that nothing is converted for its sake.
         spare = next((name for name, is_wanted in pairs if is_wanted), "")
         outputs = [name if is_wanted else spare for name, is_wanted in pairs] if spare else []
@@ -89,43 +109,45 @@ class GraphReader:
             {**self.attributes(function.attribute_proto, scope), **scope.arguments},
             scope.callers,
         )
-        return self._assemble(list(function.input), function.node, outputs, {}, inner)
+        return SourceGraph(
+            list(map(text, function.input)), self._nodes(function.node, inner), outputs
+        )
 
     def attributes(self, protos: Iterable[AttributeProto], scope: Scope) -> dict[str, object]:
         """Attributes by name. One that refers to an argument which was not given is left out."""
         attributes = {}
         for proto in protos:
             if not proto.ref_attr_name:
-                attributes[proto.name] = self._attribute(proto, scope)
+                attributes[text(proto.name)] = self._attribute(proto, scope)
             elif proto.ref_attr_name in scope.arguments:
-                attributes[proto.name] = scope.arguments[proto.ref_attr_name]
+                attributes[text(proto.name)] = scope.arguments[proto.ref_attr_name]
         return attributes
 
-    def _assemble(
-        self,
-        inputs: Sequence[str],
-        protos: Iterable[NodeProto],
-        outputs: Sequence[str],
-        constants: Mapping[str, Any],
-        scope: Scope,
-    ) -> SourceGraph:
+    def _nodes(self, protos: Iterable[NodeProto], scope: Scope) -> list[SourceNode]:
         nodes, inlined = [], 0
         for proto in protos:
-            nodes.append(node := self._node(proto, scope))
-            inlined += sum(self._sizes[inner] for inner in (*node.subgraphs(), node.body) if inner)
+            nodes.append(self._node(proto, scope))
+            inlined += self._nodes_within(nodes[-1])
             if inlined > MAX_INLINED_NODES:
                 raise UnsupportedError(
                     f"the model's functions expand to more than {MAX_INLINED_NODES:,} nodes"
                 )
-        graph = SourceGraph(inputs, nodes, outputs, constants)
-        self._sizes[graph] = len(nodes) + inlined
-        return graph
+        return nodes
+
+    def _nodes_within(self, node: SourceNode) -> int:
+        """How many nodes a node's graphs come to when every call in them is expanded."""
+        graphs = [graph for graph in (*node.subgraphs(), node.body) if graph is not None]
+        for graph in graphs:
+            if graph not in self._sizes:
+                self._sizes[graph] = sum(1 + self._nodes_within(inner) for inner in graph.nodes)
+        return sum(self._sizes[graph] for graph in graphs)
 
     def _node(self, proto: NodeProto, scope: Scope) -> SourceNode:
         key = domain, operator, _ = _key(proto.domain, proto.op_type, proto.overload)
-        inputs = [name or None for name in proto.input]
-        outputs = [name or None for name in proto.output]
-        name, op_type = proto.name or next(filter(None, outputs), ""), qualify(domain, operator)
+        inputs = [text(name) or None for name in proto.input]
+        outputs = [text(name) or None for name in proto.output]
+        name = text(proto.name) or next(filter(None, outputs), "")
+        op_type = qualify(domain, operator)
         try:
             attributes = self.attributes(proto.attribute, scope)
         except FerruleError as error:
@@ -178,18 +200,18 @@ class GraphReader:
 
 
 def _key(domain: str, name: str, overload: str) -> _FunctionKey:
-    return normalize_domain(domain), name, overload
+    return normalize_domain(text(domain)), text(name), overload
 
 
 def _type_by_content(proto: AttributeProto) -> int:
     """The kind of an attribute from before attributes stated theirs."""
     for type_, name in _SINGLE_FIELDS.items():
-        if proto.HasField(name):  # type: ignore[arg-type]
+        if proto.HasField(name):
             return type_
     for type_, (name, _) in _LIST_FIELDS.items():
         if getattr(proto, name):
             return type_
-    raise ModelError(f"its attribute {quoted(proto.name)} has neither a type nor a value")
+    raise ModelError(f"its attribute {quoted(text(proto.name))} has neither a type nor a value")
 
 
 def _identity(argument: Any) -> object:

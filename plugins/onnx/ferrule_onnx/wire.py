@@ -58,6 +58,11 @@ class _Field(NamedTuple):
         return self.end - self.contents >= _LARGE
 
 
+def text(field: str | bytes) -> str:
+    """A string field as text. Protobuf hands over one that is not UTF-8 as bytes."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
 def starts_like_a_model(file: BinaryIO) -> bool:
     """Whether a file has a model's fields as far as its graph, which may be cut short."""
     seen = set()

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 
 import ferrule
@@ -36,6 +36,12 @@ def make_model(nodes, feeds, outputs, constants=None, opset=21, **fields):
     opsets = [helper.make_opsetid("", opset), *(helper.make_opsetid(d, 1) for d in sorted(domains))]
     graph = helper.make_graph(nodes, "test", inputs, results, weights)
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, **fields)
+
+
+def parse_model(text, opset=21, **domains):
+    """A model from a graph, and any functions after it, in ONNX's text syntax."""
+    imports = ", ".join(f'"{name}": {version}' for name, version in {"": opset, **domains}.items())
+    return parser.parse_model(f"<ir_version: {IR_VERSION}, opset_import: [{imports}]> {text}")
 
 
 def single_node(op_type, *operands, outputs=1, opset=21, domain="", **attributes):
