@@ -8,6 +8,7 @@ from ferrule.errors import ModelError, UnsupportedError
 from ferrule.frontend import SourceInput
 from ferrule.ir import UNKNOWN, Dim, OptionalType, SequenceType, Symbol, TensorType, Type
 from ferrule_onnx.tensors import element_code, element_type
+from ferrule_onnx.wire import text
 
 _NOT_NAMES = frozenset({"", "?", "None", "-1"})
 """What exporters call a size that they know nothing of. Two of them need not be equal."""
@@ -52,7 +53,8 @@ def write_type(type_: Type | None) -> TypeProto:
 def _dim(proto: TensorShapeProto.Dimension) -> Dim:
     if proto.HasField("dim_value"):
         return int(proto.dim_value) if proto.dim_value >= 0 else UNKNOWN
-    return UNKNOWN if proto.dim_param.strip() in _NOT_NAMES else Symbol(proto.dim_param)
+    name = text(proto.dim_param)
+    return UNKNOWN if name.strip() in _NOT_NAMES else Symbol(name)
 
 
 def _without_tensor(type_: Type | None) -> Type | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper, numpy_helper
@@ -100,7 +101,7 @@ def _call(
 
 def _write_attribute(schema: defs.OpSchema, name: str, item: object) -> AttributeProto:
     value = numpy_helper.from_array(item) if isinstance(item, np.ndarray) else item
-    type_ = AttributeProto.AttributeType.Value(schema.attributes[name].type.name)
+    type_: Any = schema.attributes[name].type.value  # type: ignore[attr-defined]
     try:
         return helper.make_attribute(name, value, attr_type=type_)
     except (TypeError, ValueError):

@@ -14,7 +14,7 @@ from ferrule_onnx.graphs import GraphReader, Scope
 from ferrule_onnx.opsets import read_opsets
 from ferrule_onnx.storage import Storage
 from ferrule_onnx.tensors import about
-from ferrule_onnx.wire import WireError, without_weights
+from ferrule_onnx.wire import WireError, text, without_weights
 
 _FIRST_IR_WITH_OPSETS = 3
 
@@ -47,7 +47,8 @@ def _source_model(model: ModelProto, storage: Storage | None) -> SourceModel:
     graph = GraphReader(model.functions, storage).graph(model.graph, scope)
     inputs: dict[str, SourceInput] = {}
     for item in model.graph.input:
-        if item.name not in graph.constants:
-            with about(f"input {quoted(item.name)}"):
-                inputs[item.name] = read_declaration(item.type)
-    return SourceModel(graph, inputs, {item.key: item.value for item in model.metadata_props})
+        if (name := text(item.name)) not in graph.constants:
+            with about(f"input {quoted(name)}"):
+                inputs[name] = read_declaration(item.type)
+    metadata = {text(item.key): text(item.value) for item in model.metadata_props}
+    return SourceModel(graph, inputs, metadata)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +13,7 @@ from onnx import GraphProto, SparseTensorProto, TensorProto
 from ferrule.errors import FerruleError, ModelError, UnsupportedError, quoted
 from ferrule.ir import BOOL, INT64, STRING, Array, DType, Kind, dims, kind
 from ferrule_onnx.storage import Storage, needs_a_path
-from ferrule_onnx.wire import CUT_PREFIX
+from ferrule_onnx.wire import CUT_PREFIX, text
 
 _NAMES = """
     float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64 complex64
@@ -68,8 +67,8 @@ class Weights(Mapping[str, Array]):
     def __init__(self, graph: GraphProto, storage: Storage | None) -> None:
         self._storage = storage
         self._tensors: dict[str, TensorProto | SparseTensorProto] = {}
-        self._tensors.update((item.name, item) for item in graph.initializer)
-        self._tensors.update((item.values.name, item) for item in graph.sparse_initializer)
+        self._tensors.update((text(item.name), item) for item in graph.initializer)
+        self._tensors.update((text(item.values.name), item) for item in graph.sparse_initializer)
 
     def __getitem__(self, name: str) -> Array:
         tensor = self._tensors[name]
@@ -104,8 +103,8 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, storage: Storage | None
     dtype, shape = element_type(tensor.data_type), _shape(tensor.dims)
     count = math.prod(shape)
     if dtype == STRING:
-        elements = _strings(tensor.string_data, count)
-    elif (elements := _raw_elements(tensor, dtype, count, storage)) is None:
+        return _strings(tensor.string_data, count).reshape(shape)
+    if (elements := _raw_elements(tensor, dtype, count, storage)) is None:
         elements = _typed_elements(tensor, dtype, count)
     return (elements.view(_BYTE) != 0 if dtype == BOOL else elements).reshape(shape)
 
@@ -154,7 +153,7 @@ def _place_in_file(
     tensor: TensorProto, dtype: DType, size: int, storage: Storage | None
 ) -> tuple[Storage, int] | None:
     """The file and offset of a tensor's `size` bytes, if protobuf does not have them."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    entries = {entry.key: text(entry.value) for entry in tensor.external_data}
     if tensor.data_location == TensorProto.EXTERNAL:
         location = entries.get("location", "")
         if storage is None:
@@ -170,10 +169,10 @@ def _place_in_file(
     return None
 
 
-def _byte_count(text: str) -> int:
-    if not text.isdecimal():
-        raise ModelError(f"its external data has {quoted(text)} as an offset or length")
-    return int(text)
+def _byte_count(entry: str) -> int:
+    if not entry.isdecimal():
+        raise ModelError(f"its external data has {quoted(entry)} as an offset or length")
+    return int(entry)
 
 
 def _typed_field(dtype: DType) -> tuple[str, str]:
@@ -217,7 +216,7 @@ def _densify(tensor: SparseTensorProto, storage: Storage | None) -> Array:
     shape, values = _shape(tensor.dims), read_tensor(tensor.values, storage)
     if math.prod(shape) * values.itemsize > _MAX_DENSE_BYTES:
         raise UnsupportedError(f"it is sparse, and too large at {shape} to be made dense")
-    dense: np.ndarray[Any, Any] = (
+    dense: Array = (
         np.full(shape, "", STRING) if values.dtype == STRING else np.zeros(shape, values.dtype)
     )
     if values.size:
