@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ferrule.ir import Value, dims
-from ferrule.ops.convolution import patches
-from ferrule.ops.creation import iota
-from ferrule.ops.elementwise import equal, is_nan, where
+from ferrule.ops.creation import positions
+from ferrule.ops.elementwise import clip, equal, is_nan, where
+from ferrule.ops.indexing import gather
+from ferrule.ops.literals import constant, from_dims
 from ferrule.ops.movement import reshape
 from ferrule.ops.pooling import pool
 from ferrule.ops.reduction import reduce
 from ferrule.ops.shaping import unsqueeze
-from ferrule.ops.window import Padding, window_padding
+from ferrule.ops.window import Padding, per_axis, window_padding
 
 
 def max_pool_with_indices(
@@ -32,8 +33,17 @@ def max_pool_with_indices(
     image, area = x.shape[2:], dims.product(x.shape[2:])
     widths = window_padding(image, kernel, strides, dilations, padding, ceil_mode=ceil_mode)
     maxima = pool("max", x, kernel, strides=strides, dilations=dilations, padding=widths)
-    windows = patches(x, kernel, strides, dilations, widths)
-    # Padding has the greatest offset, so it loses a tie with any element.
-    offsets = patches(reshape(iota(area), [1, 1, *image]), kernel, strides, dilations, widths, area)
-    found = equal(windows, unsqueeze(maxima, [2])) | is_nan(windows)
-    return maxima, reduce("min", where(found, offsets, area), [2])
+    # Each axis of the image becomes two: the window's place, and the tap within it.
+    rank = len(image)
+    steps, gaps = per_axis(strides, rank, "strides"), per_axis(dilations, rank, "dilations")
+    grid = [size for pair in zip(maxima.shape[2:], kernel, strict=True) for size in pair]
+    windows, offsets, inside = x, from_dims(0), constant(True)
+    for axis, size in enumerate(image):
+        start = positions(grid, 2 * axis) * steps[axis] - widths[0][axis]
+        at = start + positions(grid, 2 * axis + 1) * gaps[axis]
+        indices = reshape(clip(at, 0, size - 1), grid[2 * axis : 2 * axis + 2])
+        windows = gather(windows, indices, 2 + 2 * axis)
+        offsets, inside = offsets * size + at, inside & (at >= 0) & (at < size)
+    taps = range(3, windows.rank, 2)
+    found = inside & (equal(windows, unsqueeze(maxima, taps)) | is_nan(windows))
+    return maxima, reduce("min", where(found, offsets, area), taps)
