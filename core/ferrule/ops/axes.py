@@ -7,7 +7,7 @@ Otherwise the result still has a fixed rank, and `dims.select` decides where eac
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from ferrule.errors import ModelError
 from ferrule.ir import Dim, Shape, Value, dims, require
@@ -19,14 +19,19 @@ def place_on_axes(axes: Sequence[Dim], items: Sequence[Dim], defaults: Sequence[
     """`defaults`, which has an entry for every axis, with `items[i]` in the place of `axes[i]`."""
     if len(items) != len(axes):
         raise ModelError(f"{len(items)} values do not fit {len(axes)} axes")
-    placed = list(zip(_wrapped(axes, len(defaults)), items, strict=True))
-    return tuple(_look_up(axis, placed, default) for axis, default in enumerate(defaults))
+    placed = tuple(defaults)
+    for axis, item in zip(_wrapped(axes, len(placed)), items, strict=True):
+        placed = tuple(dims.select(dims.equal(axis, i), item, old) for i, old in enumerate(placed))
+    return placed
 
 
 def insert_axes(x: Value, axes: Sequence[Dim]) -> Value:
     """`unsqueeze`, for axes that are dims."""
-    sources = _places(_marks(axes, x.rank + len(axes)))
-    return reshape(x, [_look_up(source, enumerate(x.shape), 1) for source in sources])
+    shape, waiting = [], (*x.shape, 1)
+    for mark in _marks(axes, x.rank + len(axes)):
+        shape.append(dims.select(mark, 1, waiting[0]))
+        waiting = _either(mark, waiting, (*waiting[1:], 1))
+    return reshape(x, shape)
 
 
 def remove_axes(x: Value, axes: Sequence[Dim]) -> Value:
@@ -78,27 +83,17 @@ def _marks(axes: Sequence[Dim], rank: int) -> Shape:
     return (1,) * rank if len(axes) == rank else marks
 
 
-def _with_counts(marks: Shape) -> Iterable[tuple[Dim, Dim]]:
-    """Each mark, and how many of those before it are set."""
-    return zip(marks, itertools.accumulate(marks, initial=0), strict=False)
-
-
-def _look_up(key: Dim, table: Iterable[tuple[Dim, Dim]], default: Dim) -> Dim:
-    for candidate, item in table:
-        default = dims.select(dims.equal(candidate, key), item, default)
-    return default
-
-
-def _places(marks: Shape) -> Shape:
-    """Where each axis stands once the marked ones are gone; -1 for those."""
-    counted = enumerate(_with_counts(marks))
-    return tuple(dims.select(mark, -1, axis - earlier) for axis, (mark, earlier) in counted)
+def _either(condition: Dim, if_true: Shape, if_false: Shape) -> Shape:
+    """One of two shapes, cut to the length of the shorter."""
+    return tuple(dims.select(condition, a, b) for a, b in zip(if_true, if_false, strict=False))
 
 
 def _unmarked(shape: Shape, marks: Shape, count: int) -> Shape:
     """The `count` sizes whose marks are not set."""
-    sizes = list(zip(_places(marks), shape, strict=True))
-    return tuple(_look_up(place, sizes, 0) for place in range(count))
+    kept: Shape = (1,) * count
+    for mark, size in zip(reversed(marks), reversed(shape), strict=True):
+        kept = _either(mark, kept, (size, *kept))
+    return kept
 
 
 def _grouped(x: Value, axes: Sequence[Dim]) -> tuple[Value, tuple[int, ...]]:
@@ -109,10 +104,7 @@ def _grouped(x: Value, axes: Sequence[Dim]) -> tuple[Value, tuple[int, ...]]:
     marks = _marks(axes, x.rank)
     if all(isinstance(mark, int) for mark in marks):
         return x, tuple(axis for axis, mark in enumerate(marks) if mark == 1)
-    groups = [2 * earlier + mark for mark, earlier in _with_counts(marks)]
-    members = list(zip(groups, x.shape, strict=True))
-    shape = [
-        dims.product(dims.select(dims.equal(own, group), size, 1) for own, size in members)
-        for group in range(2 * len(axes) + 1)
-    ]
-    return reshape(x, shape), tuple(range(1, len(shape), 2))
+    groups: Shape = (1,) * (2 * len(axes) + 1)
+    for mark, size in zip(reversed(marks), reversed(x.shape), strict=True):
+        groups = _either(mark, (1, size, *groups), (size * groups[0], *groups[1:]))
+    return reshape(x, groups), tuple(range(1, len(groups), 2))

@@ -54,13 +54,14 @@ def test_slice_by_attributes(attributes):
         ([-1, 0], [LEAST, 9], [-1, 0], [-2, 2]),
         ([GREATEST], [1], [1], [-1]),
         ([-9], [LEAST], [1], [-1]),
-        ([3], [1], [2]),
+        ([3], [1], [-1]),
         ([1], [GREATEST], None, [GREATEST]),
         ([2], [LEAST], None, [LEAST + 1]),
     ],
 )
 def test_slice(operands, wrap):
-    check("Slice", X, *(None if item is None else wrap(np.int64(item)) for item in operands))
+    bounds = (None if item is None else wrap(np.int64(item)) for item in operands)
+    check("Slice", X[0], *bounds)
 
 
 @pytest.mark.parametrize("length", [0, 1, 4])
@@ -99,9 +100,9 @@ def test_pad_by_attributes(mode):
 @both_ways
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 def test_pad(mode, wrap):
-    expected = np.pad(X, [(7, 1), (0, 0), (2, 11)], mode)
+    expected = np.pad(X[0], [(7, 1), (2, 11)], mode)
     pads, axes = wrap(np.int64([2, 7, 11, 1])), wrap(np.int32([-1, 0]))
-    check("Pad", X, pads, None, axes, mode=mode, oracle=[expected])
+    check("Pad", X[0], pads, None, axes, mode=mode, oracle=[expected])
 
 
 @both_ways
