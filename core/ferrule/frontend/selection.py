@@ -99,6 +99,11 @@ def choose_frontend(plugins: Plugins, source: object, name: str | None) -> Front
     raise error(_no_frontend(f"no installed frontend reads {what}", plugins, wanted))
 
 
+def install_advice() -> str:
+    """How to install each of the project's own frontends."""
+    return "\n".join(known.advice() for known in _KNOWN)
+
+
 def _no_frontend(problem: str, plugins: Plugins, wanted: list[_Known]) -> str:
     lines = [f"{problem} (installed: {', '.join(plugins.frontends) or 'none'})."]
     lines += [

@@ -18,7 +18,7 @@ def inline(block: Block, arguments: Sequence[Value]) -> list[Value]:
 
 
 def copy_graph(graph: Graph, input_types: Sequence[Type] | None = None) -> Graph:
-    """A graph that shares only constants' arrays with `graph`, its inputs perhaps more exact."""
+    """A graph that shares only constants' elements with `graph`, its inputs perhaps more exact."""
     types = input_types or [value.type for value in graph.body.parameters]
     with Builder(Graph(graph.name, metadata=dict(graph.metadata))) as builder:
         inputs = [
@@ -80,6 +80,8 @@ class _Copier:
         return dims.substitute(dim, self._symbols)
 
     def _value(self, value: Value) -> Value:
-        if value not in self._values and (data := value.elements(self._symbols)) is not None:
+        if value not in self._values and value.is_constant:
+            self._values[value] = value.twin()
+        elif value not in self._values and (data := value.elements(self._symbols)) is not None:
             self._values[value] = Value.literal(data, value.dtype, value.name)
         return self._values.get(value, value)

@@ -165,12 +165,12 @@ def mod(a: Dim, b: Dim) -> Dim:
 
 def ceildiv(a: Dim, b: Dim) -> Dim:
     """`a / b` rounded up."""
-    return (a + b - 1) // b if bounds(b)[0] > 0 else -(-a // b)
+    return floordiv(a + b - 1, b) if bounds(b)[0] > 0 else -floordiv(-a, b)
 
 
 def truncdiv(a: Dim, b: Dim) -> Dim:
     """`a / b` rounded toward zero, as C does."""
-    return select(equal(less(a, 0), less(b, 0)), a // b, ceildiv(a, b))
+    return select(equal(less(a, 0), less(b, 0)), floordiv(a, b), ceildiv(a, b))
 
 
 def minimum(*dims: Dim) -> Dim:

@@ -81,6 +81,14 @@ class Check:
         return self.message.format(*shown)
 
 
+@dataclass(slots=True)
+class _Elements:
+    """Where a literal's elements are. Copies of a constant share this, and so move together."""
+
+    load: Callable[[], Array]
+    symbolic: bool
+
+
 class Value(Arithmetic):
     """A tensor, sequence or optional that is assigned once.
 
@@ -90,22 +98,20 @@ class Value(Arithmetic):
         name: Its name in the source, if it had one. Only inputs' names have meaning.
     """
 
-    __slots__ = ("_data", "_symbolic", "name", "producer", "type", "users")
+    __slots__ = ("_elements", "name", "producer", "type", "users")
 
     def __init__(self, type_: Type, producer: Node | None = None, name: str = "") -> None:
         self.type, self.producer, self.name = type_, producer, name
         self.users: dict[Node, int] = {}
-        self._data: Array | Callable[[], Array] | None = None
-        self._symbolic = False
+        self._elements: _Elements | None = None
 
     @classmethod
     def literal(cls, data: Array, dtype: DType, name: str = "") -> Value:
         """A constant, or, if `data` is an object array and `dtype` is not, a tensor of dims."""
         value = cls(TensorType(dtype, data.shape), name=name)
-        value._symbolic = data.dtype != dtype and not all(
-            isinstance(item, int) for item in data.flat
-        )
-        value._data = data if value._symbolic else data.astype(dtype, copy=False)
+        symbolic = data.dtype != dtype and not all(isinstance(item, int) for item in data.flat)
+        array = data if symbolic else data.astype(dtype, copy=False)
+        value._elements = _Elements(lambda: array, symbolic)
         return value
 
     @property
@@ -138,52 +144,52 @@ class Value(Arithmetic):
     @property
     def is_literal(self) -> bool:
         """Whether this is a constant or a tensor of dims."""
-        return self._data is not None
+        return self._elements is not None
 
     @property
     def is_constant(self) -> bool:
         """Whether every element is known now."""
-        return self._data is not None and not self._symbolic
+        return self._elements is not None and not self._elements.symbolic
 
     @property
     def constant(self) -> Array | None:
         """A constant's elements, which must not be written to."""
-        if self._symbolic:
-            return None
-        return self._data() if callable(self._data) else self._data
+        return self._elements.load() if self._elements and self.is_constant else None
 
     @property
     def contents(self) -> Array | None:
         """The elements of a small integer or boolean literal, as an object array of dims."""
-        if self._symbolic:
-            assert not callable(self._data)
-            return self._data
-        if (
-            not self.is_constant
-            or self.dtype not in DIM_DTYPES
-            or dims.bounds(self.size)[1] > SMALL
-        ):
+        if self._elements is None or self.dtype not in DIM_DTYPES:
             return None
-        constant = self.constant
-        return None if constant is None else constant.astype(INT64).astype(object)
+        if self._elements.symbolic:
+            return self._elements.load()
+        small = dims.bounds(self.size)[1] <= SMALL
+        return self._elements.load().astype(INT64).astype(object) if small else None
 
     def elements(self, sizes: Mapping[Symbol, Dim]) -> Array | None:
         """What `literal` would take to make this literal again, given values for its symbols."""
-        contents = self.contents if self._symbolic else None
-        if contents is None:
+        if self._elements is None or not self._elements.symbolic:
             return self.constant
-        return np.array([dims.substitute(dim, sizes) for dim in contents.flat], object).reshape(
-            contents.shape
-        )
+        contents = self._elements.load()
+        items = [dims.substitute(dim, sizes) for dim in contents.flat]
+        return np.array(items, object).reshape(contents.shape)
 
     def symbols(self) -> set[Symbol]:
-        """The symbols in its type and, for a tensor of dims, in its elements."""
-        contents = self.contents if self._symbolic else None
-        return dims.symbols_in(dims_of(self.type) if contents is None else contents.flat)
+        """The symbols in its type or, for a tensor of dims, in its elements."""
+        if self._elements is not None and self._elements.symbolic:
+            return dims.symbols_in(self._elements.load().flat)
+        return dims.symbols_in(dims_of(self.type))
+
+    def twin(self) -> Value:
+        """The same constant, for another graph."""
+        twin = Value(self.type, name=self.name)
+        twin._elements = self._elements
+        return twin
 
     def relocate(self, load: Callable[[], Array]) -> None:
         """Let go of a constant's array; `load` can recover it from where a target has put it."""
-        self._data = load
+        assert self._elements is not None
+        self._elements.load = load
 
     def replace_with(self, other: Value) -> None:
         """Make every user read `other` instead, in time proportional to their operands."""

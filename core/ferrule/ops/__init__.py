@@ -5,12 +5,29 @@ few general ops, which are classes in this package's modules. Arithmetic, compar
 bit operations are Python's operators on `Value`.
 """
 
+from ferrule.ops.activations import (
+    celu,
+    elu,
+    hard_sigmoid,
+    hard_swish,
+    leaky_relu,
+    mish,
+    selu,
+    silu,
+    softplus,
+    softsign,
+)
+from ferrule.ops.axes import along_axis, insert_axes, over_axes, place_on_axes, remove_axes
+from ferrule.ops.blocks import depth_to_space, space_to_depth
 from ferrule.ops.casting import bitcast, cast
+from ferrule.ops.channel_norms import group_norm, local_response_norm
 from ferrule.ops.common import apply, broadcast_shapes, normalize_axes, normalize_axis
+from ferrule.ops.contraction import einsum
 from ferrule.ops.control import for_loop, if_else, while_loop
 from ferrule.ops.convolution import conv, conv_transpose, overlap_add, patches
 from ferrule.ops.creation import full, iota, positions, random
 from ferrule.ops.detection import suppress
+from ferrule.ops.distinct import unique
 from ferrule.ops.elementwise import (
     acos,
     acosh,
@@ -60,12 +77,21 @@ from ferrule.ops.indexing import (
     scatter_nd,
     wrap_index,
 )
+from ferrule.ops.linear_algebra import determinant
 from ferrule.ops.literals import constant, from_dims, to_dim, to_dims
+from ferrule.ops.logsums import cumulative_log_sum_exp, log_sum_exp
+from ferrule.ops.masks import nonzero, one_hot, triangle
 from ferrule.ops.movement import broadcast_to, concat, move_axis, narrow, reshape, transpose
 from ferrule.ops.normalization import batch_norm, layer_norm, log_softmax, softmax
 from ferrule.ops.pooling import average_pool, pool
 from ferrule.ops.products import matmul
+from ferrule.ops.quantization import dequantize, quantize
+from ferrule.ops.ranges import arange
+from ferrule.ops.recurrent import gru_cell, lstm_cell, recur, rnn_cell
 from ferrule.ops.reduction import arg_reduce, cumulative, mean, reduce, top_k
+from ferrule.ops.regions import roi_align, roi_max_pool
+from ferrule.ops.resizing import Resampling, resize
+from ferrule.ops.sampling import affine_grid, deform_conv, grid_sample
 from ferrule.ops.sequences import (
     optional,
     sequence,
@@ -86,14 +112,21 @@ from ferrule.ops.shaping import (
     tile,
     unsqueeze,
 )
+from ferrule.ops.spectral import fourier
+from ferrule.ops.text import format_numbers, parse_numbers
 from ferrule.ops.transformer import attention
+from ferrule.ops.unpooling import max_pool_with_indices
 from ferrule.ops.window import Padding, window_padding
 
 __all__ = [
     "Padding",
+    "Resampling",
     "acos",
     "acosh",
+    "affine_grid",
+    "along_axis",
     "apply",
+    "arange",
     "arg_reduce",
     "as_value",
     "asin",
@@ -109,6 +142,7 @@ __all__ = [
     "broadcast_to",
     "cast",
     "ceil",
+    "celu",
     "clip",
     "concat",
     "constant",
@@ -117,6 +151,13 @@ __all__ = [
     "cos",
     "cosh",
     "cumulative",
+    "cumulative_log_sum_exp",
+    "deform_conv",
+    "depth_to_space",
+    "dequantize",
+    "determinant",
+    "einsum",
+    "elu",
     "equal",
     "erf",
     "erfc",
@@ -127,6 +168,8 @@ __all__ = [
     "floor",
     "fmod",
     "for_loop",
+    "format_numbers",
+    "fourier",
     "from_dims",
     "full",
     "gather",
@@ -134,35 +177,60 @@ __all__ = [
     "gather_nd",
     "gelu",
     "gelu_tanh",
+    "grid_sample",
+    "group_norm",
+    "gru_cell",
+    "hard_sigmoid",
+    "hard_swish",
     "if_else",
+    "insert_axes",
     "iota",
     "is_nan",
     "layer_norm",
+    "leaky_relu",
+    "local_response_norm",
     "log",
     "log1p",
     "log_softmax",
+    "log_sum_exp",
+    "lstm_cell",
     "matmul",
+    "max_pool_with_indices",
     "maximum",
     "mean",
     "minimum",
+    "mish",
     "move_axis",
     "narrow",
+    "nonzero",
     "normalize_axes",
     "normalize_axis",
     "not_equal",
+    "one_hot",
     "optional",
+    "over_axes",
     "overlap_add",
     "pad",
+    "parse_numbers",
     "patches",
+    "place_on_axes",
     "pool",
     "positions",
+    "quantize",
     "random",
+    "recur",
     "reduce",
     "relu",
+    "remove_axes",
     "reshape",
+    "resize",
+    "rnn_cell",
+    "roi_align",
+    "roi_max_pool",
     "round_even",
     "scatter_elements",
     "scatter_nd",
+    "selu",
     "sequence",
     "sequence_at",
     "sequence_concat",
@@ -171,11 +239,15 @@ __all__ = [
     "sequence_length",
     "sigmoid",
     "sign",
+    "silu",
     "sin",
     "sinh",
     "slice_axis",
     "slice_bounds",
     "softmax",
+    "softplus",
+    "softsign",
+    "space_to_depth",
     "split",
     "sqrt",
     "squeeze",
@@ -188,6 +260,8 @@ __all__ = [
     "to_dims",
     "top_k",
     "transpose",
+    "triangle",
+    "unique",
     "unsqueeze",
     "where",
     "while_loop",

@@ -73,7 +73,8 @@ class Gather(Op):
         )
 
     def reference(self, x: Array, indices: Array) -> Array:
-        return x[index(*[slice(None)] * self.axis, _wrapped(indices, x.shape[self.axis]), ...)]
+        chosen = _wrapped(indices, x.shape[self.axis])
+        return np.asarray(x[index(*[slice(None)] * self.axis, chosen, ...)])
 
     def symbolic(self, x: Array, indices: Array) -> Array | None:
         size = x.shape[self.axis]

@@ -11,7 +11,7 @@ from ferrule.ir import Array, Kind, Op, TensorType, Value, dims, register, requi
 from ferrule.ops.casting import cast, precise, rounded
 from ferrule.ops.common import apply, common_dtype, normalize_axis, same_shape
 from ferrule.ops.creation import full
-from ferrule.ops.elementwise import exp, log, sqrt, widen
+from ferrule.ops.elementwise import equal, exp, log1p, sqrt, where, widen
 from ferrule.ops.movement import broadcast_to, reshape
 from ferrule.ops.reduction import mean, reduce
 
@@ -34,14 +34,26 @@ class Softmax(Op):
 
     def reference(self, x: Array) -> Array:
         shifted = precise(x) - precise(x).max(self.axis, keepdims=True, initial=-np.inf)
-        total = np.exp(shifted).sum(self.axis, keepdims=True)
-        return rounded(shifted - np.log(total) if self.log else np.exp(shifted) / total, x.dtype)
+        powers, is_top = np.exp(shifted), shifted == 0
+        if not self.log:
+            return rounded(powers / powers.sum(self.axis, keepdims=True), x.dtype)
+        # The sum is 1 and a rest, which must not be rounded away where it is all of the result.
+        rest = np.where(is_top, 0, powers).sum(self.axis, keepdims=True)
+        return rounded(
+            shifted - np.log1p(rest + (is_top.sum(self.axis, keepdims=True) - 1)), x.dtype
+        )
 
     def decompose(self, x: Value) -> Value:
+        def total(terms: Value) -> Value:
+            return reduce("sum", terms, [self.axis], keepdims=True)
+
         shifted = widen(x) - reduce("max", widen(x), [self.axis], keepdims=True)
         powers = exp(shifted)
-        total = reduce("sum", powers, [self.axis], keepdims=True)
-        return cast(shifted - log(total) if self.log else powers / total, x.dtype)
+        if not self.log:
+            return cast(powers / total(powers), x.dtype)
+        is_top = equal(shifted, 0)
+        rest = total(where(is_top, 0, powers)) + (total(cast(is_top, shifted.dtype)) - 1)
+        return cast(shifted - log1p(rest), x.dtype)
 
 
 @register

@@ -1,0 +1,126 @@
+"""Arrays in NumPy's files. Those cannot name the types of ml_dtypes, which are widened exactly."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ferrule.errors import FerruleError, InputError, printable, quoted
+from ferrule.ir import STRING, Array, DType, widened
+
+
+def read_archive(path: Path) -> dict[str, Array]:
+    """The arrays of an .npz file, by name."""
+    with _reading(path) as loaded:
+        if isinstance(loaded, np.ndarray):
+            raise InputError(
+                f"{_shown(path)} holds one unnamed array; pass it as --input NAME={_shown(path)}"
+            )
+        return dict(loaded)
+
+
+def read_array(path: Path) -> Array:
+    """The array of an .npy file."""
+    with _reading(path) as loaded:
+        if not isinstance(loaded, np.ndarray):
+            raise InputError(f"{_shown(path)} is an archive of arrays; pass it as --inputs")
+        return loaded
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            if not file.read(6).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
+                raise InputError(f"{_shown(path)} is not an .npy or .npz file")
+            file.seek(0)
+            yield np.load(file, allow_pickle=False)
+    except FerruleError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"cannot read {_shown(path)}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+
+
+def narrowed(array: Array, dtype: DType | None) -> Array:
+    """An array from a file in a type that files lack, if it holds nothing else."""
+    if dtype is None or _fits_files(dtype) or array.dtype != widened(dtype):
+        return array
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+    return result if np.array_equal(result.astype(array.dtype), array, equal_nan=True) else array
+
+
+def flattened(results: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+    """Each array in some results; the items of a sequence `s` are `s.0`, `s.1` and so on."""
+    for name, value in results.items():
+        if isinstance(value, list):
+            yield from flattened({f"{name}.{index}": item for index, item in enumerate(value)})
+        elif value is not None:
+            yield name, value
+
+
+def write_arrays(path: Path, arrays: list[tuple[str, Array]]) -> None:
+    """Write an .npz file, or an .npy file of one array. An old file stays until then."""
+    single = path.suffix.lower() == ".npy"
+    if single and len(arrays) != 1:
+        raise InputError(
+            f"an .npy file holds one array, but there are {len(arrays)}; write an .npz file"
+        )
+    try:
+        with _replacing(path) as file:
+            if single:
+                _write_array(file, arrays[0][1])
+            else:
+                _write_archive(file, arrays)
+    except OSError as error:
+        raise InputError(f"cannot write {_shown(path)}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    if path.exists() and not path.is_file():  # a pipe or a device is written to, never replaced
+        with path.open("wb") as file:
+            yield file
+        return
+    path = path.resolve()
+    draft = path.with_name(f".ferrule-{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write_archive(file: IO[bytes], arrays: list[tuple[str, Array]]) -> None:
+    """Unlike `np.savez`, this takes any name, `file` included."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays:
+            if "\0" in name or ".." in name.split("/") or f"{name}.npy" in archive.NameToInfo:
+                raise InputError(f"an .npz file cannot safely hold an output called {quoted(name)}")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                _write_array(member, array)
+
+
+def _write_array(file: IO[bytes], array: Array) -> None:
+    if array.dtype == STRING:
+        array = array.astype(str)
+    elif not _fits_files(array.dtype):
+        array = array.astype(widened(array.dtype))
+    np.save(file, array, allow_pickle=False)
+
+
+def _fits_files(dtype: DType) -> bool:
+    return dtype.type.__module__ == "numpy"
+
+
+def _shown(path: Path) -> str:
+    return printable(str(path))

@@ -1,0 +1,152 @@
+"""Turning what a caller passes into exactly the arrays that a program takes, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ferrule.errors import InputError, quoted
+from ferrule.ir import (
+    FLOAT32,
+    FLOAT64,
+    STRING,
+    UNKNOWN,
+    Array,
+    Dim,
+    DType,
+    Kind,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    finite_range,
+)
+from ferrule.ir.dtypes import KINDS, dtype_name, widened
+from ferrule.ir.types import shape_text
+
+_Sizes = dict[Dim, tuple[int, str]]
+"""The value of each symbol so far, with the input that set it."""
+
+
+def prepare(types: Mapping[str, Type], feeds: Mapping[str, object]) -> list[Any]:
+    """The arguments for inputs of these `types`. An array that is already right is not copied."""
+    if type(feeds) is not dict and not isinstance(feeds, Mapping):
+        raise InputError(
+            f"the inputs must be a mapping from names to arrays, not a {type(feeds).__name__}"
+        )
+    for name in feeds:
+        if name not in types:
+            raise InputError(f"the model has no input {quoted(str(name))}; {_inputs_are(types)}")
+    sizes: _Sizes = {}
+    arguments = []
+    for name, type_ in types.items():
+        if name not in feeds and not isinstance(type_, OptionalType):
+            raise InputError(f"input {quoted(name)} is missing; {_inputs_are(types)}")
+        arguments.append(_argument(name, type_, feeds.get(name), sizes))
+    return arguments
+
+
+def present(value: Any, type_: Type | None) -> Any:
+    """A program's result as the caller gets it: an optional becomes its content or `None`."""
+    if not isinstance(type_, SequenceType):
+        return value
+    items = [present(item, type_.element) for item in value]
+    return next(iter(items), None) if isinstance(type_, OptionalType) else items
+
+
+def _inputs_are(types: Mapping[str, Type]) -> str:
+    return f"it takes {', '.join(map(quoted, types)) or 'none'}"
+
+
+def _argument(name: str, type_: Type | None, value: object, sizes: _Sizes) -> Any:
+    if isinstance(type_, TensorType):
+        exact = (
+            type(value) is np.ndarray
+            and value.dtype is type_.dtype is not STRING
+            and value.flags.carray
+        )
+        array: Any = value if exact else _converted(name, value, type_.dtype)
+        if array.shape != type_.shape:
+            _match_shape(name, array.shape, type_, sizes)
+        return array
+    if isinstance(type_, OptionalType):
+        return [] if value is None else [_argument(name, type_.element, value, sizes)]
+    if type_ is None or not isinstance(value, (list, tuple)):
+        raise InputError(f"input {quoted(name)} must be {'a list of arrays' if type_ else 'empty'}")
+    return [_argument(name, type_.element, item, sizes) for item in value]
+
+
+def _match_shape(name: str, shape: tuple[int, ...], type_: TensorType, sizes: _Sizes) -> None:
+    def mismatch(reason: str) -> InputError:
+        return InputError(f"input {quoted(name)} has shape {shape_text(shape)}, but {reason}")
+
+    if len(shape) != len(type_.shape):
+        raise mismatch(f"the model takes {shape_text(type_.shape)}.")
+    for size, dim in zip(shape, type_.shape, strict=True):
+        if isinstance(dim, int):
+            if size != dim:
+                raise mismatch(f"the model takes {shape_text(type_.shape)}.")
+        elif dim is not UNKNOWN and size != sizes.setdefault(dim, (size, name))[0]:
+            earlier, other = sizes[dim]
+            apart = tuple(
+                d if isinstance(d, int) else None if d is dim else str(d) for d in type_.shape
+            )
+            raise mismatch(
+                f"{quoted(other)} set {dim} = {earlier}.\n"
+                f"If the two may differ, compile with shapes={{{quoted(name)}: {apart}}}."
+            )
+
+
+def _converted(name: str, value: object, dtype: DType) -> Array:
+    """Python's own numbers have no type to keep, so they go to any type of their kind or above."""
+    untyped = isinstance(value, (list, tuple, int, float, complex)) and not isinstance(
+        value, np.generic
+    )
+    array = _as_array(name, value)
+    if dtype == STRING:
+        return _as_strings(name, array if not untyped else np.array(value, STRING))
+    given = array.dtype.newbyteorder("=")
+    have, want = KINDS.get(given, Kind.STRING), KINDS[dtype]
+    if given != dtype and have in Kind.INTEGER and want in Kind.INTEGER:
+        array = array.astype(widened(given), copy=False)
+        low, high = finite_range(dtype)
+        for extreme in (int(array.min()), int(array.max())) if array.size else ():
+            if not low <= extreme <= high:
+                raise InputError(
+                    f"input {quoted(name)} holds {extreme}, which does not fit the model's {dtype}"
+                )
+    elif given != dtype and (given, dtype) != (FLOAT64, FLOAT32):
+        promotes = (have in Kind.REAL and want in Kind.FLOAT | Kind.COMPLEX) or have is want
+        if not (untyped and (promotes or not array.size)):
+            raise InputError(
+                f"input {quoted(name)} is {array.dtype}, but the model takes {dtype_name(dtype)}"
+            )
+    with np.errstate(over="ignore"):
+        return np.require(array, dtype, ["C", "A"])
+
+
+def _as_array(name: str, value: Any) -> Array:
+    try:
+        if value is None:
+            raise TypeError("it is None")
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise TypeError("it has masked elements")
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except Exception as error:
+        raise InputError(f"input {quoted(name)} cannot be read as an array: {error}") from None
+
+
+def _as_strings(name: str, array: Array) -> Array:
+    try:
+        items = [
+            item.decode() if isinstance(item, bytes) else item for item in array.astype(STRING).flat
+        ]
+    except UnicodeDecodeError as error:
+        raise InputError(f"input {quoted(name)} is not UTF-8: {error}") from None
+    if not all(isinstance(item, str) for item in items):
+        raise InputError(f"input {quoted(name)} must hold strings")
+    return np.array(items, STRING).reshape(array.shape)

@@ -1,0 +1,141 @@
+"""`Model`, and `compile`, which makes one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ferrule.errors import DeviceError, InputError, printable, quoted
+from ferrule.frontend.importing import import_model
+from ferrule.frontend.plugin import Shapes
+from ferrule.ir import Graph, SequenceType
+from ferrule.passes import optimize
+from ferrule.runtime.feeds import prepare, present
+from ferrule.runtime.options import Options
+from ferrule.runtime.ports import Port, describe_port
+from ferrule.targets.cpu import compile_for_cpu
+
+
+class Model:
+    """A compiled model, which `ferrule.compile` returns.
+
+    It never changes. It may be run from many threads at once, pickled, and used after `fork`.
+    """
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self._graph, self._options = graph, options
+        self._input_types = {name: value.type for name, value in graph.inputs.items()}
+        self._output_types = {name: value.type for name, value in graph.outputs.items()}
+        self._gives_sequences = any(
+            isinstance(type_, SequenceType) for type_ in self._output_types.values()
+        )
+        self._program = compile_for_cpu(
+            graph, threads=options.threads, opt_level=options.opt_level, seed=options.seed
+        )
+
+    @property
+    def inputs(self) -> list[Port]:
+        """The inputs, in the source's order."""
+        return [describe_port(*item) for item in self._input_types.items()]
+
+    @property
+    def outputs(self) -> list[Port]:
+        """The outputs, in the source's order."""
+        return [describe_port(*item) for item in self._output_types.items()]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The source's key-value strings."""
+        return dict(self._graph.metadata)
+
+    def run(
+        self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
+    ) -> dict[str, Any]:
+        """Compute the outputs, by name: all in the model's order, or those in `outputs`.
+
+        An input is anything with `__array__` or `__dlpack__`, in any strides, or a list or scalar.
+        Integers are converted when their values fit, and float64 to float32. Inputs are never
+        written to, and the arrays that come back belong to the caller.
+
+        Raises:
+            InputError: A name, type or shape is wrong, or an index is out of range.
+        """
+        wanted = None if outputs is None else self._known_outputs(outputs)
+        values = self._program.run(prepare(self._input_types, inputs))
+        if self._gives_sequences:
+            values = list(map(present, values, self._output_types.values()))
+        results = dict(zip(self._output_types, values, strict=True))
+        return results if wanted is None else {name: results[name] for name in wanted}
+
+    def __call__(self, /, *inputs: object, **named: object) -> Any:
+        """Run on inputs by position or name. One output comes back bare, and several as a tuple."""
+        if len(inputs) > len(self._input_types):
+            raise InputError(
+                f"the model takes {len(self._input_types)} inputs, but is given {len(inputs)}"
+            )
+        feeds = dict(zip(self._input_types, inputs, strict=False))
+        if twice := feeds.keys() & named.keys():
+            raise InputError(f"input {quoted(min(twice))} is given both by position and by name")
+        results = tuple(self.run(feeds | named).values())
+        return results[0] if len(results) == 1 else results
+
+    def _known_outputs(self, outputs: Iterable[str]) -> list[str]:
+        if isinstance(outputs, str) or not isinstance(outputs, Iterable):
+            raise InputError(f"`outputs` must be a list of names, not {outputs!r}")
+        names = list(outputs)
+        for name in names:
+            if not isinstance(name, str) or name not in self._output_types:
+                known = ", ".join(map(quoted, self._output_types))
+                raise InputError(f"the model has no output {quoted(str(name))}; it gives {known}")
+        return names
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._graph, self._options)
+
+    def __repr__(self) -> str:
+        sides = (
+            ", ".join(f"{printable(name)}: {type_}" for name, type_ in types.items())
+            for types in (self._input_types, self._output_types)
+        )
+        return "<Model ({}) -> ({})>".format(*sides)
+
+
+def compile(  # noqa: A001
+    source: object,
+    *,
+    frontend: str | None = None,
+    example: Sequence[object] | Mapping[str, object] | None = None,
+    shapes: Shapes | None = None,
+    trust: bool = False,
+    outputs: Sequence[str] | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    opt_level: int = 2,
+    precision: str | None = None,
+    seed: int | None = None,
+) -> Model:
+    """Compile a model to run at every input size that it allows.
+
+    Args:
+        source: A path, bytes, a framework's own object, or a `Graph`, which is left unchanged.
+        frontend: As for `import_model`.
+        example: As for `import_model`.
+        shapes: As for `import_model`.
+        trust: As for `import_model`.
+        outputs: As for `import_model`.
+        target: Where the model runs.
+        threads: The most that one run may use. By default, the cores that the process's affinity
+            and cgroup quota allow.
+        opt_level: 0 for no rewrites and no fusion, 1 for folding and clean-up, 2 for everything.
+        precision: By default the model's own types, exactly. The CPU has no other.
+        seed: Makes random ops repeat: models with one seed give the same series of results.
+    """
+    options = Options(target, threads, opt_level, precision, seed)
+    try:
+        graph = import_model(
+            source, frontend=frontend, example=example, shapes=shapes, trust=trust, outputs=outputs
+        )
+        optimize(graph, options.opt_level)
+        return Model(graph, options)
+    except MemoryError:
+        raise DeviceError("there is not enough memory to compile the model") from None

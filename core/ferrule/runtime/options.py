@@ -1,0 +1,45 @@
+"""The options that say how a graph is compiled, checked before any work is done."""
+
+from __future__ import annotations
+
+import operator
+import re
+from dataclasses import dataclass
+
+from ferrule.errors import DeviceError, InputError, UnsupportedError
+
+
+@dataclass(frozen=True)
+class Options:
+    """`ferrule.compile` describes each."""
+
+    target: str = "cpu"
+    threads: int | None = None
+    opt_level: int = 2
+    precision: str | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if re.fullmatch(r"cuda(:\d+)?", str(self.target)):
+            raise DeviceError("this version of Ferrule has no CUDA target; use target='cpu'")
+        if self.target != "cpu":
+            raise InputError(f"`target` must be 'cpu', 'cuda' or 'cuda:N', not {self.target!r}")
+        if self.precision in ("tf32", "float16"):
+            raise UnsupportedError(
+                f"precision={self.precision!r} is for CUDA only; the CPU keeps a model's types"
+            )
+        if self.precision is not None:
+            raise InputError(
+                f"`precision` must be None, 'tf32' or 'float16', not {self.precision!r}"
+            )
+        self._whole_number("opt_level", 0, 2)
+        if self.threads is not None:
+            self._whole_number("threads", 1, 2**31 - 1)
+        if self.seed is not None:
+            self._whole_number("seed", 0, 2**63 - 1)
+
+    def _whole_number(self, name: str, low: int, high: int) -> None:
+        given = getattr(self, name)
+        if isinstance(given, bool) or not hasattr(given, "__index__") or not low <= given <= high:
+            raise InputError(f"`{name}` must be a whole number from {low} to {high}, not {given!r}")
+        object.__setattr__(self, name, operator.index(given))

@@ -1,0 +1,37 @@
+"""A model's inputs and outputs as its users see them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ferrule.ir import DType, OptionalType, SequenceType, Type
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output.
+
+    Attributes:
+        shape: An int for each fixed size, and a name or an expression for each free one.
+        containers: What its tensors come in, outermost first. A sequence is passed as a list, and
+            an optional as its content or `None`. If one can never have an item, `dtype` is `None`.
+    """
+
+    name: str
+    dtype: DType | None
+    shape: tuple[int | str, ...]
+    containers: tuple[Literal["sequence", "optional"], ...] = ()
+
+
+def describe_port(name: str, type_: Type) -> Port:
+    """The port for a value of the graph."""
+    containers: list[Literal["sequence", "optional"]] = []
+    inner: Type | None = type_
+    while isinstance(inner, SequenceType):
+        containers.append("optional" if isinstance(inner, OptionalType) else "sequence")
+        inner = inner.element
+    shape = tuple(
+        size if isinstance(size, int) else str(size) for size in (inner.shape if inner else ())
+    )
+    return Port(name, inner.dtype if inner else None, shape, tuple(containers))

@@ -1,0 +1,1 @@
+"""Lowering a portable graph to a program for one machine."""

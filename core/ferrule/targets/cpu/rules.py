@@ -1,0 +1,125 @@
+"""Which ops the CPU has kernels for, in which types, and what becomes of the rest."""
+
+from __future__ import annotations
+
+from ferrule import ops
+from ferrule.ir import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    Kind,
+    Node,
+    Op,
+    Value,
+    as_dtype,
+    kind,
+    widened,
+)
+from ferrule.ir.dtypes import is_narrow
+from ferrule.ir.op import ReadDims
+from ferrule.ops.casting import Cast
+from ferrule.ops.convolution import Conv, OverlapAdd
+from ferrule.ops.creation import Iota, Random
+from ferrule.ops.detection import Suppress
+from ferrule.ops.elementwise import Elementwise, Where
+from ferrule.ops.indexing import Gather, Scatter, WrapIndex
+from ferrule.ops.movement import Concat, Pad
+from ferrule.ops.normalization import LayerNorm, Softmax
+from ferrule.ops.pooling import Pool
+from ferrule.ops.products import MatMul
+from ferrule.ops.reduction import ArgReduce, Cumulative, Reduce, TopK
+from ferrule.ops.transformer import Attention
+from ferrule.targets.cpu import axes, elementwise, movement, products, windows
+from ferrule.targets.cpu.context import Rule
+from ferrule.targets.expansion import Expansion, decomposition, in_wider_types
+from ferrule.targets.lowering import STRUCTURAL_OPS
+
+_FLOAT16 = as_dtype("float16")
+
+_ANY_TYPE: dict[type[Op], Rule] = {
+    Concat: movement.concat,
+    Gather: movement.gather,
+    Iota: movement.iota,
+    Pad: movement.pad,
+    Random: movement.random,
+    Scatter: movement.scatter,
+    WrapIndex: movement.wrap_index,
+}
+_REAL_TYPES: dict[type[Op], Rule] = {
+    ArgReduce: axes.scan,
+    Cast: elementwise.elementwise,
+    Cumulative: axes.scan,
+    Elementwise: elementwise.elementwise,
+    MatMul: products.matmul,
+    OverlapAdd: windows.overlap_add,
+    Reduce: axes.reduce,
+    TopK: axes.top_k,
+    Where: elementwise.elementwise,
+}
+_FLOAT32_ONLY: dict[type[Op], Rule] = {
+    Attention: products.attention,
+    Conv: windows.conv,
+    LayerNorm: axes.layer_norm,
+    Pool: windows.pool,
+    Softmax: axes.softmax,
+    Suppress: axes.suppress,
+}
+
+
+def find_rule(node: Node) -> Rule | None:
+    """The rule for a node, if there is one for its types."""
+    op = type(node.op)
+    if op in _FLOAT32_ONLY:
+        return _FLOAT32_ONLY[op] if node.inputs[0].dtype == FLOAT32 else None
+    if op in _REAL_TYPES:
+        is_complex = any(
+            kind(value.dtype) is Kind.COMPLEX for value in (*node.inputs, *node.outputs)
+        )
+        return None if is_complex else _REAL_TYPES[op]
+    return _ANY_TYPE.get(op)
+
+
+def fuses(node: Node) -> bool:
+    """Whether a node can be part of an elementwise program."""
+    return find_rule(node) is elementwise.elementwise
+
+
+def leads(node: Node) -> bool:
+    """Whether a node's kernel takes an epilogue."""
+    return isinstance(node.op, (MatMul, Conv)) and node.output.dtype == FLOAT32
+
+
+def find_expansion(node: Node) -> Expansion | None:
+    """How to restate a node that has no kernel as it stands."""
+    op = node.op
+    if isinstance(op, ReadDims):
+        return None if node.inputs[0].dtype == INT64 else _reading_int64
+    if isinstance(op, Cast):
+        return None if _casts_directly(node.inputs[0].dtype, op.dtype) else _cast_in_steps
+    computes = type(op) in _REAL_TYPES or type(op) in _FLOAT32_ONLY or op in _COMBINING_SCATTERS
+    if computes and not isinstance(op, Where) and is_narrow(node.inputs[0].dtype):
+        return in_wider_types
+    return None if type(op) in STRUCTURAL_OPS or find_rule(node) else decomposition
+
+
+_COMBINING_SCATTERS = (Scatter("add"), Scatter("multiply"), Scatter("minimum"), Scatter("maximum"))
+
+
+def _reading_int64(node: Node) -> None:
+    node.inputs = (ops.cast(node.inputs[0], INT64),)
+
+
+def _casts_directly(source: DType, target: DType) -> bool:
+    if is_narrow(source):
+        return target == widened(source)
+    return (
+        not is_narrow(target)
+        or source == widened(target)
+        or (source, target) == (FLOAT64, _FLOAT16)
+    )
+
+
+def _cast_in_steps(node: Node) -> Value:
+    x, target = node.inputs[0], node.output.dtype
+    return ops.cast(ops.cast(x, widened(x.dtype if is_narrow(x.dtype) else target)), target)

@@ -1,0 +1,103 @@
+"""Laying out constants in the runtime's memory.
+
+A weight is then held once: its value in the graph lets go of the original array and keeps a way to
+recover it from here, for pickling.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferrule import _native
+from ferrule.ir import STRING, Array, Shape, Value, dims
+from ferrule.ir.dtypes import dtype_name
+from ferrule.ops.movement import concrete
+from ferrule.targets.strings import StringTable
+from ferrule.targets.views import Storage, View
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How a kernel sees a weight: reshaped to `shape`, and then transposed by `order`."""
+
+    shape: Shape
+    order: tuple[int, ...]
+
+    @classmethod
+    def reshaping(cls, shape: Shape) -> Arrangement:
+        """One without a transpose."""
+        return cls(shape, tuple(range(len(shape))))
+
+    def of(self, array: Array) -> Array:
+        """`array` so arranged. If it is row-major, this is a view of it."""
+        return array.reshape(concrete(self.shape)).transpose(self.order)
+
+
+def packed_shape(shape: Shape, width: int) -> Shape:
+    """What the `pack` kernel makes of `[groups..., segments, depth, columns]`."""
+    *groups, segments, depth, columns = shape
+    return (*groups, dims.ceildiv(columns, width), segments * depth, width)
+
+
+class Weights:
+    """The constants of one program."""
+
+    def __init__(self, isa: str, threads: int, strings: StringTable) -> None:
+        self._store = _native.WeightStore()
+        self._threads, self._strings = threads, strings
+        self._width = _native.panel_width(isa)
+        self._kernels = {name: _native.cpu_kernel(name, isa, {}) for name in ("copy", "pack")}
+        self._placed: dict[tuple[Value, Arrangement, str], View] = {}
+
+    def dense(self, value: Value, arrangement: Arrangement) -> View:
+        """A constant, arranged and then row-major."""
+        return self._place(value, arrangement, "copy", lambda shape: shape)
+
+    def packed(self, value: Value, arrangement: Arrangement) -> View:
+        """A constant, arranged as `[groups..., segments, depth, columns]` and then in panels."""
+        return self._place(
+            value, arrangement, "pack", functools.partial(packed_shape, width=self._width)
+        )
+
+    def _place(
+        self,
+        value: Value,
+        arrangement: Arrangement,
+        kernel: str,
+        laid_out: Callable[[Shape], Shape],
+    ) -> View:
+        key = (value, arrangement, kernel)
+        if key not in self._placed:
+            source = np.require(
+                arrangement.of(self._strings.encode(value.constant)), requirements="A"
+            )
+            shape = laid_out(source.shape)
+            tensor = self._store.allocate(dtype_name(value.dtype), concrete(shape))
+            _native.run_kernel(self._kernels[kernel], [tensor.array(), source], self._threads)
+            if value.dtype != STRING:
+                value.relocate(
+                    functools.partial(
+                        _recover, tensor, concrete(value.shape), arrangement, kernel == "pack"
+                    )
+                )
+            self._placed[key] = View.of(Storage(value.dtype, shape, tensor))
+        return self._placed[key]
+
+
+def _recover(
+    tensor: _native.Tensor, shape: tuple[int, ...], arrangement: Arrangement, packed: bool
+) -> Array:
+    stored = tensor.array()
+    original = np.empty(shape, stored.dtype)
+    target = arrangement.of(original)
+    if packed:
+        *groups, panels, depth, width = stored.shape
+        stored = stored.swapaxes(-3, -2).reshape(*groups, depth, panels * width)[
+            ..., : target.shape[-1]
+        ]
+    target[...] = stored.reshape(target.shape)
+    return original

@@ -1,0 +1,58 @@
+"""Host kernels: ops that no target has, run by their NumPy reference while the GIL is held."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ferrule.errors import FerruleError, ModelError
+from ferrule.ir import Op, Origin, SequenceType, Symbol, Type, dims
+from ferrule.ir.interpreter import run_reference
+from ferrule.targets.strings import StringTable
+
+
+@dataclass(frozen=True)
+class HostKernel:
+    """One node. Its first operand is the values of the `symbols` in its attributes."""
+
+    op: Op
+    symbols: Sequence[Symbol]
+    operands: Sequence[Type]
+    results: Sequence[Type]
+    origins: tuple[Origin, ...]
+
+    def __call__(self, arguments: list[Any], strings: StringTable) -> list[Any]:
+        """Compute the node's results, as the runtime takes them."""
+        numbers, *rest = arguments
+        sizes = dict(zip(self.symbols, numbers.tolist(), strict=True))
+        op = self.op.map_dims(functools.partial(dims.substitute, values=sizes))
+        try:
+            results = run_reference(op, list(map(strings.decode, rest, self.operands)))
+            return [
+                strings.encode(_checked(*pair)) for pair in zip(results, self.results, strict=True)
+            ]
+        except MemoryError:
+            raise
+        except Exception as error:
+            where = self.origins[0] if self.origins else op.mnemonic
+            if isinstance(error, FerruleError):
+                raise type(error)(f"{where}: {error}") from None
+            raise ModelError(f"{where}: its host kernel failed with {error!r}") from error
+
+
+def _checked(value: Any, type_: Type | None) -> Any:
+    """Kernels trust their operands, so a plugin's reference is held to its shape function."""
+    if isinstance(type_, SequenceType):
+        return [_checked(item, type_.element) for item in value]
+    fits = type_ is not None and (value.dtype, value.ndim) == (type_.dtype, type_.rank)
+    if (
+        type_ is None
+        or not fits
+        or any(isinstance(a, int) and a != b for a, b in zip(type_.shape, value.shape, strict=True))
+    ):
+        raise ModelError(f"its reference gave {value.dtype}{list(value.shape)} for a {type_}")
+    return np.asarray(value, order="C")

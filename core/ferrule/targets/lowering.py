@@ -1,0 +1,352 @@
+"""The part of lowering that is the same for every target: views, segments and control flow."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Sequence
+
+from ferrule import _native
+from ferrule._native import SequenceKind
+from ferrule.ir import (
+    INT64,
+    STRING,
+    Block,
+    Dim,
+    DType,
+    Graph,
+    Node,
+    Origin,
+    SequenceType,
+    Shape,
+    Symbol,
+    TensorType,
+    Type,
+    Value,
+    dims,
+)
+from ferrule.ir.graph import Check
+from ferrule.ir.op import ReadDims
+from ferrule.ops.casting import Bitcast
+from ferrule.ops.control import If, While
+from ferrule.ops.creation import Random
+from ferrule.ops.movement import Broadcast, Reshape, Slice, Transpose
+from ferrule.ops.sequences import (
+    MakeSequence,
+    SequenceAt,
+    SequenceConcat,
+    SequenceErase,
+    SequenceInsert,
+    SequenceLength,
+)
+from ferrule.targets.assembly import assemble
+from ferrule.targets.fusion import Group
+from ferrule.targets.host import HostKernel
+from ferrule.targets.program import Program
+from ferrule.targets.schedule import Action, Call, Schedule, Segment, Site
+from ferrule.targets.strings import StringTable
+from ferrule.targets.views import Cell, Order, Storage, View
+
+_SEQUENCE_KINDS = {
+    MakeSequence: SequenceKind.MAKE,
+    SequenceLength: SequenceKind.LENGTH,
+    SequenceAt: SequenceKind.AT,
+    SequenceInsert: SequenceKind.INSERT,
+    SequenceErase: SequenceKind.ERASE,
+}
+
+STRUCTURAL_OPS = frozenset(
+    {
+        Reshape,
+        Transpose,
+        Slice,
+        Broadcast,
+        Bitcast,
+        ReadDims,
+        If,
+        While,
+        SequenceConcat,
+        *_SEQUENCE_KINDS,
+    }
+)
+"""The ops that need no kernel from a target."""
+
+
+class Lowering(abc.ABC):
+    """Walks a graph once and writes its schedule. A target supplies the kernels."""
+
+    def __init__(self) -> None:
+        self.strings = StringTable()
+        self._views: dict[Value, View] = {}
+        self._sequences: dict[Value, Cell] = {}
+        self._host_kernels: list[HostKernel] = []
+        self._origins: tuple[Origin, ...] = ()
+        self._schedule = Schedule()
+        self._bound: set[Symbol] = set()
+        self._pliable: set[Storage] = set()  # made in the open segment; no step relies on its shape
+        self._copies: dict[View, View] = {}  # dense ones that the current block has made
+
+    # What a target provides.
+
+    @abc.abstractmethod
+    def groups(self, block: Block) -> dict[Node, Group]:
+        """The nodes of a block that are fused."""
+
+    @abc.abstractmethod
+    def compute(self, group: Group) -> Sequence[View] | None:
+        """Call kernels for a group's results, or return `None` to have a host kernel run it."""
+
+    @abc.abstractmethod
+    def place_constant(self, value: Value) -> View:
+        """Put a constant, row-major, where kernels can read it."""
+
+    @abc.abstractmethod
+    def write_dims(self, sizes: Sequence[Dim], dtype: DType) -> View:
+        """Write a vector of dims."""
+
+    @abc.abstractmethod
+    def copy_into(self, result: View, source: View) -> None:
+        """Copy between views of one shape and type."""
+
+    # What its kernels' rules use.
+
+    def view(self, value: Value) -> View:
+        """Where a tensor is."""
+        if value in self._views:
+            return self._views[value]
+        if value.is_constant:
+            return self._views.setdefault(value, self.place_constant(value))
+        assert value.contents is not None  # not kept: a region must not lend out what it writes
+        return self.reshape(self.write_dims(list(value.contents.flat), value.dtype), value.shape)
+
+    def allocate(self, dtype: DType, shape: Shape, order: Order | None = None) -> View:
+        """A new tensor, whose axes have this `order` in memory."""
+        order = range(len(shape)) if order is None else order
+        storage = Storage(dtype, tuple(shape[axis] for axis in order))
+        self._pliable.add(storage)
+        return View.of(storage).untranspose(order)
+
+    def dense(self, view: View) -> View:
+        """`view` if it is row-major without gaps, and otherwise a copy that is."""
+        if view.is_dense:
+            return view
+        if view not in self._copies:
+            self._copies[view] = self._copy(view)
+        return self._copies[view]
+
+    def dense_rows(self, view: View) -> View:
+        """`view`, or a copy, whose last axis has stride 1."""
+        return view if view.has_dense_rows else self.dense(view)
+
+    def reshape(self, view: View, shape: Iterable[Dim]) -> View:
+        """`view` in another shape, copied only if its strides cannot express that."""
+        shape = tuple(shape)
+        result = view.reshape(shape) or self.dense(view).reshape(shape)
+        assert result is not None
+        return result
+
+    def emit(
+        self,
+        label: str,
+        kernel: _native.Kernel,
+        results: Sequence[View],
+        operands: Sequence[View],
+        parameters: Sequence[Dim],
+    ) -> None:
+        """Add a kernel call."""
+        self._segment().calls.append(
+            Call(kernel, results, operands, parameters, Site(label, self._origins))
+        )
+
+    # The walk.
+
+    def program(self, graph: Graph, threads: int) -> Program:
+        """Lower a graph."""
+        executor, sites = assemble(self._block(graph.body), threads)
+        nodes = list(graph.body.walk())
+        values = [*graph.body.parameters, *graph.body.results]
+        needs_strings = self._host_kernels or any(_has_strings(value.type) for value in values)
+        draws = any(isinstance(node.op, Random) for node in nodes)
+        result_types = [value.type for value in graph.body.results]
+        return Program(
+            executor,
+            sites,
+            result_types,
+            self._host_kernels,
+            self.strings if needs_strings else None,
+            draws,
+        )
+
+    def _block(self, block: Block) -> Schedule:
+        outer = self._schedule, self._copies, self._origins
+        self._schedule = schedule = Schedule([self._new_cell(value) for value in block.parameters])
+        self._copies = {}
+        self._pliable.clear()
+        self._bind_shapes(block.parameters, block.binds)
+        waiting = self._check(list(block.checks.values()))
+        groups = self.groups(block)
+        for node in block:
+            group = groups.get(node) or Group(leader=node)
+            if node is group.last:
+                self._origins = group.origins
+                self._lower(group)
+            if node.binds:
+                waiting = self._check(waiting)
+        self._origins = ()
+        schedule.results = [self._cell(value) for value in block.results]
+        self._bound -= block.local_symbols()
+        self._schedule, self._copies, self._origins = outer
+        self._pliable.clear()
+        return schedule
+
+    def _lower(self, group: Group) -> None:
+        node = group.last
+        results = None if type(node.op) in STRUCTURAL_OPS else self.compute(group)
+        if results is not None:
+            self._views.update(zip(node.outputs, results, strict=True))
+        elif (view := self._restrided(node)) is not None:
+            self._views[node.output] = view
+        else:
+            self._step(node)
+
+    def _restrided(self, node: Node) -> View | None:
+        match node.op:
+            case Reshape(shape):
+                return self.reshape(self.view(node.inputs[0]), shape)
+            case Transpose(permutation):
+                return self.view(node.inputs[0]).transpose(permutation)
+            case Slice(axis, start, size, step):
+                return self.view(node.inputs[0]).slice(axis, start, size, step)
+            case Broadcast(shape):
+                return self.view(node.inputs[0]).broadcast_to(shape)
+            case Bitcast(dtype):
+                return dataclasses.replace(self.view(node.inputs[0]), dtype=dtype)
+        return None
+
+    def _step(self, node: Node) -> None:
+        """A node that the executor runs itself, between segments."""
+        inputs = [self._cell(value) for value in node.inputs]
+        site = Site(node.op.mnemonic, self._origins)
+        if isinstance(node.op, ReadDims):
+            signed = node.op.signed
+            self._act(
+                Action(
+                    lambda *symbols: _native.BindElements(symbols, signed),
+                    inputs,
+                    (),
+                    site,
+                    binds=node.binds,
+                )
+            )
+            return
+        make = self._action(node, inputs)
+        regions = [self._block(region) for region in node.regions]
+        self._act(
+            Action(make, inputs, [self._new_cell(value) for value in node.outputs], site, regions)
+        )
+        self._bind_shapes(node.outputs, node.binds)
+
+    def _action(self, node: Node, inputs: list[Cell]) -> Callable[..., _native.Action]:
+        """What makes a node's step. It adds to `inputs` what the step needs beyond the operands."""
+        op = node.op
+        if isinstance(op, (If, While)):
+            return _native.Branch if isinstance(op, If) else _native.Loop
+        if type(op) in _SEQUENCE_KINDS:
+            return functools.partial(_native.SequenceAction, _SEQUENCE_KINDS[type(op)], 0)
+        if isinstance(op, SequenceConcat):
+            empty = self.allocate(op.empty_dtype, op.empty_shape)
+            self.copy_into(empty, empty)  # it moves nothing, but has the segment make the tensor
+            inputs.append(self._whole(empty))
+            return functools.partial(
+                _native.SequenceAction,
+                SequenceKind.STACK if op.stack else SequenceKind.CONCAT,
+                op.axis,
+            )
+        symbols = sorted(dims.symbols_in(op.expressions()), key=str)
+        inputs.insert(0, self._whole(self.write_dims(symbols, INT64)))
+        types = [[value.type for value in values] for values in (node.inputs, node.outputs)]
+        self._host_kernels.append(HostKernel(op, symbols, types[0], types[1], node.origins))
+        return functools.partial(_native.HostCall, len(self._host_kernels) - 1)
+
+    def _bind_shapes(self, values: Iterable[Value], symbols: Sequence[Symbol]) -> None:
+        for value in values:
+            shape = value.shape if isinstance(value.type, TensorType) else ()
+            axes = {
+                size: axis
+                for axis, size in enumerate(shape)
+                if isinstance(size, Symbol) and size in symbols and size not in self._bound
+            }
+            if axes:
+                make = functools.partial(_bind_shape, list(axes.values()))
+                self._act(
+                    Action(
+                        make, [self._cell(value)], (), Site("bind", self._origins), binds=list(axes)
+                    )
+                )
+
+    def _check(self, checks: list[Check]) -> list[Check]:
+        """Make the checks whose symbols are bound, and return the rest."""
+        waiting = []
+        for check in checks:
+            if check.symbols() <= self._bound:
+                self._segment().checks.append(check)
+            else:
+                waiting.append(check)
+        return waiting
+
+    def _segment(self) -> Segment:
+        steps = self._schedule.steps
+        if not steps or not isinstance(steps[-1], Segment):
+            steps.append(Segment())
+        assert isinstance(steps[-1], Segment)
+        return steps[-1]
+
+    def _act(self, action: Action) -> None:
+        self._schedule.steps.append(action)
+        self._bound.update(action.binds)
+        self._pliable.clear()
+
+    def _new_cell(self, value: Value) -> Cell:
+        if isinstance(value.type, SequenceType):
+            return self._sequences.setdefault(value, Cell())
+        self._views[value] = View.of(Storage(value.dtype, value.shape))
+        return self._views[value].storage
+
+    def _cell(self, value: Value) -> Cell:
+        """A value as a register must hold it."""
+        return self._sequences.get(value) or self._whole(self.view(value))
+
+    def _whole(self, view: View) -> Storage:
+        """A storage that is exactly `view`: its own if that can be arranged, or else a copy."""
+        storage = view.storage
+        covers = (
+            view.is_dense
+            and view.offset == 0
+            and dims.product(view.shape) == dims.product(storage.shape)
+        )
+        if covers and storage in self._pliable:
+            storage.dtype, storage.shape = view.dtype, view.shape
+        elif (
+            not covers
+            or storage.constant is not None
+            or (storage.dtype, storage.shape) != (view.dtype, view.shape)
+        ):
+            storage = self._copy(view).storage
+        self._pliable.discard(storage)
+        return storage
+
+    def _copy(self, view: View) -> View:
+        result = self.allocate(view.dtype, view.shape)
+        self.copy_into(result, view)
+        return result
+
+
+def _bind_shape(axes: list[int], *symbols: int) -> _native.BindShape:
+    return _native.BindShape(list(zip(symbols, axes, strict=True)))
+
+
+def _has_strings(type_: Type | None) -> bool:
+    while isinstance(type_, SequenceType):
+        type_ = type_.element
+    return type_ is not None and type_.dtype == STRING

@@ -1,0 +1,73 @@
+"""A compiled graph, ready to run."""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ferrule import _native
+from ferrule.errors import DeviceError, InputError
+from ferrule.ir import Origin, Type
+from ferrule.ir.graph import Check
+from ferrule.targets.host import HostKernel
+from ferrule.targets.schedule import Site
+from ferrule.targets.strings import StringTable
+
+_MOST_ORIGINS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Program:
+    """The runtime's executor, and what Python must add to a run: errors, strings, host kernels.
+
+    Attributes:
+        sites: What each site that the executor reports stands for.
+        strings: Those in constants, or `None` if the program has no string and no host kernel.
+        draws: Whether it has a random op.
+    """
+
+    executor: _native.Executor
+    sites: Sequence[Site | Check]
+    result_types: Sequence[Type]
+    host_kernels: Sequence[HostKernel]
+    strings: StringTable | None
+    draws: bool
+    _runs: itertools.count[int] = field(default_factory=itertools.count, init=False)
+
+    def run(self, inputs: list[Any], timings: list[tuple[int, float]] | None = None) -> list[Any]:
+        """Run on aligned, row-major arrays of exactly the right types, and lists for sequences.
+
+        `timings` is extended by the site of each kernel launch, with the seconds that it took.
+        """
+        randomness = (next(self._runs), secrets.randbits(64)) if self.draws else (0, 0)
+        try:
+            if self.strings is None:
+                return self.executor.run(inputs, None, *randomness, timings)
+            strings = StringTable(self.strings)
+
+            def host(index: int, arguments: list[Any]) -> list[Any]:
+                return self.host_kernels[index](arguments, strings)
+
+            results = self.executor.run(strings.encode(inputs), host, *randomness, timings)
+            return list(map(strings.decode, results, self.result_types))
+        except _native.RunError as error:
+            raise InputError(self._explain(*error.args)) from None
+        except MemoryError:
+            raise DeviceError(
+                "there is not enough memory to run the model on these inputs"
+            ) from None
+
+    def _explain(self, message: str, index: int, values: list[int]) -> str:
+        if index < 0:
+            return message
+        site = self.sites[index]
+        return _located(site.explain(values) if isinstance(site, Check) else message, site.origins)
+
+
+def _located(message: str, origins: Sequence[Origin]) -> str:
+    """A fused kernel cannot tell which of its nodes is at fault."""
+    where = " or ".join(map(str, origins[:_MOST_ORIGINS_SHOWN]))
+    return f"{where}: {message}" if where else message

@@ -1,0 +1,59 @@
+"""A program as lowering leaves it: steps over storages and symbolic sizes, not yet numbered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ferrule import _native
+from ferrule.ir import Dim, Origin, Symbol
+from ferrule.ir.graph import Check
+from ferrule.targets.views import Cell, View
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a kernel call or a step is, and the source nodes that it does the work of."""
+
+    label: str
+    origins: tuple[Origin, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One launch of a kernel."""
+
+    kernel: _native.Kernel
+    results: Sequence[View]
+    operands: Sequence[View]
+    parameters: Sequence[Dim]
+    site: Site
+
+
+@dataclass(eq=False)
+class Segment:
+    """Checks and calls whose symbols are all bound when it starts."""
+
+    checks: list[Check] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Action:
+    """Any other step. `make` gets the numbers of `binds`, and then the assembled `regions`."""
+
+    make: Callable[..., _native.Action]
+    inputs: Sequence[Cell]
+    outputs: Sequence[Cell]
+    site: Site
+    regions: Sequence[Schedule] = ()
+    binds: Sequence[Symbol] = ()
+
+
+@dataclass(eq=False)
+class Schedule:
+    """A block of steps."""
+
+    parameters: list[Cell] = field(default_factory=list)
+    steps: list[Segment | Action] = field(default_factory=list)
+    results: list[Cell] = field(default_factory=list)

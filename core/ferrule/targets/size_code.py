@@ -1,0 +1,61 @@
+"""Compiling symbolic sizes to the straight-line code that the runtime evaluates."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+from ferrule._native import SizeInstruction, SizeOp
+from ferrule.ir import Dim, Expr, Symbol
+from ferrule.ir.expr import Call, postorder, terms
+
+_INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
+
+
+class SizeCode:
+    """The code of one segment. Each distinct size is computed once, into a numbered slot."""
+
+    def __init__(self) -> None:
+        self.symbols: list[Symbol] = []
+        self.instructions: list[SizeInstruction] = []
+        self._slots: dict[Dim, int] = {}
+        self._emitted: dict[tuple[SizeOp, int, int, int], int] = {}
+
+    def slot(self, dim: Dim) -> int:
+        """The slot that holds a dim's value."""
+        if dim not in self._slots:
+            if isinstance(dim, int):  # constants saturate, like the arithmetic on them
+                self._slots[dim] = self._emit(
+                    SizeOp.CONSTANT, min(max(dim, _INT64_MIN), _INT64_MAX)
+                )
+            for expr in postorder([dim], self._slots.__contains__):
+                self._slots[expr] = self._compile(expr)
+        return self._slots[dim]
+
+    def slots(self, sizes: Iterable[Dim]) -> list[int]:
+        """`slot` for each of `sizes`."""
+        return [self.slot(size) for size in sizes]
+
+    def _compile(self, expr: Expr) -> int:
+        if isinstance(expr, Symbol):
+            self.symbols.append(expr)
+            return self._emit(SizeOp.SYMBOL, len(self.symbols) - 1)
+        if isinstance(expr, Call):
+            op, operands = SizeOp[expr.function.upper()], self.slots(expr.arguments)
+            return self._emit(op, *operands) if op is SizeOp.SELECT else self._chain(op, operands)
+        products = [
+            self._chain(
+                SizeOp.MULTIPLY, self.slots(atoms if atoms and factor == 1 else (*atoms, factor))
+            )
+            for atoms, factor in terms(expr).items()
+        ]
+        return self._chain(SizeOp.ADD, products)
+
+    def _chain(self, op: SizeOp, operands: list[int]) -> int:
+        return functools.reduce(functools.partial(self._emit, op), operands)
+
+    def _emit(self, op: SizeOp, a: int, b: int = 0, c: int = 0) -> int:
+        if (op, a, b, c) not in self._emitted:
+            self._emitted[op, a, b, c] = len(self.instructions)
+            self.instructions.append(SizeInstruction(op, a, b, c))
+        return self._emitted[op, a, b, c]

@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.20)
+project(ferrule LANGUAGES CXX)
+
+option(FERRULE_WERROR "Treat warnings as errors" OFF)
+option(FERRULE_EMULATE_AVX512 "For tests: build the AVX-512 routines from AVX2 instructions" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Link-time optimisation could move code between objects that are built for different CPUs.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
+set(PYBIND11_FINDPYTHON ON)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+add_compile_options(-Wall -Wextra -Wshadow -Wno-psabi $<$<BOOL:${FERRULE_WERROR}>:-Werror>)
+# Outside the vector routines every operation rounds as it is written, on every CPU.
+add_compile_options(-fno-math-errno -ffp-contract=off)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp)
+file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
+
+pybind11_add_module(_native ${runtime_sources} ${cpu_sources} ${python_sources})
+target_link_libraries(_native PRIVATE Threads::Threads)
+target_compile_definitions(_native PRIVATE FERRULE_EMULATE_AVX512=$<BOOL:${FERRULE_EMULATE_AVX512}>)
+set_source_files_properties(${python_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+# Builds the vector routines once more, in a namespace of their own, with the given flags.
+function(add_instruction_set name lanes)
+  add_library(routines_${name} OBJECT cpu/vector/routines.cpp)
+  target_compile_definitions(routines_${name} PRIVATE
+    FERRULE_ISA=${name} FERRULE_ISA_NAME="${name}" FERRULE_LANES=${lanes})
+  target_compile_options(routines_${name} PRIVATE -ffp-contract=fast ${ARGN})
+  target_link_libraries(_native PRIVATE routines_${name})
+endfunction()
+
+add_instruction_set(baseline 4)
+
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" FERRULE_X86_64)
+if(FERRULE_X86_64)
+  set(avx2 -mavx2 -mfma -mtune=skylake)
+  add_instruction_set(avx2 8 ${avx2})
+  if(FERRULE_EMULATE_AVX512)
+    add_instruction_set(avx512 16 ${avx2})
+  else()
+    add_instruction_set(avx512 16 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+  endif()
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION ferrule)

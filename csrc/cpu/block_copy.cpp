@@ -1,0 +1,79 @@
+#include "cpu/block_copy.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/dispatch.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using Quad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+
+// Reads four columns that are each contiguous, and writes four rows that are.
+void transpose_quad(Opaque<4>* target, int64_t row_step, const Opaque<4>* source,
+                    int64_t column_step) {
+  const auto column = [&](int i) {
+    return *reinterpret_cast<const Quad*>(source + i * column_step);
+  };
+  const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
+  const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
+  const Quad a = low(column(0), column(2)), b = low(column(1), column(3));
+  const Quad c = high(column(0), column(2)), d = high(column(1), column(3));
+  *reinterpret_cast<Quad*>(target) = low(a, b);
+  *reinterpret_cast<Quad*>(target + row_step) = high(a, b);
+  *reinterpret_cast<Quad*>(target + 2 * row_step) = low(c, d);
+  *reinterpret_cast<Quad*>(target + 3 * row_step) = high(c, d);
+}
+
+template <class T>
+void copy_elements(T* target, Steps to, const T* source, Steps from, int64_t rows,
+                   int64_t columns) {
+  constexpr int64_t kShortRow = 8;
+  if (columns < kShortRow && columns < rows) {  // the long loop goes inside
+    return copy_elements(target, {to.column, to.row}, source, {from.column, from.row}, columns,
+                         rows);
+  }
+  for (int64_t row = 0; row < rows; ++row, target += to.row, source += from.row) {
+    if (to.column == 1 && from.column == 1) {
+      std::memcpy(target, source, columns * sizeof(T));
+    } else if (to.column == 1 && from.column == 0) {
+      std::fill_n(target, columns, T(*source));
+    } else {
+      for (int64_t column = 0; column < columns; ++column)
+        target[column * to.column] = source[column * from.column];
+    }
+  }
+}
+
+void transpose(Opaque<4>* target, Steps to, const Opaque<4>* source, Steps from, int64_t rows,
+               int64_t columns) {
+  const int64_t whole_rows = rows & ~3, whole_columns = columns & ~3;
+  for (int64_t row = 0; row < whole_rows; row += 4) {
+    for (int64_t column = 0; column < whole_columns; column += 4) {
+      transpose_quad(target + row * to.row + column, to.row, source + column * from.column + row,
+                     from.column);
+    }
+  }
+  copy_elements(target + whole_columns, to, source + whole_columns * from.column, from, whole_rows,
+                columns - whole_columns);
+  copy_elements(target + whole_rows * to.row, to, source + whole_rows, from, rows - whole_rows,
+                columns);
+}
+
+}  // namespace
+
+void copy_block(void* target, Steps target_steps, const void* source, Steps source_steps,
+                int64_t rows, int64_t columns, int64_t size) {
+  with_element_size(size, [&]<class T>(T) {
+    auto copy = copy_elements<T>;
+    if constexpr (sizeof(T) == 4) {
+      if (target_steps.column == 1 && source_steps.row == 1 && source_steps.column > 1)
+        copy = transpose;
+    }
+    copy(static_cast<T*>(target), target_steps, static_cast<const T*>(source), source_steps, rows,
+         columns);
+  });
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,111 @@
+#include "cpu/fused.h"
+
+#include <algorithm>
+
+#include "cpu/block_copy.h"
+#include "cpu/functions.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int kMaxArity = 3, kMaxValues = 64;
+constexpr int64_t kSlotBytes = FusedLoop::kBlock * 8 + 64;  // the extra line staggers cache sets
+constexpr int64_t kShortRow = 16;
+
+bool is_one_run(const Strip& strip, int64_t columns) {
+  return strip.row_stride == strip.step * columns;
+}
+
+}  // namespace
+
+FusedProgram::FusedProgram(const Routines& routines, const Attributes& attributes) {
+  const auto functions = attributes.get<std::vector<std::string>>("functions");
+  const auto dtypes = attributes.get<std::vector<std::string>>("dtypes");
+  const auto arguments = attributes.get<Dims>("arguments");
+  if (dtypes.size() > kMaxValues) throw std::logic_error("a fused program is too long");
+  operands_ = static_cast<int>(dtypes.size() - functions.size());
+  std::vector<int> free_slots;
+  for (size_t index = 0; index < functions.size(); ++index) {
+    const auto mine = arguments.begin() + index * kMaxArity, later = mine + kMaxArity;
+    const std::vector<int> taken(mine, std::find(mine, later, -1));
+    const DType from = dtype_named(dtypes.at(taken.back())),
+                to = dtype_named(dtypes[operands_ + index]);
+    const ElementLoop loop = functions[index] == "cast"
+                                 ? cast_loop(from, to)
+                                 : function_loop(routines, functions[index], from);
+    if (free_slots.empty()) free_slots.push_back(slots_++);
+    instructions_.push_back({loop, taken, free_slots.back()});
+    free_slots.pop_back();
+    for (auto value = mine; value != later; ++value) {
+      const bool is_last_use = std::find(value + 1, arguments.end(), *value) == arguments.end();
+      if (*value >= operands_ && is_last_use)
+        free_slots.push_back(instructions_[*value - operands_].slot);
+    }
+  }
+}
+
+FusedLoop::FusedLoop(std::shared_ptr<const FusedProgram> program, std::span<const Layout> operands,
+                     bool columns_are_last_axis)
+    : program_(std::move(program)), rows_(operands, 0, operands[0].rank() - columns_are_last_axis) {
+  const int rank = operands[0].rank();
+  columns_ =
+      columns_are_last_axis ? Nest(operands, rank - 1, rank).innermost() : rows_.pop_innermost();
+  if (columns_.size == 1) columns_.strides.fill(1);
+  if (columns_.strides[0] != 1) throw std::logic_error("a fused program's result is not dense");
+  inner_rows_ = rows_.innermost();
+  for (size_t i = 0; i < operands.size(); ++i) element_sizes_[i] = size_of(operands[i].dtype);
+}
+
+int64_t FusedLoop::scratch_bytes() const {
+  return (program_->slots_ + program_->operands_) * kSlotBytes;
+}
+
+void FusedLoop::run(std::span<std::byte* const> operands, std::byte* scratch, Region region) const {
+  const int64_t row_end = region.row + region.rows, column_end = region.column + region.columns;
+  const int64_t most_rows = std::max<int64_t>(kBlock / region.columns, 1);
+  for (int64_t row = region.row, rows; row < row_end; row += rows) {
+    rows = std::min({most_rows, row_end - row, inner_rows_.size - row % inner_rows_.size});
+    for (int64_t column = region.column; column < column_end; column += kBlock) {
+      run_block(operands, scratch, {row, rows, column, std::min(kBlock, column_end - column)});
+    }
+  }
+}
+
+void FusedLoop::run_block(std::span<std::byte* const> operands, std::byte* scratch,
+                          Region block) const {
+  const FusedProgram& program = *program_;
+  const Nest::Offsets offsets = rows_.offsets(block.row);
+  const auto slot = [&](int index) {
+    return Strip{scratch + index * kSlotBytes, block.columns, 1};
+  };
+  Strip values[kMaxValues];
+  for (int i = 0; i < program.operands_; ++i) {
+    const int64_t size = element_sizes_[i], step = columns_.strides[i];
+    Strip strip{operands[i] + (offsets[i] + block.column * step) * size, inner_rows_.strides[i],
+                step};
+    // Loops take only steps of 0 and 1, and are slow on short rows unless those run on.
+    const bool choppy =
+        block.columns < kShortRow && block.rows > 1 && !is_one_run(strip, block.columns);
+    if (i > 0 && (choppy || (step != 0 && step != 1))) {
+      const Strip dense = slot(program.slots_ + i);
+      copy_block(dense.data, {block.columns, 1}, strip.data, {strip.row_stride, step}, block.rows,
+                 block.columns, size);
+      strip = dense;
+    }
+    values[i] = strip;
+  }
+  Strip* next = values + program.operands_;
+  for (const FusedProgram::Instruction& instruction : program.instructions_) {
+    *next = &instruction == &program.instructions_.back() ? values[0] : slot(instruction.slot);
+    Strip strips[1 + kMaxArity] = {*next++};
+    bool one_run = is_one_run(strips[0], block.columns);
+    for (size_t i = 0; i < instruction.arguments.size(); ++i) {
+      strips[1 + i] = values[instruction.arguments[i]];
+      one_run = one_run && is_one_run(strips[1 + i], block.columns);
+    }
+    one_run ? instruction.loop(strips, 1, block.rows * block.columns)
+            : instruction.loop(strips, block.rows, block.columns);
+  }
+}
+
+}  // namespace ferrule::cpu

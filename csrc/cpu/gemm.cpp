@@ -1,0 +1,138 @@
+#include "cpu/gemm.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "runtime/memory.h"
+
+namespace ferrule::cpu {
+namespace {
+
+int64_t tune(const char* name, int64_t fallback) {
+  const char* v = std::getenv(name);
+  return v ? std::atoll(v) : fallback;
+}
+
+const int64_t kLongestPass = tune("KC", 768);
+const int64_t kBlockFloats = tune("MB", 64 * 1024);  // of the left matrix, in one pass
+const int64_t kMostRows = tune("MR", 192);
+const int64_t kStripeColumns = tune("NC", 384);  // finished together, while they are in the cache
+const int64_t kTasksPerThread = tune("TP", 4);
+constexpr int64_t kLeastTaskWork = 48 * 1024;  // multiply-adds
+constexpr int64_t kRowsWorthOfLoading = 8;     // a cold weight costs as much as using it this often
+
+// The size of each of the fewest even parts of `total` that are no larger than `most`.
+int64_t even_part(int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)); }
+
+}  // namespace
+
+void pack_panel(float* panel, int64_t panel_width, const float* source, Steps steps, int64_t depth,
+                int64_t columns) {
+  if (columns < panel_width) std::fill_n(panel, depth * panel_width, 0.0f);
+  copy_block(panel, {panel_width, 1}, source, steps, depth, columns, sizeof(float));
+}
+
+Gemm::Gemm(const Routines& routines, GemmShape shape, Epilogue::Planned epilogue, int threads)
+    : routines_(routines),
+      shape_(shape),
+      epilogue_(std::move(epilogue)),
+      panels_(ceil_div(shape.columns, routines.panel_width)) {
+  plan_passes();
+  plan_tasks(threads);
+  const int64_t most_rows =
+      ceil_div(ceil_div(shape.rows, routines.tile_rows), row_blocks_) * routines.tile_rows;
+  table_bytes_ = round_up(most_rows * shape.segments * sizeof(const float*), kAlignment);
+}
+
+void Gemm::plan_passes() {
+  pass_depth_ = even_part(std::max<int64_t>(shape_.depth, 1), kLongestPass);
+  pass_segments_ =
+      pass_depth_ < shape_.depth ? 1 : even_part(shape_.segments, kLongestPass / pass_depth_);
+}
+
+void Gemm::plan_tasks(int threads) {
+  const int64_t tiles = ceil_div(shape_.rows, routines_.tile_rows);
+  // The segments of a convolution overlap in memory, so their number does not count here.
+  const int64_t most_rows = std::min(kMostRows, kBlockFloats / pass_depth_);
+  row_blocks_ = ceil_div(tiles, ceil_div(most_rows, routines_.tile_rows));
+  panel_ranges_ = 1;
+
+  const int64_t work =
+      product(Dims{shape_.groups, shape_.rows + kRowsWorthOfLoading,
+                   panels_ * routines_.panel_width, shape_.segments, shape_.depth + 1});
+  threads_ = static_cast<int>(std::clamp<int64_t>(work / kLeastTaskWork, 1, threads));
+  if (threads_ == 1) return;
+  // Cutting the larger matrix spares each thread from reading all of it.
+  const int64_t wanted = ceil_div(
+      std::min(work / kLeastTaskWork / threads_, kTasksPerThread) * threads_, shape_.groups);
+  if (shape_.rows > shape_.columns)
+    row_blocks_ = std::min(round_up(std::max(row_blocks_, wanted), threads_), tiles);
+  panel_ranges_ = std::min(ceil_div(wanted, row_blocks_), panels_);
+  if (shape_.rows <= shape_.columns)
+    panel_ranges_ = std::min(round_up(panel_ranges_, threads_), panels_);
+  row_blocks_ = std::clamp(ceil_div(wanted, panel_ranges_), row_blocks_, tiles);
+}
+
+Gemm::Task Gemm::task_at(int64_t index) const {
+  const int64_t per_group = row_blocks_ * panel_ranges_, within = index % per_group;
+  const bool rows_lead = shape_.rows > shape_.columns;
+  const int64_t block = rows_lead ? within / panel_ranges_ : within % row_blocks_;
+  const int64_t range = rows_lead ? within % panel_ranges_ : within / row_blocks_;
+  const int64_t tiles = ceil_div(shape_.rows, routines_.tile_rows);
+  const auto start = [&](int64_t i) {
+    return std::min(tiles * i / row_blocks_ * routines_.tile_rows, shape_.rows);
+  };
+  return {index / per_group, start(block), start(block + 1) - start(block),
+          panels_ * range / panel_ranges_, panels_ * (range + 1) / panel_ranges_};
+}
+
+void Gemm::run(const Frame& frame, const Operands& operands) const {
+  parallel_for(threads_, shape_.groups * row_blocks_ * panel_ranges_,
+               [&](int64_t index, int thread) {
+                 run_task(frame, operands, task_at(index), frame.scratch(thread));
+               });
+}
+
+void Gemm::run_task(const Frame& frame, const Operands& operands, Task task,
+                    std::byte* scratch) const {
+  const int64_t width = routines_.panel_width, panel_size = shape_.segments * shape_.depth * width;
+  const auto** table = reinterpret_cast<const float**>(scratch);
+  const int64_t offset = operands.rows(task.group, task.row, task.rows, table);
+  const float* panels = operands.panels(task.group);
+  const int64_t row = task.row + (shape_.groups_side_by_side ? 0 : task.group * shape_.rows);
+  const int64_t left_edge = shape_.groups_side_by_side ? task.group * shape_.columns : 0;
+  const int64_t stripe =
+      even_part(task.end_panel - task.first_panel, ceil_div(kStripeColumns, width));
+
+  for (int64_t first = task.first_panel; first < task.end_panel; first += stripe) {
+    const int64_t end = std::min(first + stripe, task.end_panel);
+    for (int64_t segment = 0; segment < shape_.segments; segment += pass_segments_) {
+      for (int64_t k = 0; k == 0 || k < shape_.depth; k += pass_depth_) {
+        const int64_t segments = std::min(pass_segments_, shape_.segments - segment);
+        const int64_t depth = std::min(pass_depth_, shape_.depth - k);
+        const int64_t start = (segment * shape_.depth + k) * width,
+                      stop = start + segments * depth * width;
+        const float* after_pass =
+            panels + (stop < panel_size ? first * panel_size + stop : end % panels_ * panel_size);
+        for (int64_t panel = first; panel < end; ++panel) {
+          const float* weights = panels + panel * panel_size + start;
+          Output output = epilogue_.output(frame, row, left_edge + panel * width,
+                                           std::min(width, shape_.columns - panel * width));
+          if (stop < panel_size) output.addend = nullptr, output.clamps = false;
+          routines_.multiply_panel(
+              {{table + segment * task.rows, task.rows, task.rows, segments, offset + k},
+               depth,
+               weights,
+               panel + 1 < end ? weights + panel_size : after_pass,
+               start > 0,
+               output});
+        }
+      }
+    }
+    const int64_t columns = std::min(end * width, shape_.columns) - first * width;
+    epilogue_.finish(frame, scratch + table_bytes_,
+                     {row, task.rows, left_edge + first * width, columns});
+  }
+}
+
+}  // namespace ferrule::cpu

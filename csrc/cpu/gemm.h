@@ -1,0 +1,62 @@
+// Blocking and threading for the float32 microkernel, shared by matmul and convolution.
+//
+// The right matrix is packed into panels, [group][panel][segment][depth][panel_width], with zeros
+// beyond its last column. A task takes a block of rows and a range of panels. It goes through the
+// depth in passes, short enough that the rows' part stays in the L2 cache while each panel's part
+// streams by once. The depth is never split between threads and a pass resumes the very sums that
+// the last one stored, so a result does not depend on how the work is cut.
+#pragma once
+
+#include "cpu/block_copy.h"
+#include "cpu/epilogue.h"
+#include "runtime/function_ref.h"
+
+namespace ferrule::cpu {
+
+// Packs `depth` rows of up to `panel_width` columns.
+void pack_panel(float* panel, int64_t panel_width, const float* source, Steps steps, int64_t depth,
+                int64_t columns);
+
+struct GemmShape {
+  int64_t groups;  // independent products, each of which has all the sizes below
+  int64_t rows, columns, segments, depth;
+  bool groups_side_by_side;  // in the result's rows, as in a convolution; otherwise one below
+                             // another
+};
+
+class Gemm {
+ public:
+  // Where the operands of a group are.
+  struct Operands {
+    // Fills `pointers[segment * count + r]` for the rows from `row` on, and returns their offset.
+    FunctionRef<int64_t(int64_t group, int64_t row, int64_t count, const float** pointers)> rows;
+    FunctionRef<const float*(int64_t group)> panels;
+  };
+
+  Gemm(const Routines& routines, GemmShape shape, Epilogue::Planned epilogue, int threads);
+
+  int64_t scratch_bytes() const { return table_bytes_ + epilogue_.scratch_bytes(); }
+
+  void run(const Frame& frame, const Operands& operands) const;
+
+ private:
+  struct Task {
+    int64_t group, row, rows, first_panel, end_panel;
+  };
+
+  void plan_passes();
+  void plan_tasks(int threads);
+  Task task_at(int64_t index) const;
+  void run_task(const Frame& frame, const Operands& operands, Task task, std::byte* scratch) const;
+
+  const Routines& routines_;
+  GemmShape shape_;
+  Epilogue::Planned epilogue_;
+  int64_t panels_;
+  int64_t pass_segments_, pass_depth_;  // a pass takes whole segments, or a part of one
+  int64_t row_blocks_, panel_ranges_;
+  int64_t table_bytes_;
+  int threads_;
+};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,36 @@
+#include "cpu/isa.h"
+
+#include <stdexcept>
+#include <string>
+
+namespace ferrule::cpu {
+namespace {
+
+std::vector<const Routines*> detect() {
+  std::vector<const Routines*> found = {&baseline::kRoutines};
+#if defined(__x86_64__)
+  // These also ask whether the operating system saves the wider registers.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
+  found.push_back(&avx2::kRoutines);
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  if (has_avx512 || FERRULE_EMULATE_AVX512) found.push_back(&avx512::kRoutines);
+#endif
+  return found;
+}
+
+}  // namespace
+
+const std::vector<const Routines*>& available_routines() {
+  static const std::vector<const Routines*> routines = detect();
+  return routines;
+}
+
+const Routines& routines_named(std::string_view name) {
+  for (const Routines* routines : available_routines()) {
+    if (routines->name == name) return *routines;
+  }
+  throw std::invalid_argument("this CPU cannot run " + std::string(name));
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,30 @@
+#include "cpu/fused.h"
+#include "cpu/kernels.h"
+
+namespace ferrule::cpu {
+
+Kernel make_elementwise(const Routines& routines, const Attributes& attributes) {
+  return [program = std::make_shared<const FusedProgram>(routines, attributes)](
+             const Signature& signature) {
+    const FusedLoop loop(program, signature.operands, false);
+    // Threads share out rows, and the blocks of long rows.
+    const int64_t pieces = ceil_div(loop.columns(), FusedLoop::kBlock);
+    const auto run = [loop, pieces](const Frame& frame) {
+      frame.for_ranges(
+          loop.rows() * pieces, loop.columns() / pieces,
+          [&](int64_t begin, int64_t end, int thread) {
+            if (pieces == 1)
+              return loop.run(frame.data, frame.scratch(thread),
+                              {begin, end - begin, 0, loop.columns()});
+            for (int64_t item = begin; item < end; ++item) {
+              const int64_t column = item % pieces * FusedLoop::kBlock;
+              const int64_t columns = std::min(FusedLoop::kBlock, loop.columns() - column);
+              loop.run(frame.data, frame.scratch(thread), {item / pieces, 1, column, columns});
+            }
+          });
+    };
+    return Launch{run, loop.scratch_bytes()};
+  };
+}
+
+}  // namespace ferrule::cpu

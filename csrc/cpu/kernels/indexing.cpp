@@ -1,0 +1,99 @@
+// Reading and writing by index. Every index is checked as it is used.
+#include <cstring>
+#include <string>
+
+#include "cpu/arithmetic.h"
+#include "cpu/dispatch.h"
+#include "cpu/kernels.h"
+
+namespace ferrule::cpu {
+namespace {
+
+[[noreturn]] void refuse_index(int64_t index, int64_t size) {
+  throw RunError("index " + std::to_string(index) + " is out of range for an axis of size " +
+                 std::to_string(size));
+}
+
+int64_t wrapped(int64_t index, int64_t size) {
+  if (index < -size || index >= size) refuse_index(index, size);
+  return index < 0 ? index + size : index;
+}
+
+// Calls `body(length)`, with a compile-time constant if the slices are single elements, so that
+// copying one is a plain move and not a call.
+template <class Body>
+void with_slice_length(int64_t bytes, Body body) {
+  if (bytes == 4) return body(std::integral_constant<int64_t, 4>{});
+  if (bytes == 8) return body(std::integral_constant<int64_t, 8>{});
+  body(bytes);
+}
+
+}  // namespace
+
+Kernel make_gather(const Routines&, const Attributes&) {
+  return [](const Signature& signature) {
+    const Layout& source = signature.operands[1];
+    const int64_t outer = source.shape[0], size = source.shape[1],
+                  count = signature.operands[2].count();
+    const int64_t bytes = source.shape[2] * size_of(source.dtype);
+    return Launch{[=](const Frame& frame) {
+      frame.for_ranges(outer * count, 2 + bytes / 8, [&](int64_t begin, int64_t end, int) {
+        with_slice_length(bytes, [&](auto length) {
+          const int64_t* indices = frame.operand<int64_t>(2);
+          const std::byte* table = frame.data[1] + begin / count * size * length;
+          std::byte* result = frame.data[0];
+          for (int64_t item = begin, i = begin % count; item < end; ++item, ++i) {
+            if (i == count) i = 0, table += size * length;
+            std::memcpy(result + item * length, table + wrapped(indices[i], size) * length, length);
+          }
+        });
+      });
+    }};
+  };
+}
+
+Kernel make_wrap_index(const Routines&, const Attributes&) {
+  return [](const Signature& signature) {
+    return Launch{[count = signature.operands[0].count(),
+                   size = signature.parameters[0]](const Frame& frame) {
+      frame.for_ranges(count, 2, [&](int64_t begin, int64_t end, int) {
+        const int64_t* indices = frame.operand<int64_t>(1);
+        std::transform(indices + begin, indices + end, frame.operand<int64_t>(0) + begin,
+                       [&](int64_t index) { return wrapped(index, size); });
+      });
+    }};
+  };
+}
+
+// On one thread, since indices may repeat and their order decides the result.
+Kernel make_scatter(const Routines&, const Attributes& attributes) {
+  return [combine = attributes.get<std::string>("combine")](const Signature& signature) {
+    const Layout& result = signature.operands[0];
+    const int64_t size = result.shape[0], inner = result.shape[1],
+                  count = signature.operands[1].count();
+    if (combine == "replace") {
+      return Launch{[=, bytes = inner * size_of(result.dtype)](const Frame& frame) {
+        with_slice_length(bytes, [&](auto length) {
+          for (int64_t i = 0; i < count; ++i) {
+            std::memcpy(frame.data[0] + wrapped(frame.operand<int64_t>(1)[i], size) * length,
+                        frame.data[2] + i * length, length);
+          }
+        });
+      }};
+    }
+    Reduction reduction = reduction_named(combine);
+    if (result.dtype == DType::kBool && reduction == Reduction::kSum) reduction = Reduction::kMax;
+    return with_native_type(result.dtype, [&]<class T>(T) {
+      return Launch{[=](const Frame& frame) {
+        with_combiner<T>(reduction, [&](auto combined) {
+          for (int64_t i = 0; i < count; ++i) {
+            T* row = frame.operand<T>(0) + wrapped(frame.operand<int64_t>(1)[i], size) * inner;
+            std::transform(row, row + inner, frame.operand<T>(2) + i * inner, row, combined);
+          }
+        });
+      }};
+    });
+  };
+}
+
+}  // namespace ferrule::cpu

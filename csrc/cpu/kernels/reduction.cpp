@@ -1,0 +1,137 @@
+// Reductions along the middle axis of [outer, size, inner]. A task takes up to kWidth of the inner
+// columns, so that it reads whole cache lines. Totals of floats are kept in float64: the vector
+// routines sum stretches short enough for float32, and the error does not grow with the size.
+#include <array>
+
+#include "cpu/arithmetic.h"
+#include "cpu/dispatch.h"
+#include "cpu/kernels.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kWidth = 256, kStretch = 128, kRowStretch = 2048;
+
+template <class T>
+using Total = std::conditional_t<std::floating_point<T>, double, T>;
+
+// A block of columns of one of the `outer` matrices.
+struct Columns {
+  int64_t source, result;  // offsets of its first elements
+  int64_t size, inner, width;
+};
+
+template <class Body>
+Launch for_each_block(const Signature& signature, Body body) {
+  const Dims& shape = signature.operands[1].shape;
+  const int64_t outer = shape[0], size = shape[1], inner = shape[2],
+                blocks = ceil_div(inner, kWidth);
+  return {[=, result_size = signature.operands[0].shape[1]](const Frame& frame) {
+    frame.for_ranges(outer * blocks, 10 + size * std::min(inner, kWidth) / 2,
+                     [&](int64_t begin, int64_t end, int) {
+                       for (int64_t item = begin; item < end; ++item) {
+                         const int64_t matrix = item / blocks, column = item % blocks * kWidth;
+                         body(frame, Columns{matrix * size * inner + column,
+                                             matrix * result_size * inner + column, size, inner,
+                                             std::min(kWidth, inner - column)});
+                       }
+                     });
+  }};
+}
+
+// Writes the totals after each row if `running`, and otherwise after the last.
+template <class T>
+void accumulate(Reduction reduction, Total<T> identity, bool running, const T* source, T* result,
+                Columns block) {
+  std::array<Total<T>, kWidth> totals;
+  std::fill_n(totals.begin(), block.width, identity);
+  with_combiner<Total<T>>(reduction, [&](auto combine) {
+    for (int64_t row = 0; row < block.size; ++row) {
+      for (int64_t i = 0; i < block.width; ++i) {
+        totals[i] = combine(totals[i], source[row * block.inner + i]);
+        if (running) result[row * block.inner + i] = static_cast<T>(totals[i]);
+      }
+    }
+  });
+  for (int64_t i = 0; !running && i < block.width; ++i) result[i] = static_cast<T>(totals[i]);
+}
+
+void reduce_vectors(const Routines& routines, Reduction reduction, const float* source,
+                    float* result, Columns block) {
+  std::array<double, kWidth> totals;
+  std::fill_n(totals.begin(), block.width, identity_of<double>(reduction));
+  const int64_t stretch = block.inner == 1 ? kRowStretch : kStretch;
+  for (int64_t row = 0; row < block.size; row += stretch) {
+    const int64_t rows = std::min(stretch, block.size - row);
+    if (block.inner == 1) {
+      *result = routines.reduce_row(reduction, source + row, rows);
+    } else {
+      routines.reduce_columns(reduction, source + row * block.inner, rows, block.inner, block.width,
+                              result);
+    }
+    with_combiner<double>(reduction, [&](auto combine) {
+      std::transform(result, result + block.width, totals.begin(), totals.begin(), combine);
+    });
+  }
+  for (int64_t i = 0; i < block.width; ++i) result[i] = static_cast<float>(totals[i]);
+}
+
+Launch plan_accumulation(const Signature& signature, Reduction reduction, bool running) {
+  const DType dtype = signature.operands[1].dtype;
+  return with_native_type(dtype, [&]<class T>(T) {
+    const Total<T> identity =
+        dtype == DType::kBool ? reduction == Reduction::kMin : identity_of<Total<T>>(reduction);
+    return for_each_block(signature, [=](const Frame& frame, Columns block) {
+      accumulate<T>(reduction, identity, running, frame.operand<T>(1) + block.source,
+                    frame.operand<T>(0) + block.result, block);
+    });
+  });
+}
+
+template <class T>
+void find_extremes(bool largest, const T* source, int64_t* result, Columns block) {
+  std::array<T, kWidth> best;
+  std::copy_n(source, block.width, best.begin());
+  std::fill_n(result, block.width, 0);
+  for (int64_t row = 1; row < block.size; ++row) {
+    for (int64_t i = 0; i < block.width; ++i) {
+      const T x = source[row * block.inner + i];
+      if ((largest ? x <= best[i] : x >= best[i]) || is_nan(best[i])) continue;
+      best[i] = x;
+      result[i] = row;
+    }
+  }
+}
+
+}  // namespace
+
+Kernel make_reduce(const Routines& routines, const Attributes& attributes) {
+  return [&routines, reduction = reduction_named(attributes.get<std::string>("reduction"))](
+             const Signature& signature) {
+    if (signature.operands[1].dtype != DType::kFloat32 || reduction == Reduction::kProduct) {
+      return plan_accumulation(signature, reduction, false);
+    }
+    return for_each_block(signature, [&routines, reduction](const Frame& frame, Columns block) {
+      reduce_vectors(routines, reduction, frame.operand<float>(1) + block.source,
+                     frame.operand<float>(0) + block.result, block);
+    });
+  };
+}
+
+Kernel make_cumulative(const Routines&, const Attributes& attributes) {
+  return [reduction = reduction_named(attributes.get<std::string>("reduction"))](
+             const Signature& signature) { return plan_accumulation(signature, reduction, true); };
+}
+
+Kernel make_arg_reduce(const Routines&, const Attributes& attributes) {
+  return [largest = attributes.get<std::string>("reduction") == "max"](const Signature& signature) {
+    return with_native_type(signature.operands[1].dtype, [&]<class T>(T) {
+      return for_each_block(signature, [largest](const Frame& frame, Columns block) {
+        find_extremes(largest, frame.operand<T>(1) + block.source,
+                      frame.operand<int64_t>(0) + block.result, block);
+      });
+    });
+  };
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,132 @@
+// Kernels that sort: top-k and non-maximum suppression.
+#include <bit>
+#include <cstring>
+#include <span>
+
+#include "cpu/arithmetic.h"
+#include "cpu/dispatch.h"
+#include "cpu/kernels.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// Orders by key and then by index, which is total, so any sort of these is stable.
+struct Ranked {
+  uint64_t key;
+  int64_t index;
+
+  auto operator<=>(const Ranked&) const = default;
+};
+
+// An integer in the same order as the numbers: the two zeros are equal, and NaN is the largest.
+template <class T>
+uint64_t sort_key(T x) {
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  if constexpr (std::floating_point<T>) {
+    if (is_nan(x)) return ~uint64_t{0};
+    const uint64_t bits = std::bit_cast<uint64_t>(static_cast<double>(x) + 0.0);
+    return bits & kSign ? ~bits : bits | kSign;
+  } else {
+    return std::is_signed_v<T> ? static_cast<uint64_t>(x) ^ kSign : static_cast<uint64_t>(x);
+  }
+}
+
+void sort_least(std::span<Ranked> items, int64_t k) {
+  constexpr int64_t kHeapAdvantage = 16;  // a small heap turns most items away in one comparison
+  if (k * kHeapAdvantage < std::ssize(items))
+    return std::partial_sort(items.begin(), items.begin() + k, items.end());
+  std::nth_element(items.begin(), items.begin() + k, items.end());
+  std::sort(items.begin(), items.begin() + k);
+}
+
+class Box {
+ public:
+  explicit Box(const float* corners)
+      : top_(minimum(corners[0], corners[2])),
+        left_(minimum(corners[1], corners[3])),
+        bottom_(maximum(corners[0], corners[2])),
+        right_(maximum(corners[1], corners[3])) {}
+
+  // Intersection over union.
+  float overlap(const Box& other) const {
+    const float height = minimum(bottom_, other.bottom_) - maximum(top_, other.top_);
+    const float width = minimum(right_, other.right_) - maximum(left_, other.left_);
+    const float shared = maximum(height, 0.0f) * maximum(width, 0.0f);
+    return shared / (area() + other.area() - shared);
+  }
+
+ private:
+  float area() const { return (bottom_ - top_) * (right_ - left_); }
+
+  float top_, left_, bottom_, right_;
+};
+
+void suppress(const float* boxes, std::span<const float> scores, float most_overlap, float floor,
+              Ranked* scratch, std::span<int64_t> result) {
+  Ranked* end = scratch;
+  for (int64_t i = 0; i < std::ssize(scores); ++i) {
+    if (scores[i] > floor) *end++ = {~sort_key(scores[i]), i};
+  }
+  std::sort(scratch, end);
+  auto taken = result.begin();
+  for (const Ranked* candidate = scratch; candidate != end && taken != result.end(); ++candidate) {
+    const Box box(boxes + 4 * candidate->index);
+    const auto hides = [&](int64_t other) {
+      return box.overlap(Box(boxes + 4 * other)) > most_overlap;
+    };
+    if (std::none_of(result.begin(), taken, hides)) *taken++ = candidate->index;
+  }
+  std::fill(taken, result.end(), -1);
+}
+
+}  // namespace
+
+Kernel make_top_k(const Routines&, const Attributes& attributes) {
+  return [flip = attributes.flag("largest") ? ~uint64_t{0} : 0](const Signature& signature) {
+    const Layout& source = signature.operands[2];
+    const int64_t outer = source.shape[0], size = source.shape[1], inner = source.shape[2],
+                  k = signature.operands[0].shape[1];
+    return with_native_type(source.dtype, [&]<class T>(T) {
+      const auto run = [=](const Frame& frame) {
+        frame.for_ranges(
+            outer * inner, 4 * size + 50 * k, [&](int64_t begin, int64_t end, int thread) {
+              const std::span items(reinterpret_cast<Ranked*>(frame.scratch(thread)), size);
+              for (int64_t line = begin; line < end; ++line) {
+                const T* values = frame.operand<T>(2) + line / inner * size * inner + line % inner;
+                for (int64_t i = 0; i < size; ++i)
+                  items[i] = {sort_key(values[i * inner]) ^ flip, i};
+                sort_least(items, k);
+                for (int64_t i = 0, at = line / inner * k * inner + line % inner; i < k;
+                     ++i, at += inner) {
+                  frame.operand<T>(0)[at] = values[items[i].index * inner];
+                  frame.operand<int64_t>(1)[at] = items[i].index;
+                }
+              }
+            });
+      };
+      return Launch{run, size * static_cast<int64_t>(sizeof(Ranked))};
+    });
+  };
+}
+
+Kernel make_suppress(const Routines&, const Attributes&) {
+  return [](const Signature& signature) {
+    const Dims& shape = signature.operands[2].shape;
+    const int64_t images = shape[0], classes = shape[1], boxes = shape[2],
+                  limit = signature.operands[0].shape[2];
+    const auto run = [=](const Frame& frame) {
+      frame.for_ranges(images * classes, 100 * boxes, [&](int64_t begin, int64_t end, int thread) {
+        for (int64_t item = begin; item < end; ++item) {
+          suppress(frame.operand<float>(1) + item / classes * boxes * 4,
+                   std::span(frame.operand<float>(2) + item * boxes, boxes),
+                   *frame.operand<float>(3), *frame.operand<float>(4),
+                   reinterpret_cast<Ranked*>(frame.scratch(thread)),
+                   std::span(frame.operand<int64_t>(0) + item * limit, limit));
+        }
+      });
+    };
+    return Launch{run, boxes * static_cast<int64_t>(sizeof(Ranked))};
+  };
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,94 @@
+// The inner loops that are compiled once for each instruction set, in vector/. They are leaves:
+// blocking, threads and all else that is the same for every CPU stay in the kernels that call them.
+//
+// This header is all that the per-ISA objects share with the rest, and so it must define no
+// function: the linker could pick a copy that uses instructions which this CPU lacks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ferrule::cpu {
+
+// A block of one operand of an elementwise function.
+struct Strip {
+  std::byte* data;
+  int64_t row_stride;  // in elements
+  int64_t step;        // between columns: 1, or 0 if one element stands for the whole row
+};
+
+// `strips[0]` is the result, whose step is 1. It may coincide with an operand.
+using ElementLoop = void (*)(const Strip* strips, int64_t rows, int64_t columns);
+
+// Pointers to the rows of a matrix that exists only in pieces: row `r` is the concatenation, over
+// each segment `s`, of what `pointers[s * stride + r] + offset` points to. For a convolution the
+// rows are output pixels and the segments are taps, so no im2col copy is ever made.
+struct RowTable {
+  const float* const* pointers;
+  int64_t stride, rows, segments, offset;
+};
+
+// Where a block of sums goes, and what is done to it while it is still in registers.
+struct Output {
+  float* data;
+  int64_t row_stride, columns;
+  const float* bias;    // one for each column, or null
+  const float* addend;  // laid out like `data`, or null
+  bool clamps;          // to [low, high], keeping NaN
+  float low, high;
+};
+
+// The rows of a table times one panel: `segments * depth` rows of `panel_width` floats.
+struct PanelProduct {
+  RowTable left;
+  int64_t depth;
+  const float* panel;
+  const float* next_panel;  // as much of it as of `panel` is fetched into the cache meanwhile
+  bool resumes;             // the sums start from what `output` holds, not from its bias
+  Output output;
+};
+
+enum class Reduction : uint8_t { kSum, kProduct, kMin, kMax };
+
+// What `exponentiate` subtracted from a row, and the sum of what it wrote.
+struct Exponentials {
+  float shift, sum;
+};
+
+struct Routines {
+  const char* name;
+  int64_t tile_rows, panel_width;
+
+  void (*multiply_panel)(const PanelProduct& product);
+
+  // Each output row is the sum over segments of the table's row times `weights[segment][column]`.
+  void (*depthwise)(const RowTable& taps, const float* weights, const Output& output);
+  void (*pool)(Reduction reduction, const RowTable& taps, const Output& output);
+
+  // These take kSum, kMin and kMax.
+  float (*reduce_row)(Reduction reduction, const float* row, int64_t count);
+  void (*reduce_columns)(Reduction reduction, const float* block, int64_t rows, int64_t row_stride,
+                         int64_t columns, float* result);
+
+  // Writes exp(y - max(y)) for y = row * scale + bias; `bias` may be null, and `result` be `row`.
+  Exponentials (*exponentiate)(const float* row, float scale, const float* bias, int64_t count,
+                               float* result);
+  void (*scale_row)(const float* row, float factor, int64_t count, float* result);
+  void (*layer_norm)(const float* row, const float* scale, const float* bias, int64_t count,
+                     float epsilon, bool center, float* result);
+
+  // The float32 loop for a function of the IR, or null if there is only the scalar one.
+  ElementLoop (*element_loop)(const char* function);
+};
+
+namespace baseline {
+extern const Routines kRoutines;
+}
+namespace avx2 {
+extern const Routines kRoutines;
+}
+namespace avx512 {
+extern const Routines kRoutines;
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,26 @@
+// The one file that is compiled for each instruction set.
+#include "cpu/routines.h"
+
+#include "cpu/vector/elementwise.h"
+#include "cpu/vector/gemm.h"
+#include "cpu/vector/reductions.h"
+#include "cpu/vector/windows.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+constinit const Routines kRoutines = {
+    .name = FERRULE_ISA_NAME,
+    .tile_rows = kTileRows,
+    .panel_width = kPanelWidth,
+    .multiply_panel = multiply_panel,
+    .depthwise = depthwise,
+    .pool = pool,
+    .reduce_row = reduce_row,
+    .reduce_columns = reduce_columns,
+    .exponentiate = exponentiate,
+    .scale_row = scale_row,
+    .layer_norm = layer_norm,
+    .element_loop = element_loop,
+};
+
+}  // namespace ferrule::cpu::FERRULE_ISA

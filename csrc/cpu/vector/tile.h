@@ -1,0 +1,56 @@
+// The first and last steps of a register tile of sums.
+#pragma once
+
+#include "cpu/routines.h"
+#include "cpu/vector/vec.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+// kRows by kVectors sums, which the compiler keeps in registers once every loop over them is
+// unrolled. Unless kWhole, the last vector of each row has fewer than kLanes columns.
+template <int kRows, int kVectors, bool kWhole>
+struct Tile {
+  Vec sums[kRows][kVectors];
+  int64_t row, column, last_lanes;
+
+  template <class Body>
+  [[gnu::always_inline]] void for_each(Body body) {
+#pragma GCC unroll 16
+    for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v);
+    }
+  }
+
+  [[gnu::always_inline]] int64_t lanes(int v) const {
+    return kWhole || v + 1 < kVectors ? kLanes : last_lanes;
+  }
+
+  // Vector `v` of the tile's columns, from a row that starts at `source`.
+  [[gnu::always_inline]] Vec read(const float* source, int v) const {
+    return load_first(source + column + v * kLanes, lanes(v));
+  }
+
+  // A `row_stride` of 0 starts every row from the same numbers.
+  [[gnu::always_inline]] void start(const float* source, int64_t row_stride) {
+    if (source == nullptr) return for_each([](Vec& sum, int, int) { sum = Vec{}; });
+    for_each([&](Vec& sum, int r, int v) { sum = read(source + (row + r) * row_stride, v); });
+  }
+
+  [[gnu::always_inline]] void finish(const Output& output) {
+    const int64_t stride = output.row_stride;
+    if (const float* addend = output.addend) {
+      for_each([&](Vec& sum, int r, int v) { sum += read(addend + (row + r) * stride, v); });
+    }
+    if (output.clamps) {
+      const Vec low = splat(output.low), high = splat(output.high);
+      for_each([&](Vec& sum, int, int) { sum = at_most(at_least(sum, low), high); });
+    }
+    float* const corner = output.data + row * stride + column;
+    for_each([&](Vec& sum, int r, int v) {
+      store_first(corner + r * stride + v * kLanes, sum, lanes(v));
+    });
+  }
+};
+
+}  // namespace ferrule::cpu::FERRULE_ISA

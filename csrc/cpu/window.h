@@ -1,0 +1,38 @@
+// Which pixels each place of a sliding window sees, as pointers for a RowTable.
+#pragma once
+
+#include <vector>
+
+#include "runtime/kernel.h"
+
+namespace ferrule::cpu {
+
+// Operand 0 is the result, [batch, places..., channels], and operand 1 the image, with its channels
+// last and dense. The attributes are strides and dilations; the parameters are the window's shape,
+// then the padding before each axis.
+class Window {
+ public:
+  // Taps that fall on padding see `fill` in every channel.
+  Window(const Attributes& attributes, const Signature& signature, float fill);
+
+  int64_t taps() const { return taps_; }
+  int64_t places() const { return places_; }  // over the whole batch
+
+  // Fills `pointers[tap * count + i]` for the places from `place` on.
+  void locate(const float* image, int64_t place, int64_t count, const float** pointers) const;
+
+ private:
+  struct Axis {
+    int64_t places, width, stride, dilation, before;
+    int64_t size, step;  // of the image
+  };
+
+  void locate_line(const float* image, int64_t line, int64_t first, int64_t count,
+                   int64_t table_stride, const float** pointers) const;
+
+  std::vector<Axis> axes_;
+  int64_t batch_step_, taps_ = 1, places_;
+  std::vector<float> padding_;
+};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,100 @@
+#include "python/convert.h"
+
+#include <pybind11/gil_safe_call_once.h>
+
+#include <cstring>
+
+namespace py = pybind11;
+
+namespace ferrule::python {
+namespace {
+
+// NumPy's dtype for each DType, by its number.
+const std::vector<py::dtype>& numpy_dtypes() {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<std::vector<py::dtype>> storage;
+  const auto create = [] {
+    py::module_::import("ml_dtypes");  // it teaches NumPy the narrow types' names
+    std::vector<py::dtype> dtypes;
+    for (auto dtype = DType::kBool; dtype != DType::kString;
+         dtype = DType(static_cast<int>(dtype) + 1)) {
+      dtypes.emplace_back(std::string(name_of(dtype)));
+    }
+    dtypes.emplace_back("int64");
+    return dtypes;
+  };
+  return storage.call_once_and_store_result(create).get_stored();
+}
+
+DType dtype_of(const py::array& array) {
+  const py::dtype dtype = array.dtype();
+  const std::vector<py::dtype>& known = numpy_dtypes();
+  const auto found =
+      std::ranges::find_if(known, [&](const py::dtype& other) { return other.is(dtype); });
+  return found != known.end() ? DType(found - known.begin())
+                              : dtype_named(dtype.attr("name").cast<std::string>());
+}
+
+std::shared_ptr<Tensor> duplicate(const Tensor& tensor) {
+  auto result = make_tensor(tensor.dtype, tensor.shape);
+  if (tensor.bytes() > 0) std::memcpy(result->memory.get(), tensor.memory.get(), tensor.bytes());
+  return result;
+}
+
+Data from_python(const py::list& values, bool copies) {
+  Data data;
+  for (const py::handle value : values) {
+    if (py::isinstance<py::list>(value)) {
+      data.push_back(
+          std::make_shared<Sequence>(Sequence{from_python(value.cast<py::list>(), copies)}));
+      continue;
+    }
+    if (!py::isinstance<py::array>(value)) throw py::type_error("expected an array or a list");
+    const auto array = py::reinterpret_borrow<py::array>(value);
+    if (!(array.flags() & py::array::c_style)) throw py::value_error("expected a row-major array");
+    const Memory memory(Memory(), static_cast<std::byte*>(const_cast<void*>(array.data())));
+    const Tensor tensor{dtype_of(array), Dims(array.shape(), array.shape() + array.ndim()), memory,
+                        true};
+    data.push_back(copies ? duplicate(tensor) : std::make_shared<Tensor>(tensor));
+  }
+  return data;
+}
+
+}  // namespace
+
+Data borrow(const py::list& values) { return from_python(values, false); }
+
+Data copy(const py::list& values) { return from_python(values, true); }
+
+py::list release(Data data) {
+  py::list values;
+  for (Datum& datum : data) {
+    if (auto* held = std::get_if<std::shared_ptr<Sequence>>(&datum)) {
+      const std::shared_ptr<Sequence> sequence = std::move(*held);
+      values.append(
+          release(sequence.use_count() == 1 ? std::move(sequence->items) : Data(sequence->items)));
+    } else {
+      const auto tensor = std::get<std::shared_ptr<Tensor>>(std::move(datum));
+      values.append(
+          as_array(tensor->borrowed || tensor.use_count() > 1 ? duplicate(*tensor) : tensor));
+    }
+  }
+  return values;
+}
+
+py::array as_array(const std::shared_ptr<Tensor>& tensor) {
+  auto holder = std::make_unique<Memory>(tensor->memory);
+  const py::capsule owner(holder.get(), [](void* memory) {
+    std::unique_ptr<Memory>(static_cast<Memory*>(memory)).reset();
+  });
+  const void* data = holder.release()->get();
+  return {numpy_dtypes()[static_cast<size_t>(tensor->dtype)], tensor->shape, data, owner};
+}
+
+Layout layout_of(const py::array& array) {
+  Layout layout{dtype_of(array), Dims(array.shape(), array.shape() + array.ndim()), {}};
+  for (py::ssize_t axis = 0; axis < array.ndim(); ++axis)
+    layout.strides.push_back(array.strides(axis) / array.itemsize());
+  return layout;
+}
+
+}  // namespace ferrule::python

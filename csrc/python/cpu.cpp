@@ -1,0 +1,46 @@
+#include <pybind11/stl.h>
+
+#include "cpu/isa.h"
+#include "cpu/kernels.h"
+#include "python/bindings.h"
+#include "python/convert.h"
+
+namespace py = pybind11;
+
+namespace ferrule::python {
+namespace {
+
+// Runs a kernel that needs no scratch memory, at once: the compiler lays out weights with it.
+void run_kernel(const Kernel& kernel, const std::vector<py::array>& operands, int threads) {
+  Signature signature{{}, {}, threads};
+  std::vector<std::byte*> data;
+  for (const py::array& array : operands) {
+    signature.operands.push_back(layout_of(array));
+    data.push_back(static_cast<std::byte*>(const_cast<void*>(array.data())));
+  }
+  if (signature.operands.at(0).count() == 0) return;
+  const py::gil_scoped_release no_gil;
+  const Launch launch = kernel(signature);
+  if (launch.scratch_bytes > 0) throw std::logic_error("this kernel can run only in a program");
+  Randomness unused{0, 0};
+  launch.run({data, nullptr, 0, threads, unused});
+}
+
+}  // namespace
+
+void bind_cpu(py::module_& module) {
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const cpu::Routines* routines : cpu::available_routines()) names.push_back(routines->name);
+    return names;
+  });
+  module.def("panel_width",
+             [](const std::string& isa) { return cpu::routines_named(isa).panel_width; });
+  module.def("cpu_kernel", [](const std::string& name, const std::string& isa,
+                              std::map<std::string, Attributes::Value> attributes) {
+    return cpu::make_kernel(name, cpu::routines_named(isa), Attributes(std::move(attributes)));
+  });
+  module.def("run_kernel", &run_kernel);
+}
+
+}  // namespace ferrule::python

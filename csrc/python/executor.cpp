@@ -1,0 +1,66 @@
+#include "runtime/executor.h"
+
+#include <pybind11/gil_safe_call_once.h>
+#include <pybind11/stl.h>
+
+#include "python/bindings.h"
+#include "python/convert.h"
+
+namespace py = pybind11;
+
+namespace ferrule::python {
+namespace {
+
+// Takes the GIL back for as long as each call lasts.
+class PythonHost : public Host {
+ public:
+  explicit PythonHost(py::handle callback) : callback_(callback) {}
+
+  Data call(int index, Data inputs) override {
+    const py::gil_scoped_acquire gil;
+    return copy(callback_(index, release(std::move(inputs))));
+  }
+
+  void poll() override {
+    const py::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  }
+
+ private:
+  py::handle callback_;
+};
+
+py::list run(const Executor& executor, const py::list& inputs, py::handle callback,
+             uint64_t run_number, uint64_t entropy, py::handle timings) {
+  PythonHost host(callback);
+  std::vector<Timing> measured;
+  Data data = borrow(inputs);
+  {
+    const py::gil_scoped_release no_gil;
+    data = executor.run(std::move(data), host,
+                        {{run_number, entropy}, timings.is_none() ? nullptr : &measured});
+  }
+  for (const auto& [site, seconds] : measured)
+    timings.attr("append")(py::make_tuple(site, seconds));
+  return release(std::move(data));
+}
+
+}  // namespace
+
+void bind_executor(py::module_& module) {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<py::object> run_error;
+  run_error.call_once_and_store_result([&] { return py::exception<RunError>(module, "RunError"); });
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+    } catch (const RunError& error) {
+      py::set_error(run_error.get_stored(), py::make_tuple(error.what(), error.site, error.values));
+    }
+  });
+
+  py::classh<Executor>(module, "Executor")
+      .def(py::init<std::shared_ptr<Block>, int, int, int>())
+      .def("run", &run);
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,109 @@
+#include "runtime/program.h"
+
+#include <pybind11/native_enum.h>
+#include <pybind11/stl.h>
+
+#include "python/bindings.h"
+#include "python/convert.h"
+
+namespace py = pybind11;
+
+namespace ferrule::python {
+namespace {
+
+using Slots = std::vector<Slot>;
+using Registers = std::vector<int>;
+using BlockPointer = std::shared_ptr<Block>;
+
+// Binds a plain struct with a constructor that takes its fields in order.
+template <class Struct, class... Fields>
+void bind_struct(py::module_& module, const char* name) {
+  py::classh<Struct>(module, name).def(py::init([](Fields... fields) {
+    return Struct{std::move(fields)...};
+  }));
+}
+
+void bind_memory(py::module_& module) {
+  py::classh<Tensor>(module, "Tensor").def("array", &as_array);
+  py::classh<WeightStore>(module, "WeightStore")
+      .def(py::init())
+      .def("allocate", [](WeightStore& store, const std::string& name, Dims shape) {
+        const DType dtype = dtype_named(name);
+        Memory memory = store.allocate(checked_count(shape) * size_of(dtype));
+        return Tensor{dtype, std::move(shape), std::move(memory)};
+      });
+}
+
+void bind_segment(py::module_& module) {
+  py::native_enum<SizeOp>(module, "SizeOp", "enum.Enum")
+      .value("CONSTANT", SizeOp::kConstant)
+      .value("SYMBOL", SizeOp::kSymbol)
+      .value("ADD", SizeOp::kAdd)
+      .value("MULTIPLY", SizeOp::kMultiply)
+      .value("FLOORDIV", SizeOp::kFloorDiv)
+      .value("MOD", SizeOp::kMod)
+      .value("MIN", SizeOp::kMin)
+      .value("MAX", SizeOp::kMax)
+      .value("BROADCAST", SizeOp::kBroadcast)
+      .value("SELECT", SizeOp::kSelect)
+      .finalize();
+  py::native_enum<Buffer::Kind>(module, "BufferKind", "enum.Enum")
+      .value("CONSTANT", Buffer::Kind::kConstant)
+      .value("ARGUMENT", Buffer::Kind::kArgument)
+      .value("RESULT", Buffer::Kind::kResult)
+      .value("TEMPORARY", Buffer::Kind::kTemporary)
+      .finalize();
+
+  py::classh<Kernel>(module, "Kernel");
+  py::classh<Buffer>(module, "Buffer")
+      .def(py::init([](Buffer::Kind kind, const std::string& dtype, Slots shape,
+                       std::shared_ptr<Tensor> constant) {
+        return Buffer{kind, dtype_named(dtype), std::move(shape), std::move(constant)};
+      }));
+  py::classh<View>(module, "View")
+      .def(py::init(
+          [](int buffer, const std::string& dtype, Slot offset, Slots shape, Slots strides) {
+            return View{buffer, dtype_named(dtype), offset, std::move(shape), std::move(strides)};
+          }));
+  bind_struct<SizeInstruction, SizeOp, int64_t, int64_t, int64_t>(module, "SizeInstruction");
+  bind_struct<Call, std::shared_ptr<Kernel>, int, std::vector<View>, Slots, int>(module, "Call");
+  bind_struct<Check, Slot, Slots, int>(module, "Check");
+  py::classh<PlannedSegment>(module, "Segment")
+      .def(py::init([](std::vector<int> symbols, std::vector<SizeInstruction> code,
+                       std::vector<Check> checks, std::vector<Buffer> buffers,
+                       std::vector<Call> calls) {
+        return PlannedSegment({std::move(symbols), std::move(code), std::move(checks),
+                               std::move(buffers), std::move(calls)});
+      }));
+}
+
+void bind_steps(py::module_& module) {
+  using Kind = SequenceAction::Kind;
+  py::native_enum<Kind>(module, "SequenceKind", "enum.Enum")
+      .value("MAKE", Kind::kMake)
+      .value("LENGTH", Kind::kLength)
+      .value("AT", Kind::kAt)
+      .value("INSERT", Kind::kInsert)
+      .value("ERASE", Kind::kErase)
+      .value("CONCAT", Kind::kConcat)
+      .value("STACK", Kind::kStack)
+      .finalize();
+  bind_struct<Block, Registers, std::vector<Step>, Registers, Registers>(module, "Block");
+  bind_struct<BindShape, std::vector<std::pair<int, int>>>(module, "BindShape");
+  bind_struct<BindElements, std::vector<int>, bool>(module, "BindElements");
+  bind_struct<Branch, BlockPointer, BlockPointer>(module, "Branch");
+  bind_struct<Loop, BlockPointer>(module, "Loop");
+  bind_struct<SequenceAction, Kind, int>(module, "SequenceAction");
+  bind_struct<HostCall, int>(module, "HostCall");
+  bind_struct<Step, Step::Action, Registers, Registers, Registers, int>(module, "Step");
+}
+
+}  // namespace
+
+void bind_program(py::module_& module) {
+  bind_memory(module);
+  bind_segment(module);
+  bind_steps(module);
+}
+
+}  // namespace ferrule::python

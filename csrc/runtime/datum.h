@@ -1,0 +1,48 @@
+// What a register holds: a value that outlives the segment that computed it.
+#pragma once
+
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "runtime/dtype.h"
+#include "runtime/memory.h"
+#include "runtime/sizes.h"
+
+namespace ferrule {
+
+// Dense and row-major. It is written once, by the step that makes it.
+struct Tensor {
+  DType dtype;
+  Dims shape;
+  Memory memory;
+  bool borrowed = false;  // the memory is the caller's, and must not be handed back as a result
+
+  int64_t bytes() const { return product(shape) * size_of(dtype); }
+
+  template <class T>
+  const T* data() const {
+    return reinterpret_cast<const T*>(memory.get());
+  }
+};
+
+struct Sequence;
+
+// Copies share their contents. A sequence may be changed in place only by its one holder.
+using Datum = std::variant<std::monostate, std::shared_ptr<Tensor>, std::shared_ptr<Sequence>>;
+using Data = std::vector<Datum>;
+
+struct Sequence {
+  Data items;
+};
+
+inline std::shared_ptr<Tensor> make_tensor(DType dtype, Dims shape) {
+  Memory memory = allocate(checked_count(shape) * size_of(dtype));
+  return std::make_shared<Tensor>(Tensor{dtype, std::move(shape), std::move(memory)});
+}
+
+inline const Tensor& as_tensor(const Datum& datum) {
+  return *std::get<std::shared_ptr<Tensor>>(datum);
+}
+
+}  // namespace ferrule

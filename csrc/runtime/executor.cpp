@@ -1,0 +1,200 @@
+#include "runtime/executor.h"
+
+#include <chrono>
+#include <string>
+
+#include "runtime/fork.h"
+#include "runtime/sequence.h"
+
+namespace ferrule {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kPollInterval = std::chrono::milliseconds(50);
+
+bool holds(const Datum& condition) { return *as_tensor(condition).data<uint8_t>() != 0; }
+
+}  // namespace
+
+// The state of one run, which borrows an arena from the executor for its length.
+class Executor::Run {
+ public:
+  Run(const Executor& executor, Host& host, RunOptions options)
+      : executor_(executor),
+        host_(host),
+        options_(options),
+        registers_(executor.registers_),
+        symbols_(executor.symbols_) {
+    const std::lock_guard lock(shared_state_mutex());
+    if (executor.spare_arenas_.empty()) return;
+    arena_ = std::move(executor.spare_arenas_.back());
+    executor.spare_arenas_.pop_back();
+  }
+
+  ~Run() {
+    const std::lock_guard lock(shared_state_mutex());
+    executor_.spare_arenas_.push_back(std::move(arena_));
+  }
+
+  Data run(const Block& block, Data arguments) {
+    write(block.parameters, std::move(arguments));
+    for (const Step& step : block.steps) {
+      Data inputs = read(step.inputs);
+      // Letting go first leaves the step as its inputs' one holder, but a region may yet read them.
+      const bool has_regions =
+          std::holds_alternative<Branch>(step.action) || std::holds_alternative<Loop>(step.action);
+      if (!has_regions) clear(step.expiring);
+      const auto visitor = [&](const auto& action) { return perform(action, std::move(inputs)); };
+      write(step.outputs, at_site(step.site, [&] { return std::visit(visitor, step.action); }));
+      clear(step.expiring);
+    }
+    Data results = read(block.results);
+    clear(block.expiring);
+    return results;
+  }
+
+ private:
+  Data perform(const std::shared_ptr<PlannedSegment>& planned, Data inputs) {
+    const Segment& segment = planned->segment();
+    key_.clear();
+    for (int symbol : segment.symbols) key_.push_back(symbols_[symbol]);
+    const std::shared_ptr<const Plan> plan = planned->plan_for(key_, executor_.threads_);
+    reserve(saturating_add(plan->arena_bytes,
+                           saturating_multiply(plan->scratch_bytes, executor_.threads_)));
+    Data results = bind_buffers(segment, *plan, inputs);
+    for (const Plan::Step& step : plan->steps) launch(step, *plan);
+    return results;
+  }
+
+  Data perform(const BindShape& action, Data inputs) {
+    for (const auto& [symbol, axis] : action.bindings)
+      symbols_[symbol] = as_tensor(inputs[0]).shape.at(axis);
+    return {};
+  }
+
+  Data perform(const BindElements& action, Data inputs) {
+    const int64_t* number = as_tensor(inputs[0]).data<int64_t>();
+    for (int symbol : action.symbols) {
+      if (!action.is_signed && (*number < 0 || *number > kMaxSize)) {
+        throw RunError(std::to_string(*number) + " cannot be a size");
+      }
+      symbols_[symbol] = *number++;
+    }
+    return {};
+  }
+
+  Data perform(const Branch& action, Data inputs) {
+    return run(holds(inputs[0]) ? *action.if_true : *action.if_false, {});
+  }
+
+  Data perform(const Loop& action, Data state) {
+    for (;;) {
+      const bool again = holds(state[0]);
+      state.erase(state.begin());
+      if (!again) return state;
+      state = run(*action.body, std::move(state));
+      if (Clock::now() < next_poll_) continue;
+      host_.poll();
+      next_poll_ = Clock::now() + kPollInterval;
+    }
+  }
+
+  Data perform(const SequenceAction& action, Data inputs) {
+    return {apply(action, std::move(inputs))};
+  }
+
+  Data perform(const HostCall& action, Data inputs) {
+    return host_.call(action.index, std::move(inputs));
+  }
+
+  void reserve(int64_t bytes) {
+    if (bytes <= arena_.capacity) return;
+    // Room to grow is free until it is touched, and spares slowly rising sizes a new arena each.
+    const int64_t capacity = std::max(bytes, arena_.capacity + arena_.capacity / 2);
+    arena_ = {};
+    arena_ = {allocate_lasting(capacity), capacity};
+  }
+
+  // Finds where each buffer starts, and returns the results that this makes.
+  Data bind_buffers(const Segment& segment, const Plan& plan, const Data& inputs) {
+    Data results;
+    auto input = inputs.begin();
+    starts_.clear();
+    for (size_t index = 0; index < segment.buffers.size(); ++index) {
+      const Buffer& buffer = segment.buffers[index];
+      const Plan::Placement& placement = plan.buffers[index];
+      if (buffer.kind == Buffer::Kind::kTemporary) {
+        starts_.push_back(arena_.memory.get() + placement.offset);
+        continue;
+      }
+      if (buffer.kind == Buffer::Kind::kResult)
+        results.push_back(make_tensor(buffer.dtype, placement.shape));
+      const Tensor& tensor =
+          buffer.kind == Buffer::Kind::kConstant
+              ? *buffer.constant
+              : as_tensor(buffer.kind == Buffer::Kind::kResult ? results.back() : *input++);
+      if (tensor.bytes() != placement.bytes) {
+        throw std::logic_error("a tensor of shape " + shape_text(tensor.shape) +
+                               " was planned as " + shape_text(placement.shape));
+      }
+      starts_.push_back(tensor.memory.get());
+    }
+    return results;
+  }
+
+  void launch(const Plan::Step& step, const Plan& plan) {
+    operands_.clear();
+    for (const auto& [buffer, offset] : step.operands)
+      operands_.push_back(starts_[buffer] + offset);
+    const Frame frame{operands_, arena_.memory.get() + plan.arena_bytes, plan.scratch_bytes,
+                      executor_.threads_, options_.randomness};
+    const auto start = options_.timings ? Clock::now() : Clock::time_point();
+    at_site(step.site, [&] { step.launch.run(frame); });
+    if (options_.timings) {
+      options_.timings->push_back(
+          {step.site, std::chrono::duration<double>(Clock::now() - start).count()});
+    }
+  }
+
+  Data read(const std::vector<int>& registers) const {
+    Data data;
+    data.reserve(registers.size());
+    for (int index : registers) data.push_back(registers_[index]);
+    return data;
+  }
+
+  void write(const std::vector<int>& registers, Data data) {
+    if (registers.size() != data.size())
+      throw std::logic_error("a step gave the wrong number of values");
+    for (size_t i = 0; i < data.size(); ++i) registers_[registers[i]] = std::move(data[i]);
+  }
+
+  void clear(const std::vector<int>& registers) {
+    for (int index : registers) registers_[index] = {};
+  }
+
+  const Executor& executor_;
+  Host& host_;
+  RunOptions options_;
+  Data registers_;
+  Dims symbols_;
+  Arena arena_;
+  Clock::time_point next_poll_ = Clock::now() + kPollInterval;
+
+  // Reused from one segment or launch to the next.
+  Dims key_;
+  std::vector<std::byte*> starts_, operands_;
+};
+
+Executor::Executor(std::shared_ptr<const Block> body, int registers, int symbols, int threads)
+    : body_(std::move(body)),
+      registers_(registers),
+      symbols_(symbols),
+      threads_(std::clamp(threads, 1, kMaxThreads)) {}
+
+Data Executor::run(Data inputs, Host& host, RunOptions options) const {
+  return Run(*this, host, options).run(*body_, std::move(inputs));
+}
+
+}  // namespace ferrule

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/program.h"
+
+namespace ferrule {
+
+// The caller's side of a run. Either function may end the run by throwing.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  virtual Data call(int index, Data inputs) = 0;
+
+  // Called now and then during a long loop, so that it can be interrupted.
+  virtual void poll() = 0;
+};
+
+// How long each kernel call took, in the order that they ran.
+struct Timing {
+  int site;
+  double seconds;
+};
+
+struct RunOptions {
+  Randomness randomness;
+  std::vector<Timing>* timings = nullptr;
+};
+
+// Runs one program, from any number of threads at once.
+class Executor {
+ public:
+  Executor(std::shared_ptr<const Block> body, int registers, int symbols, int threads);
+
+  // The inputs must have the types that the program was compiled for.
+  Data run(Data inputs, Host& host, RunOptions options) const;
+
+ private:
+  class Run;
+
+  struct Arena {
+    Memory memory;
+    int64_t capacity = 0;
+  };
+
+  std::shared_ptr<const Block> body_;
+  int registers_, symbols_, threads_;
+  mutable std::vector<Arena> spare_arenas_;  // as many as there have been runs at once
+};
+
+}  // namespace ferrule

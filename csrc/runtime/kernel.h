@@ -1,0 +1,102 @@
+// What the executor knows of a kernel. It comes to a run in three steps, each done as seldom as can
+// be: made from its attributes when the model is compiled, planned for each new set of sizes, and
+// launched on memory in every run.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/dtype.h"
+#include "runtime/sizes.h"
+#include "runtime/thread_pool.h"
+
+namespace ferrule {
+
+class Attributes {
+ public:
+  using Value = std::variant<int64_t, double, std::string, Dims, std::vector<std::string>>;
+
+  explicit Attributes(std::map<std::string, Value> values) : values_(std::move(values)) {}
+
+  template <class T>
+  T get(const std::string& name) const {
+    const auto found = values_.find(name);
+    if (found != values_.end()) {
+      if (const T* value = std::get_if<T>(&found->second)) return *value;
+      if (found->second == Value(Dims{})) return {};  // an empty list has no type of its own
+    }
+    throw std::invalid_argument("a kernel lacks its attribute " + name);
+  }
+
+  bool flag(const std::string& name) const { return get<int64_t>(name) != 0; }
+
+ private:
+  std::map<std::string, Value> values_;
+};
+
+// Where an operand's elements lie. Strides count elements, and may be zero or negative.
+struct Layout {
+  DType dtype;
+  Dims shape, strides;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  int64_t count() const { return product(shape); }
+};
+
+struct Signature {
+  std::vector<Layout> operands;  // results first, and at least one of those is not empty
+  Dims parameters;               // numbers that, unlike attributes, may differ from run to run
+  int threads;
+};
+
+// What makes one draw of random numbers differ from every other.
+struct Randomness {
+  uint64_t run;      // how many runs of this model came before
+  uint64_t entropy;  // for ops that have no seed
+  uint64_t draws = 0;
+};
+
+// The memory and the threads of one launch.
+struct Frame {
+  std::span<std::byte* const> data;  // the first element of each operand
+  std::byte* scratch_start;
+  int64_t scratch_stride;
+  int threads;
+  Randomness& randomness;
+
+  template <class T>
+  T* operand(size_t index) const {
+    return reinterpret_cast<T*>(data[index]);
+  }
+
+  std::byte* scratch(int thread) const { return scratch_start + thread * scratch_stride; }
+
+  // Calls `body(begin, end, thread)` on ranges that cover [0, count). `cycles` guesses at the cost
+  // of one item, so that work too small to be worth sharing stays on the caller's thread.
+  template <class Body>
+  void for_ranges(int64_t count, int64_t cycles, const Body& body) const {
+    constexpr int64_t kCyclesPerTask = 4000, kTasksPerThread = 4;
+    const int64_t worthwhile = saturating_multiply(count, cycles) / kCyclesPerTask;
+    const int64_t tasks = std::min({worthwhile, count, threads * kTasksPerThread});
+    if (threads == 1 || tasks <= 1) return body(int64_t{0}, count, 0);
+    parallel_for(threads, tasks, [&](int64_t task, int thread) {
+      body(count * task / tasks, count * (task + 1) / tasks, thread);
+    });
+  }
+};
+
+struct Launch {
+  std::function<void(const Frame&)> run;  // may be called from several threads at once
+  int64_t scratch_bytes = 0;              // for each thread
+};
+
+// A kernel outlives its launches. Its results never depend on the number of threads.
+using Kernel = std::function<Launch(const Signature&)>;
+
+}  // namespace ferrule

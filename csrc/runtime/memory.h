@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace ferrule {
+
+constexpr int64_t kAlignment = 64;
+
+using Memory = std::shared_ptr<std::byte>;
+
+// Uninitialised and aligned to kAlignment. Throws std::bad_alloc for more than the machine has.
+Memory allocate(int64_t bytes);
+
+// The same, for memory that lasts: large blocks come straight from the system, in huge pages where
+// it has them, which spares a kernel that streams weights most of its TLB misses.
+Memory allocate_lasting(int64_t bytes);
+
+// Hands out pieces of lasting blocks, so that small weights share huge pages too.
+class WeightStore {
+ public:
+  Memory allocate(int64_t bytes);
+
+ private:
+  Memory block_;
+  int64_t used_ = 0, capacity_ = 0, total_ = 0;
+};
+
+}  // namespace ferrule

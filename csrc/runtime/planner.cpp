@@ -1,0 +1,151 @@
+#include "runtime/planner.h"
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/fork.h"
+
+namespace ferrule {
+namespace {
+
+// Places each block in the lowest gap that holds it, which keeps reusing memory that is in cache.
+class ArenaLayout {
+ public:
+  int64_t place(int64_t bytes) {
+    bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
+    int64_t offset = 0;
+    for (const auto& [start, end] : live_) {
+      if (start - offset >= bytes) break;
+      offset = end;
+    }
+    if (offset > kMaxSize) throw std::bad_alloc();
+    live_.emplace(offset, offset + bytes);
+    size_ = std::max(size_, offset + bytes);
+    return offset;
+  }
+
+  void release(int64_t offset) { live_.erase(offset); }
+  int64_t size() const { return size_; }
+
+ private:
+  std::map<int64_t, int64_t> live_;
+  int64_t size_ = 0;
+};
+
+class Planner {
+ public:
+  Planner(const Segment& segment, Dims symbols, int threads)
+      : segment_(segment),
+        slots_(evaluate(segment.code, symbols)),
+        threads_(threads),
+        uses_left_(segment.buffers.size()),
+        sized_(segment.buffers.size()) {
+    plan_.symbols = std::move(symbols);
+    plan_.buffers.resize(segment.buffers.size());
+  }
+
+  Plan finish() && {
+    for (const Check& check : segment_.checks) {
+      if (slots_[check.condition] == 0) throw RunError(check.site, values(check.shown));
+    }
+    for (const Call& call : segment_.calls) {
+      for (const View& view : call.operands) ++uses_left_[view.buffer];
+    }
+    for (const Call& call : segment_.calls) at_site(call.site, [&] { add(call); });
+    plan_.arena_bytes = arena_.size();
+    return std::move(plan_);
+  }
+
+ private:
+  void add(const Call& call) {
+    Signature signature{{}, values(call.parameters), threads_};
+    std::vector<Plan::Address> addresses;
+    for (const View& view : call.operands) {
+      if (!sized_[view.buffer]) place(view.buffer);
+      signature.operands.push_back({view.dtype, values(view.shape), values(view.strides)});
+      addresses.push_back(locate(view, signature.operands.back()));
+    }
+    const auto results = std::span(signature.operands).first(call.results);
+    if (std::ranges::any_of(results, [](const Layout& result) { return result.count() > 0; })) {
+      Launch launch = (*call.kernel)(signature);
+      plan_.scratch_bytes =
+          std::max(plan_.scratch_bytes, round_up(launch.scratch_bytes, kAlignment));
+      plan_.steps.push_back({std::move(launch), std::move(addresses), call.site});
+    }
+    for (const View& view : call.operands) {
+      if (--uses_left_[view.buffer] == 0 && is_temporary(view.buffer)) {
+        arena_.release(plan_.buffers[view.buffer].offset);
+      }
+    }
+  }
+
+  void place(int index) {
+    const Buffer& buffer = segment_.buffers[index];
+    Plan::Placement& placement = plan_.buffers[index];
+    placement.shape = values(buffer.shape);
+    placement.bytes = checked_count(placement.shape) * size_of(buffer.dtype);
+    if (is_temporary(index)) placement.offset = arena_.place(placement.bytes);
+    sized_[index] = true;
+  }
+
+  // Kernels trust their layouts, so this is the one place where a stray view would be caught.
+  Plan::Address locate(const View& view, const Layout& layout) const {
+    if (checked_count(layout.shape) == 0) return {view.buffer, 0};
+    int64_t lowest = slots_[view.offset], highest = lowest;
+    for (int axis = 0; axis < layout.rank(); ++axis) {
+      const int64_t reach = saturating_multiply(layout.shape[axis] - 1, layout.strides[axis]);
+      int64_t& end = reach < 0 ? lowest : highest;
+      end = saturating_add(end, reach);
+    }
+    if (lowest < 0 || highest >= plan_.buffers[view.buffer].bytes / size_of(view.dtype)) {
+      throw std::logic_error("a view of shape " + shape_text(layout.shape) + " leaves its buffer");
+    }
+    return {view.buffer, slots_[view.offset] * size_of(view.dtype)};
+  }
+
+  bool is_temporary(int buffer) const {
+    return segment_.buffers[buffer].kind == Buffer::Kind::kTemporary;
+  }
+
+  Dims values(const std::vector<Slot>& slots) const {
+    Dims result(slots.size());
+    std::ranges::transform(slots, result.begin(), [&](Slot slot) { return slots_[slot]; });
+    return result;
+  }
+
+  const Segment& segment_;
+  const Dims slots_;
+  const int threads_;
+  std::vector<int> uses_left_;
+  std::vector<bool> sized_;
+  ArenaLayout arena_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan make_plan(const Segment& segment, Dims symbols, int threads) {
+  return Planner(segment, std::move(symbols), threads).finish();
+}
+
+std::shared_ptr<const Plan> PlannedSegment::plan_for(const Dims& symbols, int threads) const {
+  std::shared_ptr<const Plan> evicted;  // destroyed after the lock is let go
+  std::unique_lock lock(shared_state_mutex());
+  const auto found =
+      std::ranges::find_if(plans_, [&](const auto& plan) { return plan->symbols == symbols; });
+  if (found != plans_.end()) {
+    std::rotate(plans_.begin(), found, found + 1);
+    return plans_.front();
+  }
+  lock.unlock();
+  auto plan = std::make_shared<const Plan>(make_plan(segment_, symbols, threads));
+  lock.lock();
+  if (plans_.size() == kMostPlans) {
+    evicted = std::move(plans_.back());
+    plans_.pop_back();
+  }
+  plans_.insert(plans_.begin(), plan);
+  return plan;
+}
+
+}  // namespace ferrule

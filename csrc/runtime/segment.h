@@ -1,0 +1,57 @@
+// A stretch of kernel calls whose every size follows from symbols that are bound when it starts.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/datum.h"
+#include "runtime/expression.h"
+#include "runtime/kernel.h"
+
+namespace ferrule {
+
+struct Buffer {
+  enum class Kind : uint8_t {
+    kConstant,   // `constant`
+    kArgument,   // the step's next input
+    kResult,     // the step's next output
+    kTemporary,  // in the arena, from the first call that names it to the last
+  };
+
+  Kind kind;
+  DType dtype;
+  std::vector<Slot> shape;
+  std::shared_ptr<Tensor> constant;
+};
+
+struct View {
+  int buffer;
+  DType dtype;
+  Slot offset;  // in elements, like the strides
+  std::vector<Slot> shape, strides;
+};
+
+struct Call {
+  std::shared_ptr<Kernel> kernel;
+  int results;  // how many of the operands, from the first, it writes
+  std::vector<View> operands;
+  std::vector<Slot> parameters;
+  int site;
+};
+
+// Something that the compiler could not prove about sizes.
+struct Check {
+  Slot condition;
+  std::vector<Slot> shown;
+  int site;
+};
+
+struct Segment {
+  std::vector<int> symbols;
+  std::vector<SizeInstruction> code;
+  std::vector<Check> checks;
+  std::vector<Buffer> buffers;
+  std::vector<Call> calls;
+};
+
+}  // namespace ferrule

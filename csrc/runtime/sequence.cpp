@@ -1,0 +1,79 @@
+#include "runtime/sequence.h"
+
+#include <cstring>
+#include <string>
+
+namespace ferrule {
+namespace {
+
+using Kind = SequenceAction::Kind;
+
+int64_t position_in(const Data& items, const Datum& position, bool may_be_past_end) {
+  const int64_t at = *as_tensor(position).data<int64_t>(), length = std::ssize(items);
+  if (at < -length || at >= length + may_be_past_end) {
+    throw RunError("position " + std::to_string(at) + " is out of range for a sequence of " +
+                   std::to_string(length) + " items");
+  }
+  return at < 0 ? at + length : at;
+}
+
+Datum join(const Data& items, int axis, bool stack) {
+  const auto shape_of = [&](const Datum& item) {
+    Dims shape = as_tensor(item).shape;
+    if (stack) shape.insert(shape.begin() + axis, 1);
+    return shape;
+  };
+  Dims shape = shape_of(items[0]);
+  shape[axis] = 0;
+  for (const Datum& item : items) {
+    Dims grown = shape_of(item);
+    shape[axis] = grown[axis] = saturating_add(shape[axis], grown[axis]);
+    if (grown != shape) {
+      throw RunError("cannot join the shapes " + shape_text(as_tensor(items[0]).shape) + " and " +
+                     shape_text(as_tensor(item).shape));
+    }
+  }
+  const auto result = make_tensor(as_tensor(items[0]).dtype, shape);
+  const int64_t rows = result->bytes() == 0 ? 0 : product(std::span(shape).first(axis));
+  std::byte* target = result->memory.get();
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const Datum& item : items) {
+      const int64_t bytes = as_tensor(item).bytes() / rows;
+      if (bytes > 0) std::memcpy(target, as_tensor(item).memory.get() + row * bytes, bytes);
+      target += bytes;
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+Datum apply(const SequenceAction& action, Data inputs) {
+  if (action.kind == Kind::kMake) return std::make_shared<Sequence>(Sequence{std::move(inputs)});
+  auto sequence = std::get<std::shared_ptr<Sequence>>(std::move(inputs[0]));
+  const bool changes = action.kind == Kind::kInsert || action.kind == Kind::kErase;
+  if (changes && sequence.use_count() > 1) sequence = std::make_shared<Sequence>(*sequence);
+  Data& items = sequence->items;
+  switch (action.kind) {
+    case Kind::kLength: {
+      const auto length = make_tensor(DType::kInt64, {});
+      *reinterpret_cast<int64_t*>(length->memory.get()) = std::ssize(items);
+      return length;
+    }
+    case Kind::kAt:
+      return items[position_in(items, inputs[1], false)];
+    case Kind::kInsert: {
+      const int64_t at =
+          inputs.size() > 2 ? position_in(items, inputs[2], true) : std::ssize(items);
+      items.insert(items.begin() + at, std::move(inputs[1]));
+      return sequence;
+    }
+    case Kind::kErase:
+      items.erase(items.begin() + position_in(items, inputs[1], false));
+      return sequence;
+    default:
+      return items.empty() ? inputs[1] : join(items, action.axis, action.kind == Kind::kStack);
+  }
+}
+
+}  // namespace ferrule
