@@ -56,21 +56,31 @@ def test_a_node_lives_for_the_size_of_an_unread_result():
     assert "while" in pruned(model, ["n"])
 
 
-def test_checks_on_a_dead_symbol_go_with_it():
+def test_a_number_that_only_a_check_tests_is_still_read():
     def model(x):
-        count = ops.to_dim(x)
-
-        def branch():
-            require(dims.less(count, 7), "too many")
-            return [-x]
-
-        ops.iota(count)
-        return ops.if_else(x > 0, branch, lambda: [x])
+        require(dims.less(ops.to_dim(x + 1), 7), "too many")
+        return x
 
     graph = build(model, [], dtype=np.int64)
     remove_dead_code(graph)
+    with pytest.raises(InputError, match="too many"):
+        evaluate(graph, {"x0": np.array(6, np.int64)})
+
+
+def test_checks_on_the_size_of_a_dead_result_go_with_it():
+    def model(x):
+        (doubled,) = ops.for_loop(2, [x], lambda _, part: [ops.concat([part, part], 0)])
+
+        def branch():
+            require(dims.less(doubled.shape[0], 7), "too many")
+            return [-x]
+
+        return ops.if_else(ops.from_dims(x.shape[0]) > 1, branch, lambda: [x])
+
+    graph = build(model, ["n"])
+    remove_dead_code(graph)
     verify(graph)
-    assert op_names(graph) == ["less", "if", "negative"]
+    assert op_names(graph) == ["if", "negative"]
     assert not any(block.checks for block in graph.body.blocks())
 
 

@@ -5,24 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ferrule.ir import Block, Graph, Node, Symbol, Value
+from ferrule.ir.op import ReadDims
 from ferrule.ops.control import If
 
 
 def remove_dead_code(graph: Graph) -> None:
     """Remove each node whose results are unread and whose symbols nothing live mentions.
 
-    Checks stay, except those on a symbol that is no longer bound.
+    Checks stay, and so does the reading of a number that one of them tests. Only those on the size
+    of a removed result go with it.
     """
     # Finding a node's symbols is most of the work, and most graphs bind none after their inputs.
     tracks_symbols = any(node.binds for node in graph.body.walk())
     mentioned: set[Symbol] = set()
+    checked: set[Symbol] = set()
     unbound: set[Symbol] = set()
     waiting = [_backwards(graph.body)]
     while waiting:
         node = next(waiting[-1], None)
         if node is None:
             waiting.pop()
-        elif _is_live(node, mentioned):
+        elif (block := node.block) is not None and node is block.terminator:
+            mentioned |= node.symbols()
+            checked.update(*(check.symbols() for check in block.checks.values()))
+        elif _is_live(node, mentioned, checked):
             if isinstance(node.op, If):
                 unbound |= _drop_unread_results(node, mentioned)
             if tracks_symbols:
@@ -63,10 +69,10 @@ def _is_read(node: Node) -> bool:
     return any(output.users for output in node.outputs)
 
 
-def _is_live(node: Node, mentioned: set[Symbol]) -> bool:
+def _is_live(node: Node, mentioned: set[Symbol], checked: set[Symbol]) -> bool:
     if _is_read(node) or not mentioned.isdisjoint(node.binds):
         return True
-    return node.block is not None and node is node.block.terminator
+    return isinstance(node.op, ReadDims) and not checked.isdisjoint(node.binds)
 
 
 def _drop_unread_results(node: Node, mentioned: set[Symbol]) -> set[Symbol]:
