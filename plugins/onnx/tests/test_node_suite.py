@@ -23,11 +23,8 @@ KNOWN_GAPS = {
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "the expected values count ceil_mode's overhang as padding; ONNX Runtime differs too"
     ),
-    r"test_dft_inverse(_opset19)?|test_attention_4d_causal_fp16_expanded": (
+    r"test_dft_inverse(_opset19)?": (
         "the tolerance admits only the rounding errors of the code that made the expected values"
-    ),
-    r"test_logsoftmax_small_log_probability_.*_expanded.*": (
-        "the expanded graph takes log(1 + tiny), which rounds to 0"
     ),
 }
 """Why the cases whose names match each pattern fail. One that passes fails the suite."""
