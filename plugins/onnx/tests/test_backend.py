@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from harness import assert_same, noise, parse_model
 from onnx import helper
 
 import ferrule
 from ferrule_onnx import backend
+from harness import assert_same, noise, parse_model
 
 X, Z = noise(2, 3), noise(3)
 

@@ -4,10 +4,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from harness import Const, check, noise, single_node
 from onnx import helper, numpy_helper
 
 import ferrule
+from harness import Const, check, noise, single_node
 
 SPARSE = helper.make_sparse_tensor(
     numpy_helper.from_array(np.array([5, -7], np.int32)),

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from harness import check_model, noise, parse_model
 
 import ferrule
+from harness import check_model, noise, parse_model
 
 
 def scalar(value, dtype=np.int64):

@@ -8,13 +8,13 @@ import tracemalloc
 import numpy as np
 import onnx
 import pytest
-from harness import check_model, make_model, noise, parse_model
 from onnx import TensorProto, helper, numpy_helper
 
 import ferrule
 from ferrule_onnx.plugin import OnnxFrontend
 from ferrule_onnx.reader import read_model
 from ferrule_onnx.wire import without_weights
+from harness import check_model, make_model, noise, parse_model
 
 WEIGHT = noise(30, 20)
 FEEDS = {"x": noise(30, 20, seed=1)}

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from harness import assert_same, check_model, noise, parse_model, run_ort, single_node
 
 import ferrule
 from ferrule.frontend import ConverterMap
 from ferrule_onnx.functions import expand_schema_function
 from ferrule_onnx.opsets import known_converters
 from ferrule_onnx.plugin import OnnxFrontend
+from harness import assert_same, check_model, noise, parse_model, run_ort, single_node
 
 HEADER = '<domain: "local", opset_import: ["": 21, "local": 1]>'
 X = noise(2, 3, 4)

@@ -7,10 +7,10 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from harness import assert_same
 from onnx.backend.test.loader import load_model_tests
 
 from ferrule_onnx import backend
+from harness import assert_same
 
 KNOWN_GAPS = {
     r"test_(adagrad|adam|momentum|nesterov_momentum)(_multiple)?": "steps of training",

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from harness import Const, check, check_model, noise, parse_model
 
 import ferrule
+from harness import Const, check, check_model, noise, parse_model
 
 ITEMS = [noise(2, 3), noise(1, 3), noise(4, 3)]
 

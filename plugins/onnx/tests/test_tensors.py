@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from harness import make_model
 from onnx import TensorProto, helper, numpy_helper
 
 import ferrule
 from ferrule_onnx.tensors import element_type
+from harness import make_model
 
 CODES = [code for code in TensorProto.DataType.values() if code != TensorProto.UNDEFINED]
 NUMERIC = [code for code in CODES if code != TensorProto.STRING]
