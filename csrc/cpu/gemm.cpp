@@ -1,23 +1,18 @@
 #include "cpu/gemm.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "runtime/memory.h"
 
 namespace ferrule::cpu {
 namespace {
 
-int64_t tune(const char* name, int64_t fallback) {
-  const char* v = std::getenv(name);
-  return v ? std::atoll(v) : fallback;
-}
-
-const int64_t kLongestPass = tune("KC", 768);
-const int64_t kBlockFloats = tune("MB", 64 * 1024);  // of the left matrix, in one pass
-const int64_t kMostRows = tune("MR", 192);
-const int64_t kStripeColumns = tune("NC", 384);  // finished together, while they are in the cache
-const int64_t kTasksPerThread = tune("TP", 4);
+constexpr int64_t kLongestPass = 768;
+constexpr int64_t kBlockFloats =
+    64 * 1024;  // of the left matrix in one pass: half a small L2 cache
+constexpr int64_t kMostRows = 144;
+constexpr int64_t kStripeColumns = 256;  // finished together, while they are in the cache
+constexpr int64_t kTasksPerThread = 4;
 constexpr int64_t kLeastTaskWork = 48 * 1024;  // multiply-adds
 constexpr int64_t kRowsWorthOfLoading = 8;     // a cold weight costs as much as using it this often
 

@@ -81,7 +81,7 @@ struct PowerOfTwo {
 
   static uint32_t encode(float value) {
     if (!(value > 0) || value > std::numeric_limits<float>::max()) return 0xff;
-    return value <= 0x1p-127f ? 0 : (std::bit_cast<uint32_t>(value) + (1u << 22)) >> 23;
+    return value < 0x1.8p-127f ? 0 : (std::bit_cast<uint32_t>(value) + (1u << 22)) >> 23;
   }
 };
 

@@ -1,7 +1,5 @@
 #include "python/convert.h"
 
-#include <pybind11/gil_safe_call_once.h>
-
 #include <cstring>
 
 namespace py = pybind11;
@@ -9,29 +7,27 @@ namespace py = pybind11;
 namespace ferrule::python {
 namespace {
 
-// NumPy's dtype for each DType, by its number.
-const std::vector<py::dtype>& numpy_dtypes() {
-  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<std::vector<py::dtype>> storage;
-  const auto create = [] {
-    py::module_::import("ml_dtypes");  // it teaches NumPy the narrow types' names
-    std::vector<py::dtype> dtypes;
-    for (auto dtype = DType::kBool; dtype != DType::kString;
-         dtype = DType(static_cast<int>(dtype) + 1)) {
-      dtypes.emplace_back(std::string(name_of(dtype)));
-    }
-    dtypes.emplace_back("int64");
-    return dtypes;
-  };
-  return storage.call_once_and_store_result(create).get_stored();
+// The commonest types by NumPy's numbers for them. The others go by name, which is slower.
+constexpr std::pair<DType, int> kNumpyTypes[] = {
+    {DType::kFloat32, py::dtype::num_of<float>()},  {DType::kInt64, py::dtype::num_of<int64_t>()},
+    {DType::kInt32, py::dtype::num_of<int32_t>()},  {DType::kBool, py::dtype::num_of<bool>()},
+    {DType::kUInt8, py::dtype::num_of<uint8_t>()},  {DType::kFloat64, py::dtype::num_of<double>()},
+    {DType::kString, py::dtype::num_of<int64_t>()},
+};
+
+py::dtype to_numpy(DType dtype) {
+  for (const auto& [known, number] : kNumpyTypes) {
+    if (known == dtype) return py::dtype(number);
+  }
+  return py::dtype(std::string(name_of(dtype)));  // the compiler has imported ml_dtypes if need be
 }
 
 DType dtype_of(const py::array& array) {
   const py::dtype dtype = array.dtype();
-  const std::vector<py::dtype>& known = numpy_dtypes();
-  const auto found =
-      std::ranges::find_if(known, [&](const py::dtype& other) { return other.is(dtype); });
-  return found != known.end() ? DType(found - known.begin())
-                              : dtype_named(dtype.attr("name").cast<std::string>());
+  for (const auto& [known, number] : kNumpyTypes) {
+    if (number == dtype.normalized_num()) return known;
+  }
+  return dtype_named(dtype.attr("name").cast<std::string>());
 }
 
 std::shared_ptr<Tensor> duplicate(const Tensor& tensor) {
@@ -87,7 +83,7 @@ py::array as_array(const std::shared_ptr<Tensor>& tensor) {
     std::unique_ptr<Memory>(static_cast<Memory*>(memory)).reset();
   });
   const void* data = holder.release()->get();
-  return {numpy_dtypes()[static_cast<size_t>(tensor->dtype)], tensor->shape, data, owner};
+  return {to_numpy(tensor->dtype), tensor->shape, data, owner};
 }
 
 Layout layout_of(const py::array& array) {

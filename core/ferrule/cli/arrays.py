@@ -13,6 +13,7 @@ import numpy as np
 
 from ferrule.errors import FerruleError, InputError, printable, quoted
 from ferrule.ir import STRING, Array, DType, widened
+from ferrule.ir.dtypes import is_from_numpy
 
 
 def read_archive(path: Path) -> dict[str, Array]:
@@ -51,7 +52,7 @@ def _reading(path: Path) -> Iterator[Any]:
 
 def narrowed(array: Array, dtype: DType | None) -> Array:
     """An array from a file in a type that files lack, if it holds nothing else."""
-    if dtype is None or _fits_files(dtype) or array.dtype != widened(dtype):
+    if dtype is None or is_from_numpy(dtype) or array.dtype != widened(dtype):
         return array
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
@@ -113,13 +114,9 @@ def _write_archive(file: IO[bytes], arrays: list[tuple[str, Array]]) -> None:
 def _write_array(file: IO[bytes], array: Array) -> None:
     if array.dtype == STRING:
         array = array.astype(str)
-    elif not _fits_files(array.dtype):
+    elif not is_from_numpy(array.dtype):
         array = array.astype(widened(array.dtype))
     np.save(file, array, allow_pickle=False)
-
-
-def _fits_files(dtype: DType) -> bool:
-    return dtype.type.__module__ == "numpy"
 
 
 def _shown(path: Path) -> str:

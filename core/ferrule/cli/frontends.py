@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from ferrule.cli.tables import print_table
-from ferrule.frontend.discovery import installed_plugins
+from ferrule.frontend import discovery
 from ferrule.frontend.selection import install_advice
 
 
 def frontends() -> None:
     """List the installed plugins and what they read."""
     rows = []
-    for plugin in installed_plugins().all:
+    for plugin in discovery.installed_plugins().all:
         package = f"{plugin.distribution} {plugin.version}"
         rows += [(frontend.name, package, frontend.reads) for frontend in plugin.frontends]
         if not plugin.frontends:

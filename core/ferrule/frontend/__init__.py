@@ -1,5 +1,6 @@
 """What a frontend plugin is written against. `docs/writing-a-frontend.md` is the guide."""
 
+from ferrule.errors import printable, quoted
 from ferrule.frontend.converters import Converter, ConverterMap
 from ferrule.frontend.driver import Context, Subgraph
 from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
@@ -17,4 +18,6 @@ __all__ = [
     "SourceNode",
     "Subgraph",
     "hookimpl",
+    "printable",
+    "quoted",
 ]

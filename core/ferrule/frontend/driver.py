@@ -33,7 +33,7 @@ def build_graph(
     driver.survey(source)
     types = input_types(model.inputs, options.shapes, source.inputs)
     with Builder(Graph(name, metadata=dict(model.metadata))) as builder:
-        inputs = [builder.input(input_name, types[input_name]) for input_name in source.inputs]
+        inputs = builder.inputs(types)
         for output, value in zip(
             source.outputs, driver.run(source, inputs, ChainMap()), strict=True
         ):

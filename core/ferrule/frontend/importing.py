@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ferrule.errors import FerruleError, InputError, ModelError
-from ferrule.frontend.discovery import installed_plugins
+from ferrule.frontend import discovery
 from ferrule.frontend.driver import build_graph
 from ferrule.frontend.plugin import ReadOptions, Shapes
 from ferrule.frontend.selection import choose_frontend, describe, normalize_source
@@ -42,7 +42,7 @@ def import_model(
     options = ReadOptions(example, {} if shapes is None else shapes, outputs, trust)
     if isinstance(source, Graph):
         return _reimport(source, options)
-    source, plugins = normalize_source(source), installed_plugins()
+    source, plugins = normalize_source(source), discovery.installed_plugins()
     try:
         chosen = choose_frontend(plugins, source, frontend)
         model = chosen.read(source, options)

@@ -82,7 +82,12 @@ def choose_frontend(plugins: Plugins, source: object, name: str | None) -> Front
         raise UnsupportedError(
             _no_frontend(f"there is no frontend called {quoted(str(name))}", plugins, wanted)
         )
-    takers = [frontend for frontend in frontends.values() if frontend.recognizes(source)]
+    takers, failures = [], []
+    for frontend in frontends.values():
+        try:
+            takers += [frontend] if frontend.recognizes(source) else []
+        except Exception as failure:
+            failures.append(f"{frontend.name} failed to look at it: {failure!r}")
     if len(takers) > 1:
         names = " and ".join(frontend.name for frontend in takers)
         raise UnsupportedError(
@@ -96,7 +101,8 @@ def choose_frontend(plugins: Plugins, source: object, name: str | None) -> Front
         describe(source) if isinstance(source, (Path, bytes)) else f"a {type(source).__qualname__}"
     )
     error = UnsupportedError if wanted else ModelError
-    raise error(_no_frontend(f"no installed frontend reads {what}", plugins, wanted))
+    problem = _no_frontend(f"no installed frontend reads {what}", plugins, wanted)
+    raise error("\n".join([problem, *failures]))
 
 
 def install_advice() -> str:

@@ -23,6 +23,9 @@ def input_types(
         raise InputError(
             "`shapes` must map input names to shapes, as in {'x': ('batch', 3, 224, 224)}"
         )
+    if len(set(needed)) < len(needed):
+        twice = next(name for name in needed if needed.count(name) > 1)
+        raise ModelError(f"two inputs are called {quoted(twice)}")
     chosen: dict[str, Shape] = {}
     for pattern in sorted(shapes, key=lambda pattern: pattern in inputs):
         names = (

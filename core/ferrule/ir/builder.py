@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar, Token
 
 import numpy as np
@@ -70,6 +70,12 @@ class Builder:
             yield
         finally:
             self._origins = outer
+
+    def inputs(self, types: Mapping[str, Type]) -> list[Value]:
+        """Add several inputs. A size that one leaves unnamed cannot take a name from another."""
+        for symbol in dims.symbols_in(dim for type_ in types.values() for dim in dims_of(type_)):
+            self.graph.claim_symbol(symbol)
+        return [self.input(name, type_) for name, type_ in types.items()]
 
     def input(self, name: str, type_: Type) -> Value:
         """Add an input. Each size is an int, a symbol, or `UNKNOWN` for a symbol of its own."""

@@ -21,9 +21,7 @@ def copy_graph(graph: Graph, input_types: Sequence[Type] | None = None) -> Graph
     """A graph that shares only constants' elements with `graph`, its inputs perhaps more exact."""
     types = input_types or [value.type for value in graph.body.parameters]
     with Builder(Graph(graph.name, metadata=dict(graph.metadata))) as builder:
-        inputs = [
-            builder.input(name, type_) for name, type_ in zip(graph.inputs, types, strict=True)
-        ]
+        inputs = builder.inputs(dict(zip(graph.inputs, types, strict=True)))
         for name, value in zip(graph.output_names, inline(graph.body, inputs), strict=True):
             builder.output(name, value)
     return builder.graph
@@ -37,16 +35,22 @@ class _Copier:
 
     def copy(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
         self._match(block.parameters, arguments, block.binds)
+        checks = self._builder.block.checks
+        earlier = set(checks)
         for node in block:
             with self._builder.origins(*node.origins):
                 self._copy_node(node)
         for check in block.checks.values():
+            # The nodes have made theirs again, but the first to fail must stay the first.
+            if (condition := self._dim(check.condition)) not in earlier:
+                checks.pop(condition, None)
+                earlier.add(condition)
             shown = [
                 tuple(map(self._dim, a)) if isinstance(a, tuple) else self._dim(a)
                 for a in check.arguments
             ]
             with self._builder.origins(*check.origins):
-                self._builder.require(self._dim(check.condition), check.message, *shown)
+                self._builder.require(condition, check.message, *shown)
         return [self._value(value) for value in block.results]
 
     def _copy_node(self, node: Node) -> None:

@@ -24,6 +24,7 @@ from ferrule.ir.expr import (
     order,
     polynomial,
     postorder,
+    remembered,
     terms,
 )
 
@@ -60,6 +61,7 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
+@remembered
 def is_nonnegative(dim: Dim, _depth: int = _PROOF_DEPTH) -> bool:
     """Whether `dim >= 0` can be proved for every value of its symbols."""
     low, high = bounds(dim)
@@ -85,6 +87,7 @@ def is_nonnegative(dim: Dim, _depth: int = _PROOF_DEPTH) -> bool:
     return False
 
 
+@remembered
 def floordiv(a: Dim, b: Dim) -> Dim:
     """`a // b`."""
     if isinstance(b, int):
@@ -173,11 +176,13 @@ def truncdiv(a: Dim, b: Dim) -> Dim:
     return select(equal(less(a, 0), less(b, 0)), floordiv(a, b), ceildiv(a, b))
 
 
+@remembered
 def minimum(*dims: Dim) -> Dim:
     """The least of `dims`."""
     return _extreme("min", dims, min, lambda a, b: is_nonnegative(b - a))
 
 
+@remembered
 def maximum(*dims: Dim) -> Dim:
     """The greatest of `dims`."""
     return _extreme("max", dims, max, lambda a, b: is_nonnegative(a - b))
@@ -212,6 +217,7 @@ def _flattened(function: Function, dims: Iterable[Dim]) -> list[Dim]:
     return sorted(found, key=order)
 
 
+@remembered
 def broadcast(*dims: Dim) -> Dim:
     """The size that `dims` broadcast to, *given* that they do: the one that is not 1."""
     sizes = [dim for dim in _flattened("broadcast", dims) if dim != 1]
@@ -233,6 +239,7 @@ def _is_capped(size: Dim, other: Dim) -> bool:
     return all(bounds(cap)[0] >= 1 for cap in size.arguments if cap != other)
 
 
+@remembered
 def select(condition: Dim, if_true: Dim, if_false: Dim) -> Dim:
     """`if_true` where `condition > 0`, else `if_false`."""
     if if_true == if_false or is_nonnegative(condition - 1):
@@ -259,6 +266,7 @@ def less_equal(a: Dim, b: Dim) -> Dim:
     return select(a - b, 0, 1)
 
 
+@remembered
 def equal(a: Dim, b: Dim) -> Dim:
     """The condition `a == b`."""
     return 1 if a == b else select(maximum(a - b, b - a), 0, 1)

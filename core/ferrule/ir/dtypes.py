@@ -1,11 +1,15 @@
-"""Element types: NumPy dtypes, with ml_dtypes for the narrow ones and `object` for strings."""
+"""Element types: NumPy dtypes, with ml_dtypes for the narrow ones and `object` for strings.
+
+ml_dtypes is imported only when one of its types is met, since that can take over a second.
+"""
 
 from __future__ import annotations
 
 import enum
+import functools
+import importlib
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -46,30 +50,31 @@ _NAMES = {
     Kind.COMPLEX: "complex64 complex128",
     Kind.STRING: "object",
 }
-KINDS: dict[DType, Kind] = {
-    np.dtype(getattr(ml_dtypes, name, name)): family
-    for family, names in _NAMES.items()
-    for name in names.split()
-}
-"""Every element type that a tensor can have."""
+KINDS = {name: family for family, names in _NAMES.items() for name in names.split()}
+"""Every element type that a tensor can have, by NumPy's name for it."""
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    """The element type for anything that NumPy takes as one; all text becomes `STRING`."""
+    """The element type for its name, or for anything that NumPy takes as one; text is `STRING`."""
+    if isinstance(dtype, str) and dtype in KINDS and dtype not in np.sctypeDict:
+        dtype = getattr(importlib.import_module("ml_dtypes"), dtype)
     result = np.dtype(dtype)
     if result.kind in "SUT":
         return STRING
     result = result if result.isnative else result.newbyteorder()
-    if result not in KINDS:
-        raise UnsupportedError(f"{result} is not an element type that Ferrule has")
+    kind(result)
     return result
 
 
+@functools.cache
 def kind(dtype: DType) -> Kind:
     """The family that an element type belongs to. Ask as `kind(dtype) in Kind.INTEGER`."""
-    return KINDS[dtype]
+    if dtype.name not in KINDS:
+        raise UnsupportedError(f"{dtype} is not an element type that Ferrule has")
+    return KINDS[dtype.name]
 
 
+@functools.cache
 def dtype_name(dtype: DType) -> str:
     """An element type's name in messages and listings."""
     return "string" if dtype == STRING else dtype.name
@@ -93,8 +98,20 @@ def finite_range(dtype: DType) -> tuple[int, int] | tuple[float, float]:
     """The least and the greatest finite value of a boolean, integer or floating type."""
     if dtype == BOOL:
         return 0, 1
-    if kind(dtype) is Kind.FLOAT:
-        floats = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-        return float(floats.min), float(floats.max)
-    integers = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-    return int(integers.min), int(integers.max)
+    limits, number = _limits(dtype), float if kind(dtype) is Kind.FLOAT else int
+    return number(limits.min), number(limits.max)
+
+
+def epsilon_of(dtype: DType) -> float:
+    """The distance from 1 to the next value of a floating type."""
+    return float(_limits(dtype).eps)
+
+
+def is_from_numpy(dtype: DType) -> bool:
+    """Whether a type is NumPy's own, and not one of ml_dtypes'."""
+    return dtype.type.__module__ == "numpy"
+
+
+def _limits(dtype: DType) -> Any:
+    home = np if is_from_numpy(dtype) else importlib.import_module("ml_dtypes")
+    return (home.finfo if kind(dtype) is Kind.FLOAT else home.iinfo)(dtype)

@@ -8,6 +8,7 @@ shared subexpression is stored and visited once. `a == b` therefore means "prova
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 import zlib
@@ -26,8 +27,14 @@ MAX_SIZE = 2**48
 _LONGEST_TEXT = 160
 
 _E = TypeVar("_E", bound="Expr")
+_F = TypeVar("_F", bound=Callable[..., object])
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+
+
+def remembered(function: _F) -> _F:
+    """Keep a function's latest results: layer after layer, a model asks the same of its sizes."""
+    return cast("_F", functools.lru_cache(maxsize=4096)(function))
 
 
 def _intern(key: Hashable, create: Callable[[], _E]) -> _E:
@@ -76,20 +83,12 @@ class Expr:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, (int, Expr)):
             return NotImplemented
-        total = terms(self)
-        for monomial, coefficient in terms(other).items():
-            total[monomial] = total.get(monomial, 0) + coefficient
-        return polynomial(total)
+        return _add(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, (int, Expr)):
             return NotImplemented
-        product: dict[Monomial, int] = {}
-        for left, a in terms(self).items():
-            for right, b in terms(other).items():
-                monomial = tuple(sorted(left + right, key=order))
-                product[monomial] = product.get(monomial, 0) + a * b
-        return polynomial(product)
+        return _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -114,6 +113,24 @@ class Expr:
 
     def __rmod__(self, other: Dim) -> Dim:
         return _divide("mod", other, self)
+
+
+@remembered
+def _add(a: Expr, b: Dim) -> Dim:
+    total = terms(a)
+    for monomial, coefficient in terms(b).items():
+        total[monomial] = total.get(monomial, 0) + coefficient
+    return polynomial(total)
+
+
+@remembered
+def _multiply(a: Expr, b: Dim) -> Dim:
+    product: dict[Monomial, int] = {}
+    for left, left_factor in terms(a).items():
+        for right, right_factor in terms(b).items():
+            monomial = tuple(sorted(left + right, key=order))
+            product[monomial] = product.get(monomial, 0) + left_factor * right_factor
+    return polynomial(product)
 
 
 def _divide(function: Function, a: object, b: object) -> Dim:

@@ -104,11 +104,11 @@ def _converted(name: str, value: object, dtype: DType) -> Array:
     untyped = isinstance(value, (list, tuple, int, float, complex)) and not isinstance(
         value, np.generic
     )
-    array = _as_array(name, value)
-    if dtype == STRING:
-        return _as_strings(name, array if not untyped else np.array(value, STRING))
+    if dtype == STRING:  # NumPy's own string types would drop a trailing NUL
+        return _as_strings(name, _as_array(name, value, STRING))
+    array = _as_array(name, value, None)
     given = array.dtype.newbyteorder("=")
-    have, want = KINDS.get(given, Kind.STRING), KINDS[dtype]
+    have, want = KINDS.get(given.name, Kind.STRING), KINDS[dtype.name]
     if given != dtype and have in Kind.INTEGER and want in Kind.INTEGER:
         array = array.astype(widened(given), copy=False)
         low, high = finite_range(dtype)
@@ -127,7 +127,7 @@ def _converted(name: str, value: object, dtype: DType) -> Array:
         return np.require(array, dtype, ["C", "A"])
 
 
-def _as_array(name: str, value: Any) -> Array:
+def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
     try:
         if value is None:
             raise TypeError("it is None")
@@ -135,16 +135,14 @@ def _as_array(name: str, value: Any) -> Array:
             raise TypeError("it has masked elements")
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
-        return np.asarray(value)
+        return np.asarray(value, dtype)
     except Exception as error:
         raise InputError(f"input {quoted(name)} cannot be read as an array: {error}") from None
 
 
 def _as_strings(name: str, array: Array) -> Array:
     try:
-        items = [
-            item.decode() if isinstance(item, bytes) else item for item in array.astype(STRING).flat
-        ]
+        items = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
     except UnicodeDecodeError as error:
         raise InputError(f"input {quoted(name)} is not UTF-8: {error}") from None
     if not all(isinstance(item, str) for item in items):

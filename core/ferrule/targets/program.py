@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ferrule import _native
-from ferrule.errors import DeviceError, InputError
+from ferrule.errors import DeviceError, InputError, ModelError
 from ferrule.ir import Origin, Type
 from ferrule.ir.graph import Check
 from ferrule.targets.host import HostKernel
@@ -55,6 +55,8 @@ class Program:
             return list(map(strings.decode, results, self.result_types))
         except _native.RunError as error:
             raise InputError(self._explain(*error.args)) from None
+        except RuntimeError as error:  # a safeguard has found a step that breaks its own types
+            raise ModelError(f"the compiled program is inconsistent: {error}") from error
         except MemoryError:
             raise DeviceError(
                 "there is not enough memory to run the model on these inputs"

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from onnx import TensorShapeProto, TypeProto
-
-from ferrule.errors import ModelError, UnsupportedError
+from ferrule import ModelError, UnsupportedError
 from ferrule.frontend import SourceInput
 from ferrule.ir import UNKNOWN, Dim, OptionalType, SequenceType, Symbol, TensorType, Type
+from ferrule_onnx.protos import TensorShapeProto, TypeProto
 from ferrule_onnx.tensors import element_code, element_type
 from ferrule_onnx.wire import text
 

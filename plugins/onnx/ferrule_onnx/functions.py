@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper, numpy_helper
 
-from ferrule.errors import ModelError, UnsupportedError, quoted
-from ferrule.frontend import Context
+from ferrule import ModelError, UnsupportedError
+from ferrule.frontend import Context, quoted
 from ferrule.ir import Value
 from ferrule_onnx.declarations import write_type
 from ferrule_onnx.graphs import GraphReader, Scope

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from ferrule import ops
@@ -203,7 +202,7 @@ def _mxfp4(exponent: Value, codes: Value) -> Value:
 @_format("nvfp4", 64, 4, 32)
 def _nvfp4(groups: Value, codes: Value) -> Value:
     # A scale is a float8 without its sign. The code of NaN means 0, or 480 with the sign bit set.
-    magnitudes = ops.widen(ops.bitcast(groups & 127, ml_dtypes.float8_e4m3fn))
+    magnitudes = ops.widen(ops.bitcast(groups & 127, "float8_e4m3fn"))
     scales = ops.where(
         ops.equal(groups, 127), 0, ops.where(ops.equal(groups, 255), 480, magnitudes)
     )

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
-
-from ferrule.errors import FerruleError, ModelError, UnsupportedError, quoted
-from ferrule.frontend import SourceGraph, SourceNode
+from ferrule import FerruleError, ModelError, UnsupportedError
+from ferrule.frontend import SourceGraph, SourceNode, quoted
 from ferrule.ir import Origin
 from ferrule_onnx.declarations import read_type
 from ferrule_onnx.opsets import normalize_domain, qualify, read_opsets, version_of
+from ferrule_onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto
 from ferrule_onnx.storage import Storage
 from ferrule_onnx.tensors import Weights, read_tensor
 from ferrule_onnx.wire import text

@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping
 
-from onnx import OperatorSetIdProto, defs
-
-from ferrule.errors import ModelError, UnsupportedError, quoted
-from ferrule.frontend import ConverterMap
+from ferrule import ModelError, UnsupportedError
+from ferrule.frontend import ConverterMap, quoted
 from ferrule_onnx.converters import all_converters
+from ferrule_onnx.protos import OperatorSetIdProto
 
 NEWEST_OPSET = 29
 """The last version of the default domain that the converters are written for."""
@@ -50,6 +49,8 @@ def version_of(domain: str, name: str, opsets: Mapping[str, int]) -> int | None:
         raise ModelError(f"the model imports no opset for the domain {quoted(domain or 'ai.onnx')}")
     if domain or version is None or version <= NEWEST_OPSET:
         return version
+    from onnx import defs  # noqa: PLC0415 (slow; see `protos`)
+
     if version > defs.onnx_opset_version():
         raise UnsupportedError(
             f"the model has opset {version}, but ferrule-onnx knows those up to {NEWEST_OPSET}; "

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import cast
 
-from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from google.protobuf.message import DecodeError, Message
 
-from ferrule.errors import ModelError, quoted
-from ferrule.frontend import SourceInput, SourceModel
+from ferrule import ModelError
+from ferrule.frontend import SourceInput, SourceModel, quoted
 from ferrule_onnx.declarations import read_declaration
 from ferrule_onnx.graphs import GraphReader, Scope
 from ferrule_onnx.opsets import read_opsets
+from ferrule_onnx.protos import ModelProto
 from ferrule_onnx.storage import Storage
 from ferrule_onnx.tensors import about
 from ferrule_onnx.wire import WireError, text, without_weights
@@ -21,8 +22,8 @@ _FIRST_IR_WITH_OPSETS = 3
 
 def read_model(source: object) -> SourceModel:
     """Read a model, all but its weights. The types that it gives other than inputs are ignored."""
-    if isinstance(source, ModelProto):
-        return _source_model(source, None)
+    if isinstance(source, Message) and source.DESCRIPTOR.full_name == "onnx.ModelProto":
+        return _source_model(cast("ModelProto", source), None)
     if isinstance(source, bytes) or (isinstance(source, Path) and source.is_file()):
         storage = Storage(source)
         return _source_model(_parse(storage), storage)

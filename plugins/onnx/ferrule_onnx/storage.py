@@ -14,7 +14,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ferrule.errors import ModelError, printable, quoted
+from ferrule import ModelError
+from ferrule.frontend import printable, quoted
 from ferrule.ir import Array, DType
 
 

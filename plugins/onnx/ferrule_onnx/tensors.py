@@ -6,12 +6,12 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-import ml_dtypes
 import numpy as np
-from onnx import GraphProto, SparseTensorProto, TensorProto
 
-from ferrule.errors import FerruleError, ModelError, UnsupportedError, quoted
-from ferrule.ir import BOOL, INT64, STRING, Array, DType, Kind, dims, kind
+from ferrule import FerruleError, ModelError, UnsupportedError
+from ferrule.frontend import quoted
+from ferrule.ir import BOOL, INT64, STRING, Array, DType, Kind, as_dtype, dims, kind
+from ferrule_onnx.protos import GraphProto, SparseTensorProto, TensorProto
 from ferrule_onnx.storage import Storage, needs_a_path
 from ferrule_onnx.wire import CUT_PREFIX, text
 
@@ -20,10 +20,8 @@ _NAMES = """
     complex128 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4
     float4_e2m1fn float8_e8m0fnu uint2 int2 float6_e2m3fn float6_e3m2fn
 """
-_DTYPES: dict[int, DType] = {
-    code: np.dtype(getattr(ml_dtypes, name, name)) for code, name in enumerate(_NAMES.split(), 1)
-}
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CODES = {name: code for code, name in enumerate(_NAMES.split(), 1)}
+_TYPE_NAMES = dict(enumerate(_CODES, 1))
 
 _PACKED_BITS = {
     **dict.fromkeys(("uint2", "int2"), 2),
@@ -51,14 +49,14 @@ def element_type(onnx_code: int) -> DType:
     """The element type for one of `TensorProto.DataType`."""
     if onnx_code <= 0:
         raise ModelError(f"{onnx_code} is not the code of an element type")
-    if onnx_code not in _DTYPES:
+    if onnx_code not in _TYPE_NAMES:
         raise UnsupportedError(f"the element type with code {onnx_code} is not known")
-    return _DTYPES[onnx_code]
+    return as_dtype(_TYPE_NAMES[onnx_code])
 
 
 def element_code(dtype: DType) -> int:
     """The inverse of `element_type`."""
-    return _CODES[dtype]
+    return _CODES[dtype.name]
 
 
 class Weights(Mapping[str, Array]):

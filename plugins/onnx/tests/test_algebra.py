@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from harness import check, noise, run_onnx_reference, single_node
 
 import ferrule
+from harness import check, noise, run_onnx_reference, single_node
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@ import functools
 
 import numpy as np
 import pytest
-from harness import Const, check, noise, run_onnx_reference, single_node
 from onnx import TensorProto, helper
 
 import ferrule
+from harness import Const, check, noise, run_onnx_reference, single_node
 
 by_reference = functools.partial(check, oracle=run_onnx_reference)
 microsoft = functools.partial(check, domain="com.microsoft")

@@ -1,11 +1,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import Const, check, run_onnx_reference, single_node
 from onnx import TensorProto
 from onnx.helper import np_dtype_to_tensor_dtype
 
 import ferrule
+from harness import Const, check, run_onnx_reference, single_node
 
 EVERYDAY = [np.bool_, np.int8, np.uint16, np.int32, np.int64, np.float16, np.float32, np.float64]
 FLOAT8 = [

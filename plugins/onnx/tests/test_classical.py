@@ -2,8 +2,9 @@ import functools
 
 import numpy as np
 import pytest
-from harness import check, check_model, noise, single_node
 from onnx import numpy_helper
+
+from harness import check, check_model, noise, single_node
 
 ml = functools.partial(check, domain="ai.onnx.ml")
 

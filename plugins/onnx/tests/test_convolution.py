@@ -2,9 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import Const, check, noise, run_onnx_reference, run_ort, single_node
 
 import ferrule
+from harness import Const, check, noise, run_onnx_reference, run_ort, single_node
 
 GEOMETRIES = [
     ((9,), (3,), {"strides": [2], "dilations": [2], "pads": [1, 2]}),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from harness import check
 
 BITS = np.random.default_rng(0).integers(-1, 1, (9, 2, 7))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from harness import check, noise, single_node
 
 import ferrule
+from harness import check, noise, single_node
 
 TARGETS = np.int64([[4, 0, 2], [2, 1, 4]])
 

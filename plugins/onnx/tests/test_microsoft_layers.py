@@ -2,6 +2,7 @@ import functools
 
 import numpy as np
 import pytest
+
 from harness import Const, check, check_model, noise, single_node
 
 microsoft = functools.partial(check, domain="com.microsoft")

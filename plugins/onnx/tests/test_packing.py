@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from harness import check, run_onnx_reference, single_node
 from onnx import TensorProto
 
 import ferrule
 from ferrule_onnx.gguf import FORMATS
+from harness import check, run_onnx_reference, single_node
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from harness import Const, check, check_model, make_model, noise, single_node
 from onnx import TensorProto
 from onnx.helper import make_node, np_dtype_to_tensor_dtype
 
 import ferrule
 from ferrule.ir import Symbol
+from harness import Const, check, check_model, make_model, noise, single_node
 
 both_ways = pytest.mark.parametrize("wrap", [np.asarray, Const], ids=["fed", "constant"])
 

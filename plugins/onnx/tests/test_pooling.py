@@ -2,9 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import Const, assert_same, check, noise, run_onnx_reference, run_ort, single_node
 
 import ferrule
+from harness import Const, assert_same, check, noise, run_onnx_reference, run_ort, single_node
 
 POOLS = [
     ("MaxPool", {"outputs": 2}),

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from harness import Const, check, noise, single_node
 
 import ferrule
+from harness import Const, check, noise, single_node
 
 
 @pytest.mark.parametrize(

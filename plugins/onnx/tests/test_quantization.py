@@ -1,10 +1,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import Const, check, check_model, noise, run_onnx_reference, single_node
 from onnx import TensorProto, helper
 
 import ferrule
+from harness import Const, check, check_model, noise, run_onnx_reference, single_node
 
 f32 = np.float32
 EXACT = {"rtol": 0, "atol": 0}

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from harness import Const, check, make_model, noise, single_node
 from onnx import TensorProto, helper
 
 import ferrule
+from harness import Const, check, make_model, noise, single_node
 
 COUNT = 40_000
 

@@ -1,8 +1,11 @@
 """Inputs, outputs, opsets and attributes, and the options of `import_model`."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 
@@ -172,3 +175,19 @@ def test_in_a_newer_opset_only_unchanged_operators_convert(monkeypatch):
     ferrule.import_model(parse_model(CHAIN, newer), outputs=["hidden"])
     with pytest.raises(ferrule.UnsupportedError, match=f"(?s)1 operator.*Add v{newer}"):
         ferrule.import_model(parse_model(CHAIN, newer))
+
+
+LEAN_START = """
+import sys, ferrule
+assert ferrule.compile(sys.argv[1])([-1.0, 2.0]).tolist() == [0, 2]
+assert not {"onnx", "ml_dtypes"} & set(sys.modules)
+import onnx
+model = onnx.load(sys.argv[1])
+onnx.checker.check_node(model.graph.node[0])
+assert ferrule.compile(model)([3.0, -4.0]).tolist() == [3, 0]
+"""
+
+
+def test_reading_a_file_spares_the_slow_imports_and_leaves_onnx_working(tmp_path):
+    onnx.save(single_node("Relu", noise(2))[0], tmp_path / "model.onnx")
+    subprocess.run([sys.executable, "-c", LEAN_START, tmp_path / "model.onnx"], check=True)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from harness import Const, assert_same, check, noise, run_ort, single_node
 
 import ferrule
+from harness import Const, assert_same, check, noise, run_ort, single_node
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 STEPS, BATCH, FEATURES, WIDTH = 5, 3, 2, 4

@@ -2,9 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import Const, assert_same, check, noise, run_onnx_reference, single_node
 
 import ferrule
+from harness import Const, assert_same, check, noise, run_onnx_reference, single_node
 
 X = noise(3, 4, 5)
 POSITIVE = abs(X) + 0.5

@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+from onnx import helper
+
+import ferrule
 from harness import (
     Const,
     check,
@@ -10,9 +13,6 @@ from harness import (
     run_ort,
     single_node,
 )
-from onnx import helper
-
-import ferrule
 
 TRANSFORMS = [
     "half_pixel",

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from harness import Const, check, noise, run_onnx_reference, single_node
 from onnx import TensorProto
 
 import ferrule
+from harness import Const, check, noise, run_onnx_reference, single_node
 
 
 def pairs(z):

@@ -2,10 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import Const, assert_same, check, noise, run_ort, single_node
 
 import ferrule
 from ferrule.ir import Symbol
+from harness import Const, assert_same, check, noise, run_ort, single_node
 
 X = noise(3, 4, 5)
 LEAST, GREATEST = -(2**63), 2**63 - 1

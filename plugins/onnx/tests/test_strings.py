@@ -4,10 +4,10 @@ import sys
 
 import numpy as np
 import pytest
-from harness import check, run_onnx_reference, single_node
 from PIL import Image
 
 import ferrule
+from harness import check, run_onnx_reference, single_node
 
 
 def strings(items):

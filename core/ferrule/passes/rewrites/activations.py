@@ -10,10 +10,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import ml_dtypes
-
 from ferrule import ops
 from ferrule.ir import Kind, Value, kind
+from ferrule.ir.dtypes import epsilon_of
 from ferrule.passes.patterns import Head, head_of, node
 from ferrule.passes.rewriter import DeclinedError, Rewrites, guard
 from ferrule.passes.rewrites.queries import number_of, operands_of
@@ -108,11 +107,11 @@ def _combine(head: Head | None, left: list[_Term], right: list[_Term] | None = N
 def _agree(found: list[_Term], expected: list[_Term]) -> bool:
     """Whether two sums are equal, but for the rounding of their constants to the element type."""
     expected = [term for term in expected if term.coefficient]
-    info = ml_dtypes.finfo(expected[0].factors[0].dtype)  # type: ignore[no-untyped-call]
+    tolerance = 2 * epsilon_of(expected[0].factors[0].dtype)
     return len(found) == len(expected) and all(
         any(
             sorted(map(id, term.factors)) == sorted(map(id, wanted.factors))
-            and math.isclose(term.coefficient, wanted.coefficient, rel_tol=2 * float(info.eps))
+            and math.isclose(term.coefficient, wanted.coefficient, rel_tol=tolerance)
             for term in found
         )
         for wanted in expected

@@ -6,12 +6,10 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any
 
 from ferrule import ModelError, ops
 from ferrule.frontend import Context, ConverterMap, Subgraph
 from ferrule.ir import BOOL, Dim, DType, Value, dims, require, widened
-from ferrule_onnx.functions import expand_schema_function
 from ferrule_onnx.heads import attend, grouped_matmul, merge_heads, scaled, split_heads
 from ferrule_onnx.tensors import element_type
 
@@ -211,8 +209,3 @@ def causal_conv_with_state(
     )
     result = result if activation == "none" else ops.silu(result)
     return ops.cast(result, x.dtype), ops.narrow(samples, 2, x.shape[2], history[2])
-
-
-@converters.add("LinearAttention", since=27)
-def linear_attention(*inputs: Value | None, context: Context, **attributes: Any) -> list[Value]:
-    return expand_schema_function(context, inputs, attributes)

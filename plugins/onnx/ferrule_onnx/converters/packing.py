@@ -1,26 +1,18 @@
-"""Operators that pack small codes into bytes, and that read them back."""
+"""Reading weights whose small codes are packed into bytes."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
-
-from onnx import TensorProto
 
 from ferrule import ModelError, UnsupportedError, ops
-from ferrule.frontend import Context, ConverterMap
+from ferrule.frontend import ConverterMap
 from ferrule.ir import Value, dims, require
 from ferrule_onnx import gguf
-from ferrule_onnx.functions import expand_schema_function
+from ferrule_onnx.protos import TensorProto
 from ferrule_onnx.tensors import element_type
 
 converters = ConverterMap()
-
-
-@converters.add("Pack", "Unpack", since=29)
-def pack_or_unpack(*inputs: Value, context: Context, **attributes: Any) -> list[Value]:
-    return expand_schema_function(context, inputs, attributes)
 
 
 @converters.add("DequantizePacked", since=29)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from onnx import TensorProto
 
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import BOOL, FLOAT64, INT64, Dim, DType, Value, dims, require, widened
+from ferrule_onnx.protos import TensorProto
 from ferrule_onnx.tensors import element_type
 
 converters = ConverterMap()

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnx import TensorProto
-
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT64, Dim, Value, dims, require
+from ferrule_onnx.protos import TensorProto
 from ferrule_onnx.tensors import element_type
 
 converters = ConverterMap()

@@ -1,0 +1,145 @@
+"""Write the benchmark models as ONNX files with free dimensions, each with inputs to time it on.
+
+    python benchmarks/export.py FOLDER [MODEL ...]
+
+Each model gets FOLDER/MODEL/model.onnx and one CASE.npz for each input size. Those already there
+are kept. The weights come from Hugging Face.
+"""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+
+Feeds = dict[str, NDArray[Any]]
+
+
+def features(name: str, *shape: int) -> Feeds:
+    """One input of normal noise."""
+    return {name: np.random.default_rng(1).standard_normal(shape, np.float32)}
+
+
+def sentences(count: int, length: int, *, segments: bool = False) -> Feeds:
+    """Random tokens. All but the first sentence end in padding."""
+    generator = np.random.default_rng(1)
+    lengths = np.append(length, generator.integers(length // 2, length, count - 1))
+    feeds = {
+        "input_ids": generator.integers(999, 30_000, (count, length)),
+        "attention_mask": (np.arange(length) < lengths[:, None]).astype(np.int64),
+    }
+    return feeds | {"token_type_ids": np.zeros((count, length), np.int64)} if segments else feeds
+
+
+@dataclass(frozen=True)
+class Published:
+    """A model that its makers give as ONNX."""
+
+    repository: str
+    file: str
+    cases: dict[str, Feeds]
+
+    def write(self, path: Path) -> None:
+        shutil.copyfile(hf_hub_download(self.repository, self.file), path)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A transformers model, or one `part` of it, with the first axes of its inputs named `free`."""
+
+    repository: str
+    loader: str
+    free: tuple[str, ...]
+    cases: dict[str, Feeds]
+    part: str = ""
+    config: dict[str, object] = field(default_factory=dict)
+
+    def write(self, path: Path) -> None:
+        import torch  # noqa: PLC0415 (slow to import, and not needed once the files exist)
+        import transformers  # noqa: PLC0415
+
+        loader = getattr(transformers, self.loader)
+        whole = loader.from_pretrained(self.repository, dtype=torch.float32, **self.config)
+        model = whole.get_submodule(self.part).eval()
+        model.register_forward_hook(lambda _module, _inputs, outputs: outputs[0])
+        # An example of size 1 would pin the batch.
+        example = {
+            name: torch.from_numpy(np.concatenate([array, array]))
+            for name, array in next(iter(self.cases.values())).items()
+        }
+        shapes = {name: dict(enumerate(self.free)) for name in example}
+        torch.onnx.export(
+            model,
+            (),
+            path,
+            kwargs=example,
+            dynamic_shapes=shapes,
+            external_data=False,
+            verbose=False,
+        )
+
+
+CLASSIFIER = "AutoModelForImageClassification"
+MODELS: dict[str, Published | Exported] = {
+    "resnet50": Exported(
+        "microsoft/resnet-50",
+        CLASSIFIER,
+        ("batch",),
+        {f"batch{n}": features("pixel_values", n, 3, 224, 224) for n in (1, 8)},
+    ),
+    "vit_base": Exported(
+        "google/vit-base-patch16-224",
+        CLASSIFIER,
+        ("batch",),
+        {"batch1": features("pixel_values", 1, 3, 224, 224)},
+    ),
+    "minilm": Published(
+        "Xenova/all-MiniLM-L6-v2",
+        "onnx/model.onnx",
+        {
+            f"{n}x{length}": sentences(n, length, segments=True)
+            for n, length in [(1, 16), (1, 128), (16, 64)]
+        },
+    ),
+    "bert_base": Exported(
+        "google-bert/bert-base-uncased",
+        "AutoModel",
+        ("batch", "length"),
+        {"1x128": sentences(1, 128)},
+    ),
+    "distilgpt2": Exported(
+        "distilbert/distilgpt2",
+        "AutoModelForCausalLM",
+        ("batch", "length"),
+        {"1x64": sentences(1, 64)},
+        config={"use_cache": False},
+    ),
+    "whisper_tiny_encoder": Exported(
+        "openai/whisper-tiny",
+        "AutoModel",
+        ("batch",),
+        {"30s": features("input_features", 1, 80, 3000)},
+        part="encoder",
+    ),
+}
+
+
+def main() -> None:
+    """Write the models that the command line names, or all."""
+    for name in sys.argv[2:] or MODELS:
+        folder = Path(sys.argv[1], name)
+        if not any(folder.glob("*.npz")):
+            folder.mkdir(parents=True, exist_ok=True)
+            MODELS[name].write(folder / "model.onnx")
+            for case, feeds in MODELS[name].cases.items():
+                np.savez(folder / f"{case}.npz", allow_pickle=False, **feeds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""What lowering makes of a graph: which kernels run, and that sizes are evaluated rightly."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule import _native, ops
+from ferrule.ir import UNKNOWN, Builder, TensorType, dims
+from ferrule.targets.cpu import machine
+from samples.sample import Fixed, Sample, noise, weights
+
+
+def kernels(build, x, opt_level=2):
+    """The kernels that a run launches, when the first size of its input is free."""
+    with Builder() as builder:
+        builder.output("y", build(builder.input("x", TensorType(x.dtype, (UNKNOWN, *x.shape[1:])))))
+    program, timings = ferrule.compile(builder.graph, opt_level=opt_level)._program, []
+    program.run([x], timings)
+    return [program.sites[site].label for site, _ in timings]
+
+
+def residual_block(x):
+    def layer(x, size):
+        return ops.conv(x, weights(16, 16, size, size), weights(16), padding="same_upper")
+
+    x = ops.pool("max", x, (2, 2))
+    return ops.mean(ops.relu(layer(ops.relu(layer(x, 3)), 3) + layer(x, 1)), [2, 3])
+
+
+def test_channels_stay_last_and_epilogues_fuse():
+    assert kernels(residual_block, noise(2, 16, 5, 5)) == [
+        "copy",
+        "pool",
+        "conv",
+        "conv",
+        "conv",
+        "reduce",
+        "elementwise",
+    ]
+    assert kernels(residual_block, noise(2, 16, 5, 5), opt_level=0).count("elementwise") == 7
+
+
+def test_the_transposes_around_attention_are_strides():
+    def layer(x):
+        projected = ops.reshape(ops.matmul(x, weights(16, 48)), [x.shape[0], 7, 6, 8])
+        heads = ops.split(ops.transpose(projected, [0, 2, 1, 3]), [2, 2, 2], 1)
+        merged = ops.reshape(ops.transpose(ops.attention(*heads, scale=0.3), [0, 2, 1, 3]), x.shape)
+        return ops.layer_norm(
+            ops.matmul(merged, weights(16, 16)) + x, weights(16), weights(16, seed=2), epsilon=1e-5
+        )
+
+    assert kernels(layer, noise(2, 7, 16)) == ["matmul", "attention", "matmul", "layer_norm"]
+
+
+def test_the_runtime_evaluates_sizes_as_python_does():
+    def formulas(a, b):
+        both = [
+            dims.floordiv,
+            dims.mod,
+            dims.truncdiv,
+            dims.minimum,
+            dims.maximum,
+            dims.less,
+            dims.equal,
+        ]
+        return [3 * a * b - a + 7, dims.select(a, b, -b), *(function(a, b) for function in both)]
+
+    graph, _ = Sample(
+        "", lambda x: ops.from_dims(formulas(*ops.to_dims(x))), Fixed(np.zeros(2, int))
+    ).graph()
+    model = ferrule.compile(graph)
+    for pair in itertools.product(range(-5, 6), [-3, -1, 1, 2, 5]):
+        assert model(pair).tolist() == formulas(*pair)
+
+
+def test_the_environment_caps_the_instruction_set(monkeypatch):
+    monkeypatch.setenv("FERRULE_ISA", "baseline")
+    assert machine.instruction_set() == "baseline"
+    monkeypatch.setenv("FERRULE_ISA", "avx512")
+    assert machine.instruction_set() == _native.instruction_sets()[-1]
+    monkeypatch.setenv("FERRULE_ISA", "sse9")
+    with pytest.raises(ferrule.InputError, match="one of baseline, avx2, avx512"):
+        machine.instruction_set()
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "threads"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 16),
+        (
+            "4:memory:/x\n3:cpu,cpuacct:/x",
+            {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"},
+            4,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+        ("", {}, 16),
+    ],
+)
+def test_threads_respect_a_container(groups, files, threads, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "schedulable_cores", lambda: 16)
+    for name, text in {
+        "proc/self/cgroup": groups,
+        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert machine.default_threads(tmp_path) == threads
