@@ -4,14 +4,23 @@ from ferrule.errors import printable, quoted
 from ferrule.frontend.converters import Converter, ConverterMap
 from ferrule.frontend.driver import Context, Subgraph
 from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
-from ferrule.frontend.source import SourceGraph, SourceInput, SourceModel, SourceNode
+from ferrule.frontend.source import (
+    Argument,
+    Reference,
+    SourceGraph,
+    SourceInput,
+    SourceModel,
+    SourceNode,
+)
 
 __all__ = [
+    "Argument",
     "Context",
     "Converter",
     "ConverterMap",
     "Frontend",
     "ReadOptions",
+    "Reference",
     "SourceGraph",
     "SourceInput",
     "SourceModel",

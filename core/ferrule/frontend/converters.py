@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from ferrule.errors import ModelError, UnsupportedError, quoted
+from ferrule.frontend.source import Argument
 from ferrule.ir import Value
 
 Results: TypeAlias = Value | Sequence[Value | None]
@@ -41,12 +42,15 @@ class Converter:
         return by_kind
 
     def __call__(
-        self, inputs: Sequence[Value | None], attributes: Mapping[str, object], context: object
+        self,
+        inputs: Sequence[Value | Argument | None],
+        attributes: Mapping[str, object],
+        context: object,
     ) -> Results:
         """Call the function, if it takes all that it is given and lacks nothing."""
         return self.function(*self._operands(inputs), **self._keywords(attributes, context))
 
-    def _operands(self, inputs: Sequence[Value | None]) -> list[Any]:
+    def _operands(self, inputs: Sequence[Value | Argument | None]) -> list[Any]:
         operands: list[Any] = list(inputs)
         while operands and operands[-1] is None:
             operands.pop()
@@ -61,14 +65,16 @@ class Converter:
                 index >= len(operands) or operands[index] is None
             ):
                 raise ModelError(f"it lacks its input {parameter.name!r}")
-        return operands
+        return list(map(_unwrapped, operands))
 
     def _keywords(self, attributes: Mapping[str, object], context: object) -> dict[str, object]:
         taken = {
             parameter.name: parameter
             for parameter in self._parameters.get(inspect.Parameter.KEYWORD_ONLY, [])
         }
-        keywords = {name: item for name, item in attributes.items() if name not in self.ignores}
+        keywords = {
+            name: _unwrapped(item) for name, item in attributes.items() if name not in self.ignores
+        }
         takes_any = inspect.Parameter.VAR_KEYWORD in self._parameters
         if unread := [
             name for name in keywords if name == CONTEXT or not (takes_any or name in taken)
@@ -82,6 +88,10 @@ class Converter:
             if parameter.default is parameter.empty and name not in keywords:
                 raise ModelError(f"it lacks its attribute {name!r}")
         return keywords
+
+
+def _unwrapped(item: object) -> object:
+    return item.value if isinstance(item, Argument) else item
 
 
 class ConverterMap:

@@ -6,6 +6,7 @@ import dataclasses
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ferrule import ops
 from ferrule.errors import FerruleError, InputError, ModelError, UnsupportedError, printable, quoted
@@ -13,45 +14,50 @@ from ferrule.frontend.converters import ConverterMap, Results
 from ferrule.frontend.plugin import ReadOptions
 from ferrule.frontend.schedule import MAX_NESTING, Scheduler
 from ferrule.frontend.shapes import input_types
-from ferrule.frontend.source import SourceGraph, SourceModel, SourceNode
-from ferrule.ir import Builder, Graph, Origin, Value
+from ferrule.frontend.source import Argument, Reference, SourceGraph, SourceModel, SourceNode
+from ferrule.ir import Builder, Graph, Origin, Signature, TensorType, Value
 
 _Scope = ChainMap[str, Value]
 
 
-def build_graph(
-    model: SourceModel, converters: ConverterMap, options: ReadOptions, *, name: str, plugin: str
-) -> Graph:
+def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: str) -> Graph:
     """Convert what the outputs need. Messages call the model `name` and its frontend `plugin`."""
-    source = model.graph if options.outputs is None else _cut(model.graph, options.outputs)
-    driver = _Driver(converters, name, plugin)
+    driver = _Driver(options.converters, name, plugin)
+    source, signature = model.graph, model.signature
+    outputs = dict(zip(model.output_names or source.outputs, source.outputs, strict=True))
+    if options.outputs is not None:
+        outputs = _chosen(source, outputs, options.outputs)
+    source = dataclasses.replace(source, outputs=list(outputs.values()))
     if options.outputs is not None:
         needed = set(driver.schedule(source).free)
         source = dataclasses.replace(
-            source, inputs=[name for name in source.inputs if name in needed]
+            source, inputs=[item for item in source.inputs if item in needed]
+        )
+        signature = Signature.flat(
+            source.inputs, outputs, signature.frontend if signature else None
         )
     driver.survey(source)
     types = input_types(model.inputs, options.shapes, source.inputs)
-    with Builder(Graph(name, metadata=dict(model.metadata))) as builder:
-        inputs = builder.inputs(types)
-        for output, value in zip(
-            source.outputs, driver.run(source, inputs, ChainMap()), strict=True
-        ):
-            if output not in builder.graph.output_names:
-                builder.output(output, value)
+    with Builder(Graph(name, metadata=dict(model.metadata), signature=signature)) as builder:
+        results = driver.run(source, builder.inputs(types), ChainMap())
+        for output, value in zip(outputs, results, strict=True):
+            builder.output(output, value)
     return builder.graph
 
 
-def _cut(graph: SourceGraph, outputs: Sequence[str]) -> SourceGraph:
+def _chosen(
+    graph: SourceGraph, outputs: Mapping[str, str], wanted: Sequence[str]
+) -> dict[str, str]:
+    """The tensor behind each name of an output or a tensor."""
     names = {name for node in graph.nodes for name in node.outputs}.union(
         graph.inputs, graph.constants
     )
-    for output in outputs:
-        if output not in names:
+    for output in wanted:
+        if output not in names and output not in outputs:
             raise InputError(
                 f"`outputs` has {quoted(output)}, but the model has no tensor of that name"
             )
-    return dataclasses.replace(graph, outputs=outputs)
+    return {name: outputs.get(name, name) for name in wanted}
 
 
 @dataclass(frozen=True)
@@ -144,32 +150,41 @@ class _Driver:
         return [_look_up(scope, name) for name in graph.outputs]
 
     def _import(self, node: SourceNode, scope: _Scope) -> None:
-        inputs: list[Value | None] = []
         try:
-            inputs = [
-                None if name is None or scope.get(name) is _ABSENT else _look_up(scope, name)
-                for name in node.inputs
-            ]
             with Builder.current().origins(self._caller or node.origin):
-                _assign(node, self._convert(node, inputs, scope), scope)
+                _assign(node, self._convert(node, scope), scope)
         except Exception as error:
             if error is self._located or self._caller is not None:
                 raise
-            self._located = _locate(error, node, inputs)
+            self._located = _locate(error, node, scope)
             raise self._located from error
 
-    def _convert(self, node: SourceNode, inputs: Sequence[Value | None], scope: _Scope) -> Results:
+    def _convert(self, node: SourceNode, scope: _Scope) -> Results:
+        inputs = [
+            _operand(scope, item) if isinstance(item, str) else self._resolve(item, scope)
+            for item in node.inputs
+        ]
         if node.body is not None:
             return self.call(node.body, inputs, None)
         converter = self._converters.find(node.op_type, node.version)
         if converter is None:
             self._located = self._refusal(self._unsupported or [node])
             raise self._located
-        attributes: Mapping[str, object] = {
-            name: Subgraph(item, self, scope) if isinstance(item, SourceGraph) else item
-            for name, item in node.attributes.items()
-        }
+        attributes = {name: self._resolve(item, scope) for name, item in node.attributes.items()}
         return converter(inputs, attributes, Context(node, self))
+
+    def _resolve(self, item: object, scope: _Scope) -> Any:
+        def opened(part: object) -> object:
+            if isinstance(part, (tuple, list)):
+                return tuple(map(opened, part))
+            if isinstance(part, Reference):
+                value = _look_up(scope, part.name)
+                return ops.to_dim(value) if part.as_dim else value
+            return Subgraph(part, self, scope) if isinstance(part, SourceGraph) else part
+
+        if isinstance(item, Argument):
+            return Argument(opened(item.value))
+        return opened(item) if isinstance(item, SourceGraph) else item
 
     def _supports(self, node: SourceNode) -> bool:
         return (
@@ -206,6 +221,10 @@ class _Driver:
 _ABSENT = ops.constant(False, name="an input that is left out")
 
 
+def _operand(scope: _Scope, name: str) -> Value | None:
+    return None if scope.get(name) is _ABSENT else _look_up(scope, name)
+
+
 def _look_up(scope: _Scope, name: str) -> Value:
     if scope.get(name, _ABSENT) is _ABSENT:
         raise ModelError(f"nothing defines the tensor {quoted(name)}")
@@ -220,14 +239,33 @@ def _assign(node: SourceNode, results: Results, scope: _Scope) -> None:
         value = values[index] if index < len(values) else None
         if value is None:
             raise UnsupportedError(f"its converter does not give output {index}, {quoted(name)}")
+        if index < len(node.result_types) and not _agrees(value, node.result_types[index]):
+            raise UnsupportedError(
+                f"its converter gives {value.type} where the source has {node.result_types[index]}"
+            )
         value.name = value.name or name
         scope[name] = value
 
 
-def _locate(error: Exception, node: SourceNode, inputs: Sequence[Value | None]) -> FerruleError:
+def _agrees(value: Value, declared: TensorType | None) -> bool:
+    if declared is None:
+        return True
+    fixed = [
+        pair
+        for pair in zip(value.shape, declared.shape, strict=False)
+        if all(isinstance(size, int) for size in pair)
+    ]
+    return (value.dtype, value.rank) == (declared.dtype, declared.rank) and all(
+        a == b for a, b in fixed
+    )
+
+
+def _locate(error: Exception, node: SourceNode, scope: _Scope) -> FerruleError:
     """An error with its node's name and operand types. A converter's crash is a `ModelError`."""
     kind, text = (
         (type(error), str(error)) if isinstance(error, FerruleError) else (ModelError, repr(error))
     )
-    operands = ", ".join("none" if value is None else str(value.type) for value in inputs)
+    operands = ", ".join(
+        str(scope[name].type) for name in node.reads() if scope.get(name, _ABSENT) is not _ABSENT
+    )
     return kind(f"{node.origin}: {text}" + (f"\n  its inputs: {operands}" if operands else ""))

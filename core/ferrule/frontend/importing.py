@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from ferrule.errors import FerruleError, InputError, ModelError
@@ -11,7 +12,7 @@ from ferrule.frontend.plugin import ReadOptions, Shapes
 from ferrule.frontend.selection import choose_frontend, describe, normalize_source
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import SourceInput
-from ferrule.ir import Graph
+from ferrule.ir import Graph, Signature
 from ferrule.ir.copying import copy_graph
 
 
@@ -45,9 +46,11 @@ def import_model(
     source, plugins = normalize_source(source), discovery.installed_plugins()
     try:
         chosen = choose_frontend(plugins, source, frontend)
+        options = dataclasses.replace(options, converters=plugins.converters_for(chosen))
         model = chosen.read(source, options)
-        converters, plugin = plugins.converters_for(chosen), plugins.distribution_of(chosen)
-        return build_graph(model, converters, options, name=describe(source), plugin=plugin)
+        return build_graph(
+            model, options, name=describe(source), plugin=plugins.distribution_of(chosen)
+        )
     except FerruleError:
         raise
     except Exception as error:
@@ -69,4 +72,7 @@ def _reimport(graph: Graph, options: ReadOptions) -> Graph:
             )
         copy.output_names = list(dict.fromkeys(options.outputs))
         copy.body.results = [values[name] for name in copy.output_names]
+        copy.signature = Signature.flat(
+            copy.inputs, copy.output_names, graph.signature.frontend if graph.signature else None
+        )
     return copy

@@ -9,12 +9,14 @@ from __future__ import annotations
 import abc
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
 import pluggy
 
 from ferrule.frontend.converters import ConverterMap
 from ferrule.frontend.source import SourceModel
+from ferrule.ir import Array
 
 PROJECT = "ferrule"
 
@@ -28,13 +30,15 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 class ReadOptions:
     """The user's options, for a frontend that needs them to read. `import_model` describes them.
 
-    The driver applies `shapes` and `outputs` itself afterwards.
+    The driver applies `shapes` and `outputs` itself afterwards. `converters` are those that it will
+    use, other plugins' included, for a frontend that can restate what they lack.
     """
 
     example: Sequence[object] | Mapping[str, object] | None = None
     shapes: Shapes = field(default_factory=dict)
     outputs: Sequence[str] | None = None
     trust: bool = False
+    converters: ConverterMap = field(default_factory=ConverterMap)
 
 
 class Frontend(abc.ABC):
@@ -61,6 +65,18 @@ class Frontend(abc.ABC):
     @abc.abstractmethod
     def converters(self) -> ConverterMap:
         """The converters for the operators that `read` can give."""
+
+    def owns(self, value: object) -> bool:  # noqa: ARG002
+        """Whether an input is a tensor of this frontend's framework. It must import nothing."""
+        return False
+
+    def as_array(self, tensor: Any) -> Array:
+        """A tensor that it `owns` as an array, without a copy if that can be."""
+        return np.asarray(tensor)
+
+    def from_array(self, array: Array) -> object:
+        """An output as a tensor of the framework, for a caller who passed such tensors."""
+        return array
 
 
 class Hooks:

@@ -41,7 +41,7 @@ class Scheduler:
         return self._schedules[graph]
 
     def _reads(self, node: SourceNode) -> list[str]:
-        names = [name for name in node.inputs if name is not None]
+        names = node.reads()
         for graph in node.subgraphs():
             names += (
                 name
@@ -54,16 +54,17 @@ class Scheduler:
         producers = _producers(graph)
         needs: dict[int, set[int]] = {}
         free: dict[str, None] = {}
-        waiting = list(graph.outputs)
+
+        def sources(names: Sequence[str]) -> set[int]:
+            free.update(dict.fromkeys(name for name in names if name not in producers))
+            return {producers[name] for name in names if name in producers}
+
+        assertions = [index for index, node in enumerate(graph.nodes) if not node.outputs]
+        waiting = [*assertions, *sources(graph.outputs)]
         while waiting:
-            name = waiting.pop()
-            index = producers.get(name)
-            if index is None:
-                free[name] = None
-            elif index not in needs:
-                reads = self._reads(graph.nodes[index])
-                needs[index] = {producers[read] for read in reads if read in producers}
-                waiting += reads
+            if (index := waiting.pop()) not in needs:
+                needs[index] = sources(self._reads(graph.nodes[index]))
+                waiting += needs[index]
         return Schedule(_in_order(graph.nodes, needs), list(free))
 
 

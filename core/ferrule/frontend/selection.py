@@ -31,7 +31,10 @@ class _Known:
         return f"To install ferrule-{self.name}, run this in a clone of Ferrule:\n  {command}"
 
 
-_KNOWN = (_Known("onnx", (".onnx",), ("onnx", "onnx_ml_pb2")),)
+_KNOWN = (
+    _Known("onnx", (".onnx",), ("onnx", "onnx_ml_pb2")),
+    _Known("pytorch", (".pt", ".pt2", ".pth"), ("torch",)),
+)
 
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer, not a model; `git lfs pull` fetches the model",

@@ -5,12 +5,40 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ferrule.ir import Array, Origin, Type
+from ferrule.ir import Array, Origin, Signature, TensorType, Type
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A tensor's name within an `Argument`. With `as_dim` the converter gets its one integer."""
+
+    name: str
+    as_dim: bool = False
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An input or attribute that is any Python value, for formats whose operators take such.
+
+    The converter gets `value` with each `Reference` and `SourceGraph` in it, at any depth of tuples
+    and lists, replaced by what it stands for.
+    """
+
+    value: object
+
+    def leaves(self) -> Iterator[object]:
+        """What is in it, with tuples and lists opened."""
+        waiting = [self.value]
+        while waiting:
+            if isinstance(item := waiting.pop(), (tuple, list)):
+                waiting += reversed(item)
+            else:
+                yield item
 
 
 @dataclass(frozen=True, eq=False)
 class SourceNode:
-    """One operator of the source model.
+    """One operator of the source model. One without outputs is an assertion, and always imported.
 
     Attributes:
         op_type: The key into the frontend's `ConverterMap`.
@@ -19,16 +47,19 @@ class SourceNode:
         version: The version of the operator's definition, if the format has versions.
         body: A graph that defines this node, which is imported in place of a converter's work.
         location: The line of Python that made the node, if it is known.
+        result_types: What the source says of its outputs, if it does, with `UNKNOWN` for a size
+            that is not fixed. Converters may read these, and are held to them.
     """
 
     name: str
     op_type: str
-    inputs: Sequence[str | None]
+    inputs: Sequence[str | Argument | None]
     outputs: Sequence[str | None]
     attributes: Mapping[str, object] = field(default_factory=dict)
     version: int | None = None
     body: SourceGraph | None = None
     location: str = ""
+    result_types: Sequence[TensorType | None] = ()
 
     @property
     def origin(self) -> Origin:
@@ -36,8 +67,17 @@ class SourceNode:
         return Origin(self.name, self.op_type, self.location)
 
     def subgraphs(self) -> Iterator[SourceGraph]:
-        """The attributes that are graphs. They may read the tensors around the node."""
-        return (item for item in self.attributes.values() if isinstance(item, SourceGraph))
+        """The graphs among its arguments. They may read the tensors around the node."""
+        return (item for item in self._leaves() if isinstance(item, SourceGraph))
+
+    def reads(self) -> list[str]:
+        """The tensors that it names itself."""
+        names = [item for item in self.inputs if isinstance(item, str)]
+        return names + [item.name for item in self._leaves() if isinstance(item, Reference)]
+
+    def _leaves(self) -> Iterator[object]:
+        for item in (*self.inputs, *self.attributes.values()):
+            yield from item.leaves() if isinstance(item, Argument) else [item]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +106,13 @@ class SourceInput:
 
 @dataclass(frozen=True)
 class SourceModel:
-    """What `Frontend.read` returns: the main graph, and the type of each of its inputs."""
+    """What `Frontend.read` returns: the main graph, and the type of each of its inputs.
+
+    `output_names` are what users call the graph's outputs, if not by their tensors' names.
+    """
 
     graph: SourceGraph
     inputs: Mapping[str, SourceInput]
     metadata: Mapping[str, str] = field(default_factory=dict)
+    output_names: Sequence[str] | None = None
+    signature: Signature | None = None

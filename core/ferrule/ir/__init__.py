@@ -22,6 +22,7 @@ from ferrule.ir.expr import Dim, Expr, Symbol
 from ferrule.ir.graph import Block, Graph, Node, Origin, Value
 from ferrule.ir.interpreter import evaluate
 from ferrule.ir.op import Op, register
+from ferrule.ir.signature import Signature, Slot
 from ferrule.ir.types import UNKNOWN, OptionalType, SequenceType, Shape, TensorType, Type
 from ferrule.ir.verifier import verify
 
@@ -48,6 +49,8 @@ __all__ = [
     "Origin",
     "SequenceType",
     "Shape",
+    "Signature",
+    "Slot",
     "Symbol",
     "TensorType",
     "Type",

@@ -20,7 +20,9 @@ def inline(block: Block, arguments: Sequence[Value]) -> list[Value]:
 def copy_graph(graph: Graph, input_types: Sequence[Type] | None = None) -> Graph:
     """A graph that shares only constants' elements with `graph`, its inputs perhaps more exact."""
     types = input_types or [value.type for value in graph.body.parameters]
-    with Builder(Graph(graph.name, metadata=dict(graph.metadata))) as builder:
+    with Builder(
+        Graph(graph.name, metadata=dict(graph.metadata), signature=graph.signature)
+    ) as builder:
         inputs = builder.inputs(dict(zip(graph.inputs, types, strict=True)))
         for name, value in zip(graph.output_names, inline(graph.body, inputs), strict=True):
             builder.output(name, value)

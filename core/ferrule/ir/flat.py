@@ -8,6 +8,7 @@ from ferrule.ir.dtypes import Array
 from ferrule.ir.expr import Symbol
 from ferrule.ir.graph import Block, Check, Graph, Node, Origin, Value
 from ferrule.ir.op import Op
+from ferrule.ir.signature import Signature
 from ferrule.ir.types import TensorType, Type
 
 
@@ -48,6 +49,7 @@ class FlatGraph(NamedTuple):
     body: FlatBlock
     output_names: list[str]
     metadata: dict[str, str]
+    signature: Signature | None
 
 
 def flatten(graph: Graph) -> FlatGraph:
@@ -76,7 +78,7 @@ def flatten(graph: Graph) -> FlatGraph:
 
     body = flat_block(graph.body)
     values = [FlatValue(value.name, value.type, value.elements({})) for value in numbers]
-    return FlatGraph(graph.name, values, body, graph.output_names, graph.metadata)
+    return FlatGraph(graph.name, values, body, graph.output_names, graph.metadata, graph.signature)
 
 
 def unflatten(flat: FlatGraph) -> Graph:
@@ -102,7 +104,9 @@ def unflatten(flat: FlatGraph) -> Graph:
         block.results = [values[i] for i in source.results]
         return block
 
-    graph = Graph(flat.name, build(flat.body), list(flat.output_names), dict(flat.metadata))
+    graph = Graph(
+        flat.name, build(flat.body), list(flat.output_names), dict(flat.metadata), flat.signature
+    )
     for block in graph.body.blocks():
         for symbol in block.local_symbols():
             graph.claim_symbol(symbol)

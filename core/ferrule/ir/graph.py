@@ -25,6 +25,7 @@ from ferrule.ir.arithmetic import Arithmetic
 from ferrule.ir.dtypes import BOOL, INT32, INT64, Array, DType
 from ferrule.ir.expr import Dim, Symbol
 from ferrule.ir.op import Op
+from ferrule.ir.signature import Signature
 from ferrule.ir.types import Shape, TensorType, Type, dims_of, shape_text
 
 SMALL = 256
@@ -355,6 +356,7 @@ class Graph:
     body: Block = field(default_factory=Block)
     output_names: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
+    signature: Signature | None = None  # by default, `Signature.flat`
     _symbol_counts: dict[str, int] = field(default_factory=dict, init=False)
 
     @property

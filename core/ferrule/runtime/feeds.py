@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import InputError, quoted
+from ferrule.frontend import discovery
 from ferrule.ir import (
     FLOAT32,
     FLOAT64,
@@ -133,6 +134,10 @@ def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
             raise TypeError("it is None")
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise TypeError("it has masked elements")
+        if not isinstance(value, (np.ndarray, np.generic, list, tuple, int, float, str)):
+            for frontend in discovery.installed_plugins().frontends.values():
+                if frontend.owns(value):
+                    return frontend.as_array(value)
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
         return np.asarray(value, dtype)

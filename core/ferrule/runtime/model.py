@@ -8,8 +8,9 @@ from typing import Any
 from ferrule.errors import DeviceError, InputError, printable, quoted
 from ferrule.frontend.importing import import_model
 from ferrule.frontend.plugin import Shapes
-from ferrule.ir import Graph, SequenceType
+from ferrule.ir import Graph, SequenceType, Signature
 from ferrule.passes import optimize
+from ferrule.runtime.calling import answer, bind
 from ferrule.runtime.feeds import prepare, present
 from ferrule.runtime.options import Options
 from ferrule.runtime.ports import Port, describe_port
@@ -26,6 +27,7 @@ class Model:
         self._graph, self._options = graph, options
         self._input_types = {name: value.type for name, value in graph.inputs.items()}
         self._output_types = {name: value.type for name, value in graph.outputs.items()}
+        self._signature = graph.signature or Signature.flat(self._input_types, self._output_types)
         self._gives_sequences = any(
             isinstance(type_, SequenceType) for type_ in self._output_types.values()
         )
@@ -68,16 +70,13 @@ class Model:
         return results if wanted is None else {name: results[name] for name in wanted}
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
-        """Run on inputs by position or name. One output comes back bare, and several as a tuple."""
-        if len(inputs) > len(self._input_types):
-            raise InputError(
-                f"the model takes {len(self._input_types)} inputs, but is given {len(inputs)}"
-            )
-        feeds = dict(zip(self._input_types, inputs, strict=False))
-        if twice := feeds.keys() & named.keys():
-            raise InputError(f"input {quoted(min(twice))} is given both by position and by name")
-        results = tuple(self.run(feeds | named).values())
-        return results[0] if len(results) == 1 else results
+        """Run the model as its source is called, and answer as that does.
+
+        For a source without a structure of its own, the inputs go by position or name; one output
+        comes back bare, and several as a tuple.
+        """
+        feeds = bind(self._signature, inputs, named)
+        return answer(self._signature, feeds, self.run(feeds))
 
     def _known_outputs(self, outputs: Iterable[str]) -> list[str]:
         if isinstance(outputs, str) or not isinstance(outputs, Iterable):

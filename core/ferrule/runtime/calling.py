@@ -1,0 +1,85 @@
+"""Calling a model as its source is called: nested arguments in, nested results out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.errors import InputError, quoted
+from ferrule.frontend import discovery
+from ferrule.ir import Signature, Slot
+
+_CONSTANTS = (bool, int, float, complex, str, bytes, type(None), np.generic)
+
+
+class Fields(dict[Any, Any]):
+    """A dict whose items are attributes too, as in the results of many frameworks' models."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+def bind(
+    signature: Signature, positional: Sequence[object], named: Mapping[str, object]
+) -> dict[str, object]:
+    """The model's inputs by name. An argument that was compiled in may be left out."""
+    if len(positional) > len(signature.parameters):
+        raise InputError(
+            f"the model takes {len(signature.parameters)} inputs, but is given {len(positional)}"
+        )
+    arguments = dict(zip(signature.parameters, positional, strict=False))
+    if twice := arguments.keys() & named.keys():
+        raise InputError(f"input {quoted(min(twice))} is given both by position and by name")
+    feeds: dict[str, object] = {}
+    for name, argument in {**arguments, **named}.items():
+        if name not in signature.parameters:
+            known = ", ".join(map(quoted, signature.parameters)) or "none"
+            raise InputError(f"the model has no input {quoted(name)}; it takes {known}")
+        _unpack(signature.parameters[name], argument, name, feeds)
+    return feeds
+
+
+def _unpack(tree: object, argument: Any, path: str, feeds: dict[str, object]) -> None:
+    if isinstance(tree, Slot):
+        feeds[tree.name] = argument
+    elif isinstance(tree, Mapping):
+        if not isinstance(argument, Mapping) or argument.keys() != tree.keys():
+            raise InputError(f"{quoted(path)} must be a mapping with the keys {list(tree)}")
+        for key, branch in tree.items():
+            _unpack(branch, argument[key], f"{path}.{key}", feeds)
+    elif isinstance(tree, (tuple, list)):
+        if not isinstance(argument, (tuple, list)) or len(argument) != len(tree):
+            raise InputError(f"{quoted(path)} must be a list or tuple of {len(tree)} items")
+        for index, branch in enumerate(tree):
+            _unpack(branch, argument[index], f"{path}.{index}", feeds)
+    elif not (
+        argument is tree or (isinstance(argument, (*_CONSTANTS, type(tree))) and argument == tree)
+    ):
+        raise InputError(f"{quoted(path)} was compiled in as {tree!r}; compile again to change it")
+
+
+def answer(signature: Signature, feeds: Mapping[str, object], results: Mapping[str, Any]) -> Any:
+    """The results in the source's structure, and in its framework's tensors if the feeds were."""
+    if signature.frontend is not None and any(
+        type(feed) is not np.ndarray for feed in feeds.values()
+    ):
+        frontend = discovery.installed_plugins().frontends.get(signature.frontend)
+        if frontend is not None and any(map(frontend.owns, feeds.values())):
+            return _fill(signature.results, lambda name: frontend.from_array(results[name]))
+    return _fill(signature.results, results.__getitem__)
+
+
+def _fill(tree: object, result: Callable[[str], Any]) -> Any:
+    if isinstance(tree, Slot):
+        return result(tree.name)
+    if isinstance(tree, Mapping):
+        return Fields({key: _fill(branch, result) for key, branch in tree.items()})
+    if isinstance(tree, (tuple, list)):
+        branches = [_fill(branch, result) for branch in tree]
+        return branches if isinstance(tree, list) else tuple(branches)
+    return tree
