@@ -1,0 +1,45 @@
+"""PyTorch's rules for the type in which operands of different types are combined."""
+
+from __future__ import annotations
+
+import torch
+
+from ferrule import ops
+from ferrule.frontend import Context
+from ferrule.ir import INT64, DType, Expr, Kind, Operand, Value, finite_range, kind
+from ferrule_pytorch.tensors import element_type, torch_type
+
+
+def result_type(context: Context, output: int = 0) -> DType:
+    """The element type that PyTorch gives one of a node's results."""
+    declared = context.node.result_types[output]
+    assert declared is not None
+    return declared.dtype
+
+
+def common_type(a: Operand, b: Operand) -> DType:
+    """`torch.result_type`: for operators, such as comparisons, whose result does not show it."""
+
+    def stand_in(operand: Operand) -> torch.Tensor | float:
+        if isinstance(operand, Value):
+            return torch.empty(
+                [1] * min(operand.rank, 1), dtype=torch_type(operand.dtype), device="meta"
+            )
+        return 1 if isinstance(operand, Expr) else operand
+
+    return element_type(torch.result_type(stand_in(a), stand_in(b)))
+
+
+def converted(operand: Operand, dtype: DType) -> Value:
+    """A tensor, a size or a Python scalar as a value of `dtype`. Integers wrap, as in PyTorch."""
+    if isinstance(operand, Value):
+        return ops.cast(operand, dtype)
+    if isinstance(operand, Expr):
+        return ops.cast(ops.from_dims(operand), dtype)
+    if kind(dtype) in Kind.INTEGER | Kind.BOOL:
+        low, high = finite_range(dtype)
+        if not isinstance(operand, int) or not low <= operand <= high:
+            return ops.cast(
+                ops.constant(operand, INT64 if isinstance(operand, int) else None), dtype
+            )
+    return ops.constant(operand, dtype)
