@@ -62,9 +62,14 @@ def _start(name: str, model: Path, feeds: Feeds, threads: int) -> tuple[float, l
 
 def _latency(budget: float) -> float:
     ((run, feeds),) = _loaded
+    return median_seconds(lambda: run(feeds), budget)
+
+
+def median_seconds(action: Callable[[], object], budget: float) -> float:
+    """The median time that `action` takes, over about `budget` seconds of calls."""
     stamps = [time.perf_counter()]
     while len(stamps) < 4 or stamps[-1] - stamps[0] < budget:
-        run(feeds)
+        action()
         stamps.append(time.perf_counter())
     return statistics.median(np.diff(stamps[1:]).tolist())  # the first run warms the caches
 

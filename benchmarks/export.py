@@ -60,7 +60,8 @@ class Exported:
     part: str = ""
     config: dict[str, object] = field(default_factory=dict)
 
-    def write(self, path: Path) -> None:
+    def load(self) -> Any:
+        """The module, which returns its main output alone."""
         import torch  # noqa: PLC0415 (slow to import, and not needed once the files exist)
         import transformers  # noqa: PLC0415
 
@@ -68,6 +69,11 @@ class Exported:
         whole = loader.from_pretrained(self.repository, dtype=torch.float32, **self.config)
         model = whole.get_submodule(self.part).eval()
         model.register_forward_hook(lambda _module, _inputs, outputs: outputs[0])
+        return model
+
+    def write(self, path: Path) -> None:
+        import torch  # noqa: PLC0415
+
         # An example of size 1 would pin the batch.
         example = {
             name: torch.from_numpy(np.concatenate([array, array]))
@@ -75,7 +81,7 @@ class Exported:
         }
         shapes = {name: dict(enumerate(self.free)) for name in example}
         torch.onnx.export(
-            model,
+            self.load(),
             (),
             path,
             kwargs=example,
