@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from ferrule import ops
 from ferrule.frontend import Context
-from ferrule.ir import INT64, DType, Expr, Kind, Operand, Value, finite_range, kind
+from ferrule.ir import INT64, DType, Expr, Kind, Operand, Value, finite_range, kind, widened
 from ferrule_pytorch.tensors import element_type, torch_type
 
 
@@ -43,3 +46,37 @@ def converted(operand: Operand, dtype: DType) -> Value:
                 ops.constant(operand, INT64 if isinstance(operand, int) else None), dtype
             )
     return ops.constant(operand, dtype)
+
+
+def working(operand: Operand, dtype: DType) -> Value:
+    """An operand in the type that a result of `dtype` is computed in.
+
+    That is float32 for a narrow float. A tensor is rounded to `dtype` first, but a scalar is not:
+    a float16 tensor may be divided by 100000.
+    """
+    if isinstance(operand, Value) and operand.rank:
+        return ops.widen(ops.cast(operand, dtype))
+    return converted(operand, widened(dtype))
+
+
+def promoting(
+    formula: Callable[..., Value], arity: int, *, one_step: bool = False
+) -> Callable[..., Value]:
+    """The converter that applies `formula` in the working type of its node's result.
+
+    The first `arity` arguments are promoted, and the others passed on as they are. A formula of
+    `one_step` rounds only once anyway, so operands that all have the result's type stay in it.
+    """
+
+    def converter(*arguments: Any, context: Context, **keywords: Any) -> Value:
+        dtype, operands = result_type(context), list(arguments[:arity])
+        if not (one_step and all(isinstance(x, Value) and x.dtype == dtype for x in operands)):
+            operands = [working(operand, dtype) for operand in operands]
+        return ops.cast(formula(*operands, *arguments[arity:], **keywords), dtype)
+
+    return converter
+
+
+def overloads(name: str, suffixes: str = "Tensor Scalar") -> list[str]:
+    """The keys of an ATen operator's overloads, which differ in which operands are scalars."""
+    return [f"aten::{name}.{suffix}" for suffix in suffixes.split()]
