@@ -1,0 +1,47 @@
+"""PyTorch's conventions for naming an axis or an element, which several families share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from ferrule import ops
+from ferrule.ir import INT64, Dim, Shape, Value
+
+Combine: TypeAlias = Literal["replace", "add", "multiply", "minimum", "maximum"]
+
+
+def with_an_axis(x: Value) -> Value:
+    """A scalar as a vector of one element, since PyTorch lets it have an axis 0 or -1."""
+    return x if x.rank else ops.reshape(x, [1])
+
+
+def flattened(x: Value) -> Value:
+    """The elements of `x` as a vector."""
+    return ops.reshape(x, [x.size])
+
+
+def replaced(shape: Shape, axis: int, *sizes: Dim) -> Shape:
+    """`shape` with `sizes` in the place of one axis."""
+    axis = ops.normalize_axis(axis, len(shape))
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def untransposed(x: Value, permutation: Sequence[int]) -> Value:
+    """The inverse of `ops.transpose`."""
+    return ops.transpose(x, map(permutation.index, range(x.rank)))
+
+
+def from_front(indices: Value, size: Dim) -> Value:
+    """Indices that may not count from the end: a negative one is put out of range."""
+    indices = ops.cast(indices, INT64)
+    return ops.where(indices < 0, indices - size, indices)
+
+
+def put_slices(
+    x: Value, axis: int, indices: Value, slices: Value, combine: Combine = "replace"
+) -> Value:
+    """`x` with its slices along `axis` at a vector of `indices` combined with those of `slices`."""
+    rows, updates = ops.move_axis(x, axis, 0), ops.move_axis(slices, axis, 0)
+    written = ops.scatter_nd(rows, ops.unsqueeze(indices, [1]), updates, combine)
+    return ops.move_axis(written, 0, axis)
