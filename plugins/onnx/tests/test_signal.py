@@ -46,6 +46,16 @@ def test_stft(parts, onesided):
     check("STFT", signal, np.int64(5), None, np.int64(8), onesided=onesided, oracle=[plain])
 
 
+def test_stft_of_a_real_signal_without_its_last_axis():
+    check("STFT", noise(2, 29), Const(5), Const(noise(8)), Const(8))
+
+
+def test_the_faint_bins_of_a_steady_signal_do_not_cancel_to_zero():
+    signal, window = np.repeat(noise(50, 1), 20, 1), np.float32(np.hanning(21)[:20])
+    spectrum = pairs(np.fft.rfft(np.float64(signal) * window))[:, None]
+    check("STFT", signal, Const(5), Const(window), oracle=[spectrum], atol=1e-13)
+
+
 @pytest.mark.parametrize("op_type", ["HannWindow", "HammingWindow", "BlackmanWindow"])
 @pytest.mark.parametrize("periodic", [0, 1])
 def test_windows(op_type, periodic):

@@ -61,6 +61,9 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
+    """A real signal may lack its last axis: PyTorch exports it so, and ONNX Runtime takes it."""
+    if signal.rank == 2:
+        signal = ops.unsqueeze(signal, [2])
     if signal.rank != 3:
         raise ModelError(f"a signal is [batch, samples, 1 or 2], not {signal.type}")
     samples, step = signal.shape[1], ops.to_dim(frame_step, signed=False)
@@ -70,9 +73,11 @@ def stft(
     fits = dims.all_of(dims.less(0, step), dims.less_equal(length, samples))
     require(fits, "cannot cut frames of {} in steps of {} from {} samples", length, step, samples)
     starts = ops.unsqueeze(ops.iota((samples - length) // step + 1), [1]) * step
-    frames = ops.widen(ops.gather(signal, starts + ops.iota(length), 1))
+    # Windowed samples are not rounded. If they were, a steady signal could cancel to exactly 0 in
+    # a bin, and vocoders that take the phase as atan(imaginary / real) would turn that into NaN.
+    frames = ops.cast(ops.gather(signal, starts + ops.iota(length), 1), FLOAT64)
     if window is not None:
-        frames = frames * ops.reshape(ops.widen(window), [length, 1])
+        frames = frames * ops.reshape(ops.cast(window, FLOAT64), [length, 1])
     return ops.cast(ops.fourier(frames, 2, length, onesided=bool(onesided)), signal.dtype)
 
 
