@@ -1,0 +1,103 @@
+"""Connectionist temporal classification. PyTorch's decompositions cover the other losses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ferrule import UnsupportedError, ops
+from ferrule.frontend import Context, ConverterMap
+from ferrule.ir import INT64, Dim, Value, dims, require
+
+converters = ConverterMap()
+
+_NONE, _MEAN, _SUM = range(3)
+
+
+@converters.add("aten::ctc_loss.IntList", "aten::ctc_loss.Tensor")
+def ctc_loss(
+    scores: Value,
+    targets: Value,
+    input_lengths: Value | Sequence[Dim],
+    target_lengths: Value | Sequence[Dim],
+    blank: int,
+    reduction: int,
+    zero_infinity: bool,
+) -> Value:
+    steps = ops.widen(scores if scores.rank == 3 else ops.unsqueeze(scores, [1]))
+    input_lengths, target_lengths = (
+        ops.reshape(_as_tensor(lengths), [steps.shape[1]])
+        for lengths in (input_lengths, target_lengths)
+    )
+    labels = _padded(ops.cast(targets, INT64), target_lengths, blank)
+    losses = -_log_likelihood(steps, labels, input_lengths, target_lengths, blank)
+    if zero_infinity:
+        losses = ops.where(ops.equal(losses, math.inf), 0, losses)
+    if reduction == _MEAN:
+        losses = ops.mean(losses / ops.cast(ops.maximum(target_lengths, 1), losses.dtype))
+    elif reduction == _SUM or scores.rank == 2:
+        losses = ops.reduce("sum", losses)
+    return ops.cast(losses, scores.dtype)
+
+
+@converters.add("aten::_ctc_loss", "aten::_ctc_loss.Tensor")
+def unreduced_ctc_loss(
+    scores: Value,
+    targets: Value,
+    input_lengths: Value | Sequence[Dim],
+    target_lengths: Value | Sequence[Dim],
+    blank: int,
+    _zero_infinite_gradients: bool,
+    *,
+    context: Context,
+) -> list[Value]:
+    if context.wants(1):
+        raise UnsupportedError("only its first result is supported; the other serves training")
+    return [ctc_loss(scores, targets, input_lengths, target_lengths, blank, _NONE, False)]
+
+
+def _as_tensor(lengths: Value | Sequence[Dim]) -> Value:
+    return ops.cast(lengths, INT64) if isinstance(lengths, Value) else ops.from_dims(lengths)
+
+
+def _padded(targets: Value, lengths: Value, blank: int) -> Value:
+    """A row of labels for each sequence, filled with blanks. They may come end to end."""
+    longest = ops.to_dim(ops.maximum(ops.reduce("max", lengths), 0), signed=False)
+    if targets.rank == 1:
+        starts = ops.cumulative("sum", lengths, 0) - lengths
+        at = ops.unsqueeze(starts, [1]) + ops.iota(longest)
+        rows = ops.gather(
+            targets, ops.where(ops.iota(longest) < ops.unsqueeze(lengths, [1]), at, 0)
+        )
+    else:
+        rows = ops.narrow(targets, 1, 0, longest)
+    return ops.where(ops.iota(longest) < ops.unsqueeze(lengths, [1]), rows, blank)
+
+
+def _log_likelihood(
+    scores: Value, labels: Value, input_lengths: Value, target_lengths: Value, blank: int
+) -> Value:
+    """The forward algorithm, over the labels with a blank before, between and after them."""
+    (batch, longest), width = labels.shape, 2 * labels.shape[1] + 1
+    pairs = ops.stack([ops.full(labels.shape, blank, INT64), labels], 2)
+    path = ops.pad(ops.reshape(pairs, [batch, 2 * longest]), [0, 0], [0, 1], fill=blank)
+    may_skip = ops.not_equal(path, _shifted(path, 2, blank))
+    steps = ops.to_dim(ops.maximum(ops.reduce("max", input_lengths), 0), signed=False)
+    message = "an input length of {} exceeds the {} steps of the scores"
+    require(dims.less_equal(steps, scores.shape[0]), message, steps, scores.shape[0])
+
+    def step(time: Value, totals: Value) -> list[Value]:
+        skipping = ops.where(may_skip, _shifted(totals, 2, -math.inf), -math.inf)
+        ways = ops.stack([totals, _shifted(totals, 1, -math.inf), skipping], 0)
+        emitted = ops.gather_elements(ops.gather(scores, time), path, 1)
+        is_live = time < ops.unsqueeze(input_lengths, [1])
+        return [ops.where(is_live, ops.log_sum_exp(ways, [0]) + emitted, totals)]
+
+    place, end = ops.iota(width), 2 * ops.unsqueeze(target_lengths, [1])
+    start = ops.where(place > 0, ops.full([batch, width], -math.inf, scores.dtype), 0)
+    (totals,) = ops.for_loop(steps, [start], step)
+    return ops.log_sum_exp(ops.where((place >= end - 1) & (place <= end), totals, -math.inf), [1])
+
+
+def _shifted(rows: Value, distance: int, fill: float) -> Value:
+    return ops.narrow(ops.pad(rows, [0, distance], [0, 0], fill=fill), 1, 0, rows.shape[1])

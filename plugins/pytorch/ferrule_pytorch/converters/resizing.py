@@ -1,0 +1,159 @@
+"""`interpolate`. Each filter has two overloads, which differ in how they take the scale factors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule import UnsupportedError, ops
+from ferrule.frontend import ConverterMap
+from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, Kind, Value, dims, kind
+from ferrule_pytorch.promotion import converted
+
+converters = ConverterMap()
+
+_Factor = float | Value | None
+
+_EXACT_REPEATS = 16
+"""Up to this whole factor, rounding the ratio to float32 changes no index."""
+_SMALL_IMAGE = 128
+"""The sum of height and width up to which PyTorch's `nearest` takes a kernel of another rule."""
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """An axis that goes from `length` elements to `size`, by `factor` if one is given."""
+
+    index: int
+    length: Dim
+    size: Dim
+    factor: _Factor
+
+    @property
+    def keeps_size(self) -> Value:
+        return ops.equal(ops.from_dims(self.size), self.length)
+
+    @property
+    def scale(self) -> Value:
+        if self.factor is not None:
+            return converted(self.factor, FLOAT64)
+        return converted(self.size, FLOAT64) / self.length
+
+    def antialiased_scale(self, *, align_corners: bool) -> Value:
+        """With antialiasing, `align_corners` changes the scale but not where the pixels lie."""
+        if not align_corners:
+            return ops.where(self.keeps_size, 1, self.scale)
+        gaps = dims.select(self.size - 1, self.length - 1, 0)
+        scale = converted(dims.maximum(self.size - 1, 1), FLOAT64) / gaps
+        return ops.where(self.keeps_size, 1, scale)
+
+
+def _nearest(x: Value, axes: Sequence[_Axis], *, exact: bool = False) -> Value:
+    """PyTorch finds the indices in float32, which decides a tie its own way."""
+    is_small = dims.less_equal(sum(axis.size for axis in axes), _SMALL_IMAGE)
+    repeated = {}
+    for axis in reversed(axes):
+        count = axis.size // axis.length
+        is_whole = count in range(1, _EXACT_REPEATS + 1) and count * axis.length == axis.size
+        if is_whole and axis.factor in (None, count):
+            repeated[axis.index] = axis.size
+            continue
+        ratio = converted(axis.length, FLOAT32) / axis.size
+        if axis.factor is not None:
+            by_factor = ops.cast(1 / axis.scale, FLOAT32)
+            easy = dims.any_of(*(dims.equal(axis.size, n * axis.length) for n in (1, 2)))
+            ignores_factor = dims.all_of(easy, is_small, int(len(axes) == 2 and not exact))
+            ratio = ops.where(ops.from_dims(ignores_factor) > 0, ratio, by_factor)
+        at = ops.cast(ops.iota(axis.size), FLOAT32)
+        indices = ops.cast((at + 0.5 if exact else at) * ratio, INT64)
+        x = ops.gather(x, ops.minimum(indices, axis.length - 1), axis.index)
+    return ops.resize(x, repeated, ops.Resampling("nearest", "origin", "floor"))
+
+
+def _blend(x: Value, axes: Sequence[_Axis], align_corners: bool, *, cubic: bool = False) -> Value:
+    scales = {
+        axis.index: axis.scale if cubic else ops.where(axis.keeps_size, 1, axis.scale)
+        for axis in axes
+        if axis.factor is not None and not align_corners
+    }
+    how = ops.Resampling(
+        "cubic" if cubic else "linear", "corners" if align_corners else "half_pixel"
+    )
+    return ops.resize(_floats(x), {axis.index: axis.size for axis in axes}, how, scales=scales)
+
+
+def _antialiased(
+    x: Value, axes: Sequence[_Axis], align_corners: bool, *, cubic: bool = False
+) -> Value:
+    scales = {
+        axis.index: axis.antialiased_scale(align_corners=align_corners)
+        for axis in axes
+        if axis.factor is not None or align_corners
+    }
+    how = ops.Resampling(
+        "cubic" if cubic else "linear", cubic_slope=-0.5, antialias=True, exclude_outside=True
+    )
+    return ops.resize(_floats(x), {axis.index: axis.size for axis in axes}, how, scales=scales)
+
+
+def _floats(x: Value) -> Value:
+    if kind(x.dtype) not in Kind.FLOAT:
+        raise UnsupportedError(
+            f"PyTorch blends {x.dtype} in fixed point, which Ferrule does not; convert to a float"
+        )
+    return x
+
+
+def _with_size(
+    method: Callable[..., Value], x: Value, sizes: Sequence[Dim], *settings: Any
+) -> Value:
+    """The settings are `align_corners`, if the filter takes it, and a factor for each axis."""
+    flags, factors = settings[: -len(sizes)], settings[-len(sizes) :]
+    axes = [
+        _Axis(index, x.shape[index], size, None if factor == 0 else factor)
+        for index, (size, factor) in enumerate(zip(sizes, factors, strict=True), 2)
+    ]
+    return method(x, axes, *flags)
+
+
+def _with_size_or_factors(
+    method: Callable[..., Value], x: Value, sizes: Sequence[Dim] | None, *settings: Any
+) -> Value:
+    """The settings are `align_corners`, if the filter takes it, and a list of factors or `None`."""
+    *flags, factors = settings
+    sizes = sizes or list(map(_scaled, x.shape[2:], factors))
+    return _with_size(method, x, sizes, *flags, *(factors or [None] * len(sizes)))
+
+
+def _scaled(length: Dim, factor: float | Value) -> Dim:
+    """The product in float64, rounded down. Where that is exact it stays an expression."""
+    if not isinstance(factor, Value):
+        if isinstance(length, int):
+            return math.floor(length * factor)
+        numerator, denominator = float(factor).as_integer_ratio()
+        if numerator < 2**16:
+            return length * numerator // denominator
+    product = converted(length, FLOAT64) * converted(factor, FLOAT64)
+    return ops.to_dim(ops.cast(product, INT64), signed=False)
+
+
+_METHODS: dict[str, Callable[..., Value]] = {
+    **{f"upsample_nearest{axes}d": _nearest for axes in (1, 2, 3)},
+    **{
+        f"_upsample_nearest_exact{axes}d": functools.partial(_nearest, exact=True)
+        for axes in (1, 2, 3)
+    },
+    "upsample_linear1d": _blend,
+    "upsample_bilinear2d": _blend,
+    "upsample_trilinear3d": _blend,
+    "upsample_bicubic2d": functools.partial(_blend, cubic=True),
+    "_upsample_bilinear2d_aa": _antialiased,
+    "_upsample_bicubic2d_aa": functools.partial(_antialiased, cubic=True),
+}
+
+for _name, _method in _METHODS.items():
+    converters.add(f"aten::{_name}")(functools.partial(_with_size, _method))
+    converters.add(f"aten::{_name}.vec")(functools.partial(_with_size_or_factors, _method))
