@@ -30,8 +30,3 @@ def reduced_shape(x: Value, dim: Axes, keepdim: bool) -> list[Dim]:
     if keepdim:
         return [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     return [size for axis, size in enumerate(x.shape) if axis not in axes]
-
-
-def with_an_axis(x: Value) -> Value:
-    """A scalar as a vector of one element, as PyTorch sees it when given dim 0 or -1."""
-    return x if x.rank else ops.reshape(x, [1])

@@ -6,8 +6,8 @@ import math
 
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
-from ferrule.ir import DType, Value, dims, require
-from ferrule_pytorch.promotion import result_type
+from ferrule.ir import DType, Kind, Value, dims, kind, require
+from ferrule_pytorch.promotion import common_type, result_type
 from ferrule_pytorch.reducing import Axes, reduced_axes, reduced_count
 
 converters = ConverterMap()
@@ -15,7 +15,8 @@ converters = ConverterMap()
 
 def _norm(x: Value, order: float, dim: Axes, keepdim: bool = False) -> Value:
     """The norm in the widened type."""
-    x, axes = ops.widen(x), reduced_axes(x, dim)
+    axes = reduced_axes(x, dim)
+    x = ops.magnitude(x) if kind(x.dtype) is Kind.COMPLEX else ops.widen(x)
 
     def total(terms: Value) -> Value:
         return ops.reduce("sum", terms, axes, keepdims=keepdim)
@@ -54,7 +55,7 @@ def vector_norm(
 
 @converters.add("aten::dist")
 def dist(a: Value, b: Value, order: float, *, context: Context) -> Value:
-    dtype = result_type(context)
+    dtype = common_type(a, b)
     return vector_norm(ops.cast(a, dtype) - ops.cast(b, dtype), order, context=context)
 
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal
 
-from ferrule import ops
+import numpy as np
+
+from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
-from ferrule.ir import BOOL, DType, Operand, Value, dims, require
+from ferrule.ir import BOOL, FLOAT64, INT64, DType, Kind, Operand, Value, dims, kind, require
+from ferrule_pytorch.addressing import flattened, with_an_axis
 from ferrule_pytorch.promotion import converted, result_type
-from ferrule_pytorch.reducing import (
-    Axes,
-    reduced_axes,
-    reduced_count,
-    reduced_shape,
-    with_an_axis,
-)
+from ferrule_pytorch.reducing import Axes, reduced_axes, reduced_count, reduced_shape
 
 converters = ConverterMap()
 
@@ -22,12 +20,19 @@ _Extreme = Literal["min", "max"]
 _DTYPE = ("dtype", "output_dtype")  # the result's declared type says the same
 
 
+def _by_parts(linear: Callable[[Value], Value], x: Value) -> Value:
+    """A linear function of real tensors, extended to complex ones."""
+    if kind(x.dtype) is Kind.COMPLEX:
+        return ops.complex_from(*map(linear, ops.complex_parts(x)))
+    return linear(x)
+
+
 @converters.add("aten::sum", "aten::sum.dim_IntList", "prims::sum", ignores=_DTYPE)
 def sum_(x: Value, dim: Axes = None, keepdim: bool = False, *, context: Context) -> Value:
-    x = ops.cast(x, result_type(context))
-    return ops.reduce(
-        "max" if x.dtype == BOOL else "sum", x, reduced_axes(x, dim), keepdims=keepdim
-    )
+    x, axes = ops.cast(x, result_type(context)), reduced_axes(x, dim)
+    if x.dtype == BOOL:
+        return ops.reduce("max", x, axes, keepdims=keepdim)
+    return _by_parts(lambda part: ops.reduce("sum", part, axes, keepdims=keepdim), x)
 
 
 @converters.add("aten::nansum", ignores=_DTYPE)
@@ -46,7 +51,7 @@ def prod(x: Value, dim: Axes = None, keepdim: bool = False, *, context: Context)
 @converters.add("aten::mean", "aten::mean.dim")
 def mean(x: Value, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Value:
     x = x if dtype is None else ops.cast(x, dtype)
-    return ops.mean(x, reduced_axes(x, dim), keepdims=keepdim)
+    return _by_parts(lambda part: ops.mean(part, reduced_axes(x, dim), keepdims=keepdim), x)
 
 
 def _extreme(which: _Extreme, x: Value, dim: Axes, keepdim: bool) -> Value:
@@ -57,7 +62,7 @@ def _extreme(which: _Extreme, x: Value, dim: Axes, keepdim: bool) -> Value:
 
 
 def _place_of_extreme(which: _Extreme, x: Value, dim: int | None, keepdim: bool) -> Value:
-    searched = ops.reshape(x, [x.size]) if dim is None else with_an_axis(x)
+    searched = flattened(x) if dim is None else with_an_axis(x)
     return ops.reshape(ops.arg_reduce(which, searched, dim or 0), reduced_shape(x, dim, keepdim))
 
 
@@ -82,10 +87,23 @@ def aminmax(x: Value, *, dim: int | None, keepdim: bool) -> tuple[Value, Value]:
 
 def _add_quantifier(name: str, which: _Extreme) -> None:
     @converters.add(f"aten::{name}", f"aten::{name}.dim", f"aten::{name}.dims")
+    @converters.add(f"aten::_is_{name}_true")
     def quantifier(x: Value, dim: Axes = None, keepdim: bool = False, *, context: Context) -> Value:
         axes = () if dim == () else reduced_axes(x, dim)  # here an empty list names no axis
         holds = ops.reduce(which, ops.cast(x, BOOL), axes, keepdims=keepdim)
         return ops.cast(holds, result_type(context))
+
+
+@converters.add("aten::hash_tensor")
+def hash_tensor(x: Value, dim: Axes, *, keepdim: bool, mode: int) -> Value:
+    """The exclusive or of the elements as 64-bit numbers, which is the parity of each bit."""
+    if mode != 0:
+        raise UnsupportedError(f"Ferrule has no hash of mode {mode}")
+    words = ops.bitcast(ops.cast(x, FLOAT64 if kind(x.dtype) is Kind.FLOAT else INT64), np.uint64)
+    places = ops.constant(np.arange(64), np.uint64)
+    bits = (ops.unsqueeze(words, [-1]) >> places) & 1
+    parities = ops.reduce("sum", bits, reduced_axes(x, dim), keepdims=keepdim) & 1
+    return ops.reduce("sum", parities << places, [-1])
 
 
 @converters.add("aten::logsumexp")
@@ -96,6 +114,8 @@ def logsumexp(x: Value, dim: Axes, keepdim: bool, *, context: Context) -> Value:
 
 def _moments(x: Value, dim: Axes, correction: Operand | None, keepdim: bool) -> tuple[Value, Value]:
     """The variance and the mean, in the widened type."""
+    if kind(x.dtype) is Kind.COMPLEX:
+        raise UnsupportedError("Ferrule has no variance of complex numbers")
     x, axes = ops.widen(x), reduced_axes(x, dim)
     center = ops.mean(x, axes, keepdims=True)
     deviations = x - center
