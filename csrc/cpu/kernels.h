@@ -29,7 +29,7 @@ KernelMaker make_random;
 // result [outer, count, inner], source [outer, size, inner], indices [count]: all dense.
 KernelMaker make_gather;
 
-// result, indices: dense, of one shape. The parameter is the size that they index.
+// result, indices: dense, of one shape. `from_end`; the parameter is the size that they index.
 KernelMaker make_wrap_index;
 
 // result [size, inner], which is updated in place, indices [count], updates [count, inner]: all
@@ -56,7 +56,8 @@ KernelMaker make_softmax;
 KernelMaker make_layer_norm;
 
 // result [..., S, E], query [..., S, D], key [..., T, D], value [..., T, E], and perhaps bias
-// [..., S, T]: float32, with the last axes of result, query and bias dense. `scale`, `zero_nan`.
+// [..., S, T]: float32, with the last axes of result, query and bias dense. The attributes are the
+// op's.
 KernelMaker make_attention;
 
 // result [groups..., panels, segments * depth, panel_width] as gemm.h describes it, source

@@ -71,6 +71,7 @@ struct Routines {
                          int64_t columns, float* result);
 
   // Writes exp(y - max(y)) for y = row * scale + bias; `bias` may be null, and `result` be `row`.
+  // If every y is -inf it writes zeros, and that is the only way for the sum to be 0.
   Exponentials (*exponentiate)(const float* row, float scale, const float* bias, int64_t count,
                                float* result);
   void (*scale_row)(const float* row, float factor, int64_t count, float* result);

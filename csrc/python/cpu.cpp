@@ -4,6 +4,7 @@
 #include "cpu/kernels.h"
 #include "python/bindings.h"
 #include "python/convert.h"
+#include "python/gil.h"
 
 namespace py = pybind11;
 
@@ -19,7 +20,7 @@ void run_kernel(const Kernel& kernel, const std::vector<py::array>& operands, in
     data.push_back(static_cast<std::byte*>(const_cast<void*>(array.data())));
   }
   if (signature.operands.at(0).count() == 0) return;
-  const py::gil_scoped_release no_gil;
+  const ReleasedGil no_gil;
   const Launch launch = kernel(signature);
   if (launch.scratch_bytes > 0) throw std::logic_error("this kernel can run only in a program");
   Randomness unused{0, 0};

@@ -5,38 +5,39 @@
 
 #include "python/bindings.h"
 #include "python/convert.h"
+#include "python/gil.h"
 
 namespace py = pybind11;
 
 namespace ferrule::python {
 namespace {
 
-// Takes the GIL back for as long as each call lasts.
+// Lets go of the GIL while it lives, and takes it back for as long as each call lasts.
 class PythonHost : public Host {
  public:
   explicit PythonHost(py::handle callback) : callback_(callback) {}
 
   Data call(int index, Data inputs) override {
-    const py::gil_scoped_acquire gil;
-    return copy(callback_(index, release(std::move(inputs))));
+    return gil_.holding([&] { return copy(callback_(index, release(std::move(inputs)))); });
   }
 
   void poll() override {
-    const py::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    gil_.holding([] {
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    });
   }
 
  private:
   py::handle callback_;
+  ReleasedGil gil_;
 };
 
 py::list run(const Executor& executor, const py::list& inputs, py::handle callback,
              uint64_t run_number, uint64_t entropy, py::handle timings) {
-  PythonHost host(callback);
   std::vector<Timing> measured;
   Data data = borrow(inputs);
   {
-    const py::gil_scoped_release no_gil;
+    PythonHost host(callback);
     data = executor.run(std::move(data), host,
                         {{run_number, entropy}, timings.is_none() ? nullptr : &measured});
   }

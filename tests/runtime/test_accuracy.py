@@ -93,6 +93,8 @@ def test_narrow_floats_convert_as_ml_dtypes_does(dtype):
             ]
         )
         expected = x.astype(dtype)
+    if dtype.name == "float8_e8m0fnu":  # ml_dtypes before 0.7 does not round these to nearest
+        expected[(x > 2**-127) & (x < 1.5 * 2**-127)] = 2**-127
     assert_same_floats(run(lambda x: ops.cast(x, dtype), x), expected)
 
 

@@ -47,6 +47,11 @@ def network(x):
             [noise(1), np.array([1])],
             "index 1 is out of range",
         ),
+        (
+            lambda i: ops.wrap_index(i, 4, from_end=False),
+            [np.array([-1])],
+            "index -1 is out of range",
+        ),
         (lambda n: ops.iota(ops.to_dim(n, signed=False)), [np.int64(-2)], "-2 cannot be a size"),
         (
             lambda n: ops.full(ops.to_dims(n), 0, "int8"),
@@ -125,11 +130,25 @@ raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
 
 
-def test_a_forked_child_can_run_a_model_and_both_exit():
-    done = subprocess.run(
-        [sys.executable, "-c", FORKING], cwd=Path(__file__).parents[1], timeout=120, check=False
-    )
-    assert done.returncode == 0
+EXITING_MID_RUN = """
+import threading
+from runtime.test_execution import compiled, network, noise
+model, x, running = compiled(network, noise(1, 64)), noise(300, 64), threading.Semaphore(0)
+def serve():
+    while True:
+        model(x)
+        running.release()
+for _ in range(3):
+    threading.Thread(target=serve, daemon=True).start()
+for _ in range(20):
+    running.acquire()
+"""
+
+
+@pytest.mark.parametrize("script", [FORKING, EXITING_MID_RUN], ids=["fork", "daemon threads"])
+def test_processes_run_and_exit_cleanly(script):
+    command = [sys.executable, "-c", script]
+    assert subprocess.call(command, cwd=Path(__file__).parents[1], timeout=120) == 0
 
 
 def draws(x):

@@ -10,15 +10,15 @@ from ferrule.ir import evaluate
 from samples import SAMPLES
 from samples.sample import assert_close
 
-HOST_SAMPLES = {
+HOST_SAMPLES = (
     "complex",
-    "where-complex128",
-    "format-numbers",
-    "parse-numbers",
     "determinant",
+    "format-numbers",
     "fourier",
-    "fourier-of-a-length",
-}
+    "magnitude",
+    "parse-numbers",
+    "where-complex",
+)
 
 FORMS = {
     "plain": ({}, 0),
@@ -41,7 +41,7 @@ def test_kernels_match_references(index, form):
     graph, feeds = sample.graph(**options)
     model = ferrule.compile(graph, opt_level=opt_level)
     assert_close(list(model.run(feeds).values()), expected(index), sample.atol)
-    assert bool(model._program.host_kernels) == (sample.name in HOST_SAMPLES)
+    assert bool(model._program.host_kernels) == sample.name.startswith(HOST_SAMPLES)
 
 
 @pytest.mark.parametrize(

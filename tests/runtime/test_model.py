@@ -214,6 +214,8 @@ def test_pickling_recovers_packed_weights(name, monkeypatch):
         ({"target": "cuda:1"}, ferrule.DeviceError, "no CUDA target"),
         ({"precision": "float16"}, ferrule.UnsupportedError, "CUDA only"),
         ({"threads": 0}, ferrule.InputError, "`threads` must be a whole number"),
+        ({"threads": np.array([1, 2])}, ferrule.InputError, "`threads` must be a whole number"),
+        ({"outputs": iter(["z"])}, ferrule.InputError, "`outputs` must be a list"),
         ({"opt_level": 3}, ferrule.InputError, "from 0 to 2"),
         ({"seed": 1.5}, ferrule.InputError, "`seed` must be a whole number"),
     ],
@@ -221,3 +223,14 @@ def test_pickling_recovers_packed_weights(name, monkeypatch):
 def test_bad_options(options, error, message):
     with pytest.raises(error, match=message):
         ferrule.compile(lookup_graph(), **options)
+
+
+def test_a_boolean_is_true_whatever_its_byte():
+    graph, _ = Sample("", lambda a, b: a & b, np.ones(3, bool), np.ones(3, bool)).graph()
+    bytes_ = np.array([2, 0, 255], np.uint8).view(bool)
+    assert ferrule.compile(graph)(bytes_, [True] * 3).view(np.uint8).tolist() == [1, 0, 1]
+
+
+def test_an_input_too_large_to_copy(model):
+    with pytest.raises(ferrule.DeviceError, match="to copy input 'mask'"):
+        model(IDS, np.broadcast_to(np.float32(1), (2**44, 3)))

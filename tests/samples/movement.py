@@ -71,6 +71,11 @@ def samples():
     yield Sample(
         "iota", lambda x: [ops.iota(x.shape[0] * 100), ops.from_dims(x.shape)], noise(3, 2)
     )
+    yield Sample(
+        "sizes-wrap-around",
+        lambda x: (ops.from_dims(x.shape) * 6364136223846793005 + (2**63 - 1)) % 1000,
+        noise(5, 7),
+    )
     yield Sample("gather-scalar", lambda x, i: ops.gather(x, i, 1), noise(3, 4, 5), np.int32(-2))
     yield Sample("gather-nothing", ops.gather, noise(0, 4), small(0))
     yield Sample("gather-many", ops.gather, noise(50, 67), small(3, 400, low=-50, high=50))

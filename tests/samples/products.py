@@ -132,6 +132,13 @@ def samples():
                 value,
                 mask,
             )
+    for dtype in ("float32", "float64"):
+        operands = spoiled(query, np.nan), key, value, np.where(mask, -np.inf, 0)
+        yield Sample(
+            f"attention-zero-masked-{dtype}",
+            _attention(zero_masked=True),
+            *(x.astype(dtype) for x in operands),
+        )
     yield Sample("attention-nan", _attention(), spoiled(query, np.nan), key, spoiled(value, np.nan))
     yield Sample("attention-merged-heads", _merged_heads, noise(2, 13, 24))
     yield Sample(

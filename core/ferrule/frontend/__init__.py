@@ -4,6 +4,7 @@ from ferrule.errors import printable, quoted
 from ferrule.frontend.converters import Converter, ConverterMap
 from ferrule.frontend.driver import Context, Subgraph
 from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
+from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import (
     Argument,
     Reference,
@@ -27,6 +28,7 @@ __all__ = [
     "SourceNode",
     "Subgraph",
     "hookimpl",
+    "input_types",
     "printable",
     "quoted",
 ]

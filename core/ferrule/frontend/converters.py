@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -113,6 +115,12 @@ class ConverterMap:
         for other in included:
             for converter in other:
                 self._converters.setdefault(converter.op_type, {})[converter.since] = converter
+
+    @classmethod
+    def from_package(cls, package: str) -> ConverterMap:
+        """The map called `converters` in each module of a package, together."""
+        modules = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
+        return cls(*(importlib.import_module(module.name).converters for module in modules))
 
     def add(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ferrule.errors import FerruleError, InputError, ModelError
 from ferrule.frontend import discovery
@@ -37,7 +37,9 @@ def import_model(
         outputs: Names of source tensors to return instead of the model's outputs.
     """
     if outputs is not None and (
-        isinstance(outputs, str) or not all(isinstance(name, str) for name in outputs)
+        isinstance(outputs, str)
+        or not isinstance(outputs, Collection)
+        or not all(isinstance(name, str) for name in outputs)
     ):
         raise InputError(f"`outputs` must be a list of names, not {outputs!r}")
     options = ReadOptions(example, {} if shapes is None else shapes, outputs, trust)

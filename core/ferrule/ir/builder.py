@@ -9,7 +9,7 @@ from contextvars import ContextVar, Token
 
 import numpy as np
 
-from ferrule.errors import InputError, ModelError, quoted
+from ferrule.errors import InputError, ModelError, UnsupportedError, quoted
 from ferrule.ir import dims
 from ferrule.ir.dtypes import INT32, Kind, finite_range, kind
 from ferrule.ir.expr import Dim, Symbol
@@ -17,6 +17,9 @@ from ferrule.ir.graph import DIM_DTYPES, SMALL, Block, Check, Graph, Node, Origi
 from ferrule.ir.interpreter import run_reference
 from ferrule.ir.op import Op, ReadDims
 from ferrule.ir.types import UNKNOWN, Shape, TensorType, Type, dims_of, map_dims
+
+MAX_RANK = 32
+"""As many as NumPy 1 allows."""
 
 _current: ContextVar[Builder] = ContextVar("builder")
 
@@ -112,6 +115,8 @@ class Builder:
         """Apply `op`. A small result that is known now comes back as a literal, with no node."""
         inferred = op.infer(*regions, *(value.type for value in inputs))
         types = inferred if isinstance(inferred, tuple) else (inferred,)
+        if any(isinstance(type_, TensorType) and type_.rank > MAX_RANK for type_ in types):
+            raise UnsupportedError(f"a tensor may have at most {MAX_RANK} dimensions")
         if not regions and (known := self._known_results(op, inputs, types)) is not None:
             return known
         node = Node(op, inputs, self._origins)

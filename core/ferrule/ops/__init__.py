@@ -22,6 +22,7 @@ from ferrule.ops.blocks import depth_to_space, space_to_depth
 from ferrule.ops.casting import bitcast, cast
 from ferrule.ops.channel_norms import group_norm, local_response_norm
 from ferrule.ops.common import apply, broadcast_shapes, normalize_axes, normalize_axis
+from ferrule.ops.complex_numbers import complex_from, complex_parts, hypot, magnitude
 from ferrule.ops.contraction import einsum
 from ferrule.ops.control import for_loop, if_else, while_loop
 from ferrule.ops.convolution import conv, conv_transpose, overlap_add, patches
@@ -144,6 +145,8 @@ __all__ = [
     "ceil",
     "celu",
     "clip",
+    "complex_from",
+    "complex_parts",
     "concat",
     "constant",
     "conv",
@@ -182,6 +185,7 @@ __all__ = [
     "gru_cell",
     "hard_sigmoid",
     "hard_swish",
+    "hypot",
     "if_else",
     "insert_axes",
     "iota",
@@ -194,6 +198,7 @@ __all__ = [
     "log_softmax",
     "log_sum_exp",
     "lstm_cell",
+    "magnitude",
     "matmul",
     "max_pool_with_indices",
     "maximum",

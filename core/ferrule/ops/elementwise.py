@@ -27,10 +27,13 @@ from ferrule.ir import (
 )
 from ferrule.ir.arithmetic import Arithmetic
 from ferrule.ir.dtypes import dtype_name
+from ferrule.ir.expr import terms
 from ferrule.ops.casting import cast, precise, rounded
 from ferrule.ops.common import ANY_KIND, apply, broadcast_shapes, common_dtype
 from ferrule.ops.functions import FUNCTIONS
 from ferrule.ops.literals import constant, from_dims
+
+_LARGEST_FACTOR = 2**32
 
 
 @register
@@ -65,7 +68,13 @@ class Elementwise(Op):
 
     def symbolic(self, *operands: Array) -> Array | None:
         function = FUNCTIONS[self.function].symbolic
-        return function and np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
+        if function is None:
+            return None
+        result = np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
+        # Dims do not wrap around. Sums of huge numbers may, as in a hash, so a kernel does those.
+        grows = self.function in ("add", "subtract", "multiply", "negative", "abs")
+        factors = (factor for dim in result.flat for factor in terms(dim).values())
+        return None if grows and max(map(abs, factors), default=0) > _LARGEST_FACTOR else result
 
     def decompose(self, *operands: Value) -> Value | None:
         x = operands[0]

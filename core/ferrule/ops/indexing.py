@@ -33,8 +33,8 @@ from ferrule.ops.reduction import cumulative, reduce
 Combine = Literal["replace", "add", "multiply", "minimum", "maximum"]
 
 
-def _wrapped(indices: Array, size: int) -> Array:
-    outside = (indices < -size) | (indices >= size)
+def _wrapped(indices: Array, size: int, from_end: bool = True) -> Array:
+    outside = (indices < -size * from_end) | (indices >= size)
     if outside.any():
         raise InputError(
             f"index {indices[outside].flat[0]} is out of range for an axis of size {size}"
@@ -49,13 +49,14 @@ class WrapIndex(Op):
 
     name = "wrap_index"
     size: Dim
+    from_end: bool = True  # whether an index may be negative at all
 
     def infer(self, indices: TensorType) -> TensorType:
         _require_indices(indices)
         return indices
 
     def reference(self, indices: Array) -> Array:
-        return _wrapped(indices, *concrete([self.size]))
+        return _wrapped(indices, concrete([self.size])[0], self.from_end)
 
 
 @register
@@ -129,9 +130,9 @@ def _as_indices(indices: Value) -> Value:
     return cast(indices, INT64)
 
 
-def wrap_index(indices: Value, size: Dim) -> Value:
-    """`indices` as int64 in `[0, size)`. One outside `[-size, size)` is an `InputError`."""
-    return apply(WrapIndex(size), _as_indices(indices))
+def wrap_index(indices: Value, size: Dim, *, from_end: bool = True) -> Value:
+    """`indices` as int64 in `[0, size)`, or an `InputError`. A negative one counts `from_end`."""
+    return apply(WrapIndex(size, from_end), _as_indices(indices))
 
 
 def gather(x: Value, indices: Value, axis: int = 0) -> Value:

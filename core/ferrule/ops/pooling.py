@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -60,7 +61,7 @@ def pool(
     """The sum or maximum of each window. `window_padding` explains `ceil_mode`."""
     widths = window_padding(x.shape[2:], kernel, strides, dilations, padding, ceil_mode=ceil_mode)
     steps = per_axis(strides, len(kernel), "strides"), per_axis(dilations, len(kernel), "dilations")
-    return apply(Pool(*steps, *widths, reduction, tuple(map(int, kernel))), x)
+    return apply(Pool(*steps, *widths, reduction, tuple(map(operator.index, kernel))), x)
 
 
 def average_pool(

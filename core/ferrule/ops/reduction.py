@@ -177,7 +177,7 @@ def reduce(
 def mean(x: Value, axes: Iterable[int] | None = None, *, keepdims: bool = False) -> Value:
     """The sum along `axes` over the count. Integers are summed in 64 bits, and truncate."""
     chosen = _axes(x, axes)
-    if kind(x.dtype) is Kind.FLOAT:
+    if kind(x.dtype) not in Kind.INTEGER | Kind.BOOL:
         wide = cast(x, widened(x.dtype))
     else:
         wide = cast(x, np.uint64 if kind(x.dtype) is Kind.UNSIGNED else INT64)

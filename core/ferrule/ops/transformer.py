@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from ferrule.ir import Array, Dim, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ops.casting import cast, precise, rounded
 from ferrule.ops.common import apply, broadcast_shapes, common_dtype, require_broadcasts_to
-from ferrule.ops.elementwise import is_nan, where, widen
+from ferrule.ops.elementwise import equal, is_nan, where, widen
 from ferrule.ops.movement import move_axis
 from ferrule.ops.normalization import Softmax, softmax
 from ferrule.ops.products import matmul
+from ferrule.ops.reduction import reduce
 
 
 @register
@@ -21,13 +23,15 @@ class Attention(Op):
     """`softmax(scale * query @ key.T + bias) @ value`, where the bias is an optional operand.
 
     `query` is `[..., S, D]`, `key` `[..., T, D]` and `value` `[..., T, E]`. The leading axes
-    broadcast, which is how heads share a key, and the bias broadcasts to `[..., S, T]`. With
-    `zero_nan`, weights that the softmax made NaN, as it does in a fully masked row, count as 0.
+    broadcast, which is how heads share a key, and the bias broadcasts to `[..., S, T]`. The softmax
+    makes NaN of a row whose scores are all `-inf`. With `zero_masked` such a row's weights are 0
+    instead, and with `zero_nan` so are those of any row that it made NaN.
     """
 
     name = "attention"
     scale: float
     zero_nan: bool = False
+    zero_masked: bool = False
 
     def infer(
         self, query: TensorType, key: TensorType, value: TensorType, *bias: TensorType
@@ -58,13 +62,20 @@ class Attention(Op):
         weights = Softmax(scores.ndim - 1).reference(scores)
         if self.zero_nan:
             weights = np.where(np.isnan(weights), 0, weights)
+        if self.zero_masked:
+            weights = np.where(np.isneginf(scores).all(-1, keepdims=True), 0, weights)
         return rounded(weights @ precise(value), query.dtype)
 
     def decompose(self, query: Value, key: Value, value: Value, *bias: Value) -> Value:
         scores = matmul(widen(query), move_axis(widen(key), -1, -2)) * self.scale
-        weights = softmax(sum(map(widen, bias), scores))
+        scores = sum(map(widen, bias), scores)
+        weights = softmax(scores)
         if self.zero_nan:
             weights = where(is_nan(weights), 0, weights)
+        if self.zero_masked:
+            weights = where(
+                equal(reduce("max", scores, [-1], keepdims=True), -math.inf), 0, weights
+            )
         return cast(matmul(weights, widen(value)), query.dtype)
 
     def cost(self, query: TensorType, key: TensorType, value: TensorType, *bias: TensorType) -> Dim:
@@ -80,8 +91,13 @@ def attention(
     *,
     scale: float,
     zero_nan: bool = False,
+    zero_masked: bool = False,
 ) -> Value:
     """See `Attention`. A mask is a `bias` of 0 and `-inf`."""
     return apply(
-        Attention(float(scale), zero_nan), query, key, value, *([] if bias is None else [bias])
+        Attention(float(scale), zero_nan, zero_masked),
+        query,
+        key,
+        value,
+        *([] if bias is None else [bias]),
     )

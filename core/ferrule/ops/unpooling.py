@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ferrule.ir import Value, dims
+from ferrule.ir import Kind, Value, dims, kind
 from ferrule.ops.creation import positions
 from ferrule.ops.elementwise import clip, equal, is_nan, where
 from ferrule.ops.indexing import gather
@@ -27,8 +27,8 @@ def max_pool_with_indices(
 ) -> tuple[Value, Value]:
     """The maximum of each window of `[N, C, ...]`, and its row-major offset within its channel.
 
-    Of equal elements the first is taken. A window that holds only padding gives the offset just
-    past the channel's end.
+    Of equal elements the first is taken, and of NaNs the last. A window that holds only padding
+    gives the offset just past the channel's end.
     """
     image, area = x.shape[2:], dims.product(x.shape[2:])
     widths = window_padding(image, kernel, strides, dilations, padding, ceil_mode=ceil_mode)
@@ -45,5 +45,10 @@ def max_pool_with_indices(
         windows = gather(windows, indices, 2 + 2 * axis)
         offsets, inside = offsets * size + at, inside & (at >= 0) & (at < size)
     taps = range(3, windows.rank, 2)
-    found = inside & (equal(windows, unsqueeze(maxima, taps)) | is_nan(windows))
-    return maxima, reduce("min", where(found, offsets, area), taps)
+    first = reduce(
+        "min", where(inside & equal(windows, unsqueeze(maxima, taps)), offsets, area), taps
+    )
+    if kind(x.dtype) is not Kind.FLOAT:
+        return maxima, first
+    last_nan = reduce("max", where(inside & is_nan(windows), offsets, 0), taps)
+    return maxima, where(is_nan(maxima), last_nan, first)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -87,7 +88,7 @@ def extent(width: Dim, dilation: Dim) -> Dim:
 
 def per_axis(values: Sequence[int] | None, rank: int, what: str) -> tuple[int, ...]:
     """Strides or dilations, which default to 1."""
-    result = (1,) * rank if values is None else tuple(map(int, values))
+    result = (1,) * rank if values is None else tuple(map(operator.index, values))
     if len(result) != rank or min(result, default=1) < 1:
         raise ModelError(f"{what} {list(result)} must be {rank} positive numbers")
     return result

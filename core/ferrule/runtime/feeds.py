@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.errors import InputError, quoted
+from ferrule.errors import DeviceError, InputError, quoted
 from ferrule.frontend import discovery
 from ferrule.ir import (
+    BOOL,
     FLOAT32,
     FLOAT64,
     STRING,
@@ -45,7 +46,10 @@ def prepare(types: Mapping[str, Type], feeds: Mapping[str, object]) -> list[Any]
     for name, type_ in types.items():
         if name not in feeds and not isinstance(type_, OptionalType):
             raise InputError(f"input {quoted(name)} is missing; {_inputs_are(types)}")
-        arguments.append(_argument(name, type_, feeds.get(name), sizes))
+        try:
+            arguments.append(_argument(name, type_, feeds.get(name), sizes))
+        except MemoryError:
+            raise DeviceError(f"there is not enough memory to copy input {quoted(name)}") from None
     return arguments
 
 
@@ -71,6 +75,8 @@ def _argument(name: str, type_: Type | None, value: object, sizes: _Sizes) -> An
         array: Any = value if exact else _converted(name, value, type_.dtype)
         if array.shape != type_.shape:
             _match_shape(name, array.shape, type_, sizes)
+        if array.dtype == BOOL and array.view(np.uint8).max(initial=0) > 1:
+            return np.asarray(array.view(np.uint8) != 0)  # kernels take a boolean to be 0 or 1
         return array
     if isinstance(type_, OptionalType):
         return [] if value is None else [_argument(name, type_.element, value, sizes)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import numbers
 import re
 from dataclasses import dataclass
 
@@ -40,6 +40,10 @@ class Options:
 
     def _whole_number(self, name: str, low: int, high: int) -> None:
         given = getattr(self, name)
-        if isinstance(given, bool) or not hasattr(given, "__index__") or not low <= given <= high:
+        if (
+            isinstance(given, bool)
+            or not isinstance(given, numbers.Integral)
+            or not low <= int(given) <= high
+        ):
             raise InputError(f"`{name}` must be a whole number from {low} to {high}, not {given!r}")
-        object.__setattr__(self, name, operator.index(given))
+        object.__setattr__(self, name, int(given))

@@ -193,8 +193,9 @@ class Lowering(abc.ABC):
                 self._lower(group)
             if node.binds:
                 waiting = self._check(waiting)
-        self._origins = ()
-        schedule.results = [self._cell(value) for value in block.results]
+        for value in block.results:
+            self._origins = value.producer.origins if value.producer else ()
+            schedule.results.append(self._cell(value))
         self._bound -= block.local_symbols()
         self._schedule, self._copies, self._origins = outer
         self._pliable.clear()

@@ -18,10 +18,11 @@ constexpr int64_t kScoreFloats = 32 * 1024, kMostTiles = 8, kFewestTiles = 2;
 
 class Attention {
  public:
-  Attention(const Routines& routines, const Signature& signature, float scale, bool zero_nan)
+  Attention(const Routines& routines, const Signature& signature, const Attributes& attributes)
       : routines_(routines),
-        scale_(scale),
-        zero_nan_(zero_nan),
+        scale_(static_cast<float>(attributes.get<double>("scale"))),
+        zero_nan_(attributes.flag("zero_nan")),
+        zero_masked_(zero_nan_ || attributes.flag("zero_masked")),
         has_bias_(signature.operands.size() > kBias),
         heads_(signature.operands, 0, signature.operands[0].rank() - 2) {
     const std::vector<Layout>& operands = signature.operands;
@@ -107,7 +108,7 @@ class Attention {
       const float* row_bias = bias == nullptr ? nullptr : bias + row * steps_[kBias].row;
       float& sum = scratch.sums[row] =
           routines_.exponentiate(scores, scale_, row_bias, keys_, scores).sum;
-      if (keys_ == 0 || (zero_nan_ && std::isnan(sum))) {
+      if (keys_ == 0 || (zero_masked_ && sum == 0) || (zero_nan_ && std::isnan(sum))) {
         std::fill_n(scores, keys_, 0.0f);
         sum = 1;
       }
@@ -134,7 +135,7 @@ class Attention {
 
   const Routines& routines_;
   float scale_;
-  bool zero_nan_, has_bias_;
+  bool zero_nan_, zero_masked_, has_bias_;
   Nest heads_;
   Steps steps_[kBias + 1] = {};
   int64_t queries_, keys_, depth_, features_;
@@ -144,9 +145,8 @@ class Attention {
 }  // namespace
 
 Kernel make_attention(const Routines& routines, const Attributes& attributes) {
-  const auto scale = static_cast<float>(attributes.get<double>("scale"));
-  return [&routines, scale, zero_nan = attributes.flag("zero_nan")](const Signature& signature) {
-    const Attention attention(routines, signature, scale, zero_nan);
+  return [&routines, attributes](const Signature& signature) {
+    const Attention attention(routines, signature, attributes);
     return Launch{attention, attention.scratch_bytes()};
   };
 }

@@ -52,14 +52,16 @@ Kernel make_gather(const Routines&, const Attributes&) {
   };
 }
 
-Kernel make_wrap_index(const Routines&, const Attributes&) {
-  return [](const Signature& signature) {
-    return Launch{[count = signature.operands[0].count(),
-                   size = signature.parameters[0]](const Frame& frame) {
+Kernel make_wrap_index(const Routines&, const Attributes& attributes) {
+  return [from_end = attributes.flag("from_end")](const Signature& signature) {
+    const int64_t count = signature.operands[0].count(), size = signature.parameters[0];
+    return Launch{[=](const Frame& frame) {
       frame.for_ranges(count, 2, [&](int64_t begin, int64_t end, int) {
-        const int64_t* indices = frame.operand<int64_t>(1);
-        std::transform(indices + begin, indices + end, frame.operand<int64_t>(0) + begin,
-                       [&](int64_t index) { return wrapped(index, size); });
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t index = frame.operand<int64_t>(1)[i];
+          if (index < 0 && !from_end) refuse_index(index, size);
+          frame.operand<int64_t>(0)[i] = wrapped(index, size);
+        }
       });
     }};
   };

@@ -75,12 +75,13 @@ inline void reduce_columns(Reduction reduction, const float* block, int64_t rows
 
 inline Exponentials exponentiate(const float* row, float scale, const float* bias, int64_t count,
                                  float* result) {
-  const float shift = fold_row(MaxOfNumbers{}, count, [&](int64_t i, int64_t lanes) {
+  const float greatest = fold_row(MaxOfNumbers{}, count, [&](int64_t i, int64_t lanes) {
     Vec y = load_first(row + i, lanes) * scale;
     if (bias != nullptr) y += load_first(bias + i, lanes);
     store_first(result + i, y, lanes);
     return y;
   });
+  const float shift = greatest == -kInfinity ? 0 : greatest;
   const float sum = fold_row(Sum{}, count, [&](int64_t i, int64_t lanes) {
     const Vec e = exp2_nonpositive((load_first(result + i, lanes) - shift) * kLog2E);
     store_first(result + i, e, lanes);

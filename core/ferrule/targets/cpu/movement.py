@@ -89,7 +89,7 @@ def wrap_index(cpu: CpuLowering, op: WrapIndex, group: Group) -> View:
     """Checks every index."""
     indices = cpu.dense(cpu.view(group.last.inputs[0]))
     result = cpu.allocate(INT64, indices.shape)
-    cpu.call("wrap_index", [result], [indices], [op.size])
+    cpu.call("wrap_index", [result], [indices], [op.size], from_end=op.from_end)
     return result
 
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import pkgutil
 
 from ferrule.frontend import ConverterMap
 
@@ -12,5 +10,4 @@ from ferrule.frontend import ConverterMap
 @functools.cache
 def all_converters() -> ConverterMap:
     """The converters of every family."""
-    names = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
-    return ConverterMap(*(importlib.import_module(name).converters for name in names))
+    return ConverterMap.from_package(__name__)
