@@ -1,53 +1,92 @@
-"""Exporting recurrent layers with a free sequence length.
+"""Exporting the operators that run along a sequence.
 
 PyTorch finds the shapes of `aten::lstm` and its kin by running them step by step, which pins the
-length and takes time in proportion to it. An operator that states its shapes stands in for them.
+length and takes time in proportion to it, and it cannot find those of `ctc_loss` at all. Operators
+that state their shapes stand in for them.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_CELLS: Mapping[object, str] = {
-    getattr(torch, name): name for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
-}
-_ARGUMENT_COUNT = 9
+_REDUCTIONS = ("none", "mean", "sum")
+
+
+def _recur_shapes(_cell: str, x: Tensor, states: Sequence[Tensor], *settings: Any) -> list[Tensor]:
+    *_, bidirectional, _batch_first = settings
+    width = states[0].shape[2] * (2 if bidirectional else 1)
+    return [x.new_empty((*x.shape[:2], width)), *(x.new_empty(state.shape) for state in states)]
+
+
+def _ctc_loss_shape(scores: Tensor, *settings: Any) -> Tensor:
+    *_, reduction, _zero_infinity = settings
+    return scores.new_empty(scores.shape[1:-1] if reduction == "none" else ())
+
 
 torch.library.define(
     "ferrule::recur",
     "(str cell, Tensor x, Tensor[] states, Tensor[] parameters, bool has_biases, int layers,"
     " float dropout, bool train, bool bidirectional, bool batch_first) -> Tensor[]",
 )
+torch.library.define(
+    "ferrule::ctc_loss",
+    "(Tensor scores, Tensor targets, Tensor input_lengths, Tensor target_lengths, int blank,"
+    " str reduction, bool zero_infinity) -> Tensor",
+)
+torch.library.register_fake("ferrule::recur", _recur_shapes)
+torch.library.register_fake("ferrule::ctc_loss", _ctc_loss_shape)
 
 
-def _shapes(
-    _cell: str, x: torch.Tensor, states: Sequence[torch.Tensor], *settings: Any
-) -> list[torch.Tensor]:
-    *_, bidirectional, _batch_first = settings
-    width = states[0].shape[2] * (2 if bidirectional else 1)
-    return [x.new_empty((*x.shape[:2], width)), *(x.new_empty(state.shape) for state in states)]
+def _recur(cell: str, *arguments: Any, **keywords: Any) -> Any:
+    # The overloads for packed sequences take as many arguments, but the fourth is a list.
+    if keywords or isinstance(arguments[3], Sequence):
+        return getattr(torch, cell)(*arguments, **keywords)
+    x, state, *rest = arguments
+    states = [state] if isinstance(state, Tensor) else list(state)
+    return tuple(torch.ops.ferrule.recur(cell, x, states, *rest))
 
 
-torch.library.register_fake("ferrule::recur", _shapes)
+def _ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    blank: int = 0,
+    reduction: int | str = "mean",
+    zero_infinity: bool = False,
+) -> Any:
+    lengths = map(torch.as_tensor, (input_lengths, target_lengths))
+    name = _REDUCTIONS[reduction] if isinstance(reduction, int) else reduction
+    return torch.ops.ferrule.ctc_loss(log_probs, targets, *lengths, blank, name, zero_infinity)
+
+
+_BY_NAME: Mapping[str, Callable[..., Any]] = {
+    "ctc_loss": _ctc_loss,
+    **{cell: functools.partial(_recur, cell) for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
+}
+_STAND_INS: Mapping[object, Callable[..., Any]] = {
+    getattr(namespace, name): stand_in
+    for name, stand_in in _BY_NAME.items()
+    for namespace in (torch, torch.ops.aten, torch.nn.functional)
+    if hasattr(namespace, name)
+}
 
 
 class WholeRecurrences(TorchFunctionMode):
-    """While it is entered, recurrent layers call `ferrule::recur`, which can only be traced."""
+    """While it is entered, the stand-ins are called. They can be traced, but not run."""
 
     def __torch_function__(
         self,
         func: Callable[..., Any],
-        types: object,
+        _types: object,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        # The overloads for packed sequences take as many arguments, but the fourth is a list.
-        if func not in _CELLS or len(args) != _ARGUMENT_COUNT or not isinstance(args[3], bool):
-            return func(*args, **(kwargs or {}))
-        x, state, *rest = args
-        states = [state] if isinstance(state, torch.Tensor) else list(state)
-        return tuple(torch.ops.ferrule.recur(_CELLS[func], x, states, *rest))
+        function = _STAND_INS.get(getattr(func, "overloadpacket", func), func)
+        return function(*args, **(kwargs or {}))

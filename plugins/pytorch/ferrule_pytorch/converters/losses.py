@@ -3,75 +3,51 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-from ferrule import UnsupportedError, ops
-from ferrule.frontend import Context, ConverterMap
-from ferrule.ir import INT64, Dim, Value, dims, require
+from ferrule import ModelError, ops
+from ferrule.frontend import ConverterMap
+from ferrule.ir import INT64, Value, dims, require
 
 converters = ConverterMap()
 
-_NONE, _MEAN, _SUM = range(3)
 
-
-@converters.add("aten::ctc_loss.IntList", "aten::ctc_loss.Tensor")
+@converters.add("ferrule::ctc_loss")
 def ctc_loss(
     scores: Value,
     targets: Value,
-    input_lengths: Value | Sequence[Dim],
-    target_lengths: Value | Sequence[Dim],
+    input_lengths: Value,
+    target_lengths: Value,
     blank: int,
-    reduction: int,
+    reduction: str,
     zero_infinity: bool,
 ) -> Value:
+    if reduction not in ("none", "mean", "sum"):
+        raise ModelError(f"reduction cannot be {reduction!r}")
     steps = ops.widen(scores if scores.rank == 3 else ops.unsqueeze(scores, [1]))
     input_lengths, target_lengths = (
-        ops.reshape(_as_tensor(lengths), [steps.shape[1]])
+        ops.reshape(ops.cast(lengths, INT64), [steps.shape[1]])
         for lengths in (input_lengths, target_lengths)
     )
     labels = _padded(ops.cast(targets, INT64), target_lengths, blank)
     losses = -_log_likelihood(steps, labels, input_lengths, target_lengths, blank)
     if zero_infinity:
         losses = ops.where(ops.equal(losses, math.inf), 0, losses)
-    if reduction == _MEAN:
+    if reduction == "mean":
         losses = ops.mean(losses / ops.cast(ops.maximum(target_lengths, 1), losses.dtype))
-    elif reduction == _SUM or scores.rank == 2:
+    elif reduction == "sum" or scores.rank == 2:
         losses = ops.reduce("sum", losses)
     return ops.cast(losses, scores.dtype)
-
-
-@converters.add("aten::_ctc_loss", "aten::_ctc_loss.Tensor")
-def unreduced_ctc_loss(
-    scores: Value,
-    targets: Value,
-    input_lengths: Value | Sequence[Dim],
-    target_lengths: Value | Sequence[Dim],
-    blank: int,
-    _zero_infinite_gradients: bool,
-    *,
-    context: Context,
-) -> list[Value]:
-    if context.wants(1):
-        raise UnsupportedError("only its first result is supported; the other serves training")
-    return [ctc_loss(scores, targets, input_lengths, target_lengths, blank, _NONE, False)]
-
-
-def _as_tensor(lengths: Value | Sequence[Dim]) -> Value:
-    return ops.cast(lengths, INT64) if isinstance(lengths, Value) else ops.from_dims(lengths)
 
 
 def _padded(targets: Value, lengths: Value, blank: int) -> Value:
     """A row of labels for each sequence, filled with blanks. They may come end to end."""
     longest = ops.to_dim(ops.maximum(ops.reduce("max", lengths), 0), signed=False)
-    if targets.rank == 1:
-        starts = ops.cumulative("sum", lengths, 0) - lengths
-        at = ops.unsqueeze(starts, [1]) + ops.iota(longest)
-        rows = ops.gather(
-            targets, ops.where(ops.iota(longest) < ops.unsqueeze(lengths, [1]), at, 0)
-        )
-    else:
-        rows = ops.narrow(targets, 1, 0, longest)
-    return ops.where(ops.iota(longest) < ops.unsqueeze(lengths, [1]), rows, blank)
+    inside = ops.iota(longest) < ops.unsqueeze(lengths, [1])
+    if targets.rank == 2:
+        return ops.where(inside, ops.narrow(targets, 1, 0, longest), blank)
+    starts = ops.unsqueeze(ops.cumulative("sum", lengths, 0) - lengths, [1])
+    rows = ops.gather(targets, ops.where(inside, starts + ops.iota(longest), 0))
+    return ops.where(inside, rows, blank)
 
 
 def _log_likelihood(

@@ -42,6 +42,13 @@ class _Axis:
             return converted(self.factor, FLOAT64)
         return converted(self.size, FLOAT64) / self.length
 
+    @property
+    def ratio(self) -> Value:
+        """The inverse of the scale in float32, whose rounding decides the ties of `nearest`."""
+        if self.factor is not None:
+            return ops.cast(1 / self.scale, FLOAT32)
+        return converted(self.length, FLOAT32) / self.size
+
     def antialiased_scale(self, *, align_corners: bool) -> Value:
         """With antialiasing, `align_corners` changes the scale but not where the pixels lie."""
         if not align_corners:
@@ -52,25 +59,33 @@ class _Axis:
 
 
 def _nearest(x: Value, axes: Sequence[_Axis], *, exact: bool = False) -> Value:
-    """PyTorch finds the indices in float32, which decides a tie its own way."""
-    is_small = dims.less_equal(sum(axis.size for axis in axes), _SMALL_IMAGE)
+    extent = sum(axis.size for axis in axes)
+    is_small = ops.from_dims(extent) <= _SMALL_IMAGE if len(axes) == 2 else ops.constant(False)
     repeated = {}
     for axis in reversed(axes):
         count = axis.size // axis.length
         is_whole = count in range(1, _EXACT_REPEATS + 1) and count * axis.length == axis.size
         if is_whole and axis.factor in (None, count):
             repeated[axis.index] = axis.size
-            continue
-        ratio = converted(axis.length, FLOAT32) / axis.size
-        if axis.factor is not None:
-            by_factor = ops.cast(1 / axis.scale, FLOAT32)
-            easy = dims.any_of(*(dims.equal(axis.size, n * axis.length) for n in (1, 2)))
-            ignores_factor = dims.all_of(easy, is_small, int(len(axes) == 2 and not exact))
-            ratio = ops.where(ops.from_dims(ignores_factor) > 0, ratio, by_factor)
-        at = ops.cast(ops.iota(axis.size), FLOAT32)
-        indices = ops.cast((at + 0.5 if exact else at) * ratio, INT64)
-        x = ops.gather(x, ops.minimum(indices, axis.length - 1), axis.index)
+        else:
+            at = (_exact_coordinates if exact else _coordinates)(axis, is_small)
+            x = ops.gather(x, ops.minimum(ops.cast(at, INT64), axis.length - 1), axis.index)
     return ops.resize(x, repeated, ops.Resampling("nearest", "origin", "floor"))
+
+
+def _coordinates(axis: _Axis, is_small: Value) -> Value:
+    """In a small image, an axis that keeps or doubles its size takes no notice of its factor."""
+    index = ops.iota(axis.size)
+    is_doubled = ops.equal(ops.from_dims(axis.size), 2 * axis.length)
+    at = ops.cast(index, FLOAT32) * axis.ratio
+    at = ops.where(is_small & is_doubled, ops.cast(index // 2, FLOAT32), at)
+    return ops.where(is_small & axis.keeps_size, ops.cast(index, FLOAT32), at)
+
+
+def _exact_coordinates(axis: _Axis, is_small: Value) -> Value:
+    """A small image rounds the product, and any other rounds it after taking off a half."""
+    product = (ops.cast(ops.iota(axis.size), FLOAT64) + 0.5) * ops.cast(axis.ratio, FLOAT64)
+    return ops.where(is_small, ops.cast(product, FLOAT32), ops.cast(product - 0.5, FLOAT32) + 0.5)
 
 
 def _blend(x: Value, axes: Sequence[_Axis], align_corners: bool, *, cubic: bool = False) -> Value:
