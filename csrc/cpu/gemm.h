@@ -3,8 +3,9 @@
 // The right matrix is packed into panels, [group][panel][segment][depth][panel_width], with zeros
 // beyond its last column. A task takes a block of rows and a range of panels. It goes through the
 // depth in passes, short enough that the rows' part stays in the L2 cache while each panel's part
-// streams by once. The depth is never split between threads and a pass resumes the very sums that
-// the last one stored, so a result does not depend on how the work is cut.
+// streams by once. Each pass is summed on its own, so that rounding errors grow slowly with the
+// depth. Passes depend on the shape alone and are never split between threads, so a result does not
+// depend on their number.
 #pragma once
 
 #include "cpu/block_copy.h"

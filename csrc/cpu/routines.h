@@ -44,7 +44,7 @@ struct PanelProduct {
   int64_t depth;
   const float* panel;
   const float* next_panel;  // as much of it as of `panel` is fetched into the cache meanwhile
-  bool resumes;             // the sums start from what `output` holds, not from its bias
+  bool resumes;             // the sums are added to what `output` holds, not to its bias
   Output output;
 };
 

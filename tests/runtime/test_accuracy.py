@@ -59,6 +59,8 @@ def test_a_long_sum_does_not_drift():
     for axes in ([0], None):
         total = run(lambda x, axes=axes: ops.reduce("sum", x, axes), x)
         np.testing.assert_allclose(total, x.sum(axes and 0, np.float64), 2e-6)
+    product = run(lambda x: ops.matmul(ops.transpose(x, [1, 0]), x), x)
+    np.testing.assert_allclose(product, 1_000_000 * np.float64(x[0, 0]) ** 2, 3e-5)
 
 
 def every_value(dtype):

@@ -22,9 +22,9 @@ class Options:
     def __post_init__(self) -> None:
         if re.fullmatch(r"cuda(:\d+)?", str(self.target)):
             raise DeviceError("this version of Ferrule has no CUDA target; use target='cpu'")
-        if self.target != "cpu":
+        if str(self.target) != "cpu":
             raise InputError(f"`target` must be 'cpu', 'cuda' or 'cuda:N', not {self.target!r}")
-        if self.precision in ("tf32", "float16"):
+        if str(self.precision) in ("tf32", "float16"):
             raise UnsupportedError(
                 f"precision={self.precision!r} is for CUDA only; the CPU keeps a model's types"
             )

@@ -23,7 +23,7 @@ void multiply_tile(const PanelProduct& product, int64_t row, const float* ahead,
   const Output& output = product.output;
   Tile<kRows, kVectors, kWhole> tile;
   tile.row = row, tile.column = 0, tile.last_lanes = output.columns - (kVectors - 1) * kLanes;
-  product.resumes ? tile.start(output.data, output.row_stride) : tile.start(output.bias, 0);
+  tile.start(product.resumes ? nullptr : output.bias);
 
   const float* panel = product.panel;
   const float* const* pointers = product.left.pointers + row;
@@ -40,6 +40,7 @@ void multiply_tile(const PanelProduct& product, int64_t row, const float* ahead,
       tile.for_each([&](Vec& sum, int r, int v) { sum += splat(left[r][k]) * right[v]; });
     }
   }
+  if (product.resumes) tile.add(output.data, output.row_stride);
   tile.finish(output);
 }
 

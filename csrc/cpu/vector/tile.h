@@ -31,17 +31,18 @@ struct Tile {
     return load_first(source + column + v * kLanes, lanes(v));
   }
 
-  // A `row_stride` of 0 starts every row from the same numbers.
-  [[gnu::always_inline]] void start(const float* source, int64_t row_stride) {
-    if (source == nullptr) return for_each([](Vec& sum, int, int) { sum = Vec{}; });
-    for_each([&](Vec& sum, int r, int v) { sum = read(source + (row + r) * row_stride, v); });
+  [[gnu::always_inline]] void start(const float* bias) {
+    if (bias == nullptr) return for_each([](Vec& sum, int, int) { sum = Vec{}; });
+    for_each([&](Vec& sum, int, int v) { sum = read(bias, v); });
+  }
+
+  [[gnu::always_inline]] void add(const float* matrix, int64_t stride) {
+    for_each([&](Vec& sum, int r, int v) { sum += read(matrix + (row + r) * stride, v); });
   }
 
   [[gnu::always_inline]] void finish(const Output& output) {
     const int64_t stride = output.row_stride;
-    if (const float* addend = output.addend) {
-      for_each([&](Vec& sum, int r, int v) { sum += read(addend + (row + r) * stride, v); });
-    }
+    if (output.addend != nullptr) add(output.addend, stride);
     if (output.clamps) {
       const Vec low = splat(output.low), high = splat(output.high);
       for_each([&](Vec& sum, int, int) { sum = at_most(at_least(sum, low), high); });

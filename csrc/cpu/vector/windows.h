@@ -33,7 +33,7 @@ template <class Fill>
 [[gnu::flatten]] inline void depthwise(const RowTable& taps, const float* weights,
                                        const Output& output) {
   for_each_tile(taps.rows, output, [&](auto& tile) {
-    tile.start(output.bias, 0);
+    tile.start(output.bias);
     for (int64_t tap = 0; tap < taps.segments; ++tap) {
       const float* const* pixels = taps.pointers + tap * taps.stride + tile.row;
       const float* weight = weights + tap * output.columns;
