@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from ferrule import ops
-from ferrule.ir import INT64, Dim, Shape, Value
+from ferrule.ir import Dim, Shape, Value
 
 Combine: TypeAlias = Literal["replace", "add", "multiply", "minimum", "maximum"]
 
@@ -33,9 +33,8 @@ def untransposed(x: Value, permutation: Sequence[int]) -> Value:
 
 
 def from_front(indices: Value, size: Dim) -> Value:
-    """Indices that may not count from the end: a negative one is put out of range."""
-    indices = ops.cast(indices, INT64)
-    return ops.where(indices < 0, indices - size, indices)
+    """Indices that may not count from the end: one outside `[0, size)` is an error."""
+    return ops.wrap_index(indices, size, from_end=False)
 
 
 def put_slices(

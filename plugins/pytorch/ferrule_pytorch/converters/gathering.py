@@ -16,6 +16,7 @@ from ferrule_pytorch.addressing import (
     replaced,
     with_an_axis,
 )
+from ferrule_pytorch.converters.distances import renorm
 from ferrule_pytorch.promotion import converted
 
 converters = ConverterMap()
@@ -35,6 +36,12 @@ _REDUCTIONS: dict[str | None, Combine] = {
 @converters.add("aten::embedding")
 def embedding(table: Value, indices: Value, *_for_gradients: object) -> Value:
     return ops.gather(table, from_front(indices, table.shape[0]))
+
+
+@converters.add("aten::embedding_renorm")
+def embedding_renorm(table: Value, indices: Value, limit: float, order: float) -> Value:
+    rows = flattened(indices)
+    return put_slices(table, 0, rows, renorm(ops.gather(table, rows), order, 0, limit))
 
 
 @converters.add("aten::index_select")
@@ -57,8 +64,7 @@ def gather(x: Value, dim: int, indices: Value) -> Value:
 def one_hot(indices: Value, classes: Dim) -> Value:
     if classes == -1:
         classes = ops.to_dim(ops.reduce("max", indices) + 1, signed=False)
-    checked = ops.wrap_index(from_front(indices, classes), classes)
-    return ops.cast(ops.one_hot(checked, classes), INT64)
+    return ops.cast(ops.one_hot(from_front(indices, classes), classes), INT64)
 
 
 def _neutral(combine: Combine, dtype: DType) -> float:

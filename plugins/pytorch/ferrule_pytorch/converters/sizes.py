@@ -135,7 +135,8 @@ for _convert, _names in (
 
 
 @converters.add("python::round")
-def round_(number: Operand, digits: int = 0, *, context: Context) -> Value:
+def round_(number: Operand, digits: int | None = None, *, context: Context) -> Value:
+    digits = digits or 0
     if not _is_float(number) and digits >= 0:
         return converted(number, result_type(context))
     scale = 10.0**digits
