@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class MatrixOp(Op):
         """Each result's type and last axes, from those of the first and the last operand."""
         raise NotImplementedError
 
-    def compute(self, *stacks: Array) -> tuple[Array, ...]:
+    def compute(self, *stacks: Any, **keywords: Any) -> tuple[Array, ...]:
         """The results for float64 operands of rank 3, which it may overwrite."""
         raise NotImplementedError
 
