@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ferrule import ops
+from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context
 from ferrule.ir import INT64, DType, Expr, Kind, Operand, Value, finite_range, kind, widened
 from ferrule_pytorch.tensors import element_type, torch_type
@@ -18,6 +18,11 @@ def result_type(context: Context, output: int = 0) -> DType:
     declared = context.node.result_types[output]
     assert declared is not None
     return declared.dtype
+
+
+def is_complex(dtype: DType) -> bool:
+    """Whether a cast from this type to a real one would drop an imaginary part."""
+    return kind(dtype) is Kind.COMPLEX
 
 
 def common_type(a: Operand, b: Operand) -> DType:
@@ -54,6 +59,8 @@ def working(operand: Operand, dtype: DType) -> Value:
     That is float32 for a narrow float. A tensor is rounded to `dtype` first, but a scalar is not:
     a float16 tensor may be divided by 100000.
     """
+    if isinstance(operand, Value) and is_complex(operand.dtype) and not is_complex(dtype):
+        raise UnsupportedError("this operator is converted only for real operands")
     if isinstance(operand, Value) and operand.rank:
         return ops.widen(ops.cast(operand, dtype))
     return converted(operand, widened(dtype))

@@ -2,8 +2,10 @@ import math
 
 import pytest
 import torch
-from harness import check, noise
 from torch.nn import functional
+
+import ferrule
+from harness import check, noise
 
 EDGES = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, -7.25, 30, math.inf, -math.inf, math.nan]
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
@@ -131,7 +133,19 @@ def test_the_bits_of_floats(dtype):
 
 
 def test_ldexp():
-    check(lambda x, n: [x.ldexp(n), x.ldexp(n / 2)], noise(9), noise(9, dtype=torch.int32))
+    x, n = torch.tensor([0, 1e-30, -1e30, 0.3, 5]), torch.tensor([200, 130, -200, -3, 2**40])
+    check(lambda x, n: [x.ldexp(n), x.ldexp(n % 7 / 2), n.ldexp(n % 3)], x, n, atol=0)
+
+
+def test_complex_operands_keep_their_imaginary_parts():
+    def function(real, imaginary):
+        z = torch.complex(real, imaginary)
+        infinite = torch.complex(real, imaginary / 0)
+        return [z.abs(), z.exp(), z * real + 1j, z / 2, z**2, z.sgn(), infinite.isinf()]
+
+    check(function, noise(6), noise(6, seed=1))
+    with pytest.raises(ferrule.UnsupportedError, match="real operands"):
+        check(lambda x: torch.complex(x, x).log2(), noise(6))
 
 
 def test_casts_and_copies():
@@ -151,7 +165,8 @@ def test_activations(dtype):
         softsign logsigmoid hardshrink softshrink tanhshrink rrelu
     """
     x = torch.cat([edges(dtype)[:-3], edges(dtype)[-1:], noise(40, dtype=dtype) * 3])
-    check(each(names, functional), x, **tolerance(dtype))
+    eps = torch.finfo(dtype).eps  # PyTorch computes GELU from 1 + erf, which errs by eps * abs(x)
+    check(each(names, functional), x, rtol=4 * eps, atol=4 * torch.finfo(torch.float32).eps)
 
 
 def test_activations_with_options():

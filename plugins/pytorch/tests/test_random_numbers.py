@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from harness import Function
 from torch.nn import functional
 
 import ferrule
+from harness import Function
 
 COUNT = 20_000
 
@@ -58,7 +58,7 @@ def test_samples_follow_the_distributions_that_pytorch_draws_from():
 
 
 def test_a_narrow_uniform_number_stays_below_one():
-    (result,) = draw(lambda x: torch.rand_like(x), torch.zeros(COUNT, dtype=torch.float16))
+    (result,) = draw(torch.rand_like, torch.zeros(COUNT, dtype=torch.float16))
     assert 0.99 < result.max() < 1
 
 

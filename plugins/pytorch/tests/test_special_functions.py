@@ -4,10 +4,10 @@ from functools import partial
 import mpmath
 import pytest
 import torch
-from harness import Function, check, noise
 from torch import special
 
 import ferrule
+from harness import Function, check, noise
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, math.inf, -math.inf, math.nan]
 DOUBLE = torch.float64

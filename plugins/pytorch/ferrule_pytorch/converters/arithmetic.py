@@ -67,6 +67,7 @@ _BINARY: list[tuple[Callable[..., Value], list[str]]] = [
     (ops.fmod, [*overloads("fmod"), "prims::fmod"]),
     (operator.pow, [*overloads("pow", "Tensor_Tensor Scalar"), "prims::pow"]),
     (ops.atan2, ["aten::atan2", "prims::atan2"]),
+    (ops.hypot, ["aten::hypot", "prims::hypot"]),
     (ops.minimum, ["aten::minimum", "prims::minimum"]),
     (ops.maximum, ["aten::maximum", "prims::maximum"]),
     (_unless_nan(ops.minimum), ["aten::fmin", "prims::fmin"]),
@@ -122,7 +123,6 @@ def _rounding(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "neg": operator.neg,
-    "abs": operator.abs,
     "sign": _sign,
     "reciprocal": lambda x: 1 / x,
     "floor": _rounding(ops.floor),
@@ -132,6 +132,8 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
 }
 for _name, _formula in _UNARY.items():
     converters.add(f"aten::{_name}", f"prims::{_name}")(promoting(_formula, 1, one_step=True))
+
+converters.add("aten::abs", "prims::abs")(ops.magnitude)
 
 
 @converters.add("aten::round.decimals")

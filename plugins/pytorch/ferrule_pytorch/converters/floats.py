@@ -8,10 +8,13 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
-from ferrule.ir import BOOL, INT32, Kind, Operand, Value, kind
-from ferrule_pytorch.promotion import converted, overloads, promoting, result_type
+from ferrule.ir import BOOL, FLOAT64, INT32, Kind, Operand, Value, kind
+from ferrule_pytorch.promotion import converted, is_complex, overloads, promoting, result_type
 
 converters = ConverterMap()
+
+_WIDEST_SPAN = 2100
+"""More doublings than lie between the least float64 and the greatest."""
 
 
 def _bits(x: Value) -> Value:
@@ -25,6 +28,9 @@ def is_nan(x: Value) -> Value:
 
 @converters.add("aten::isinf")
 def is_infinite(x: Value) -> Value:
+    if is_complex(x.dtype):
+        real, imaginary = ops.complex_parts(x)
+        return is_infinite(real) | is_infinite(imaginary)
     if kind(x.dtype) is not Kind.FLOAT:
         return ops.full(x.shape, False, BOOL)
     return ops.equal(abs(ops.widen(x)), math.inf)
@@ -56,6 +62,18 @@ def next_after(start: Operand, goal: Operand, *, context: Context) -> Value:
     least = ops.bitcast(ops.constant(1, neighbour.dtype), a.dtype)
     stepped = ops.where(ops.equal(a, 0), _copy_sign(least, b), ops.bitcast(neighbour, a.dtype))
     return ops.where(is_nan(a), a, ops.where(ops.equal(a, b) | is_nan(b), b, stepped))
+
+
+@converters.add("aten::ldexp.Tensor")
+def scale_by_power_of_two(x: Value, exponent: Value, *, context: Context) -> Value:
+    """A whole exponent is applied in thirds, since its power may overflow where the result fits."""
+    dtype = result_type(context)
+    if kind(x.dtype) is not Kind.FLOAT or kind(exponent.dtype) not in Kind.INTEGER:
+        return promoting(lambda a, b: a * 2**b, 2)(x, exponent, context=context)
+    whole = ops.clip(ops.cast(ops.cast(exponent, INT32), FLOAT64), -_WIDEST_SPAN, _WIDEST_SPAN)
+    third = ops.round_even(whole / 3)
+    factor = 2**third
+    return ops.cast(ops.cast(x, FLOAT64) * factor * factor * 2 ** (whole - 2 * third), dtype)
 
 
 @converters.add("aten::frexp.Tensor", "prims::frexp")

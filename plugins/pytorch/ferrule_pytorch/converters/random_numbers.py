@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
 
-from ferrule import ops
+from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, DType, Operand, Value, dims, require, widened
-from ferrule_pytorch.promotion import converted, overloads, result_type, working
+from ferrule_pytorch.promotion import converted, is_complex, overloads, result_type, working
 from ferrule_pytorch.tensors import torch_type
 
 converters = ConverterMap()
@@ -24,6 +25,13 @@ def _shape(sized: _Sized) -> Sequence[Dim]:
     return sized.shape if isinstance(sized, Value) else sized
 
 
+def _draw(distribution: Literal["uniform", "normal"], shape: Sequence[Dim], dtype: DType) -> Value:
+    """Samples in the type that a result of `dtype` is computed in."""
+    if is_complex(dtype):
+        raise UnsupportedError("random numbers cannot be complex")
+    return ops.random(distribution, shape, widened(dtype))
+
+
 def _with_generator(*names: str) -> list[str]:
     return [f"aten::{name}{suffix}" for name in names for suffix in ("", ".generator")]
 
@@ -31,7 +39,7 @@ def _with_generator(*names: str) -> list[str]:
 @converters.add(*_with_generator("rand", "rand_like"), ignores=_UNREAD)
 def rand(sized: _Sized, *, context: Context) -> Value:
     dtype = result_type(context)
-    unit = ops.random("uniform", _shape(sized), widened(dtype))
+    unit = _draw("uniform", _shape(sized), dtype)
     if dtype != unit.dtype:  # rounding to the nearest value could give 1
         levels = 2 / torch.finfo(torch_type(dtype)).eps
         unit = ops.floor(unit * levels) / levels
@@ -40,7 +48,8 @@ def rand(sized: _Sized, *, context: Context) -> Value:
 
 @converters.add(*_with_generator("randn", "randn_like"), ignores=_UNREAD)
 def randn(sized: _Sized, *, context: Context) -> Value:
-    return ops.random("normal", _shape(sized), result_type(context))
+    dtype = result_type(context)
+    return ops.cast(_draw("normal", _shape(sized), dtype), dtype)
 
 
 @converters.add("aten::uniform", ignores=_UNREAD)
@@ -50,7 +59,7 @@ def uniform(x: Value, low: Operand, high: Operand, *, context: Context) -> Value
 
 
 def _normal(shape: Sequence[Dim], mean: Operand, deviation: Operand, dtype: DType) -> Value:
-    standard = ops.random("normal", shape, widened(dtype))
+    standard = _draw("normal", shape, dtype)
     return ops.cast(standard * working(deviation, dtype) + working(mean, dtype), dtype)
 
 
@@ -92,12 +101,13 @@ def randint(high: Dim, size: Sequence[Dim], *, context: Context) -> Value:
     return _integers(0, high, size, result_type(context))
 
 
-@converters.add("aten::randint_like.low_dtype", ignores=_UNREAD)
+@converters.add(*overloads("randint_like", "low_dtype low_generator_dtype"), ignores=_UNREAD)
 def randint_like_between(x: Value, low: Dim, high: Dim, *, context: Context) -> Value:
     return _integers(low, high, x.shape, result_type(context))
 
 
-@converters.add(*_with_generator("randint_like"), "aten::randint_like.Tensor", ignores=_UNREAD)
+@converters.add(*_with_generator("randint_like"), ignores=_UNREAD)
+@converters.add(*overloads("randint_like", "Tensor Tensor_generator"), ignores=_UNREAD)
 def randint_like(x: Value, high: Operand, *, context: Context) -> Value:
     return _integers(0, high, x.shape, result_type(context))
 
@@ -133,7 +143,7 @@ def randomized_relu(
     """A leaky ReLU with random slopes in training, and with their mean otherwise."""
     if not training:
         return ops.leaky_relu(x, (low + high) / 2), noise
-    drawn = ops.cast(low + (high - low) * ops.random("uniform", x.shape, widened(x.dtype)), x.dtype)
+    drawn = ops.cast(low + (high - low) * _draw("uniform", x.shape, x.dtype), x.dtype)
     slopes = ops.where(x <= 0, drawn, 1)
     return x * slopes, slopes
 

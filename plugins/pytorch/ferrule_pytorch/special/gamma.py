@@ -68,7 +68,8 @@ def trigamma(x: Value) -> Value:
 def polygamma(order: int, x: Value) -> Value:
     """The derivative of `digamma` of an order of 2 or more."""
     power = ops.constant(order + 1.0)
-    return (-1) ** (order + 1) * ops.exp(log_gamma(power)) * zeta(power, x)
+    magnitude = ops.exp(log_gamma(power)) * zeta(power, x)
+    return magnitude if order % 2 else -magnitude
 
 
 def _zeta_of_positive(s: Value, q: Value) -> Value:
