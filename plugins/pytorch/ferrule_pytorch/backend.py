@@ -1,0 +1,158 @@
+"""`torch.compile(net, backend="ferrule")`: each graph that Dynamo captures, as a Ferrule model.
+
+Dynamo passes weights as arguments, and uses one graph for every module of a kind. So a graph is
+compiled when it is called, once for each set of weights, which become constants.
+"""
+
+from __future__ import annotations
+
+import threading
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+import ferrule
+from ferrule_pytorch.captures import Capture
+from ferrule_pytorch.tensors import to_array, to_tensor
+
+_OPTIONS = ("opt_level", "precision", "seed", "target", "threads")
+_SAMPLES = 8
+_PATIENCE = 2
+"""A weight that has changed this many times is passed as an input from then on."""
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> CompiledGraph:
+    """The entry point. `options` are those of `ferrule.compile` that say how to compile."""
+    unknown = sorted(set(options or {}) - set(_OPTIONS))
+    if unknown or mode not in (None, "default"):
+        raise ferrule.InputError(
+            f"the ferrule backend has no {f'option {unknown[0]!r}' if unknown else 'modes'}; "
+            f"its options are {', '.join(_OPTIONS)}"
+        )
+    try:
+        return CompiledGraph(Capture(module, example_inputs), dict(options or {}))
+    except RuntimeError as error:  # after some of these, Dynamo would let PyTorch run the graph
+        raise ferrule.UnsupportedError(
+            f"the ferrule backend cannot read a graph: {error}"
+        ) from error
+
+
+class _Watch:
+    """Tells whether a weight is what it was.
+
+    A write through `.data` or NumPy leaves a tensor's version alone, so a few elements are
+    compared too. To compare all would cost as much as running the model.
+    """
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        array = to_array(tensor)
+        self._flat, self._step = array.flat, array.size // _SAMPLES | 1
+        self._state = self._read(tensor)
+
+    def _read(self, tensor: torch.Tensor) -> tuple[int, int, bytes]:
+        return tensor._version, tensor.data_ptr(), self._flat[:: self._step].tobytes()
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return self._read(tensor) == self._state
+
+
+@dataclass(frozen=True)
+class _Variant:
+    model: ferrule.Model
+    watches: Mapping[int, _Watch]
+    """By the position of each argument that is compiled in."""
+
+
+class _NoGradient(torch.autograd.Function):
+    """Ties a result to what it depends on, so that asking for a gradient is an error."""
+
+    @staticmethod
+    def forward(_context: Any, result: list[torch.Tensor], *_sources: torch.Tensor) -> torch.Tensor:
+        return result[0]
+
+    @staticmethod
+    def backward(_context: Any, *_gradients: Any) -> None:
+        raise ferrule.UnsupportedError(
+            "the ferrule backend is for inference, and computes no gradients"
+        )
+
+
+class CompiledGraph:
+    """What Dynamo calls in place of a graph."""
+
+    def __init__(self, capture: Capture, options: Mapping[str, Any]) -> None:
+        self._capture, self._options = capture, options
+        self._variants: dict[tuple[Any, ...], _Variant] = {}
+        self._changes: Counter[int] = Counter()
+        self._sizes_are_free = True
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        """The graph's results. Arguments that it changes in place are changed."""
+        capture = self._capture
+        capture.check(arguments)
+        with self._lock:
+            variant = self._variant(arguments)
+        feeds = capture.feeds(arguments, variant.watches)
+        results = list(map(to_tensor, variant.model.run(feeds).values()))
+        if any(capture.needs_gradient):
+            sources = [x for x in arguments if isinstance(x, torch.Tensor) and x.requires_grad]
+            results = [
+                _NoGradient.apply([result], *sources) if needed else result
+                for result, needed in zip(results, capture.needs_gradient, strict=True)
+            ]
+        return capture.finish(arguments, results)
+
+    def _key(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        weights = tuple(id(arguments[position]) for position in self._capture.weights)
+        return weights, self._capture.size_class(arguments, self._sizes_are_free)
+
+    def _variant(self, arguments: Sequence[Any]) -> _Variant:
+        if variant := self._variants.get(self._key(arguments)):
+            watches = variant.watches.items()
+            changed = [index for index, watch in watches if not watch.holds(arguments[index])]
+            if not changed:
+                return variant
+            self._changes.update(changed)
+        variant = self._compile(arguments)
+        key = self._key(arguments)
+        if key not in self._variants:  # the key must go when an id in it can be used again
+            for position in self._capture.weights:
+                weakref.finalize(arguments[position], _forget, weakref.ref(self), key)
+        self._variants[key] = variant
+        return variant
+
+    def _compile(self, arguments: Sequence[Any]) -> _Variant:
+        watches = {
+            position: _Watch(arguments[position])
+            for position in self._capture.weights
+            if self._changes[position] < _PATIENCE and not arguments[position].is_inference()
+        }
+        module, example, shapes = self._capture.source(arguments, watches, self._sizes_are_free)
+        try:
+            model = ferrule.compile(module, example=example, shapes=shapes, **self._options)
+        except ferrule.FerruleError as error:
+            if not shapes:
+                raise
+            module, example, _ = self._capture.source(arguments, watches, free=False)
+            model = ferrule.compile(module, example=example, **self._options)
+            self._sizes_are_free = False
+            warnings.warn(f"Ferrule compiles this graph anew for each size: {error}", stacklevel=2)
+        return _Variant(model, watches)
+
+
+def _forget(reference: weakref.ref[CompiledGraph], key: tuple[Any, ...]) -> None:
+    if graph := reference():
+        graph._variants.pop(key, None)
