@@ -2,29 +2,96 @@
 
 from __future__ import annotations
 
-import warnings
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
+from torch import fx
 from torch._decomp import decomposition_table
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 
 from ferrule.frontend import ConverterMap
-from ferrule_pytorch.graphs import operator_name
+from ferrule_pytorch.diagnostics import tracer_settings, tracing_failure
+from ferrule_pytorch.graphs import is_operation, operator_name
+
+_Table = dict[Any, Callable[..., Any]]
+
+_DEEPEST_RECURSION = 3
+"""A decomposition may call its own operator again with simpler arguments, but not for ever."""
 
 
 def decomposed(program: ExportedProgram, converters: ConverterMap) -> ExportedProgram:
     """A functional program. An operator that has a converter is kept whole."""
-    table: dict[Any, Callable[..., Any]] = {
+    targets = {
+        node.target
+        for module in program.graph_module.modules()
+        if isinstance(module, fx.GraphModule)
+        for node in filter(is_operation, module.graph.nodes)
+    }
+    if all(converters.find(operator_name(target)) and _is_pure(target) for target in targets):
+        return program
+    table = _aten_decompositions()
+    if any(isinstance(op, OpOverload) and op.namespace not in ("aten", "prims") for op in targets):
+        table = table | _default_decompositions()  # a library may be newer than the table
+    lacking = {
+        op: _or_kept_whole(function)
+        for op, function in table.items()
+        if not converters.find(operator_name(op))
+    }
+    try:
+        with tracer_settings():
+            result = program.run_decompositions(
+                lacking | {torch.ops.prims.copy_to.default: _refuse}
+            )
+            # Tokens keep operators with effects in order; here those are only assertions.
+            return _remove_effect_tokens(result) if result.graph_signature.input_tokens else result
+    except Exception as error:
+        raise tracing_failure(error) from error
+
+
+def _is_pure(target: object) -> bool:
+    return not isinstance(target, OpOverload) or not (
+        target._schema.is_mutable or torch.Tag.maybe_aliasing_or_mutating in target.tags
+    )
+
+
+def _default_decompositions() -> _Table:
+    return dict(torch.export.default_decompositions().materialize())
+
+
+@functools.cache
+def _aten_decompositions() -> _Table:
+    """Every decomposition that PyTorch has, where those to its core operators come first."""
+    every = {
         op: function
         for op, function in decomposition_table.items()
-        if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten"
+        if isinstance(op, OpOverload) and op.namespace == "aten"
     }
-    table |= torch.export.default_decompositions().materialize()
-    lacking = {
-        op: function for op, function in table.items() if not converters.find(operator_name(op))
-    }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of PyTorch's insides, about which a user can do nothing
-        return program.run_decompositions(lacking)
+    return every | _default_decompositions()
+
+
+def _or_kept_whole(decompose: Callable[..., Any]) -> Callable[..., Any]:
+    """Where a decomposition fails, its operator stays, and is reported with all that do."""
+    depth = 0
+
+    def attempt(*arguments: object, **keywords: object) -> Any:
+        nonlocal depth
+        if depth == _DEEPEST_RECURSION:
+            return NotImplemented
+        depth += 1
+        try:
+            return decompose(*arguments, **keywords)
+        except Exception:
+            return NotImplemented
+        finally:
+            depth -= 1
+
+    return attempt
+
+
+def _refuse(*_: object) -> NoReturn:
+    """Decompositions run after the program is made functional, so they may not write."""
+    raise NotImplementedError("a decomposition writes in place")

@@ -11,7 +11,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -20,11 +20,12 @@ from torch import fx
 from ferrule import UnsupportedError
 from ferrule.frontend import Argument, Reference, SourceGraph, SourceNode
 from ferrule.ir import BOOL, FLOAT64, INT64, UNKNOWN, Array, TensorType
+from ferrule_pytorch.diagnostics import is_users
+from ferrule_pytorch.strides import placement_keywords
 from ferrule_pytorch.tensors import element_type, to_array
 
 _STORAGE_KEYWORDS = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
-_TORCH_FOLDER = str(Path(torch.__file__).parent / "_")[:-1]
 
 
 def operator_name(target: object) -> str:
@@ -54,8 +55,11 @@ def type_of(example: object) -> TensorType | None:
 class GraphReader:
     """Reads one graph. Its tensors have their nodes' names, except where `names` gives others."""
 
-    def __init__(self, module: fx.GraphModule, names: Mapping[str, str] | None = None) -> None:
-        self._module = module
+    def __init__(
+        self, module: fx.GraphModule, names: Mapping[str, str] | None = None, root: str = ""
+    ) -> None:
+        """`root` is cut from the start of modules' paths."""
+        self._module, self._root = module, root
         self._names = dict(names or {})
         self._taken = set(self._names.values())
         self._subgraphs: dict[fx.Node, SourceGraph] = {}
@@ -85,14 +89,14 @@ class GraphReader:
                 outputs = [self._output(leaf, index) for index, leaf in enumerate(leaves)]
             elif node.op != "call_function":
                 raise UnsupportedError(f"the graph calls {node.target}, which is not an operator")
-            elif not _picks_a_result(node):
+            elif is_operation(node):
                 self._nodes.append(self._node(node))
         return SourceGraph(inputs, self._nodes, outputs, self._constants)
 
     def _read_attribute(self, node: fx.Node) -> None:
         item = operator.attrgetter(str(node.target))(self._module)
         if isinstance(item, fx.GraphModule):
-            self._subgraphs[node] = GraphReader(item).read()
+            self._subgraphs[node] = GraphReader(item, root=self._root).read()
         elif isinstance(item, torch.Tensor):
             self._constants[self.name(node)] = to_array(item)
 
@@ -106,15 +110,16 @@ class GraphReader:
 
     def _node(self, node: fx.Node) -> SourceNode:
         positional, keywords = _arguments(node)
+        keywords = {**keywords, **placement_keywords(node)}
         example = node.meta.get("val")
         outputs: list[str | None] = [] if example is None and not node.users else [self.name(node)]
         if isinstance(example, (tuple, list)):
             outputs = [None] * max(len(example), 1)
             for user in filter(lambda user: user.users and _picks_a_result(user), node.users):
-                index = operator.index(user.args[1])
+                index = cast("int", user.args[1])
                 outputs[index] = self._names[user.name] = outputs[index] or self.name(user)
         return SourceNode(
-            _module_path(node),
+            _module_path(node, self._root),
             operator_name(node.target),
             [Argument(self._argument(item)) for item in positional],
             outputs,
@@ -140,6 +145,15 @@ class GraphReader:
         return self._subgraphs.get(item) or Reference(self.name(item), is_size)
 
 
+def is_operation(node: fx.Node) -> bool:
+    """Whether a node needs a converter. A check of types and strides is spent once it is traced."""
+    return (
+        node.op == "call_function"
+        and node.target is not torch.ops.aten._assert_tensor_metadata.default
+        and not _picks_a_result(node)
+    )
+
+
 def _picks_a_result(node: fx.Node) -> bool:
     source = node.args[0] if node.target is operator.getitem else None
     return isinstance(source, fx.Node) and isinstance(source.meta.get("val"), (tuple, list))
@@ -150,7 +164,8 @@ def _arguments(node: fx.Node) -> tuple[Sequence[object], Mapping[str, object]]:
         return node.args, node.kwargs
     positional: list[object] = []
     keywords: dict[str, object] = {}
-    for index, formal in enumerate(node.target._schema.arguments):
+    formals: Sequence[Any] = node.target._schema.arguments
+    for index, formal in enumerate(formals):
         item = (
             node.args[index]
             if index < len(node.args)
@@ -170,14 +185,15 @@ def _default(formal: torch.Argument) -> object:
     return None if "ScalarType" in str(formal.real_type) else formal.default_value
 
 
-def _module_path(node: fx.Node) -> str:
+def _module_path(node: fx.Node, root: str) -> str:
     """Such as `layer1.0.conv1/conv2d_1`."""
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
-    return f"{paths[-1]}/{node.name}" if paths else node.name
+    path = f"{paths[-1]}.".removeprefix(root)[:-1] if paths else ""
+    return f"{path}/{node.name}" if path else node.name
 
 
 def _location(node: fx.Node) -> str:
-    """The innermost line that is not PyTorch's own."""
+    """The innermost line that is the model's own."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    own = [f"{file}:{line}" for file, line in frames if not file.startswith(_TORCH_FOLDER)]
+    own = [f"{file}:{line}" for file, line in frames if is_users(file)]
     return own[-1] if own else ""

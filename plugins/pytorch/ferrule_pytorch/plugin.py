@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ferrule.frontend import ConverterMap, Frontend, ReadOptions, SourceModel, hookimpl
 from ferrule.ir import Array
+from ferrule_pytorch.formats import format_of
 
 # ruff: noqa: PLC0415
 
@@ -18,10 +23,15 @@ class PyTorchFrontend(Frontend):
     reads = "nn.Module, functions, ExportedProgram, TorchScript, .pt2 and .pt files"
 
     def recognizes(self, source: object) -> bool:
+        if isinstance(source, (Path, bytes)):
+            return format_of(source) is not None
         torch = sys.modules.get("torch")
-        return torch is not None and isinstance(
-            source, (torch.nn.Module, torch.export.ExportedProgram)
-        )
+        if torch is None:
+            return False
+        if isinstance(source, Mapping):  # a state dict, which is claimed in order to explain
+            return _holds_tensors(source, torch.Tensor)
+        models = (torch.nn.Module, torch.export.ExportedProgram, torch.jit.ScriptFunction)
+        return inspect.isroutine(source) or isinstance(source, (*models, functools.partial))
 
     def read(self, source: object, options: ReadOptions) -> SourceModel:
         from ferrule_pytorch.sources import read_source
@@ -46,6 +56,12 @@ class PyTorchFrontend(Frontend):
         from ferrule_pytorch.tensors import to_tensor
 
         return to_tensor(array)
+
+
+def _holds_tensors(mapping: Mapping[object, object], tensor: type) -> bool:
+    """Whether it is a state dict, or a checkpoint with one in it."""
+    inner = (item.values() for item in mapping.values() if isinstance(item, Mapping))
+    return any(isinstance(item, tensor) for items in (mapping.values(), *inner) for item in items)
 
 
 @hookimpl

@@ -2,35 +2,78 @@
 
 from __future__ import annotations
 
-import dataclasses
+import pickle
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
 
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
 
-from ferrule.frontend import ReadOptions, SourceInput, SourceModel
-from ferrule.ir import Symbol, TensorType
-from ferrule_pytorch.decompositions import decomposed
-from ferrule_pytorch.graphs import GraphReader
-from ferrule_pytorch.tensors import element_type, to_array
+from ferrule import ModelError
+from ferrule.frontend import ReadOptions, SourceModel
+from ferrule_pytorch.archives import read_archive
+from ferrule_pytorch.formats import Format, format_of, opened
+from ferrule_pytorch.programs import read_program
+from ferrule_pytorch.tracing import read_callable
+
+_ONLY_WEIGHTS = (
+    "this is a state dict, which has weights but no model. Build the module, call its "
+    "load_state_dict, and pass the module with `example`; or pass a .pt2 file from "
+    "torch.export.save"
+)
 
 
-def read_source(source, options: ReadOptions) -> SourceModel:
-    """A first version: an `ExportedProgram` alone, with flat inputs and outputs."""
-    program = decomposed(source, options.converters)
-    graph = GraphReader(program.graph_module).read()
-    state = program.state_dict | program.constants
-    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
-    inputs, constants = {}, dict(graph.constants)
-    for spec in program.graph_signature.input_specs:
-        name, example = spec.arg.name, examples.get(spec.arg.name)
-        if spec.kind is not InputKind.USER_INPUT:
-            constants[name] = to_array(state[spec.target])
-        elif isinstance(example, torch.Tensor):
-            shape = tuple(
-                size if isinstance(size, int) else Symbol(str(size)) for size in example.shape
+def read_source(source: object, options: ReadOptions) -> SourceModel:
+    """Read a live object, a file or its bytes."""
+    if isinstance(source, (Path, bytes)):
+        return _read_file(source, options)
+    if isinstance(source, torch.export.ExportedProgram):
+        return read_program(source, options)
+    if isinstance(source, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
+        return _read_script(source, options)
+    if isinstance(source, Mapping):
+        raise ModelError(_ONLY_WEIGHTS)
+    if not callable(source):
+        raise ModelError(f"a {type(source).__qualname__} is not a PyTorch model")
+    return read_callable(source, options)
+
+
+def _read_file(source: Path | bytes, options: ReadOptions) -> SourceModel:
+    match format_of(source):
+        case Format.EXPORTED:
+            return read_archive(source, options)
+        case Format.SCRIPT:
+            return _read_script(source, options)
+        case Format.PICKLE:
+            return read_source(_unpickled(source, options.trust), options)
+        case _:
+            raise ModelError(
+                "the file is not one that PyTorch wrote, or is cut short, or is a .pt2 from "
+                "before PyTorch 2.8, which must be exported again"
             )
-            inputs[name] = SourceInput(TensorType(element_type(example.dtype), shape))
-    specs = zip(program.graph_signature.output_specs, graph.outputs, strict=True)
-    outputs = [name for spec, name in specs if spec.kind is OutputKind.USER_OUTPUT]
-    graph = dataclasses.replace(graph, inputs=list(inputs), outputs=outputs, constants=constants)
-    return SourceModel(graph, inputs, output_names=[f"output.{i}" for i in range(len(outputs))])
+
+
+def _read_script(source: object, options: ReadOptions) -> SourceModel:
+    from ferrule_pytorch.torchscript import read_script  # noqa: PLC0415 (few models need it)
+
+    return read_script(source, options)
+
+
+def _unpickled(source: Path | bytes, trust: bool) -> object:
+    with opened(source) as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            content = torch.load(file, map_location="cpu", weights_only=not trust)
+        except pickle.UnpicklingError as error:
+            if trust:
+                raise
+            raise ModelError(
+                "the file is a pickle that can be read only by running code in it. If you trust "
+                "it, pass trust=True and `example`; a .pt2 file from torch.export.save needs "
+                "neither"
+            ) from error
+    if not trust or isinstance(content, (Path, bytes)):
+        raise ModelError(
+            _ONLY_WEIGHTS if isinstance(content, Mapping) else "the file holds data, not a model"
+        )
+    return content

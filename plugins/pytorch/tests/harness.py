@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import ferrule
-from ferrule_pytorch.tensors import to_array, to_tensor
+from ferrule_pytorch.tensors import to_tensor
 
 
 def noise(*shape, dtype=torch.float32, seed=0):
@@ -51,8 +51,9 @@ def check(function, *inputs, free=False, others=(), rtol=1e-5, atol=1e-5):
         for case in (inputs, *others):
             with torch.no_grad():
                 expected = [torch.as_tensor(item) for item in module(*(x.clone() for x in case))]
-            results = model.run(
-                {port.name: to_array(x) for port, x in zip(model.inputs, case, strict=True)}
-            )
-            actual = list(map(to_tensor, results.values()))
+            results = model(*case)
+            actual = [
+                to_tensor(item) if isinstance(item, np.ndarray) else torch.as_tensor(item)
+                for item in results
+            ]
             torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)

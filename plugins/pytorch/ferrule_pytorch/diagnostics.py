@@ -1,0 +1,106 @@
+"""Keeping PyTorch's tracers quiet, and saying in a few lines where and why one failed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import logging
+import threading
+import traceback
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import torch
+from torch.fx.experimental import _config as shape_config
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+import ferrule
+from ferrule import FerruleError, ModelError, UnsupportedError
+from ferrule.frontend import printable
+
+_LIBRARIES = [Path(file).parent for file in (torch.__file__, ferrule.__file__, __file__)]
+_one_tracer = threading.RLock()
+
+
+@contextlib.contextmanager
+def tracer_settings() -> Iterator[None]:
+    """One tracer at a time, since each patches PyTorch; silent; and open to sizes of 1.
+
+    By default a tracer decides `size == 1` without leaving a guard. With these settings PyTorch's
+    own code takes a path that suits every size, and the model's code leaves a guard.
+    """
+    with (
+        _one_tracer,
+        warnings.catch_warnings(),
+        contextlib.redirect_stderr(io.StringIO()),
+        shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+        torch.no_grad(),
+    ):
+        warnings.simplefilter("ignore")
+        level = logging.root.manager.disable
+        logging.disable(logging.ERROR)
+        try:
+            yield
+        finally:
+            logging.disable(level)
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    """Whether a file of Python belongs to the model, not to PyTorch, Ferrule or the language."""
+    if file.startswith("<"):
+        return not file.startswith(("<frozen", "<eval_with_key", "<string"))
+    path = Path(file)
+    return path.parent != Path(contextlib.__file__).parent and not any(
+        map(path.is_relative_to, _LIBRARIES)
+    )
+
+
+def users_line(frames: Iterable[traceback.FrameSummary]) -> str:
+    """The innermost frame of the model's own, as `file:line`, or nothing."""
+    own = [frame for frame in frames if is_users(frame.filename)]
+    return f"{own[-1].filename}:{own[-1].lineno}" if own else ""
+
+
+def warn(message: str) -> None:
+    """Warn at the line that called Ferrule."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+    depth = next((depth for depth, file in enumerate(files) if is_users(file)), 0)
+    warnings.warn(message, stacklevel=depth + 2)
+
+
+def tracing_failure(error: Exception, model: object = None) -> FerruleError:
+    """A tracer's error, with the path of the module and the line that were running."""
+    if isinstance(error, FerruleError):
+        return error
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)
+    ]
+    lines = [f"PyTorch cannot trace the model: {_cause(error)}"]
+    if path := _module_path(error, model):
+        lines.append(f"  in {path}")
+    if frames:
+        lines += [f"  at {users_line(frames)}", f"    {frames[-1].line}"]
+    kind = UnsupportedError if isinstance(error, GuardOnDataDependentSymNode) else ModelError
+    return kind("\n".join(lines))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, GuardOnDataDependentSymNode):
+        return (
+            "Python code depends on the values in a tensor. Use torch.cond, torch.while_loop or "
+            "torch.where, or state what holds with torch._check"
+        )
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {printable(first_line)}"
+
+
+def _module_path(error: Exception, model: object) -> str:
+    modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
+    paths = {id(module): f"{path} ({type(module).__name__})" for path, module in modules if path}
+    running = (
+        id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    return ["", *filter(None, map(paths.get, running))][-1]

@@ -1,0 +1,215 @@
+"""From an `ExportedProgram` to a `SourceModel`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram, ModuleCallSignature
+from torch.export.exported_program import _get_shape_env
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from ferrule import InputError, UnsupportedError
+from ferrule.frontend import ConverterMap, ReadOptions, SourceGraph, SourceModel, quoted
+from ferrule.ir import Array, Signature
+from ferrule_pytorch import assumptions, trees
+from ferrule_pytorch.assumptions import Assumption
+from ferrule_pytorch.decompositions import decomposed
+from ferrule_pytorch.graphs import GraphReader, operator_name, type_of
+from ferrule_pytorch.input_sizes import InputSizes, Place, Shapes
+from ferrule_pytorch.tensors import to_array
+
+FRONTEND = "pytorch"
+
+
+def read_program(
+    program: ExportedProgram, options: ReadOptions, call: ModuleCallSignature | None = None
+) -> SourceModel:
+    """Read a program for the sizes that it was exported for, with its own `call` by default."""
+    parameters, results = _call_trees(program, call or program.module_call_graph[0].signature)
+    reader = ProgramReader(program, parameters, results, options.converters)
+    exported = reader.sizes(options.shapes)
+    for place, size in exported.traced.items():
+        if size.is_Integer and exported.requested[place] != int(size):
+            raise InputError(
+                f"`shapes` cannot change {place}: the program has it fixed at {size}. "
+                "Export it again with dynamic_shapes, or pass the module itself with `example`"
+            )
+    if exported.were_loaded:
+        assumptions.restore_symbols(exported.shape_env)
+    reader.decompose()
+    sizes = reader.sizes(options.shapes)
+    for place, size in sizes.traced.items():
+        if size.is_Integer and exported.requested[place] != int(size):
+            raise cannot_free(place, sizes, exported.traced[place])
+    found = [*assumptions.guards(sizes), *assumptions.ranges(program, sizes)]
+    if exported.were_loaded:
+        found += assumptions.saved_guards(program._guards_code, parameters, sizes)
+    return reader.model(sizes, found)
+
+
+def cannot_free(place: Place, sizes: InputSizes, symbol: Any, line: str = "") -> UnsupportedError:
+    """Says that tracing fixed the size for which `symbol` stood, and by which guard."""
+    size = sizes.traced[place]
+    fixing = [
+        guard for guard in sizes.shape_env.guards if guard.expr.free_symbols & symbol.free_symbols
+    ]
+    reason = fixing[-1].expr.xreplace({symbol: place.variable}) if fixing else f"it is {size}"
+    where = line or (fixing[-1].sloc if fixing else "")
+    return UnsupportedError(
+        f"{place} cannot be freed: tracing fixes it at {size}, for it needs {reason}"
+        + (f"\n  at {where}" if where else "")
+        + "\nPin it in `shapes`, or keep the code there from using it as a Python number."
+    )
+
+
+def _call_trees(program: ExportedProgram, call: Any) -> tuple[dict[str, object], object]:
+    def items(specs: Sequence[Any], kind: object) -> Iterator[object]:
+        for argument in (spec.arg for spec in specs if spec.kind is kind):
+            yield argument.value if isinstance(argument, ConstantArgument) else trees.Leaf.VALUE
+
+    signature = program.graph_signature
+    positional, named = trees.from_spec(
+        call.in_spec, items(signature.input_specs, InputKind.USER_INPUT)
+    )
+    names = call.forward_arg_names or [f"input_{index}" for index in range(len(positional))]
+    return (
+        dict(zip(names, positional, strict=False)) | dict(named),
+        trees.from_spec(call.out_spec, items(signature.output_specs, OutputKind.USER_OUTPUT)),
+    )
+
+
+class _Interpreter(fx.Interpreter):
+    """Runs a graph in PyTorch, where the stand-in for recurrent layers has no kernel."""
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if operator_name(target) != "ferrule::recur":
+            return super().call_function(target, args, kwargs)
+        cell, x, states, *settings = args
+        return getattr(torch, cell)(x, states if cell == "lstm" else states[0], *settings)
+
+
+class ProgramReader:
+    """Reads a program whose inputs and outputs, constants aside, are the `Leaf`s of two trees.
+
+    The paths of its modules start with `root`, which the user's do not.
+
+    Attributes:
+        program: The program, which `decompose` replaces.
+    """
+
+    def __init__(
+        self,
+        program: ExportedProgram,
+        parameters: dict[str, object],
+        results: object,
+        converters: ConverterMap,
+        root: str = "",
+    ) -> None:
+        self.program = self._original = program
+        self._converters, self._root = converters, root
+        self._parameters, self._input_names = trees.named_parameters(parameters)
+        self._results, self._output_names = trees.named_results(results)
+
+    def decompose(self) -> None:
+        """Leave only operators that have converters, and nothing that writes in place."""
+        self.program = decomposed(self._original, self._converters)
+        signature = self.program.graph_signature
+        if state := [
+            *signature.buffers_to_mutate.values(),
+            *signature.parameters_to_mutate.values(),
+        ]:
+            names = ", ".join(quoted(name.removeprefix(self._root)) for name in state)
+            raise UnsupportedError(
+                f"the model changes {names} as it runs, and a compiled model keeps no state "
+                "between calls. Take the state as an input and return its new value"
+            )
+
+    def sizes(self, shapes: Shapes) -> InputSizes:
+        """The sizes of the inputs, as they now stand."""
+        placeholders = self.program.graph.find_nodes(op="placeholder")
+        values = {node.name: node.meta.get("val") for node in placeholders}
+        examples = {name: values[node] for node, name in self._inputs().items()}
+        return InputSizes(examples, _get_shape_env(self.program.graph_module), shapes)
+
+    def model(self, sizes: InputSizes, assumed: Sequence[Assumption]) -> SourceModel:
+        """The model, which checks what is `assumed` in every run."""
+        weight_names, weights = self._weights()
+        names = self._inputs() | weight_names
+        graph = GraphReader(self.program.graph_module, names, self._root).read()
+        specs = zip(self.program.graph_signature.output_specs, graph.outputs, strict=True)
+        results = [output for spec, output in specs if spec.kind is OutputKind.USER_OUTPUT]
+        # Decomposing may find a number to be a constant, but the signature is settled before.
+        declared = self._original.graph_signature.output_specs
+        arguments = [spec.arg for spec in declared if spec.kind is OutputKind.USER_OUTPUT]
+        outputs = [
+            output
+            for output, argument in zip(results, arguments, strict=True)
+            if not isinstance(argument, ConstantArgument)
+        ]
+        nodes = [*assumptions.assertion_nodes(assumed, sizes), *graph.nodes]
+        return SourceModel(
+            SourceGraph(self._input_names, nodes, outputs, {**graph.constants, **weights}),
+            sizes.inputs,
+            output_names=self._output_names,
+            signature=Signature(self._parameters, self._results, FRONTEND),
+        )
+
+    def form(self) -> object:
+        """The structure, element types and ranks of the results."""
+        (results,) = self._original.graph.output_node().args
+        types = (type_of(getattr(node, "meta", {}).get("val")) for node in trees.leaves(results))
+        return self._results, [type_ and (type_.dtype, type_.rank) for type_ in types]
+
+    def run(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
+        """What PyTorch makes of the program, with its guards left unchecked."""
+        given, state = iter(inputs), self._state()
+        signature = self.program.graph_signature
+        results = _Interpreter(self.program.graph_module).run(
+            *(
+                next(given) if spec.kind is InputKind.USER_INPUT else state[spec.target]
+                for spec in signature.input_specs
+            )
+        )
+        specs = zip(signature.output_specs, results, strict=True)
+        return [result for spec, result in specs if spec.kind is OutputKind.USER_OUTPUT]
+
+    def _inputs(self) -> dict[str, str]:
+        """The input's name for each placeholder that is one."""
+        nodes = [
+            spec.arg.name
+            for spec in self.program.graph_signature.input_specs
+            if spec.kind is InputKind.USER_INPUT and not isinstance(spec.arg, ConstantArgument)
+        ]
+        return dict(zip(nodes, self._input_names, strict=True))
+
+    def _state(self) -> Mapping[Any, Any]:
+        return {**self.program.state_dict, **self.program.constants}
+
+    def _weights(self) -> tuple[dict[str, str], dict[str, Array]]:
+        """The name for each placeholder of a weight, and its array. Tied weights have one name."""
+        used = {node.name for node in self.program.graph.find_nodes(op="placeholder") if node.users}
+        state = self._state()
+        names: dict[str, str] = {}
+        arrays: dict[str, Array] = {}
+        by_memory: dict[object, str] = {}
+        for spec in self.program.graph_signature.input_specs:
+            if spec.kind is InputKind.USER_INPUT or spec.arg.name not in used:
+                continue
+            name = (spec.target or spec.arg.name).removeprefix(self._root)
+            if not isinstance(tensor := state.get(spec.target), torch.Tensor):
+                raise UnsupportedError(f"the model uses {quoted(name)}, which is not a tensor")
+            while name in self._input_names or name in arrays:
+                name += "'"
+            names[spec.arg.name] = name = by_memory.setdefault(_memory_of(tensor), name)
+            if name not in arrays:
+                arrays[name] = to_array(tensor)
+        return names, arrays
+
+
+def _memory_of(tensor: torch.Tensor) -> object:
+    if tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg():
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
