@@ -48,7 +48,7 @@ def placement_keywords(node: fx.Node) -> dict[str, Placement | None]:
 
 
 def _tests_sign(node: fx.Node) -> bool:
-    return node.target is operator.ge and node.args[1] == 0
+    return node.target is operator.ge and node.args[1:] == (0,)
 
 
 def _placement(tensor: torch.Tensor) -> Placement | None:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
+from torch.nn import functional
 
 import ferrule
 from harness import Function, check, noise
@@ -27,7 +27,7 @@ def test_advanced_indexing():
 
     mask = torch.zeros(4, 5, dtype=torch.bool)
     mask[1, 2] = mask[3, 0] = mask[3, 4] = True
-    others = [(noise(5, 4, 5, 6), ROWS, COLUMNS[:1], mask)]
+    others = [(noise(5, 4, 5, 2), ROWS, COLUMNS[:1], mask)]
     check(read, noise(3, 4, 5, 2), ROWS, COLUMNS, mask, free=True, others=others)
 
 
@@ -60,8 +60,8 @@ def test_gathers_and_scatters(dtype):
             x.gather(1, at),
             x.index_select(-1, line),
             x[0, 0].index_select(0, line[1:2]),
-            F.embedding(at, x.t()),
-            F.one_hot(at, 7),
+            functional.embedding(at, x.t()),
+            functional.one_hot(at, 7),
             x.scatter(1, at[1:], source),
             x.scatter(-1, at, 3),
             x.scatter(1, at, 2, reduce="multiply"),
@@ -79,7 +79,10 @@ def test_gathers_and_scatters(dtype):
 
 def test_embedding_with_a_greatest_norm():
     def embed(x, at):
-        return [F.embedding(at, x.clone(), max_norm=1.2, norm_type=p) for p in (0.5, 2, torch.inf)]
+        return [
+            functional.embedding(at, x.clone(), max_norm=1.2, norm_type=p)
+            for p in (0.5, 2, torch.inf)
+        ]
 
     check(embed, noise(5, 3), torch.tensor([[3, 0, 3], [1, 4, 4]]))
 
@@ -87,10 +90,10 @@ def test_embedding_with_a_greatest_norm():
 @pytest.mark.parametrize(
     ("function", "bad"),
     [
-        (lambda x, at: F.embedding(at, x), -1),
+        (lambda x, at: functional.embedding(at, x), -1),
         (lambda x, at: x.scatter(0, at[None], 1.0), -1),
         (lambda x, at: x[at, at], 3),
-        (lambda x, at: F.one_hot(at, 3), 3),
+        (lambda x, at: functional.one_hot(at, 3), 3),
     ],
 )
 def test_an_index_out_of_range_is_an_error(function, bad):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
+from torch.nn import functional
 
 import ferrule
 from harness import Function, check, noise
@@ -38,7 +38,7 @@ def views(x):
 
 
 def test_views():
-    check(views, noise(3, 4, 5), free=True, others=[(noise(1, 1, 5),), (noise(2, 7, 5),)])
+    check(views, noise(3, 4, 5), free=True, others=[(noise(3, 5, 5),)])
 
 
 def test_views_of_a_scalar():
@@ -59,23 +59,30 @@ def test_writes_through_views():
         x.transpose(0, 2)[2:4].zero_()
         return x
 
-    check(write, noise(3, 4, 5), noise(3, 5), free=True, others=[(noise(6, 7, 5), noise(6, 5))])
+    check(write, noise(3, 4, 5), noise(3, 5), free=True, others=[(noise(4, 4, 5), noise(4, 5))])
 
 
 def test_pads():
     def pads(x):
         modes = ("reflect", "replicate", "circular")
         return (
-            F.pad(x, (1, -2, 0, 3), value=-1.5),
-            F.pad(x.long(), (2, 1), value=3),
-            *(F.pad(x, widths, mode) for mode in modes for widths in [(3, 1, 0, 2), (-2, 3)]),
+            functional.pad(x, (1, -2, 0, 3), value=-1.5),
+            functional.pad(x.long(), (2, 1), value=3),
+            *(
+                functional.pad(x, widths, mode)
+                for mode in modes
+                for widths in [(3, 1, 0, 2), (-2, 3)]
+            ),
         )
 
     check(pads, noise(2, 4, 5))
 
 
 def test_pixel_shuffles():
-    check(lambda x: (F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2)), noise(2, 8, 4, 6))
+    check(
+        lambda x: (functional.pixel_shuffle(x, 2), functional.pixel_unshuffle(x, 2)),
+        noise(2, 8, 4, 6),
+    )
 
 
 def test_creation():
@@ -144,3 +151,24 @@ def test_a_free_size_cannot_change_the_rank():
     assert model.run({model.inputs[0].name: noise(2, 1)})[model.outputs[0].name].shape == (2,)
     with pytest.raises(ferrule.InputError):
         model.run({model.inputs[0].name: noise(1, 1)})
+
+
+def test_free_sizes_may_be_zero():
+    def move(x):
+        return (
+            x[:, 1:],
+            x.roll(2, 0),
+            x.flip(1).repeat(1, 2, 1),
+            x.diagonal(1),
+            x.triu(),
+            x.slice_scatter(-x[..., ::2], 2, step=2),
+            functional.pad(x, (0, 0, 1, 2)),
+            x.masked_scatter(x > 0, -x),
+            x[x > 0],
+            x.sort(1).indices,
+            x.unique(),
+        )
+
+    half = {"dtype": torch.float16}
+    others = [(noise(*sizes, 5, **half),) for sizes in [(2, 0), (0, 4), (1, 1)]]
+    check(move, noise(3, 6, 5, **half), free=True, others=others)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap, Subgraph
-from ferrule.ir import BOOL, FLOAT64, INT64, Operand, Value, dims, require
+from ferrule.ir import BOOL, FLOAT64, INT64, DType, Operand, Value, dims, require
 from ferrule_pytorch.promotion import converted
 
 converters = ConverterMap()
@@ -14,7 +14,7 @@ converters = ConverterMap()
 
 def _values(operands: Sequence[Operand]) -> list[Value]:
     """Sizes and Python's numbers pass into a body as scalars."""
-    dtypes = {bool: BOOL, float: FLOAT64}
+    dtypes: dict[type, DType] = {bool: BOOL, float: FLOAT64}
     return [
         item if isinstance(item, Value) else converted(item, dtypes.get(type(item), INT64))
         for item in operands
