@@ -20,6 +20,8 @@ ONNX = [
     "onnx==1.24.0",
     "onnxruntime>=1.23",
 ]  # its node tests come with it
+TORCH = "torch==2.13.0"
+TORCH_WITH_VISION = ["torch==2.14.1", "torchvision==0.29.1"]
 HUB = ["huggingface_hub", "tokenizers>=1"]
 
 _wheels: dict[tuple[str, ...], Path] = {}
@@ -59,7 +61,7 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """Check the source with mypy."""
     needs = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
-    session.install(MYPY, *needs, "nox", ONNX[1], "pillow", "types-protobuf", *HUB)
+    session.install(MYPY, *needs, "nox", ONNX[1], TORCH, "pillow", "types-protobuf", *HUB)
     session.run("mypy")
 
 
@@ -77,11 +79,25 @@ def onnx(session: nox.Session) -> None:
     session.run("pytest", "-n", "auto", "plugins/onnx", *session.posargs)
 
 
+@nox.session
+def pytorch(session: nox.Session) -> None:
+    """Test the PyTorch plugin against eager PyTorch, with no onnx package installed."""
+    session.install(core_wheel(session), TORCH, "./plugins/pytorch", "pytest", "pytest-xdist")
+    session.run(
+        "pytest", "-n", "auto", "plugins/pytorch", *session.posargs, env={"OMP_NUM_THREADS": "1"}
+    )
+
+
 @nox.session(default=False)
-def models(session: nox.Session) -> None:
-    """Test pretrained models and the examples. This downloads from Hugging Face."""
-    session.install(core_wheel(session), *ONNX, *HUB, "pytest")
-    session.run("pytest", "plugins/onnx", "-m", "pretrained", *session.posargs)
+@nox.parametrize("plugin", ["onnx", "pytorch"], ids=["onnx", "pytorch"])
+def models(session: nox.Session, plugin: str) -> None:
+    """Test real models and the examples. This downloads from Hugging Face."""
+    needs = {
+        "onnx": [*ONNX, *HUB],
+        "pytorch": [*TORCH_WITH_VISION, "./plugins/pytorch", "transformers"],
+    }
+    session.install(core_wheel(session), *needs[plugin], "pytest")
+    session.run("pytest", f"plugins/{plugin}", "-m", "pretrained", *session.posargs)
 
 
 @nox.session(default=False)
@@ -93,12 +109,19 @@ def wide_vectors(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def benchmark(session: nox.Session) -> None:
-    """Export the benchmark models, and time them beside ONNX Runtime and OpenVINO."""
+    """Export the benchmark models, and time them beside ONNX Runtime, OpenVINO and PyTorch."""
     session.install(
-        core_wheel(session), *ONNX, "openvino", "torch==2.13.0", "transformers", "onnxscript"
+        core_wheel(session),
+        *ONNX,
+        "openvino",
+        TORCH,
+        "./plugins/pytorch",
+        "transformers",
+        "onnxscript",
     )
     session.run("python", "-m", "pip", "uninstall", "-qy", "openvino-telemetry")
     folder = session.cache_dir / "models"
     session.run("python", "benchmarks/export.py", folder)
     session.run("python", "benchmarks/compare.py", folder, *session.posargs)
     session.run("python", "benchmarks/new_shapes.py", folder / "minilm")
+    session.run("python", "benchmarks/from_pytorch.py", folder)
