@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 import traceback
 from collections.abc import Iterator, Sequence
@@ -16,11 +17,14 @@ from ferrule.frontend import Argument, SourceNode
 from ferrule.ir import Slot
 from ferrule_pytorch import trees
 from ferrule_pytorch.diagnostics import users_line
-from ferrule_pytorch.expressions import parse_guard
+from ferrule_pytorch.expressions import parse_guard, to_dim
 from ferrule_pytorch.input_sizes import InputSizes, Place
 
 ARTIFICIAL_MINIMUM = 2
 """By default PyTorch traces as if no size were 0 or 1, and then lets the program run on them."""
+
+_TIED_SIZES = range(2, 6)
+_GENERAL_SIZES = (2, 3, 4, 6)
 
 _SIZE = re.compile(r"(L\[.+\])\.size\(\)\[(\d+)\]")
 _STORAGE = re.compile(r"\.(stride|storage_offset)\(\)")
@@ -67,6 +71,24 @@ def guards(sizes: InputSizes) -> Iterator[Assumption]:
         frame = guard.sloc.framework_loc
         frames = [frame] if isinstance(frame, traceback.FrameSummary) else []
         yield Assumption(sizes.restated(guard.expr), users_line(frames))
+
+
+def without_artificial_minimum(assumption: Assumption) -> Assumption:
+    """Let sizes of 0 and 1 past a guard that only says, in disguise, that there are none.
+
+    Working out a view's strides leaves such guards as `batch*length != batch`.
+    """
+    condition, variables = assumption.condition, list(assumption.condition.free_symbols)
+    if assumption.location or not isinstance(condition, sympy.Ne):
+        return assumption
+    if len(variables) not in _TIED_SIZES or any(
+        side.is_Integer and side for side in condition.args
+    ):
+        return assumption
+    samples = itertools.product(_GENERAL_SIZES, repeat=len(variables))
+    if all(to_dim(condition, dict(zip(variables, sizes, strict=True))) for sizes in samples):
+        return Assumption(sympy.Or(condition, *(size < ARTIFICIAL_MINIMUM for size in variables)))
+    return assumption
 
 
 def ranges(program: ExportedProgram, sizes: InputSizes) -> Iterator[Assumption]:

@@ -47,7 +47,7 @@ def read_program(
     found = [*assumptions.guards(sizes), *assumptions.ranges(program, sizes)]
     if exported.were_loaded:
         found += assumptions.saved_guards(program._guards_code, parameters, sizes)
-    return reader.model(sizes, found)
+    return reader.model(sizes, list(map(assumptions.without_artificial_minimum, found)))
 
 
 def cannot_free(place: Place, sizes: InputSizes, symbol: Any, line: str = "") -> UnsupportedError:
@@ -56,12 +56,14 @@ def cannot_free(place: Place, sizes: InputSizes, symbol: Any, line: str = "") ->
     fixing = [
         guard for guard in sizes.shape_env.guards if guard.expr.free_symbols & symbol.free_symbols
     ]
-    reason = fixing[-1].expr.xreplace({symbol: place.variable}) if fixing else f"it is {size}"
+    reason = (
+        f", by the guard {fixing[-1].expr.xreplace({symbol: place.variable})}" if fixing else ""
+    )
     where = line or (fixing[-1].sloc if fixing else "")
     return UnsupportedError(
-        f"{place} cannot be freed: tracing fixes it at {size}, for it needs {reason}"
+        f"{place} cannot be freed: tracing fixes it at {size}{reason}"
         + (f"\n  at {where}" if where else "")
-        + "\nPin it in `shapes`, or keep the code there from using it as a Python number."
+        + "\nPin it in `shapes`, or, if that code uses it as a Python number, rewrite the code."
     )
 
 
@@ -82,13 +84,16 @@ def _call_trees(program: ExportedProgram, call: Any) -> tuple[dict[str, object],
 
 
 class _Interpreter(fx.Interpreter):
-    """Runs a graph in PyTorch, where the stand-in for recurrent layers has no kernel."""
+    """Runs a graph in PyTorch, where the stand-ins of `recurrences` have no kernels."""
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if operator_name(target) != "ferrule::recur":
-            return super().call_function(target, args, kwargs)
-        cell, x, states, *settings = args
-        return getattr(torch, cell)(x, states if cell == "lstm" else states[0], *settings)
+        match operator_name(target):
+            case "ferrule::recur":
+                cell, x, states, *settings = args
+                return getattr(torch, cell)(x, states if cell == "lstm" else states[0], *settings)
+            case "ferrule::ctc_loss":
+                return torch.nn.functional.ctc_loss(*args)
+        return super().call_function(target, args, kwargs)
 
 
 class ProgramReader:

@@ -38,6 +38,17 @@ def read_callable(model: Callable[..., Any], options: ReadOptions) -> SourceMode
     return result
 
 
+class _StandIns(WholeRecurrences):
+    """Control flow is traced by Dynamo, which cannot follow a look-up of its operator."""
+
+    def __torch_function__(
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return func(*args, **(kwargs or {}))
+        return super().__torch_function__(func, types, args, kwargs)
+
+
 class _Flat(torch.nn.Module):
     """The model with tensors alone going in and out, so that any container will do around them."""
 
@@ -58,15 +69,17 @@ class _Flat(torch.nn.Module):
 
 
 def _result_leaf(leaf: object) -> object:
-    if holds_tensors(leaf) and not isinstance(leaf, torch.Tensor):
+    if isinstance(leaf, torch.SymInt) and (number := leaf.node.maybe_as_int()) is not None:
+        return number
+    if isinstance(leaf, _VALUES):
+        return trees.Leaf.VALUE
+    if holds_tensors(leaf):
         raise UnsupportedError(
             f"the model returns a {quoted(type(leaf).__name__)}, whose tensors Ferrule cannot "
             "reach. Turn that result off, or wrap the model in a function that returns them in "
             "tuples, lists or dicts"
         )
-    if isinstance(leaf, _VALUES[1:]) and leaf.node.maybe_as_int() is not None:
-        return leaf.node.maybe_as_int()
-    return trees.Leaf.VALUE if isinstance(leaf, _VALUES) else leaf
+    return leaf
 
 
 class _Tracer:
@@ -133,7 +146,7 @@ class _Tracer:
         )
         flat = _Flat(self._model, self._example)
         try:
-            with tracer_settings(), borrowed(self._model) as training, WholeRecurrences():
+            with tracer_settings(), borrowed(self._model) as training, _StandIns():
                 program = torch.export.export(
                     flat, tuple(inputs), dynamic_shapes=(free,) if any(free) else None, strict=False
                 )

@@ -40,6 +40,24 @@ def test_an_example_of_size_0_or_1_frees_every_size():
         assert_close(model(*inputs), function(*inputs))
 
 
+def test_a_free_size_may_be_a_result():
+    model = ferrule.compile(lambda x: x.shape, example=noise(1, 3), shapes={"x": ("n", 3)})
+    assert [port.name for port in model.outputs] == ["output"]
+    assert model(noise(4, 3)) == (4, 3)
+
+
+def test_control_flow_in_a_traced_function():
+    def function(x):
+        count, y = torch.while_loop(
+            lambda i, _: i < 3, lambda i, a: (i + 1, a * 2), (torch.tensor(0), x)
+        )
+        return count, torch.cond(x.sum() > 0, torch.sin, torch.cos, (y,))
+
+    model = ferrule.compile(function, example=noise(1, 2), shapes={"x": ("n", 2)})
+    for x in (noise(1, 2).abs(), -noise(3, 2).abs()):
+        assert_close(model(x), (torch.tensor(3), (x * 8).sin() if x.sum() > 0 else (x * 8).cos()))
+
+
 def test_images_shrink_to_one_pixel():
     torch.manual_seed(0)
     net = nn.Sequential(nn.Conv2d(3, 4, 3, 2, 1), nn.ReLU(), nn.Flatten(2)).eval()
@@ -157,6 +175,22 @@ def test_what_a_program_assumes_is_checked(tied, prepare):
     for sizes, message in [((7, 14, 5), "<= 6"), ((3, 8, 5), "pairs"), ((3, 6, 9), "rows")]:
         with pytest.raises(ferrule.InputError, match=f"traced for sizes where .*{message}"):
             model(*tied_inputs(*sizes))
+
+
+@pytest.mark.parametrize("prepare", [lambda program: program, saved])
+def test_a_programs_guards_on_strides_let_0_and_1_pass_but_no_others_do(prepare):
+    class Rows(nn.Module):
+        def forward(self, x):
+            return x.view(-1, 5) * (2 if x.shape[0] != x.shape[1] else 3)
+
+    free = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
+    model = ferrule.compile(
+        prepare(torch.export.export(Rows(), (noise(2, 3, 5),), dynamic_shapes=free))
+    )
+    for shape in [(2, 1, 5), (1, 4, 5), (0, 2, 5), (2, 0, 5)]:
+        assert_close(model(noise(*shape)), noise(*shape).flatten(0, 1) * 2)
+    with pytest.raises(ferrule.InputError, match="traced for sizes"):
+        model(noise(1, 1, 5))
 
 
 def test_the_guards_of_a_strict_export_find_their_inputs():
