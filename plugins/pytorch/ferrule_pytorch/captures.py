@@ -19,6 +19,7 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_float
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ferrule import DeviceError, UnsupportedError
+from ferrule.frontend import Argument
 
 _Shapes = dict[str, tuple[int | str, ...]]
 
@@ -39,9 +40,9 @@ class Capture:
         self._module = module.eval()
         self._nodes = module.graph.find_nodes(op="placeholder")
         self._inputs = [node.meta["example_value"] for node in self._nodes]
-        self._outputs = [
+        self._outputs: list[Any] = [
             item.meta["example_value"] if isinstance(item, fx.Node) else item
-            for item in module.graph.output_node().args[0]
+            for item in Argument(module.graph.output_node().args).leaves()
         ]
         self._floats = [i for i, node in enumerate(self._nodes) if _is_float(node)]
         self._tensors = [
@@ -175,22 +176,23 @@ class Capture:
                 arguments[position].copy_(result)
         computed = dict(zip(self._computed, results, strict=False))
         storages: dict[int | None, torch.Tensor] = {}
-        outputs = []
+        outputs: list[Any] = []
         for index, like in enumerate(self._outputs):
             if _storage(like) in self._bases:
                 outputs.append(self._view_of_argument(like, arguments))
             elif _storage(like) in self._shared:
                 outputs.append(self._view_of_result(like, computed[index], arguments, storages))
             else:
-                result = computed.get(index)
-                outputs.append(result if result is None or _storage(like) else result.item())
+                value = computed.get(index)
+                outputs.append(value if value is None or _storage(like) else value.item())
         if self._grad_mode is not None:
             torch.set_grad_enabled(self._grad_mode)
         return outputs
 
     def _view_of_argument(self, like: torch.Tensor, arguments: Sequence[Any]) -> torch.Tensor:
         position = self._bases[_storage(like)]
-        base, example = arguments[position], self._inputs[position]
+        base: torch.Tensor = arguments[position]
+        example = self._inputs[position]
         if like is example:
             return base
         if like.dtype != base.dtype or like.is_conj() != base.is_conj():
@@ -221,7 +223,7 @@ class Capture:
     def _evaluate(self, sizes: Sequence[Any], arguments: Sequence[Any]) -> list[int]:
         if all(isinstance(size, int) for size in sizes):
             return list(sizes)
-        pairs = []
+        pairs: list[tuple[Any, Any]] = []
         for like, given in zip(self._inputs, arguments, strict=True):
             pairs += zip(_measures(like), _measures(given), strict=True)
         known = {a.node.expr: b for a, b in pairs if isinstance(a, torch.SymInt)}

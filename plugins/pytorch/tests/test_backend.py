@@ -178,6 +178,20 @@ def test_an_operator_without_a_converter_is_an_error():
         compiled(lambda x: opaque(x) * 2)(noise(2))
 
 
+@pytest.mark.pretrained
+def test_real_networks(models):
+    from torchvision.models import resnet18  # noqa: PLC0415
+    from transformers import BertConfig, BertModel  # noqa: PLC0415
+
+    resnet = resnet18().eval()
+    bert = BertModel(BertConfig(num_hidden_layers=1, hidden_size=48, vocab_size=9)).eval()
+    fast_resnet, fast_bert = compiled(resnet, dynamic=True), compiled(bert, dynamic=True)
+    for size in (2, 3):
+        agree(fast_resnet, resnet, noise(size, 3, 32 + size * 8, 64))
+        agree(fast_bert, bert, noise(size, size + 4, dtype=torch.int64) % 9)
+    assert len(models) == 2
+
+
 def test_an_unknown_option_is_named():
     with pytest.raises(ferrule.InputError, match="no option 'speed'"):
         backend.backend(torch.fx.symbolic_trace(nn.ReLU()), [], options={"speed": 3})

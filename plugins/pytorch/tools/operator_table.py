@@ -28,8 +28,8 @@ An operator reaches Ferrule in one of three ways.
   operator that is missing.
 - **It is TorchScript's own**, and is evaluated while the model is read.
 
-A test calls each operator that other importers know, and compares the result with PyTorch's. Those
-that it leaves out are under [Not converted](#not-converted).
+A test calls each of PyTorch's operators that the importer of Apache TVM 0.19 knows, and holds the
+result against PyTorch's. The exceptions are under [Not converted](#not-converted).
 """
 
 

@@ -38,7 +38,7 @@ class _Choice:
     def tensor(self, results: Any) -> torch.Tensor:
         """It in a side's results, as a tensor that `cond` can return."""
         for key in self.path:
-            results = results if results is UNSET else results[key]
+            results = _part(results, key)
         return filler(self.example) if results is UNSET else regions.copy(as_tensor(results))
 
 
@@ -104,8 +104,7 @@ def _merge(a: Any, b: Any, path: tuple[Any, ...], borders: Sequence[Border]) -> 
     is_new = all(origin is None for origin in origins)  # a copy would miss later changes
     if isinstance(first, (tuple, list, dict)) and is_new and _keys(first) == _keys(last):
         merged = {
-            key: _merge(*(x if x is UNSET else x[key] for x in (a, b)), (*path, key), borders)
-            for key in _keys(first)
+            key: _merge(_part(a, key), _part(b, key), (*path, key), borders) for key in _keys(first)
         }
         return merged if isinstance(first, dict) else type(first)(merged.values())
     plain = not any(isinstance(x, (torch.Tensor, *SYMBOLS, tuple, list, dict)) for x in (a, b))
@@ -117,6 +116,10 @@ def _merge(a: Any, b: Any, path: tuple[Any, ...], borders: Sequence[Border]) -> 
             f"{'another' if kind_of(first) == kind_of(last) else kind_of(last)} on the other"
         )
     return _Choice(path, (a, b))
+
+
+def _part(container: Any, key: Any) -> Any:
+    return UNSET if container is UNSET else container[key]
 
 
 def _keys(value: Any) -> list[Any]:

@@ -38,6 +38,7 @@ MAX_UNROLLED = 10_000
 """The most iterations of one loop that are written out."""
 
 _PLACE = re.compile(r'File "(.+?)", line (\d+)|^(\S.*)\((\d+)\): ', re.MULTILINE)
+_NOWHERE = ("TorchScript", "0")
 _HARMLESS_CONTEXTS = ("no_grad", "enable_grad", "record_function")
 _PYTHON_TYPES: Mapping[str, Any] = {
     "BoolType": bool,
@@ -260,14 +261,17 @@ def _is_instance(value: Any, kind: Any) -> bool:
     if isinstance(value, (list, dict)):
         items = value.values() if isinstance(value, dict) else value
         return all(_is_instance(item, parts[-1]) for item in items)
-    return isinstance(value, bool) == (kind.kind() == "BoolType")
+    return isinstance(value, bool) == bool(kind.kind() == "BoolType")
 
 
 def _place(node: torch.Node) -> tuple[str, str]:
     """The file and line that a node comes from: the innermost that is not PyTorch's own."""
-    places = [(a or c, b or d) for a, b, c, d in _PLACE.findall(node.sourceRange())]
+    places = [(a or c, b or d) for a, b, c, d in _PLACE.findall(str(node.sourceRange()))]
+    if not places:  # a block that TorchScript has rewritten, such as a loop with a `return`
+        places = [_place(inner) for block in node.blocks() for inner in block.nodes()]
+        places = [place for place in places if place != _NOWHERE]
     own = [place for place in places if "/torch/" not in place[0] and "__torch__" not in place[0]]
-    return (own or places or [("TorchScript", "0")])[0]
+    return (own or places or [_NOWHERE])[0]
 
 
 def _locate(error: Exception, node: torch.Node) -> Exception:

@@ -8,6 +8,7 @@ takes from outside and what it writes to; then the block is recorded as a functi
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from ferrule import UnsupportedError
 from ferrule_pytorch.torchscript.memory import Memory
-from ferrule_pytorch.torchscript.values import SYMBOLS, Rows, as_tensor
+from ferrule_pytorch.torchscript.values import SYMBOLS, Rows, as_tensor, tensors_in
 
 
 class Border:
@@ -105,8 +106,15 @@ class Captures:
                 memory[outer].read |= memory[inner].read
 
     def operands(self) -> tuple[Any, ...]:
-        """`values` as arguments of PyTorch's operators, which take no symbolic float."""
-        return tuple(as_tensor(x) if isinstance(x, torch.SymFloat) else x for x in self.values)
+        """`values` for PyTorch's operators, which take no symbolic float and no shared storage."""
+        uses = Counter(self._memory[tensor] for tensor in tensors_in(self.values))
+
+        def operand(value: Any) -> Any:
+            if isinstance(value, torch.SymFloat):
+                return as_tensor(value)
+            return copy(value) if uses[self._memory[value]] > 1 else value
+
+        return tuple(map(operand, self.values))
 
     def border(self, operands: Sequence[Any], current: Sequence[Any] = ()) -> Border:
         """The border of a recorded function. `current` stand for `written`, if they are given."""

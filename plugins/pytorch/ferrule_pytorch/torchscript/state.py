@@ -100,9 +100,9 @@ def _keeps_state(name: str) -> str:
 
 
 def _attribute(owner: Any, name: str) -> Any:
-    if isinstance(owner, torch._C.ScriptModule):
-        return owner.getattr(name)
-    return owner.__getattr__(name)
+    is_module = isinstance(owner, torch._C.ScriptModule)
+    read = getattr(owner, "getattr" if is_module else "__getattr__")
+    return read(name)
 
 
 def _plain(value: Any) -> Any:
