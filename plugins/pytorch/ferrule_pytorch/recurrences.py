@@ -1,8 +1,8 @@
-"""Exporting the operators that run along a sequence.
+"""Operators that stand in, during export, for those whose shapes PyTorch does not leave free.
 
-PyTorch finds the shapes of `aten::lstm` and its kin by running them step by step, which pins the
-length and takes time in proportion to it, and it cannot find those of `ctc_loss` at all. Operators
-that state their shapes stand in for them.
+It finds the shapes of `aten::lstm` and its kin by running them step by step, which pins the length
+and takes time in proportion to it. It cannot find those of `ctc_loss` at all, and torchvision tells
+it that `nms` keeps at least two boxes.
 """
 
 from __future__ import annotations
@@ -29,6 +29,10 @@ def _ctc_loss_shape(scores: Tensor, *settings: Any) -> Tensor:
     return scores.new_empty(scores.shape[1:-1] if reduction == "none" else ())
 
 
+def _nms_shape(boxes: Tensor, *_: object) -> Tensor:
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
 torch.library.define(
     "ferrule::recur",
     "(str cell, Tensor x, Tensor[] states, Tensor[] parameters, bool has_biases, int layers,"
@@ -39,6 +43,8 @@ torch.library.define(
     "(Tensor scores, Tensor targets, Tensor input_lengths, Tensor target_lengths, int blank,"
     " str reduction, bool zero_infinity) -> Tensor",
 )
+torch.library.define("ferrule::nms", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+torch.library.register_fake("ferrule::nms", _nms_shape)
 torch.library.register_fake("ferrule::recur", _recur_shapes)
 torch.library.register_fake("ferrule::ctc_loss", _ctc_loss_shape)
 
@@ -88,5 +94,8 @@ class WholeRecurrences(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        function = _STAND_INS.get(getattr(func, "overloadpacket", func), func)
+        operator = getattr(func, "overloadpacket", func)
+        function = _STAND_INS.get(operator, func)
+        if getattr(operator, "_qualified_op_name", None) == "torchvision::nms":
+            function = torch.ops.ferrule.nms
         return function(*args, **(kwargs or {}))

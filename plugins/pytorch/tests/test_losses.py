@@ -41,3 +41,17 @@ def test_ctc_loss(reduction):
     model = ferrule.compile(program)
     results = model.run({port.name: x for port, x in zip(model.inputs, inputs, strict=True)})
     torch.testing.assert_close(tuple(map(torch.as_tensor, results.values())), function(*inputs))
+
+
+@pytest.mark.filterwarnings("ignore:linear_cross_entropy")
+def test_linear_cross_entropy_in_chunks():
+    options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+
+    def function(x, matrix, target, weight):
+        shared = {"weight": weight, "ignore_index": 2, "options": options}
+        return [
+            F.linear_cross_entropy(x, matrix, target, reduction=reduction, **shared)
+            for reduction in REDUCTIONS
+        ]
+
+    check(function, noise(6, 4), noise(5, 4), torch.tensor([0, 2, 4, 4, 1, 3]), noise(5).abs())

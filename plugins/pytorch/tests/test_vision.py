@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import ferrule
 from harness import check, noise
 
 pytestmark = pytest.mark.pretrained
@@ -19,8 +20,18 @@ def boxes(count):
 def test_nms(vision):
     inside_out = boxes(40)
     inside_out[::3] = inside_out[::3].roll(2, 1)
-    others = [(inside_out, noise(40)), (boxes(0), noise(0))]
+    others = [(inside_out, noise(40))]
     check(lambda *x: vision.nms(*x, 0.3), boxes(30), noise(30), free=True, others=others)
+
+
+def test_nms_may_keep_one_box_or_none(vision):
+    model = ferrule.compile(
+        lambda corners, scores: vision.nms(corners, scores, 0.3),
+        example=(boxes(5), noise(5)),
+        shapes={"corners": ("count", 4), "scores": ("count",)},
+    )
+    for case in (boxes(0), noise(0)), (boxes(1).repeat(3, 1), noise(3)), (boxes(9), noise(9)):
+        assert model(*case).tolist() == vision.nms(*case, 0.3).tolist()
 
 
 def test_regions(vision):

@@ -44,10 +44,8 @@ def scaled_dot_product_attention(
     if key.shape[-3] != value.shape[-3]:
         key, value = _repeat_heads(key, heads), _repeat_heads(value, heads)
     groups = key.shape[-3]
-    result = attend(
-        *(_group_heads(operand, groups) for operand in (query, key, value)),
-        None if bias is None else _group_heads(bias, groups),
-    )
+    query, key, value = (_group_heads(operand, groups) for operand in (query, key, value))
+    result = attend(query, key, value, None if bias is None else _group_heads(bias, groups))
     return ops.cast(ops.reshape(result, [*result.shape[:-4], heads, *result.shape[-2:]]), dtype)
 
 

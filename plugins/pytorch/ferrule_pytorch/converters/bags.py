@@ -35,7 +35,7 @@ def embedding_bag(
     if any(map(context.wants, (1, 2, 3))):
         raise UnsupportedError("only its first result is supported; the others serve training")
     count = offsets.shape[0] - int(include_last_offset)
-    indices = ops.reshape(indices, [indices.size])
+    indices = ops.wrap_index(ops.reshape(indices, [indices.size]), table.shape[0], from_end=False)
     # What belongs to no bag goes into one more, which is dropped.
     bags = _bag_of_each(offsets, indices.size)
     if padding_index is not None and (padding_index >= 0 or _counts_from_end(context)):

@@ -1,14 +1,66 @@
-"""Connectionist temporal classification. PyTorch's decompositions cover the other losses."""
+"""The losses that PyTorch does not decompose."""
 
 from __future__ import annotations
 
 import math
 
-from ferrule import ModelError, ops
+from ferrule import ModelError, UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import INT64, Value, dims, require
+from ferrule_pytorch.converters.products import linear
 
 converters = ConverterMap()
+
+
+@converters.add("torch_nn::_linear_cross_entropy_batch_chunked")
+def linear_cross_entropy(
+    x: Value,
+    matrix: Value,
+    target: Value,
+    bias: Value | None,
+    class_weights: Value | None,
+    reduction: str,
+    ignored: int,
+    label_smoothing: float,
+    *_chunking_and_gradients: object,
+) -> Value:
+    """The target is a class for each row of `x`, or a probability for each class."""
+    _check_reduction(reduction)
+    if label_smoothing:
+        raise UnsupportedError("label smoothing is not supported in chunks")
+    surprises = -ops.log_softmax(linear(ops.widen(x), ops.widen(matrix), bias))
+    weights = ops.full(matrix.shape[:1], 1, x.dtype) if class_weights is None else class_weights
+    weights = ops.cast(weights, surprises.dtype)
+    if target.rank == x.rank:
+        losses = ops.reduce("sum", surprises * weights * ops.cast(target, weights.dtype), [1])
+        shares = ops.full(losses.shape, 1, losses.dtype)
+    else:
+        counts = ops.not_equal(target, ignored)
+        classes = ops.wrap_index(ops.where(counts, target, 0), matrix.shape[0], from_end=False)
+        chosen = ops.squeeze(ops.gather_elements(surprises, ops.unsqueeze(classes, [1]), 1), [1])
+        shares = ops.where(counts, ops.gather(weights, classes), 0)
+        losses = ops.where(counts, chosen * shares, 0)
+    if reduction != "none":
+        losses = ops.reduce("sum", losses)
+    return ops.cast(losses / ops.reduce("sum", shares) if reduction == "mean" else losses, x.dtype)
+
+
+@converters.add("torch_nn::_linear_cross_entropy_batch_chunked_no_reduction")
+def unreduced_linear_cross_entropy(
+    x: Value,
+    matrix: Value,
+    target: Value,
+    bias: Value | None,
+    class_weights: Value | None,
+    ignored: int,
+    *_chunking: object,
+) -> Value:
+    return linear_cross_entropy(x, matrix, target, bias, class_weights, "none", ignored, 0)
+
+
+def _check_reduction(reduction: str) -> None:
+    if reduction not in ("none", "mean", "sum"):
+        raise ModelError(f"reduction cannot be {reduction!r}")
 
 
 @converters.add("ferrule::ctc_loss")
@@ -21,8 +73,7 @@ def ctc_loss(
     reduction: str,
     zero_infinity: bool,
 ) -> Value:
-    if reduction not in ("none", "mean", "sum"):
-        raise ModelError(f"reduction cannot be {reduction!r}")
+    _check_reduction(reduction)
     steps = ops.widen(scores if scores.rank == 3 else ops.unsqueeze(scores, [1]))
     input_lengths, target_lengths = (
         ops.reshape(ops.cast(lengths, INT64), [steps.shape[1]])

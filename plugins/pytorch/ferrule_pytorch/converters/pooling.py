@@ -93,5 +93,6 @@ def max_unpool(
     fits = dims.all_of(*map(dims.equal, indices.shape, x.shape))
     require(fits, "indices of shape {} do not fit values of shape {}", indices.shape, x.shape)
     zeros = ops.full([*planes, dims.product(image)], 0, x.dtype)
+    indices = ops.wrap_index(indices, dims.product(image), from_end=False)
     indices, x = (ops.reshape(item, [*planes, pooled]) for item in (indices, x))
     return ops.reshape(ops.scatter_elements(zeros, indices, x, -1), [*planes, *image])

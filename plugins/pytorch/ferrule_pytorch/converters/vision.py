@@ -11,7 +11,7 @@ from ferrule.ir import FLOAT32, INT64, Value, finite_range
 converters = ConverterMap()
 
 
-@converters.add("torchvision::nms")
+@converters.add("torchvision::nms", "ferrule::nms")
 def non_max_suppression(boxes: Value, scores: Value, threshold: float) -> Value:
     count = boxes.shape[0]
     low, high = ops.split(boxes, [2, 2], 1)
