@@ -114,7 +114,8 @@ def test_bert():
 def test_vit():
     cases = [{"pixel_values": noise(batch, 3, 224, 224)} for batch in (2, 1)]
     shapes = {"pixel_values": ("batch", 3, 224, 224)}
-    check_network(load("google/vit-base-patch16-224"), cases, shapes)
+    # Eager float32 is itself 1.3e-4 from float64 on these images.
+    check_network(load("google/vit-base-patch16-224"), cases, shapes, tolerance=3e-4)
 
 
 @pretrained
