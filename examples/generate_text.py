@@ -81,7 +81,7 @@ def main() -> None:
     tokens = list(generate(model, prompt, decoder.blank_past(0), NEW_TOKENS))
     finished = time.perf_counter()
 
-    print(text + tokenizer.decode(tokens))
+    print(text + tokenizer.decode(tokens).rstrip())
     rate = len(tokens) / (finished - compiled)
     print(f"\nCompiled in {compiled - start:.1f} s, then {rate:.0f} tokens a second.")
 
