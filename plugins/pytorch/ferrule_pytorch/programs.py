@@ -84,7 +84,7 @@ def _call_trees(program: ExportedProgram, call: Any) -> tuple[dict[str, object],
 
 
 class _Interpreter(fx.Interpreter):
-    """Runs a graph in PyTorch, where the stand-ins of `recurrences` have no kernels."""
+    """Runs a graph in PyTorch, where the operators of `stand_ins` have no kernels."""
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         match operator_name(target):

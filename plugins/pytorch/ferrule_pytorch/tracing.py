@@ -19,7 +19,7 @@ from ferrule_pytorch.examples import Example, holds_tensors, resized
 from ferrule_pytorch.input_sizes import InputSizes, Place
 from ferrule_pytorch.probing import Pins, Prober
 from ferrule_pytorch.programs import ProgramReader, cannot_free
-from ferrule_pytorch.recurrences import WholeRecurrences
+from ferrule_pytorch.stand_ins import StandIns
 
 _VALUES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -36,17 +36,6 @@ def read_callable(model: Callable[..., Any], options: ReadOptions) -> SourceMode
             "and with running statistics. Call .eval() on it to silence this warning"
         )
     return result
-
-
-class _StandIns(WholeRecurrences):
-    """Control flow is traced by Dynamo, which cannot follow a look-up of its operator."""
-
-    def __torch_function__(
-        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if isinstance(func, torch._ops.HigherOrderOperator):
-            return func(*args, **(kwargs or {}))
-        return super().__torch_function__(func, types, args, kwargs)
 
 
 class _Flat(torch.nn.Module):
@@ -146,7 +135,7 @@ class _Tracer:
         )
         flat = _Flat(self._model, self._example)
         try:
-            with tracer_settings(), borrowed(self._model) as training, _StandIns():
+            with tracer_settings(), borrowed(self._model) as training, StandIns():
                 program = torch.export.export(
                     flat, tuple(inputs), dynamic_shapes=(free,) if any(free) else None, strict=False
                 )

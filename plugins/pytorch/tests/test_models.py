@@ -20,13 +20,13 @@ def tensors(result):
     return list(result.values()) if isinstance(result, Mapping) else [result]
 
 
-def check_network(network, cases, shapes, tolerance=1e-4):
+def check_network(network, cases, shapes, tolerance=1e-4, oracle=None):
     """Compile for the first of `cases`. The tolerance is a share of an output's largest element."""
     model = ferrule.compile(network.eval(), example=cases[0], shapes=shapes)
     assert not model._program.host_kernels
     for case in cases:
         with torch.no_grad():
-            expected = tensors(network(**case))
+            expected = tensors((oracle or network)(**case))
         for actual, wanted in zip(tensors(model(**case)), expected, strict=True):
             limit = tolerance * float(wanted.abs().max())
             torch.testing.assert_close(actual, wanted, rtol=0, atol=limit)
@@ -115,7 +115,12 @@ def test_vit():
     cases = [{"pixel_values": noise(batch, 3, 224, 224)} for batch in (2, 1)]
     shapes = {"pixel_values": ("batch", 3, 224, 224)}
     # Eager float32 is itself 1.3e-4 from float64 on these images.
-    check_network(load("google/vit-base-patch16-224"), cases, shapes, tolerance=3e-4)
+    network, exact = (load("google/vit-base-patch16-224") for _ in range(2))
+
+    def in_float64(pixel_values):
+        return {name: x.float() for name, x in exact.double()(pixel_values.double()).items()}
+
+    check_network(network, cases, shapes, oracle=in_float64)
 
 
 @pretrained

@@ -84,7 +84,7 @@ _STAND_INS: Mapping[object, Callable[..., Any]] = {
 }
 
 
-class WholeRecurrences(TorchFunctionMode):
+class StandIns(TorchFunctionMode):
     """While it is entered, the stand-ins are called. They can be traced, but not run."""
 
     def __torch_function__(
@@ -94,6 +94,8 @@ class WholeRecurrences(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):  # Dynamo cannot trace looking one up
+            return func(*args, **(kwargs or {}))
         operator = getattr(func, "overloadpacket", func)
         function = _STAND_INS.get(operator, func)
         if getattr(operator, "_qualified_op_name", None) == "torchvision::nms":
