@@ -2,12 +2,12 @@
 
 import inspect
 
-import operator_table
+import onnx_table
 from onnx import defs
 
 from ferrule_onnx.opsets import NEWEST_OPSET, known_converters, qualify
 
-LISTED = {qualify(domain, name) for domain, name, _ in operator_table.not_converted()}
+LISTED = {qualify(domain, name) for domain, name, _ in onnx_table.not_converted()}
 
 
 def schemas_in_force():
@@ -23,8 +23,8 @@ def schemas_in_force():
 
 
 def test_the_page_is_current():
-    assert operator_table.PAGE.read_text(encoding="utf-8") == operator_table.page(), (
-        "run plugins/onnx/tools/operator_table.py"
+    assert onnx_table.PAGE.read_text(encoding="utf-8") == onnx_table.page(), (
+        "run plugins/onnx/tools/onnx_table.py"
     )
 
 
@@ -32,7 +32,7 @@ def test_every_operator_converts_or_is_listed_with_a_reason():
     missing = [
         (op_type, version)
         for op_type, version, schema in schemas_in_force()
-        if (schema.domain or version >= operator_table.OLDEST_OPSET)
+        if (schema.domain or version >= onnx_table.OLDEST_OPSET)
         and op_type not in LISTED
         and known_converters().find(op_type, version) is None
     ]

@@ -1,7 +1,7 @@
 """Calls the operators that other importers know, and holds the docs against the converter map."""
 
-import operator_table
 import pytest
+import pytorch_table
 import torch
 
 import ferrule
@@ -197,11 +197,11 @@ def test_operators_of_torchscript_agree_with_it():
 def test_every_known_operator_is_called_or_listed_with_a_reason():
     called = {f"aten::{name}" for table in (*CALLS.values(), ARBITRARY) for name, _ in calls(table)}
     called |= {name for name in KNOWN if scripted().graph.findNode(name) is not None}
-    converted = {converter.op_type for converter in operator_table.all_converters()}
-    assert set(KNOWN) - called - (VISION & converted) == set(operator_table.NOT_CONVERTED)
+    converted = {converter.op_type for converter in pytorch_table.all_converters()}
+    assert set(KNOWN) - called - (VISION & converted) == set(pytorch_table.NOT_CONVERTED)
 
 
 def test_the_page_is_current():
-    assert operator_table.PAGE.read_text(encoding="utf-8") == operator_table.page(), (
-        "run plugins/pytorch/tools/operator_table.py"
+    assert pytorch_table.PAGE.read_text(encoding="utf-8") == pytorch_table.page(), (
+        "run plugins/pytorch/tools/pytorch_table.py"
     )
