@@ -230,6 +230,6 @@ def _captured(graph: SourceGraph) -> set[str | None]:
     read: set[str | None] = set(graph.outputs)
     defined: set[str | None] = {None, *graph.inputs, *graph.constants}
     for node in graph.nodes:
-        read.update(node.inputs, *map(_captured, set(node.subgraphs())))
+        read.update(node.reads(), *map(_captured, set(node.subgraphs())))
         defined.update(node.outputs)
     return read - defined
