@@ -36,6 +36,7 @@ def network(x):
             r"shapes \(2, 3\) and \(4\) do not broadcast",
         ),
         (ops.matmul, [noise(2, 3), noise(4, 2)], "cannot multiply matrices"),
+        (ops.arange, np.array([-(2**63), 2**63 - 1, 2**62]), "too wide to count"),
         (lambda a, b: a / b, [np.ones(90_000, int), np.arange(90_000)[::-1]], "divided by zero"),
         (
             ops.gather,

@@ -28,7 +28,10 @@ def arange(start: Value, stop: Value, step: Value) -> Value:
         count = _count_of_floats(*(cast(item, FLOAT64) for item in (start, stop, step)))
     else:
         require(dims.not_equal(stride, 0), _ZERO_STEP)
-        count = dims.maximum(dims.ceildiv(last - first, stride), 0)
+        if not isinstance(span := last - first, int):  # at run time, sizes saturate
+            near = dims.less(dims.maximum(span, -span), 2**62)
+            require(near, "the range from {} to {} is too wide to count", first, last)
+        count = dims.maximum(dims.ceildiv(span, stride), 0)
     ramp = cast(iota(count), widen(start).dtype)
     if stride != 1:
         ramp = ramp * widen(step)
