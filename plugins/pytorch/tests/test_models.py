@@ -1,5 +1,6 @@
 """Whole networks against eager PyTorch, at several sizes from one compile."""
 
+import copy
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -115,10 +116,11 @@ def test_vit():
     cases = [{"pixel_values": noise(batch, 3, 224, 224)} for batch in (2, 1)]
     shapes = {"pixel_values": ("batch", 3, 224, 224)}
     # Eager float32 is itself 1.3e-4 from float64 on these images.
-    network, exact = (load("google/vit-base-patch16-224") for _ in range(2))
+    network = load("google/vit-base-patch16-224")
+    exact = copy.deepcopy(network).double()
 
     def in_float64(pixel_values):
-        return {name: x.float() for name, x in exact.double()(pixel_values.double()).items()}
+        return {name: x.float() for name, x in exact(pixel_values.double()).items()}
 
     check_network(network, cases, shapes, oracle=in_float64)
 
