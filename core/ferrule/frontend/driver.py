@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ferrule import ops
-from ferrule.errors import FerruleError, InputError, ModelError, UnsupportedError, printable, quoted
+from ferrule.errors import FerruleError, ModelError, UnsupportedError, quoted
 from ferrule.frontend.converters import ConverterMap, Results
 from ferrule.frontend.plugin import ReadOptions
 from ferrule.frontend.schedule import MAX_NESTING, Scheduler
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import Argument, Reference, SourceGraph, SourceModel, SourceNode
+from ferrule.frontend.survey import by_operator, chosen_outputs, refusal, unsupported_operators
 from ferrule.ir import Builder, Graph, Origin, Signature, TensorType, Value
 
 _Scope = ChainMap[str, Value]
@@ -24,9 +25,7 @@ def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: 
     """Convert what the outputs need. Messages call the model `name` and its frontend `plugin`."""
     driver = _Driver(options.converters, name, plugin)
     source, signature = model.graph, model.signature
-    outputs = dict(zip(model.output_names or source.outputs, source.outputs, strict=True))
-    if options.outputs is not None:
-        outputs = _chosen(source, outputs, options.outputs)
+    outputs = chosen_outputs(model, options.outputs)
     source = dataclasses.replace(source, outputs=list(outputs.values()))
     if options.outputs is not None:
         needed = set(driver.schedule(source).free)
@@ -43,21 +42,6 @@ def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: 
         for output, value in zip(outputs, results, strict=True):
             builder.output(output, value)
     return builder.graph
-
-
-def _chosen(
-    graph: SourceGraph, outputs: Mapping[str, str], wanted: Sequence[str]
-) -> dict[str, str]:
-    """The tensor behind each name of an output or a tensor."""
-    names = {name for node in graph.nodes for name in node.outputs}.union(
-        graph.inputs, graph.constants
-    )
-    for output in wanted:
-        if output not in names and output not in outputs:
-            raise InputError(
-                f"`outputs` has {quoted(output)}, but the model has no tensor of that name"
-            )
-    return {name: outputs.get(name, name) for name in wanted}
 
 
 @dataclass(frozen=True)
@@ -93,16 +77,17 @@ class _Driver:
     def __init__(self, converters: ConverterMap, name: str, plugin: str) -> None:
         self.schedule = Scheduler()
         self._converters, self._name, self._plugin = converters, name, plugin
-        self._unsupported: list[SourceNode] = []
+        self._unsupported: dict[str, list[SourceNode]] = {}
         self._caller: Origin | None = None
         self._depth = 0
         self._located: FerruleError | None = None
 
     def survey(self, graph: SourceGraph) -> None:
         """Find every unsupported operator. One in a subgraph may yet prove to be dead code."""
-        self._unsupported = [node for node in self._all_nodes(graph) if not self._supports(node)]
-        if not set(self._unsupported).isdisjoint(self.schedule(graph).nodes):
-            raise self._refusal(self._unsupported)
+        self._unsupported = unsupported_operators(graph, self._converters, self.schedule)
+        needed = set(self.schedule(graph).nodes)
+        if not all(map(needed.isdisjoint, self._unsupported.values())):
+            raise refusal(self._unsupported, self._name, self._plugin)
 
     def run(self, graph: SourceGraph, arguments: Sequence[Value], outer: _Scope) -> list[Value]:
         """Import a graph that can see the tensors of `outer`."""
@@ -168,7 +153,8 @@ class _Driver:
             return self.call(node.body, inputs, None)
         converter = self._converters.find(node.op_type, node.version)
         if converter is None:
-            self._located = self._refusal(self._unsupported or [node])
+            operators = self._unsupported or by_operator([node], self._converters)
+            self._located = refusal(operators, self._name, self._plugin)
             raise self._located
         attributes = {name: self._resolve(item, scope) for name, item in node.attributes.items()}
         return converter(inputs, attributes, Context(node, self))
@@ -185,37 +171,6 @@ class _Driver:
         if isinstance(item, Argument):
             return Argument(opened(item.value))
         return opened(item) if isinstance(item, SourceGraph) else item
-
-    def _supports(self, node: SourceNode) -> bool:
-        return (
-            node.body is not None or self._converters.find(node.op_type, node.version) is not None
-        )
-
-    def _all_nodes(self, graph: SourceGraph) -> Iterator[SourceNode]:
-        graphs, seen = [graph], {graph}
-        for current in graphs:
-            for node in self.schedule(current).nodes:
-                yield node
-                for inner in (*node.subgraphs(), node.body):
-                    if inner is not None and inner not in seen:
-                        seen.add(inner)
-                        graphs.append(inner)
-
-    def _refusal(self, nodes: Sequence[SourceNode]) -> UnsupportedError:
-        by_operator: dict[str, list[SourceNode]] = {}
-        for node in nodes:
-            other_versions = self._converters.find(node.op_type) is not None
-            label = printable(node.op_type) + (f" v{node.version}" if other_versions else "")
-            by_operator.setdefault(label, []).append(node)
-        width, count = max(map(len, by_operator)), len(by_operator)
-        lines = [
-            f"{self._name} uses {count} operator{'s' * (count > 1)} "
-            f"that {self._plugin} cannot convert:"
-        ]
-        for label, (first, *others) in by_operator.items():
-            where = f"{len(others) + 1} nodes, first" if others else "1 node, "
-            lines.append(f"  {label:{width}}  {where} {printable(first.name)}")
-        return UnsupportedError("\n".join([*lines, "To add one, see docs/writing-a-frontend.md."]))
 
 
 _ABSENT = ops.constant(False, name="an input that is left out")

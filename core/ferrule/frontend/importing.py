@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from ferrule.errors import FerruleError, InputError, ModelError
-from ferrule.frontend import discovery
-from ferrule.frontend.driver import build_graph
+from ferrule.errors import InputError
 from ferrule.frontend.plugin import ReadOptions, Shapes
-from ferrule.frontend.selection import choose_frontend, describe, normalize_source
+from ferrule.frontend.reading import read_source
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import SourceInput
 from ferrule.ir import Graph, Signature
@@ -24,6 +21,7 @@ def import_model(
     shapes: Shapes | None = None,
     trust: bool = False,
     outputs: Sequence[str] | None = None,
+    frontend_options: Mapping[str, str] | None = None,
 ) -> Graph:
     """Read a model into a typed graph that is not yet optimised.
 
@@ -35,28 +33,19 @@ def import_model(
             that name, and `None` frees it unnamed.
         trust: Whether a file may be read even if that means running code in it.
         outputs: Names of source tensors to return instead of the model's outputs.
+        frontend_options: Options that only the source's frontend knows; its page lists them.
     """
-    if outputs is not None and (
-        isinstance(outputs, str)
-        or not isinstance(outputs, Collection)
-        or not all(isinstance(name, str) for name in outputs)
-    ):
-        raise InputError(f"`outputs` must be a list of names, not {outputs!r}")
-    options = ReadOptions(example, {} if shapes is None else shapes, outputs, trust)
     if isinstance(source, Graph):
-        return _reimport(source, options)
-    source, plugins = normalize_source(source), discovery.installed_plugins()
-    try:
-        chosen = choose_frontend(plugins, source, frontend)
-        options = dataclasses.replace(options, converters=plugins.converters_for(chosen))
-        model = chosen.read(source, options)
-        return build_graph(
-            model, options, name=describe(source), plugin=plugins.distribution_of(chosen)
-        )
-    except FerruleError:
-        raise
-    except Exception as error:
-        raise ModelError(f"cannot read {describe(source)}: {error!r}") from error
+        return _reimport(source, ReadOptions(example, {} if shapes is None else shapes, outputs))
+    return read_source(
+        source,
+        frontend=frontend,
+        example=example,
+        shapes=shapes,
+        trust=trust,
+        outputs=outputs,
+        frontend_options=frontend_options,
+    ).convert()
 
 
 def _reimport(graph: Graph, options: ReadOptions) -> Graph:

@@ -7,13 +7,14 @@ model is, so it should put off importing its framework until it reads one.
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 import pluggy
 
+from ferrule.errors import InputError, UnsupportedError
 from ferrule.frontend.converters import ConverterMap
 from ferrule.frontend.source import SourceModel
 from ferrule.ir import Array
@@ -39,6 +40,15 @@ class ReadOptions:
     outputs: Sequence[str] | None = None
     trust: bool = False
     converters: ConverterMap = field(default_factory=ConverterMap)
+    frontend_options: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.outputs is not None and (
+            isinstance(self.outputs, str)
+            or not isinstance(self.outputs, Collection)
+            or not all(isinstance(name, str) for name in self.outputs)
+        ):
+            raise InputError(f"`outputs` must be a list of names, not {self.outputs!r}")
 
 
 class Frontend(abc.ABC):
@@ -49,10 +59,12 @@ class Frontend(abc.ABC):
     Attributes:
         name: What the `frontend` option calls it.
         reads: The sources that it takes, in a few words for `ferrule frontends`.
+        option_names: The keys that it takes in `frontend_options`. Any other is refused for it.
     """
 
     name: str
     reads: str
+    option_names: Sequence[str] = ()
 
     @abc.abstractmethod
     def recognizes(self, source: object) -> bool:
@@ -65,6 +77,27 @@ class Frontend(abc.ABC):
     @abc.abstractmethod
     def converters(self) -> ConverterMap:
         """The converters for the operators that `read` can give."""
+
+    def run(
+        self,
+        source: object,  # noqa: ARG002
+        model: SourceModel,  # noqa: ARG002
+        inputs: Mapping[str, Any],  # noqa: ARG002
+        options: ReadOptions,  # noqa: ARG002
+    ) -> Mapping[str, Any]:
+        """Run a source in its own framework, as the oracle for `verify` and `ferrule.testing`.
+
+        Args:
+            source: What `read` was given.
+            model: What `read` returned. A subclass can carry a traced program from there to here.
+            inputs: NumPy arrays by name. They must not be written to.
+            options: If `options.outputs` is not `None` it names what to return, outputs or other
+                tensors of the main graph. Leave out those that the framework cannot show.
+
+        Returns:
+            NumPy arrays by name; by default, the model's outputs.
+        """
+        raise UnsupportedError(f"the {self.name} frontend cannot run a model in its own framework")
 
     def owns(self, value: object) -> bool:  # noqa: ARG002
         """Whether an input is a tensor of this frontend's framework. It must import nothing."""

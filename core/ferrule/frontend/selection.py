@@ -18,10 +18,12 @@ class _Known:
     name: str
     suffixes: tuple[str, ...]
     packages: tuple[str, ...]
+    folder_marks: tuple[str, ...] = ()
 
     def suits(self, source: object) -> bool:
         if isinstance(source, Path):
-            return source.suffix.lower() in self.suffixes
+            marked = any((source / name).is_file() for name in self.folder_marks)
+            return marked or source.suffix.lower() in self.suffixes
         return any(
             kind.__module__.partition(".")[0] in self.packages for kind in type(source).__mro__
         )
@@ -34,6 +36,13 @@ class _Known:
 _KNOWN = (
     _Known("onnx", (".onnx",), ("onnx", "onnx_ml_pb2")),
     _Known("pytorch", (".pt", ".pt2", ".pth"), ("torch",)),
+    _Known(
+        "tensorflow",
+        (".h5", ".hdf5", ".keras", ".meta", ".pb", ".pbtxt"),
+        ("keras", "tensorflow", "tf_keras"),
+        ("saved_model.pb", "saved_model.pbtxt"),
+    ),
+    _Known("oneflow", (".mlir",), ("oneflow",), ("model.mlir", "pickled_data")),
 )
 
 _IMPOSTORS = {
@@ -98,8 +107,10 @@ def choose_frontend(plugins: Plugins, source: object, name: str | None) -> Front
         )
     if takers:
         return takers[0]
+    if isinstance(source, Path) and source.suffix.lower() == ".ferrule":
+        raise ModelError(f"{describe(source)} is already compiled; open it with `ferrule.load`")
     missing = [known for known in _KNOWN if known.name not in frontends]
-    wanted = [known for known in missing if known.suits(source) or not frontends]
+    wanted = [known for known in missing if known.suits(source)] or ([] if frontends else missing)
     what = (
         describe(source) if isinstance(source, (Path, bytes)) else f"a {type(source).__qualname__}"
     )
