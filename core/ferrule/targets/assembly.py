@@ -7,7 +7,8 @@ which is cleared after its last reader.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from ferrule import _native
@@ -23,13 +24,28 @@ _Key = TypeVar("_Key", bound=Hashable)
 _NO_SITE = -1
 
 
-def assemble(schedule: Schedule, threads: int) -> tuple[_native.Executor, list[Site | Check]]:
-    """An executor for a schedule, and what the sites in its errors and timings stand for."""
+@dataclass(frozen=True)
+class NativeSegment:
+    """A segment as the runtime has it, with its symbols in the order that it takes their values."""
+
+    segment: _native.Segment
+    symbols: Sequence[Symbol]
+
+
+class Assembly(NamedTuple):
+    """An executor, what the sites in its errors and timings stand for, and its segments."""
+
+    executor: _native.Executor
+    sites: Sequence[Site | Check]
+    segments: Mapping[Segment, NativeSegment]
+
+
+def assemble(schedule: Schedule, threads: int) -> Assembly:
+    """Hand a schedule to the runtime."""
     assembler = _Assembler(schedule)
     body, _ = assembler.block(schedule)
-    return _native.Executor(
-        body, len(assembler.registers), len(assembler.symbols), threads
-    ), assembler.sites
+    executor = _native.Executor(body, len(assembler.registers), len(assembler.symbols), threads)
+    return Assembly(executor, assembler.sites, assembler.segments)
 
 
 class _Numbering(dict[_Key, int], Generic[_Key]):
@@ -55,6 +71,7 @@ class _Assembler:
         self.registers: _Numbering[Cell] = _Numbering()
         self.symbols: _Numbering[Symbol] = _Numbering()
         self.sites: list[Site | Check] = []
+        self.segments: dict[Segment, NativeSegment] = {}
         self._mentions = Counter(_mentions(schedule))
         self._written: set[Cell] = set()
 
@@ -131,6 +148,7 @@ class _Assembler:
         native = _native.Segment(
             self.symbols.of(code.symbols), code.instructions, checks, buffers, calls
         )
+        self.segments[segment] = NativeSegment(native, code.symbols)
         inputs: list[Cell] = [
             storage for storage, kind in kinds.items() if kind is BufferKind.ARGUMENT
         ]

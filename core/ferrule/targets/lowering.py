@@ -82,6 +82,7 @@ class Lowering(abc.ABC):
         self._sequences: dict[Value, Cell] = {}
         self._host_kernels: list[HostKernel] = []
         self._origins: tuple[Origin, ...] = ()
+        self._nodes: tuple[Node, ...] = ()
         self._schedule = Schedule()
         self._bound: set[Symbol] = set()
         self._pliable: set[Storage] = set()  # made in the open segment; no step relies on its shape
@@ -156,14 +157,15 @@ class Lowering(abc.ABC):
     ) -> None:
         """Add a kernel call."""
         self._segment().calls.append(
-            Call(kernel, results, operands, parameters, Site(label, self._origins))
+            Call(kernel, results, operands, parameters, Site(label, self._origins, self._nodes))
         )
 
     # The walk.
 
     def program(self, graph: Graph, threads: int) -> Program:
         """Lower a graph."""
-        executor, sites = assemble(self._block(graph.body), threads)
+        schedule = self._block(graph.body)
+        executor, sites, segments = assemble(schedule, threads)
         nodes = list(graph.body.walk())
         values = [*graph.body.parameters, *graph.body.results]
         needs_strings = self._host_kernels or any(_has_strings(value.type) for value in values)
@@ -176,10 +178,12 @@ class Lowering(abc.ABC):
             self._host_kernels,
             self.strings if needs_strings else None,
             draws,
+            schedule,
+            segments,
         )
 
     def _block(self, block: Block) -> Schedule:
-        outer = self._schedule, self._copies, self._origins
+        outer = self._schedule, self._copies, self._origins, self._nodes
         self._schedule = schedule = Schedule([self._new_cell(value) for value in block.parameters])
         self._copies = {}
         self._pliable.clear()
@@ -190,14 +194,16 @@ class Lowering(abc.ABC):
             group = groups.get(node) or Group(leader=node)
             if node is group.last:
                 self._origins = group.origins
+                self._nodes = (group.leader, *group.nodes) if group.leader else tuple(group.nodes)
                 self._lower(group)
             if node.binds:
                 waiting = self._check(waiting)
+        self._nodes = ()
         for value in block.results:
             self._origins = value.producer.origins if value.producer else ()
             schedule.results.append(self._cell(value))
         self._bound -= block.local_symbols()
-        self._schedule, self._copies, self._origins = outer
+        self._schedule, self._copies, self._origins, self._nodes = outer
         self._pliable.clear()
         return schedule
 
@@ -228,7 +234,8 @@ class Lowering(abc.ABC):
     def _step(self, node: Node) -> None:
         """A node that the executor runs itself, between segments."""
         inputs = [self._cell(value) for value in node.inputs]
-        site = Site(node.op.mnemonic, self._origins)
+        on_host = type(node.op) not in STRUCTURAL_OPS
+        site = Site(node.op.mnemonic, self._origins, (node,), on_host)
         if isinstance(node.op, ReadDims):
             signed = node.op.signed
             self._act(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +12,9 @@ from ferrule import _native
 from ferrule.errors import DeviceError, InputError, ModelError
 from ferrule.ir import Origin, Type
 from ferrule.ir.graph import Check
+from ferrule.targets.assembly import NativeSegment
 from ferrule.targets.host import HostKernel
-from ferrule.targets.schedule import Site
+from ferrule.targets.schedule import Schedule, Segment, Site
 from ferrule.targets.strings import StringTable
 
 _MOST_ORIGINS_SHOWN = 3
@@ -27,6 +28,7 @@ class Program:
         sites: What each site that the executor reports stands for.
         strings: Those in constants, or `None` if the program has no string and no host kernel.
         draws: Whether it has a random op.
+        schedule, segments: What the executor was assembled from, for the tools that describe it.
     """
 
     executor: _native.Executor
@@ -35,6 +37,8 @@ class Program:
     host_kernels: Sequence[HostKernel]
     strings: StringTable | None
     draws: bool
+    schedule: Schedule
+    segments: Mapping[Segment, NativeSegment]
     _runs: itertools.count[int] = field(default_factory=itertools.count, init=False)
 
     def run(self, inputs: list[Any], timings: list[tuple[int, float]] | None = None) -> list[Any]:

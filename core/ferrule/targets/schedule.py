@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ferrule import _native
-from ferrule.ir import Dim, Origin, Symbol
+from ferrule.ir import Dim, Node, Origin, Symbol
 from ferrule.ir.graph import Check
 from ferrule.targets.views import Cell, View
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site:
-    """What a kernel call or a step is, and the source nodes that it does the work of."""
+    """What one kernel call or step is, and the source nodes that it does the work of.
+
+    Attributes:
+        nodes: The group that it helps to compute, leader first. A group may take several calls.
+        on_host: Whether it is a host kernel, which leaves the target's own kernels.
+    """
 
     label: str
     origins: tuple[Origin, ...]
+    nodes: tuple[Node, ...] = ()
+    on_host: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,3 +64,11 @@ class Schedule:
     parameters: list[Cell] = field(default_factory=list)
     steps: list[Segment | Action] = field(default_factory=list)
     results: list[Cell] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Segment | Action]:
+        """Every step in order, each followed by those of its regions."""
+        for step in self.steps:
+            yield step
+            if isinstance(step, Action):
+                for region in step.regions:
+                    yield from region.walk()
