@@ -74,7 +74,13 @@ void bind_segment(py::module_& module) {
                        std::vector<Call> calls) {
         return PlannedSegment({std::move(symbols), std::move(code), std::move(checks),
                                std::move(buffers), std::move(calls)});
-      }));
+      }))
+      .def("arena_bytes", [](const PlannedSegment& planned, Dims symbols) {
+        if (symbols.size() != planned.segment().symbols.size()) {
+          throw py::value_error("expected a value for each of the segment's symbols");
+        }
+        return make_plan(planned.segment(), std::move(symbols), 1).arena_bytes;
+      });
 }
 
 void bind_steps(py::module_& module) {
