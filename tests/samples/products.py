@@ -123,10 +123,10 @@ def samples():
         mask = np.where(np.tri(9, 21, -1, dtype=bool), 0, fill).astype(
             np.float32
         )  # hides all of row 0
-        for zero_nan in (False, True):
+        for zero_rows in ("none", "nan"):
             yield Sample(
-                f"attention-masked-{fill}-{zero_nan}",
-                _attention(zero_nan=zero_nan),
+                f"attention-masked-{fill}-{zero_rows}",
+                _attention(zero_rows=zero_rows),
                 query,
                 key,
                 value,
@@ -136,13 +136,13 @@ def samples():
         operands = spoiled(query, np.nan), key, value, np.where(mask, -np.inf, 0)
         yield Sample(
             f"attention-zero-masked-{dtype}",
-            _attention(zero_masked=True),
+            _attention(zero_rows="masked"),
             *(x.astype(dtype) for x in operands),
         )
     yield Sample("attention-nan", _attention(), spoiled(query, np.nan), key, spoiled(value, np.nan))
     yield Sample("attention-merged-heads", _merged_heads, noise(2, 13, 24))
     yield Sample(
         "attention-float64",
-        _attention(zero_nan=True),
+        _attention(zero_rows="nan"),
         *(x.astype(np.float64) for x in (query, key, value, mask)),
     )

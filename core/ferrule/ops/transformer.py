@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from ferrule.ops.normalization import Softmax, softmax
 from ferrule.ops.products import matmul
 from ferrule.ops.reduction import reduce
 
+ZeroRows = Literal["none", "masked", "nan"]
+
 
 @register
 @dataclass(frozen=True)
@@ -24,14 +27,13 @@ class Attention(Op):
 
     `query` is `[..., S, D]`, `key` `[..., T, D]` and `value` `[..., T, E]`. The leading axes
     broadcast, which is how heads share a key, and the bias broadcasts to `[..., S, T]`. The softmax
-    makes NaN of a row whose scores are all `-inf`. With `zero_masked` such a row's weights are 0
-    instead, and with `zero_nan` so are those of any row that it made NaN.
+    makes NaN of a row whose scores are all `-inf`. `zero_rows` says whose weights are 0 instead:
+    those of no row, of such `masked` rows, or of every row that the softmax makes `nan`.
     """
 
     name = "attention"
     scale: float
-    zero_nan: bool = False
-    zero_masked: bool = False
+    zero_rows: ZeroRows = "none"
 
     def infer(
         self, query: TensorType, key: TensorType, value: TensorType, *bias: TensorType
@@ -60,9 +62,9 @@ class Attention(Op):
             map(precise, bias)
         )
         weights = Softmax(scores.ndim - 1).reference(scores)
-        if self.zero_nan:
+        if self.zero_rows == "nan":
             weights = np.where(np.isnan(weights), 0, weights)
-        if self.zero_masked:
+        elif self.zero_rows == "masked":
             weights = np.where(np.isneginf(scores).all(-1, keepdims=True), 0, weights)
         return rounded(weights @ precise(value), query.dtype)
 
@@ -70,9 +72,9 @@ class Attention(Op):
         scores = matmul(widen(query), move_axis(widen(key), -1, -2)) * self.scale
         scores = sum(map(widen, bias), scores)
         weights = softmax(scores)
-        if self.zero_nan:
+        if self.zero_rows == "nan":
             weights = where(is_nan(weights), 0, weights)
-        if self.zero_masked:
+        elif self.zero_rows == "masked":
             weights = where(
                 equal(reduce("max", scores, [-1], keepdims=True), -math.inf), 0, weights
             )
@@ -90,12 +92,11 @@ def attention(
     bias: Value | None = None,
     *,
     scale: float,
-    zero_nan: bool = False,
-    zero_masked: bool = False,
+    zero_rows: ZeroRows = "none",
 ) -> Value:
     """See `Attention`. A mask is a `bias` of 0 and `-inf`."""
     return apply(
-        Attention(float(scale), zero_nan, zero_masked),
+        Attention(float(scale), zero_rows),
         query,
         key,
         value,

@@ -58,7 +58,9 @@ def recover_attention(
     if bias is not None and mask is not None:
         bias = bias + mask
     key = ops.move_axis(keys, -1, -2)
-    return ops.attention(query, key, value, bias, scale=_sane(scale), zero_nan=cleared is not None)
+    return ops.attention(
+        query, key, value, bias, scale=_sane(scale), zero_rows="none" if cleared is None else "nan"
+    )
 
 
 @rewrites.add(node(Attention))

@@ -48,5 +48,6 @@ def attention(cpu: CpuLowering, op: Attention, group: Group) -> View:
         operands.append(rows.broadcast_to((*batch, queries, keys)))
     order = sorted(operands[0].order(), key=lambda axis: axis == len(shape) - 1)
     result = cpu.allocate(FLOAT32, shape, order)
-    cpu.call("attention", [result], operands, (), **op.attributes())
+    flags = {"zero_masked": op.zero_rows == "masked", "zero_nan": op.zero_rows == "nan"}
+    cpu.call("attention", [result], operands, (), scale=op.scale, **flags)
     return result

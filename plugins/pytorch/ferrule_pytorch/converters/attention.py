@@ -36,7 +36,7 @@ def scaled_dot_product_attention(
     bias = _bias(query, key, mask, is_causal=is_causal)
 
     def attend(query: Value, key: Value, value: Value, bias: Value | None) -> Value:
-        return ops.attention(query, key, value, bias, scale=factor, zero_masked=True)
+        return ops.attention(query, key, value, bias, scale=factor, zero_rows="masked")
 
     if not enable_gqa or query.shape[-3] == key.shape[-3] == value.shape[-3]:
         return ops.cast(attend(query, key, value, bias), dtype)
