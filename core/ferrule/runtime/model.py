@@ -1,24 +1,31 @@
-"""`Model`, and `compile`, which makes one."""
+"""`Model`, and `compile` and `load`, which make one."""
 
 from __future__ import annotations
 
+import dataclasses
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import DeviceError, InputError, printable, quoted
-from ferrule.frontend.importing import import_model
-from ferrule.frontend.plugin import Shapes
-from ferrule.ir import Graph, SequenceType, Signature
-from ferrule.passes import optimize
+from ferrule.format import Saved, is_saved, opened, read, write
+from ferrule.format.vocabulary import entry_for
+from ferrule.ir import Graph, Node, SequenceType, Signature
 from ferrule.runtime.calling import answer, bind
 from ferrule.runtime.feeds import prepare, present
 from ferrule.runtime.options import Options
 from ferrule.runtime.ports import Port, describe_port
 from ferrule.targets.cpu import compile_for_cpu
+from ferrule.targets.cpu.machine import default_threads
+from ferrule.targets.expansion import Expansion, decomposition, expanded
+
+if TYPE_CHECKING:
+    from ferrule.frontend.plugin import Shapes
+    from ferrule.targets.program import Program
 
 
 class Model:
-    """A compiled model, which `ferrule.compile` returns.
+    """A compiled model, which `ferrule.compile` and `ferrule.load` return.
 
     It never changes. It may be run from many threads at once, pickled, and used after `fork`.
     """
@@ -78,6 +85,17 @@ class Model:
         feeds = bind(self._signature, inputs, named)
         return answer(self._signature, feeds, self.run(feeds))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .ferrule file, which `ferrule.load` runs with no framework and no plugin.
+
+        A file that is already there is replaced only once the new one is whole.
+
+        Raises:
+            UnsupportedError: The model has an op of a plugin's own, with no decomposition.
+        """
+        level = self._options.opt_level
+        write(path, Saved(expanded(self._graph, _into_core_ops, fold=level >= 1), level))
+
     def _known_outputs(self, outputs: Iterable[str]) -> list[str]:
         if isinstance(outputs, str) or not isinstance(outputs, Iterable):
             raise InputError(f"`outputs` must be a list of names, not {outputs!r}")
@@ -99,6 +117,40 @@ class Model:
         return "<Model ({}) -> ({})>".format(*sides)
 
 
+def program_of(model: Model) -> Program:
+    """What a model runs, for the tools that look inside it."""
+    return model._program
+
+
+def _into_core_ops(node: Node) -> Expansion | None:
+    return decomposition if entry_for(node.op) is None else None
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    target: str = "cpu",
+    threads: int | None = None,
+    precision: str | None = None,
+    seed: int | None = None,
+) -> Model:
+    """Make a model for this machine from what `Model.save` wrote. The options are `compile`'s.
+
+    The model does not refer to the file or the bytes afterwards.
+
+    Raises:
+        ModelError: The file is unreadable, truncated, corrupted or invalid.
+        UnsupportedError: It needs a later release of Ferrule.
+    """
+    options = Options(target, threads, precision=precision, seed=seed)
+    with opened(source, helpers=_spare_threads(options)) as saved:
+        return Model(saved.graph, dataclasses.replace(options, opt_level=saved.opt_level))
+
+
+def _spare_threads(options: Options) -> int:
+    return (options.threads or default_threads()) - 1
+
+
 def compile(  # noqa: A001
     source: object,
     *,
@@ -107,6 +159,7 @@ def compile(  # noqa: A001
     shapes: Shapes | None = None,
     trust: bool = False,
     outputs: Sequence[str] | None = None,
+    frontend_options: Mapping[str, str] | None = None,
     target: str = "cpu",
     threads: int | None = None,
     opt_level: int = 2,
@@ -117,11 +170,13 @@ def compile(  # noqa: A001
 
     Args:
         source: A path, bytes, a framework's own object, or a `Graph`, which is left unchanged.
+            A .ferrule file may be narrowed by `shapes` and `outputs`, and optimised further.
         frontend: As for `import_model`.
         example: As for `import_model`.
         shapes: As for `import_model`.
         trust: As for `import_model`.
         outputs: As for `import_model`.
+        frontend_options: As for `import_model`.
         target: Where the model runs.
         threads: The most that one run may use. By default, the cores that the process's affinity
             and cgroup quota allow.
@@ -129,10 +184,26 @@ def compile(  # noqa: A001
         precision: By default the model's own types, exactly. The CPU has no other.
         seed: Makes random ops repeat: models with one seed give the same series of results.
     """
+    # A process that only loads files is spared the time that importing these takes.
+    from ferrule.frontend.importing import import_model  # noqa: PLC0415
+    from ferrule.passes import optimize  # noqa: PLC0415
+
     options = Options(target, threads, opt_level, precision, seed)
+    if frontend is None and is_saved(source):
+        if shapes is None and outputs is None:
+            with opened(source, helpers=_spare_threads(options)) as saved:
+                if saved.opt_level >= options.opt_level:
+                    return Model(saved.graph, options)
+        source = read(source).graph
     try:
         graph = import_model(
-            source, frontend=frontend, example=example, shapes=shapes, trust=trust, outputs=outputs
+            source,
+            frontend=frontend,
+            example=example,
+            shapes=shapes,
+            trust=trust,
+            outputs=outputs,
+            frontend_options=frontend_options,
         )
         optimize(graph, options.opt_level)
         return Model(graph, options)
