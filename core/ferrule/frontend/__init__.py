@@ -3,7 +3,9 @@
 from ferrule.errors import printable, quoted
 from ferrule.frontend.converters import Converter, ConverterMap
 from ferrule.frontend.driver import Context, Subgraph
+from ferrule.frontend.example import Example
 from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
+from ferrule.frontend.schedule import captured_names, needed_nodes
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import (
     Argument,
@@ -13,12 +15,14 @@ from ferrule.frontend.source import (
     SourceModel,
     SourceNode,
 )
+from ferrule.frontend.trees import Trees
 
 __all__ = [
     "Argument",
     "Context",
     "Converter",
     "ConverterMap",
+    "Example",
     "Frontend",
     "ReadOptions",
     "Reference",
@@ -27,8 +31,11 @@ __all__ = [
     "SourceModel",
     "SourceNode",
     "Subgraph",
+    "Trees",
+    "captured_names",
     "hookimpl",
     "input_types",
+    "needed_nodes",
     "printable",
     "quoted",
 ]

@@ -21,6 +21,12 @@ from ferrule.ir import Array
 
 PROJECT = "ferrule"
 
+API_VERSION = 1
+"""It changes only when plugins that were built for the last version would break.
+
+A plugin's module states its own as `FERRULE_API`; without that it counts as version 1.
+"""
+
 Shapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
 
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -123,4 +129,9 @@ class Hooks:
     @hookspec
     def ferrule_converters(self, frontend: str) -> ConverterMap | None:
         """Offer converters for the frontend of this name. They take the place of its own."""
+        raise NotImplementedError
+
+    @hookspec
+    def ferrule_rewrites(self) -> Iterable[Any]:
+        """Offer a `ferrule.rewriting.Rewrites`, which is applied to every graph at level 2."""
         raise NotImplementedError

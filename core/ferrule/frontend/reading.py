@@ -12,7 +12,7 @@ from ferrule.errors import FerruleError, InputError, ModelError, quoted
 from ferrule.frontend import discovery
 from ferrule.frontend.driver import build_graph
 from ferrule.frontend.plugin import Frontend, ReadOptions, Shapes
-from ferrule.frontend.schedule import Scheduler
+from ferrule.frontend.schedule import Scheduler, needed_nodes
 from ferrule.frontend.selection import choose_frontend, describe, normalize_source
 from ferrule.frontend.source import SourceGraph, SourceModel, SourceNode
 from ferrule.frontend.survey import chosen_outputs, unsupported_operators
@@ -45,7 +45,7 @@ class Reading:
 
     def nodes(self) -> list[SourceNode]:
         """The main graph's nodes that the outputs need, producers first."""
-        return Scheduler()(self._graph()).nodes
+        return needed_nodes(self._graph())
 
     def unsupported(self) -> dict[str, list[SourceNode]]:
         """The needed nodes that have no converter, in subgraphs too, by printable operator name."""

@@ -40,14 +40,15 @@ class Scheduler:
                 self._depth -= 1
         return self._schedules[graph]
 
+    def captured(self, graph: SourceGraph) -> list[str]:
+        """The tensors that a graph's outputs need from around it."""
+        free = self(graph).free
+        return [name for name in free if name not in graph.inputs and name not in graph.constants]
+
     def _reads(self, node: SourceNode) -> list[str]:
         names = node.reads()
         for graph in node.subgraphs():
-            names += (
-                name
-                for name in self(graph).free
-                if name not in graph.inputs and name not in graph.constants
-            )
+            names += self.captured(graph)
         return names
 
     def _schedule(self, graph: SourceGraph) -> Schedule:
@@ -66,6 +67,16 @@ class Scheduler:
                 needs[index] = sources(self._reads(graph.nodes[index]))
                 waiting += needs[index]
         return Schedule(_in_order(graph.nodes, needs), list(free))
+
+
+def needed_nodes(graph: SourceGraph) -> list[SourceNode]:
+    """The nodes that a graph's outputs need, producers first."""
+    return Scheduler()(graph).nodes
+
+
+def captured_names(graph: SourceGraph) -> list[str]:
+    """The tensors that a graph's outputs need from the graphs around it."""
+    return Scheduler().captured(graph)
 
 
 def _producers(graph: SourceGraph) -> dict[str, int]:

@@ -126,9 +126,4 @@ def install_advice() -> str:
 
 def _no_frontend(problem: str, plugins: Plugins, wanted: list[_Known]) -> str:
     lines = [f"{problem} (installed: {', '.join(plugins.frontends) or 'none'})."]
-    lines += [
-        f"{plugin.distribution} failed to load: {plugin.failure}"
-        for plugin in plugins.all
-        if plugin.failure
-    ]
-    return "\n".join(lines + [known.advice() for known in wanted])
+    return "\n".join(lines + plugins.failures + [known.advice() for known in wanted])

@@ -44,7 +44,7 @@ def input_types(
 
 def _parse(pattern: str, sizes: object) -> Shape:
     def dim(size: object) -> Dim:
-        if size is None:
+        if size is None or size is UNKNOWN:
             return UNKNOWN
         if isinstance(size, str) and size:
             return Symbol(size)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ferrule.errors import InputError, UnsupportedError, printable, quoted
+from ferrule.frontend import discovery
 from ferrule.frontend.converters import ConverterMap
 from ferrule.frontend.schedule import Scheduler
 from ferrule.frontend.source import SourceGraph, SourceModel, SourceNode
@@ -54,12 +55,13 @@ def by_operator(
 def refusal(
     operators: Mapping[str, Sequence[SourceNode]], model: str, plugin: str
 ) -> UnsupportedError:
-    """The error that lists a model's unsupported operators."""
+    """The error that lists unsupported operators, and broken plugins that might have them."""
     width, count = max(map(len, operators)), len(operators)
     lines = [f"{model} uses {count} operator{'s' * (count > 1)} that {plugin} cannot convert:"]
     for label, (first, *others) in operators.items():
         where = f"{len(others) + 1} nodes, first" if others else "1 node, "
         lines.append(f"  {label:{width}}  {where} {printable(first.name)}")
+    lines += discovery.installed_plugins().failures
     return UnsupportedError("\n".join([*lines, "To add one, see docs/writing-a-frontend.md."]))
 
 

@@ -2,7 +2,7 @@
 
 from ferrule.ir import dims
 from ferrule.ir.arithmetic import Operand
-from ferrule.ir.builder import Builder, require
+from ferrule.ir.builder import MAX_RANK, Builder, require
 from ferrule.ir.dtypes import (
     BOOL,
     FLOAT32,
@@ -32,6 +32,7 @@ __all__ = [
     "FLOAT64",
     "INT32",
     "INT64",
+    "MAX_RANK",
     "STRING",
     "UNKNOWN",
     "Array",

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import dataclasses
+from collections.abc import Collection, Mapping
+from types import MappingProxyType
 
-from ferrule.errors import InputError
-from ferrule.ir import Graph
+from ferrule.errors import FerruleError, InputError, UnsupportedError, quoted
+from ferrule.ir import Graph, Value
 from ferrule.passes.dead_code import remove_dead_code
 from ferrule.passes.merging import merge_common_subexpressions
-from ferrule.passes.rewriter import Rewrite, sweep
+from ferrule.passes.rewriter import DeclinedError, Rewrite, sweep
 from ferrule.passes.rewrites import CLEAN_UP, RECOVERY, WEIGHTS
 
 _FOLDING, _MERGING = "fold_constants", "merge_common_subexpressions"
-
-# Composites are recovered first, since folding a scale into weights could break up their patterns.
-_SWEEPS: dict[int, list[Iterable[Rewrite]]] = {
-    0: [],
-    1: [CLEAN_UP],
-    2: [CLEAN_UP, CLEAN_UP + RECOVERY, CLEAN_UP + WEIGHTS],
-}
+_NONE: Mapping[str, Rewrite] = MappingProxyType({})
 
 
-def rewrite_names() -> list[str]:
+def rewrite_names(added: Mapping[str, Rewrite] = _NONE) -> list[str]:
     """Everything that `optimize` can be told to leave out."""
-    return [_FOLDING, _MERGING, *(rewrite.name for rewrite in CLEAN_UP + RECOVERY + WEIGHTS)]
+    built_in = (rewrite.name for rewrite in CLEAN_UP + RECOVERY + WEIGHTS)
+    return [_FOLDING, _MERGING, *built_in, *added]
 
 
-def optimize(graph: Graph, level: int, *, disabled: Collection[str] = ()) -> None:
+def optimize(
+    graph: Graph,
+    level: int,
+    *,
+    disabled: Collection[str] = (),
+    added: Mapping[str, Rewrite] = _NONE,
+) -> None:
     """Simplify a graph in place.
 
     Args:
@@ -34,17 +37,17 @@ def optimize(graph: Graph, level: int, *, disabled: Collection[str] = ()) -> Non
         level: 0 only removes dead code. 1 also folds constants, merges common subexpressions and
             cleans up. 2 also recovers composite ops and folds scales and biases into weights.
         disabled: Names from `rewrite_names` to leave out.
+        added: Plugins' rewrites by name, for level 2.
     """
-    if level not in _SWEEPS:
+    if level not in (0, 1, 2):
         raise InputError(f"the optimisation level must be 0, 1 or 2, not {level!r}")
-    if unknown := sorted(set(disabled).difference(rewrite_names())):
-        raise InputError(
-            f"there is no rewrite called {unknown[0]!r}; there are {', '.join(rewrite_names())}"
-        )
+    names = rewrite_names(added)
+    if unknown := sorted(set(disabled).difference(names)):
+        raise InputError(f"there is no rewrite called {unknown[0]!r}; there are {', '.join(names)}")
     remove_dead_code(graph)
     if level == 0:
         return
-    for rewrites in _SWEEPS[level]:
+    for rewrites in _sweeps(level, added):
         # Merging comes first: a weight is then folded once, and a pattern sees one value twice.
         if _MERGING not in disabled:
             merge_common_subexpressions(graph)
@@ -53,3 +56,31 @@ def optimize(graph: Graph, level: int, *, disabled: Collection[str] = ()) -> Non
     if _MERGING not in disabled:
         merge_common_subexpressions(graph)
     remove_dead_code(graph)
+
+
+def _sweeps(level: int, added: Mapping[str, Rewrite]) -> list[tuple[Rewrite, ...]]:
+    """Composites are recovered before scales are folded, which could break up their patterns."""
+    if level == 1:
+        return [CLEAN_UP]
+    plugins = tuple(_blamed(name, rewrite) for name, rewrite in added.items())
+    return [CLEAN_UP, CLEAN_UP + plugins + RECOVERY, CLEAN_UP + WEIGHTS]
+
+
+def _blamed(name: str, rewrite: Rewrite) -> Rewrite:
+    """A plugin's rewrite under its full name, which a crash in it is reported with."""
+
+    def function(**values: Value) -> Value:
+        try:
+            result: object = rewrite.function(**values)
+            if not isinstance(result, Value):
+                raise TypeError(f"it returns {result!r}, not a value")
+        except (DeclinedError, FerruleError, MemoryError):
+            raise
+        except Exception as error:
+            raise UnsupportedError(
+                f"the rewrite {quoted(name)} of a plugin failed: {error!r}\n"
+                "With opt_level=1 no plugin's rewrites run."
+            ) from error
+        return result
+
+    return dataclasses.replace(rewrite, name=name, function=function)
