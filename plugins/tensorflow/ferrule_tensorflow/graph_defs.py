@@ -1,0 +1,109 @@
+"""Frozen graphs, whose placeholders are the inputs and whose unread tensors are the outputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf import message, text_format
+
+from ferrule import ModelError
+from ferrule.frontend import ReadOptions, printable
+from ferrule.ir import Signature
+from ferrule_tensorflow.frames import rebuild_control_flow
+from ferrule_tensorflow.nodes import part_counts
+from ferrule_tensorflow.operations import Endpoint, Library, Operation
+from ferrule_tensorflow.programs import Input, Program, declared_input
+from ferrule_tensorflow.tensors import Sizes, decode_shape
+
+_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_NEVER_OUTPUTS = (*_PLACEHOLDERS, "PlaceholderWithDefault", "Const")
+_FIRST_VERSION_WITH_SCALAR_PLACEHOLDERS = 22
+
+
+def parse(proto: Any, source: Path | bytes, *, is_text: bool) -> Any:
+    """Fill a protocol buffer from a file or its bytes."""
+    content = source.read_bytes() if isinstance(source, Path) else source
+    try:
+        if is_text:
+            return text_format.Parse(content, proto)
+        proto.ParseFromString(content)
+    except (message.DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
+        name = printable(source.name) if isinstance(source, Path) else "the model"
+        raise ModelError(
+            f"{name} is damaged, or is not a {proto.DESCRIPTOR.name}: {printable(str(error)[:200])}"
+        ) from None
+    return proto
+
+
+def graph_program(graph_def: Any, options: ReadOptions) -> Program:
+    """A `GraphDef`. A placeholder with a default is an input only if `shapes` names it."""
+    library = Library(graph_def.library.function)
+    operations = library.graph(graph_def.node)
+    inputs = {
+        name: Input(name, declared_input(item.attributes["dtype"].type, _sizes(item, graph_def)))
+        for name, item in operations.items()
+        if (item.op in _PLACEHOLDERS and not name.startswith("unused_control_flow_input"))
+        or (item.op == "PlaceholderWithDefault" and name in options.shapes)
+    }
+    outputs = {
+        str(endpoint).removesuffix(":0"): endpoint
+        for endpoint in (_unread(operations) if options.outputs is None else ())
+    }
+    if not outputs and options.outputs is None:
+        raise ModelError("the graph has no node that looks like an output; name one in `outputs`")
+    runner = functools.partial(_run, graph_def)
+    signature = Signature.flat(inputs, outputs, "tensorflow")
+    return Program(operations, library, inputs, outputs, runner, signature)
+
+
+def _sizes(placeholder: Operation, graph_def: Any) -> Sizes | None:
+    """Old graphs write an unknown shape as a scalar's. Some record a better one beside it."""
+    sizes = decode_shape(placeholder.attributes["shape"].shape)
+    if sizes == () and 0 < graph_def.versions.producer < _FIRST_VERSION_WITH_SCALAR_PLACEHOLDERS:
+        sizes = None
+    recorded = placeholder.attributes.get("_output_shapes")
+    if sizes is None and recorded is not None and recorded.list.shape:
+        return decode_shape(recorded.list.shape[0])
+    return sizes
+
+
+def _unread(operations: Mapping[str, Operation]) -> Iterator[Endpoint]:
+    """The tensors of operations that nothing follows, outside of branches and loops."""
+    followed = {name for operation in operations.values() for name in operation.predecessors()}
+    _, conditional = rebuild_control_flow(operations)
+    for name, operation in operations.items():
+        if name in followed or name in conditional or operation.op in _NEVER_OUTPUTS:
+            continue
+        counts = part_counts(operation)
+        has_by_products = operation.op.startswith(("FusedBatchNorm", "Merge"))
+        if has_by_products or operation.definition is None:
+            counts = counts[:1]
+        if not (operation.op == "Exit" and _is_flow(operations, operation)):
+            yield from (Endpoint(name, port) for port, count in enumerate(counts) if count == 1)
+
+
+def _is_flow(operations: Mapping[str, Operation], operation: Operation) -> bool:
+    """Whether what leaves a loop entered it as a list."""
+    source, seen = operation.inputs[0], set()
+    while operations[source.operation].op in ("Switch", "Merge", "Enter") and source not in seen:
+        seen.add(source)
+        source = operations[source.operation].inputs[0]
+    return part_counts(operations[source.operation])[source.port] != 1
+
+
+def plain_session(graph: Any) -> Any:
+    """A session that runs a graph as it is written."""
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return tf.compat.v1.Session(graph=graph, config=config)
+
+
+def _run(graph_def: Any, feeds: Mapping[str, Any], fetches: Sequence[str]) -> Sequence[Any]:
+    with tf.Graph().as_default() as graph:
+        tf.graph_util.import_graph_def(graph_def, name="")
+    with plain_session(graph) as session:
+        return list(session.run(list(fetches), feeds))

@@ -1,0 +1,125 @@
+"""What every kind of source comes down to: a graph, and what its ends are bound to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from ferrule import InputError, ModelError, UnsupportedError
+from ferrule.frontend import SourceInput, SourceModel, quoted
+from ferrule.ir import UNKNOWN, Signature, TensorType
+from ferrule_tensorflow.nodes import part_counts
+from ferrule_tensorflow.operations import Endpoint, Library, Operation
+from ferrule_tensorflow.refusals import refuse
+from ferrule_tensorflow.tensors import Sizes, element_type, to_array
+from ferrule_tensorflow.translation import STRUCTURAL_OPS, Loader, Translation
+
+_T = TypeVar("_T")
+
+Runner = Callable[[Mapping[str, Any], Sequence[str]], Sequence[Any]]
+"""Runs a graph in TensorFlow: from feeds by tensor name, and tensor names, to those tensors."""
+
+
+class Input(NamedTuple):
+    """The operation that an input takes the place of, and the input's type."""
+
+    operation: str
+    declared: SourceInput
+
+
+@dataclass(frozen=True)
+class Program:
+    """A graph with named inputs and outputs.
+
+    Attributes:
+        state: By operation, the value of each variable and the keys and values of each table.
+        effects: Operations that run even if no output needs them.
+    """
+
+    operations: Mapping[str, Operation]
+    library: Library
+    inputs: Mapping[str, Input]
+    outputs: Mapping[str, Endpoint]
+    runner: Runner
+    signature: Signature
+    state: Mapping[str, Sequence[Loader]] = field(default_factory=dict)
+    effects: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorFlowModel(SourceModel):
+    """A translated program, which can still be run in TensorFlow."""
+
+    program: Program
+
+    def run(self, inputs: Mapping[str, Any], outputs: Sequence[str] | None) -> dict[str, Any]:
+        """TensorFlow's results. It cannot show a tensor within a function, or a list."""
+        program, wanted = self.program, outputs or self.output_names or ()
+        ends = {name: program.outputs.get(name) or Endpoint.parse(name) for name in wanted}
+        ends = {name: end for name, end in ends.items() if _can_fetch(program, end)}
+        feeds = {f"{program.inputs[name].operation}:0": array for name, array in inputs.items()}
+        results = program.runner(feeds, list(map(str, ends.values()))) if ends else []
+        return dict(zip(ends, map(to_array, results), strict=True))
+
+
+def _can_fetch(program: Program, endpoint: Endpoint) -> bool:
+    operation = program.operations.get(endpoint.operation)
+    if operation is None:
+        return False
+    return operation.op in STRUCTURAL_OPS or part_counts(operation)[endpoint.port] == 1
+
+
+def declared_input(dtype: Any, sizes: Sizes | None) -> SourceInput:
+    """An input of a TensorFlow type and shape, where `None` is an unknown size or rank."""
+    shape = tuple(UNKNOWN if size is None else size for size in sizes or ())
+    return SourceInput(TensorType(element_type(dtype), shape), ranked=sizes is not None)
+
+
+def choose_signature(signatures: Mapping[str, _T], name: str | None) -> _T:
+    """The signature called `name`; by default, the one for serving or the only one."""
+    names = sorted(key for key in signatures if not key.startswith("__saved_model"))
+    if not names:
+        raise ModelError("it has no signatures; pass `signatures` to tf.saved_model.save")
+    if name is None and (len(names) == 1 or "serving_default" in names):
+        name = names[0] if len(names) == 1 else "serving_default"
+    if name is None or name not in names:
+        problem = "no default signature" if name is None else f"no signature {quoted(name)}"
+        raise InputError(
+            f"the model has {problem}. Choose one of {', '.join(map(quoted, names))}, "
+            f"as in frontend_options={{'signature': {quoted(names[0])}}}"
+        )
+    return signatures[name]
+
+
+def translate(program: Program, wanted: Sequence[str] | None) -> TensorFlowModel:
+    """The model that gives a program's outputs, or else the `wanted` outputs and tensors."""
+    translation = Translation(program.operations, program.library)
+    for operation, loaders in program.state.items():
+        translation.bind_constant(operation, *loaders)
+    for name, (operation, _) in program.inputs.items():
+        translation.bind_input(operation, name)
+    names = list(program.outputs if wanted is None else dict.fromkeys(wanted))
+    ends = {name: program.outputs.get(name) or Endpoint.parse(name) for name in names}
+    roots = [end.operation for end in ends.values() if end.operation in program.operations]
+    if wanted is None or len(roots) < len(ends):  # a tensor may be within an inlined call
+        roots += [*(end.operation for end in program.outputs.values()), *program.effects]
+    translation.run(roots)
+    refuse(translation.reached)
+    outputs = [_output(translation, name, end) for name, end in ends.items()]
+    return TensorFlowModel(
+        translation.graph(list(program.inputs), outputs),
+        {name: item.declared for name, item in program.inputs.items()},
+        output_names=names,
+        signature=program.signature,
+        program=program,
+    )
+
+
+def _output(translation: Translation, name: str, endpoint: Endpoint) -> str:
+    parts = translation.tensor(endpoint)
+    if parts is None:
+        raise InputError(f"`outputs` has {quoted(name)}, but the model has no tensor of that name")
+    if len(parts) != 1:
+        raise UnsupportedError(f"output {quoted(name)} is a list or a table, not a tensor")
+    return parts[0]

@@ -1,0 +1,300 @@
+"""From TensorFlow's operations to a `SourceGraph`.
+
+The translation starts at the wanted tensors and follows data and control edges, so the rest of a
+graph is never looked at. Calls are inlined, identities become aliases, and the bodies of control
+flow become subgraphs. A variable's handle stands for its value, since nothing may change that.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ferrule import ModelError, UnsupportedError
+from ferrule.frontend import Argument, SourceGraph, SourceNode, quoted
+from ferrule.ir import Array
+from ferrule_tensorflow.dilation import fold_dilations
+from ferrule_tensorflow.frames import rebuild_control_flow
+from ferrule_tensorflow.nodes import Parts, flatten, part_counts, source_node
+from ferrule_tensorflow.operations import Body, Endpoint, Library, Operation
+from ferrule_tensorflow.tensors import decode_tensor
+
+Loader = Callable[[], Array]
+
+_FORWARD_FIRST = frozenset(
+    """
+    Enter Identity LoopCond NextIteration PlaceholderWithDefault Print RefEnter RefIdentity
+    RefNextIteration
+    """.split()  # noqa: SIM905
+)
+_SWITCHES = frozenset({"Switch", "RefSwitch"})
+_IGNORED = frozenset({"NoOp", "ControlTrigger", "PrintV2"})
+_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+_BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+_LOOPS = frozenset({"While", "StatelessWhile"})
+
+STRUCTURAL_OPS = frozenset({"Const", "Placeholder", "IdentityN", "Merge", "Exit"}).union(
+    _FORWARD_FIRST, _SWITCHES, _IGNORED, _CALLS, _BRANCHES, _LOOPS
+)
+"""The ops that the translation deals with itself."""
+
+_MAX_DEPTH = 64
+_MAX_OPERATIONS = 2_000_000
+
+
+class Constants(Mapping[str, Array]):
+    """Arrays that are loaded when they are asked for."""
+
+    def __init__(self) -> None:
+        self.loaders: dict[str, Loader] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        return self.loaders[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.loaders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.loaders)
+
+    def __len__(self) -> int:
+        return len(self.loaders)
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """One use of a graph or body: the outputs of its operations so far, and where its nodes go."""
+
+    operations: Mapping[str, Operation]
+    outputs: ChainMap[str, Sequence[Parts]] = field(default_factory=ChainMap)
+    nodes: list[SourceNode] = field(default_factory=list)
+    prefix: str = ""
+    depth: int = 0
+
+    def parts(self, endpoint: Endpoint) -> Parts:
+        outputs = self.outputs[endpoint.operation]
+        if not 0 <= endpoint.port < len(outputs):
+            raise ModelError(f"node {quoted(endpoint.operation)} has no output {endpoint.port}")
+        return outputs[endpoint.port]
+
+
+class Translation:
+    """The nodes for the tensors of one graph that have been asked for so far.
+
+    Attributes:
+        nodes: Those of the main graph, producers first.
+        reached: Every operation that would run, in bodies too, under its full name.
+    """
+
+    def __init__(self, operations: Mapping[str, Operation], library: Library) -> None:
+        self._library = library
+        self._function = functools.cache(self._read_function)
+        self._main = _Scope(rebuild_control_flow(operations)[0])
+        self._uses: Counter[str] = Counter()
+        self._inlined: dict[str, Sequence[Parts]] = {}
+        self.constants = Constants()
+        self.nodes = self._main.nodes
+        self.reached: list[Operation] = []
+
+    def bind_input(self, operation: str, name: str) -> None:
+        """Let the input called `name` take the place of an operation."""
+        self._uses[name] += 1
+        self._main.outputs[operation] = [(name,)]
+
+    def bind_constant(self, operation: str, *parts: Loader) -> None:
+        """Let a tensor, a variable's value, or a table's keys and values take its place."""
+        self._main.outputs[operation] = [self._constant(operation, parts)]
+
+    def run(self, operations: Iterable[str]) -> None:
+        """Translate these operations, and all that they depend on."""
+        self._evaluate(self._main, operations)
+
+    def tensor(self, endpoint: Endpoint) -> Parts | None:
+        """What stands for a tensor that has been translated, which may be of an inlined call."""
+        outputs = self._main.outputs.get(endpoint.operation) or self._inlined.get(
+            endpoint.operation, ()
+        )
+        return outputs[endpoint.port] if endpoint.port < len(outputs) else None
+
+    def graph(self, inputs: Sequence[str], outputs: Sequence[str]) -> SourceGraph:
+        """All that has been translated."""
+        return SourceGraph(inputs, fold_dilations(self.nodes), outputs, self.constants)
+
+    def _evaluate(self, scope: _Scope, wanted: Iterable[str]) -> None:
+        waiting, opened = list(wanted)[::-1], set()
+        while waiting:
+            name = waiting[-1]
+            if name in scope.outputs:
+                waiting.pop()
+                continue
+            if name not in scope.operations:
+                raise ModelError(f"the graph refers to a node {quoted(name)} that it lacks")
+            operation = scope.operations[name]
+            missing = [other for other in operation.predecessors() if other not in scope.outputs]
+            if not missing:
+                scope.outputs[name] = self._visit(scope, operation)
+            elif name in opened:
+                raise ModelError(f"the graph has a cycle that is no loop, at node {quoted(name)}")
+            opened.add(name)
+            waiting += reversed(missing)
+
+    def _visit(self, scope: _Scope, operation: Operation) -> Sequence[Parts]:
+        if len(self.reached) >= _MAX_OPERATIONS:
+            raise UnsupportedError(f"with its calls inlined it has over {_MAX_OPERATIONS:,} nodes")
+        operation = dataclasses.replace(operation, name=scope.prefix + operation.name)
+        self.reached.append(operation)
+        outputs = self._translate(scope, operation, list(map(scope.parts, operation.inputs)))
+        if scope.nodes is self.nodes:
+            self._inlined.setdefault(operation.name, outputs)
+        return outputs
+
+    def _translate(
+        self, scope: _Scope, operation: Operation, inputs: Sequence[Parts]
+    ) -> Sequence[Parts]:
+        op = operation.op
+        if op == "Const":
+            load = functools.partial(decode_tensor, operation.attributes["value"].tensor)
+            return [self._constant(operation.name, [load])]
+        if op in _FORWARD_FIRST or op in _SWITCHES:
+            return inputs[:1] * (2 if op in _SWITCHES else 1)
+        if op == "IdentityN" or op in _IGNORED:
+            return inputs
+        if op in _CALLS or op in self._library:
+            callee = operation.attributes["f"].func.name if op in _CALLS else op
+            return self._inline(scope, operation.name, self._function(callee), inputs)
+        if op in _BRANCHES:
+            return self._branch(scope, operation, inputs)
+        if op in _LOOPS:
+            return self._loop(scope, operation, inputs)
+        outputs = self._new_tensors(operation.name, part_counts(operation))
+        scope.nodes.append(source_node(operation, operation.name, inputs, outputs))
+        return outputs
+
+    def _inline(
+        self, scope: _Scope, caller: str, body: Body, arguments: Sequence[Parts]
+    ) -> list[Parts]:
+        """Translate a body into `scope.nodes`. One that was a frame sees the scope's tensors."""
+        if scope.depth >= _MAX_DEPTH:
+            raise UnsupportedError(f"functions are recursive, or nested over {_MAX_DEPTH} deep")
+        if len(arguments) != len(body.parameters):
+            raise ModelError(
+                f"node {quoted(caller)} gives {len(arguments)} arguments "
+                f"to a function of {len(body.parameters)}"
+            )
+        was_frame = body.operations is scope.operations
+        inner = _Scope(
+            body.operations,
+            scope.outputs.new_child() if was_frame else ChainMap(),
+            scope.nodes,
+            scope.prefix if was_frame else f"{caller}/",
+            scope.depth + 1,
+        )
+        for name, argument in zip(body.parameters, arguments, strict=True):
+            inner.outputs[name] = [argument]
+        self._evaluate(inner, [*(result.operation for result in body.results), *body.effects])
+        return list(map(inner.parts, body.results))
+
+    def _subgraph(
+        self,
+        scope: _Scope,
+        name: str,
+        body: Body,
+        arguments: Sequence[Parts],
+        inputs: Sequence[str] = (),
+    ) -> tuple[SourceGraph, list[int]]:
+        """A body as a graph, and how many parts each of its results has."""
+        inner = dataclasses.replace(scope, nodes=[])
+        results = self._inline(inner, name, body, arguments)
+        graph = SourceGraph(inputs, fold_dilations(inner.nodes), flatten(results))
+        return graph, list(map(len, results))
+
+    def _branch(self, scope: _Scope, operation: Operation, inputs: Sequence[Parts]) -> list[Parts]:
+        name, is_if = operation.name, operation.op.endswith("If")
+        bodies = self._bodies(
+            operation, *(["then_branch", "else_branch"] if is_if else ["branches"])
+        )
+        graphs, counts = zip(
+            *(
+                self._subgraph(scope, f"{name}/{i}", body, inputs[1:])
+                for i, body in enumerate(bodies)
+            ),
+            strict=True,
+        )
+        if any(other != counts[0] for other in counts):
+            raise ModelError(f"the branches of node {quoted(name)} give different results")
+        outputs = self._new_tensors(name, counts[0])
+        attributes = {"branches": Argument(graphs), "lists": _list_positions(outputs)}
+        op_type = "If" if is_if else "Case"
+        self._add_control(scope, SourceNode(name, op_type, inputs[0], flatten(outputs), attributes))
+        return outputs
+
+    def _loop(self, scope: _Scope, operation: Operation, inputs: Sequence[Parts]) -> list[Parts]:
+        """What the body hands back untouched, as it does every weight, is not carried."""
+        name, counts = operation.name, list(map(len, inputs))
+        parameters = self._new_tensors(f"{name}/variable", counts)
+        names = flatten(parameters)
+        test, step = self._bodies(operation, "cond", "body")
+        condition, _ = self._subgraph(scope, f"{name}/cond", test, parameters, names)
+        body, result_counts = self._subgraph(scope, f"{name}/body", step, parameters, names)
+        if result_counts != counts:
+            raise ModelError(f"the body of node {quoted(name)} does not return what it takes")
+        outputs = self._new_tensors(name, counts)
+        attributes = {"condition": condition, "body": body, "lists": _list_positions(outputs)}
+        node = SourceNode(name, "While", flatten(inputs), flatten(outputs), attributes)
+        self._add_control(scope, node)
+        returned = dict(zip(names, body.outputs, strict=True))
+        return [
+            before if all(returned[part] == part for part in parameter) else after
+            for before, parameter, after in zip(inputs, parameters, outputs, strict=True)
+        ]
+
+    @staticmethod
+    def _add_control(scope: _Scope, node: SourceNode) -> None:
+        """An assertion within it must hold even if no result is read, so one more node reads it."""
+        if any(not inner.outputs for graph in node.subgraphs() for inner in graph.nodes):
+            done = f"{(node.outputs or [node.name])[0]} has run"
+            attributes = {**node.attributes, "witnessed": True}
+            node = dataclasses.replace(node, outputs=[*node.outputs, done], attributes=attributes)
+            scope.nodes.extend([node, SourceNode(node.name, "Witness", [done], [])])
+        elif node.outputs:
+            scope.nodes.append(node)
+
+    def _bodies(self, operation: Operation, *attributes: str) -> Sequence[Body]:
+        if operation.bodies:
+            return operation.bodies
+        values = [operation.attributes[name] for name in attributes]
+        return [
+            self._function(function.name)
+            for value in values
+            for function in value.list.func or [value.func]
+        ]
+
+    def _read_function(self, name: str) -> Body:
+        body = self._library.function(name)
+        operations, conditional = rebuild_control_flow(body.operations)
+        effects = [effect for effect in body.effects if effect not in conditional]
+        return dataclasses.replace(body, operations=operations, effects=effects)
+
+    def _constant(self, name: str, loaders: Sequence[Loader]) -> Parts:
+        (parts,) = self._new_tensors(name, [len(loaders)])
+        self.constants.loaders.update(zip(parts, loaders, strict=True))
+        return parts
+
+    def _new_tensors(self, name: str, counts: Sequence[int]) -> list[Parts]:
+        return [
+            tuple(self._unique(f"{name}:{port}") for _ in range(count))
+            for port, count in enumerate(counts)
+        ]
+
+    def _unique(self, name: str) -> str:
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
+
+
+def _list_positions(tensors: Sequence[Parts]) -> tuple[int, ...]:
+    """Where, among all the parts, the first part of each tensor of two is."""
+    firsts = {parts[0] for parts in tensors if len(parts) == 2}
+    return tuple(index for index, name in enumerate(flatten(tensors)) if name in firsts)
