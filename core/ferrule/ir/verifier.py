@@ -18,11 +18,11 @@ def verify(graph: Graph) -> None:
         _Verifier().block(graph.body)
 
 
-def _expect(condition: bool, subject: object, problem: str) -> None:
+def _expect(condition: bool, subject: object, problem: str, *shown: object) -> None:
     if not condition:
         origins = subject.origins if isinstance(subject, Node) else ()
         source = f" from {origins[0]}" if origins else ""
-        raise ModelError(f"malformed graph: {subject!r}{source} {problem}")
+        raise ModelError(f"malformed graph: {subject!r}{source} {problem.format(*shown)}")
 
 
 class _Verifier:
@@ -56,14 +56,14 @@ class _Verifier:
         inferred = node.op.infer(*node.regions, *(value.type for value in node.inputs))
         expected = inferred if isinstance(inferred, tuple) else (inferred,)
         actual = tuple(forget(output.type, set(node.binds)) for output in node.outputs)
-        _expect(actual == expected, node, f"has types {actual}, but its operands give {expected}")
+        _expect(
+            actual == expected, node, "has types {}, but its operands give {}", actual, expected
+        )
         _expect(all(output.producer is node for output in node.outputs), node, "disowns a result")
         self._values.update(node.outputs)
 
     def _operands(self, node: Node) -> None:
         for value, count in Counter(node.inputs).items():
-            _expect(
-                value.is_literal or value in self._values, node, f"reads {value!r} out of scope"
-            )
-            _expect(value.users.get(node) == count, node, f"is not among the users of {value!r}")
+            _expect(value.is_literal or value in self._values, node, "reads {} out of scope", value)
+            _expect(value.users.get(node) == count, node, "is not among the users of {}", value)
         _expect(node.symbols() <= self._symbols, node, "mentions an unbound symbol")

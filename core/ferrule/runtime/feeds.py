@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import DeviceError, InputError, quoted
-from ferrule.frontend import discovery
 from ferrule.ir import (
     BOOL,
     FLOAT32,
@@ -141,6 +140,8 @@ def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise TypeError("it has masked elements")
         if not isinstance(value, (np.ndarray, np.generic, list, tuple, int, float, str)):
+            from ferrule.frontend import discovery  # noqa: PLC0415 (slow to import)
+
             for frontend in discovery.installed_plugins().frontends.values():
                 if frontend.owns(value):
                     return frontend.as_array(value)

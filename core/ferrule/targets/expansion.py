@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from ferrule import ops
 from ferrule.ir import Builder, Graph, Node, Value
 from ferrule.ir.copying import copy_graph
-from ferrule.passes import fold_constants, remove_dead_code
 
 Expansion = Callable[[Node], Value | Sequence[Value] | None]
 """Builds a node's results another way, or returns `None` to leave it."""
@@ -17,6 +16,8 @@ def expanded(graph: Graph, choose: Callable[[Node], Expansion | None], *, fold: 
     """`graph` with expansions applied until none is chosen. It is copied first if one is."""
     if not any(map(choose, graph.body.walk())):
         return graph
+    from ferrule.passes import fold_constants, remove_dead_code  # noqa: PLC0415 (slow to import)
+
     graph = copy_graph(graph)
     seen: set[Node] = set()
     while fresh := [node for node in graph.body.walk() if node not in seen]:

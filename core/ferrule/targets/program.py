@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import secrets
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,7 +46,9 @@ class Program:
 
         `timings` is extended by the site of each kernel launch, with the seconds that it took.
         """
-        randomness = (next(self._runs), secrets.randbits(64)) if self.draws else (0, 0)
+        randomness = (0, 0)
+        if self.draws:
+            randomness = next(self._runs), int.from_bytes(os.urandom(8), "little")
         try:
             if self.strings is None:
                 return self.executor.run(inputs, None, *randomness, timings)
