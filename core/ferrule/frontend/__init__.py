@@ -1,7 +1,7 @@
 """What a frontend plugin is written against. `docs/writing-a-frontend.md` is the guide."""
 
 from ferrule.errors import printable, quoted
-from ferrule.frontend.converters import Converter, ConverterMap
+from ferrule.frontend.converters import Converter, ConverterMap, choose
 from ferrule.frontend.driver import Context, Subgraph
 from ferrule.frontend.example import Example
 from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
@@ -33,6 +33,7 @@ __all__ = [
     "Subgraph",
     "Trees",
     "captured_names",
+    "choose",
     "hookimpl",
     "input_types",
     "needed_nodes",

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
-from ferrule.errors import ModelError, UnsupportedError, quoted
+from ferrule.errors import ModelError, UnsupportedError, printable, quoted
 from ferrule.frontend.source import Argument
 from ferrule.ir import Value
 
 Results: TypeAlias = Value | Sequence[Value | None]
+_T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Results])
 
 CONTEXT = "context"
@@ -94,6 +95,14 @@ class Converter:
 
 def _unwrapped(item: object) -> object:
     return item.value if isinstance(item, Argument) else item
+
+
+def choose(attribute: str, value: Any, meanings: Mapping[Any, _T]) -> _T:
+    """What an attribute's `value` means. One that is not among the `meanings` is refused."""
+    if value not in meanings:
+        known = ", ".join(map(str, meanings))
+        raise UnsupportedError(f"{attribute} is {printable(repr(value))}, not one of {known}")
+    return meanings[value]
 
 
 class ConverterMap:

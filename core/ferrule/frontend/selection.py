@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ferrule.errors import ModelError, UnsupportedError, printable, quoted
+from ferrule.frontend import discovery
 from ferrule.frontend.discovery import Plugins
 from ferrule.frontend.plugin import Frontend
 
@@ -122,6 +123,11 @@ def choose_frontend(plugins: Plugins, source: object, name: str | None) -> Front
 def install_advice() -> str:
     """How to install each of the project's own frontends."""
     return "\n".join(known.advice() for known in _KNOWN)
+
+
+def taken_names() -> set[str]:
+    """What a new frontend cannot be called."""
+    return {"ferrule", *(known.name for known in _KNOWN), *discovery.installed_plugins().frontends}
 
 
 def _no_frontend(problem: str, plugins: Plugins, wanted: list[_Known]) -> str:

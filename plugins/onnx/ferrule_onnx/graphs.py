@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ferrule import FerruleError, ModelError, UnsupportedError
-from ferrule.frontend import SourceGraph, SourceNode, quoted
+from ferrule.frontend import SourceGraph, SourceNode, captured_names, quoted
 from ferrule.ir import Origin
 from ferrule_onnx.declarations import read_type
 from ferrule_onnx.opsets import normalize_domain, qualify, read_opsets, version_of
@@ -170,7 +170,8 @@ class GraphReader:
             raise ModelError(f"{function} calls itself")
         if len(scope.callers) >= _MAX_CALL_DEPTH:
             raise UnsupportedError(f"functions are nested more than {_MAX_CALL_DEPTH} deep")
-        if any(isinstance(item, SourceGraph) and _captured(item) for item in arguments.values()):
+        graphs = (item for item in arguments.values() if isinstance(item, SourceGraph))
+        if any(map(captured_names, graphs)):
             raise UnsupportedError(f"{function} is given a graph that reads its caller's tensors")
         call = key, wanted, frozenset((name, _identity(item)) for name, item in arguments.items())
         if call not in self._bodies:
@@ -223,13 +224,3 @@ def _identity(argument: Any) -> object:
         contents = repr(argument.tolist()) if argument.dtype.hasobject else argument.tobytes()
         return argument.dtype, argument.shape, contents
     return argument
-
-
-def _captured(graph: SourceGraph) -> set[str | None]:
-    """The tensors that a graph reads from around it."""
-    read: set[str | None] = set(graph.outputs)
-    defined: set[str | None] = {None, *graph.inputs, *graph.constants}
-    for node in graph.nodes:
-        read.update(node.reads(), *map(_captured, set(node.subgraphs())))
-        defined.update(node.outputs)
-    return read - defined

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ferrule.frontend import ConverterMap, Frontend, ReadOptions, SourceModel, hookimpl
 from ferrule_onnx.wire import starts_like_a_model
+
+FERRULE_API = 1
 
 
 class OnnxFrontend(Frontend):
@@ -33,6 +37,13 @@ class OnnxFrontend(Frontend):
         from ferrule_onnx.opsets import known_converters  # noqa: PLC0415
 
         return known_converters()
+
+    def run(
+        self, source: object, model: SourceModel, inputs: Mapping[str, Any], options: ReadOptions
+    ) -> Mapping[str, Any]:
+        from ferrule_onnx.oracle import run_model  # noqa: PLC0415
+
+        return run_model(source, model.graph, inputs, options.outputs)
 
 
 def _is_model_file(path: Path) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule import FerruleError, ModelError, UnsupportedError
 from ferrule.frontend import quoted
-from ferrule.ir import BOOL, INT64, STRING, Array, DType, Kind, as_dtype, dims, kind
+from ferrule.ir import BOOL, INT64, MAX_RANK, STRING, Array, DType, Kind, as_dtype, dims, kind
 from ferrule_onnx.protos import GraphProto, SparseTensorProto, TensorProto
 from ferrule_onnx.storage import Storage, needs_a_path
 from ferrule_onnx.wire import CUT_PREFIX, text
@@ -40,7 +40,6 @@ _TYPED_FIELDS = {
 """Where a tensor without `raw_data` has its elements, and as what. The rest use `int32_data`."""
 
 _BYTE: DType = np.dtype(np.uint8)
-_MAX_RANK = 32
 _MAX_DENSE_BYTES = 2**32
 """A few bytes of a sparse tensor can ask for any amount of memory; this is what they may have."""
 
@@ -109,8 +108,8 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, storage: Storage | None
 
 def _shape(sizes: Sequence[int]) -> tuple[int, ...]:
     shape = tuple(sizes)
-    if len(shape) > _MAX_RANK:
-        raise UnsupportedError(f"it has {len(shape)} dimensions, and the limit is {_MAX_RANK}")
+    if len(shape) > MAX_RANK:
+        raise UnsupportedError(f"it has {len(shape)} dimensions, and the limit is {MAX_RANK}")
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > dims.MAX_SIZE:
         raise ModelError(f"no tensor can have the shape {shape}")
     return shape

@@ -2,13 +2,15 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 
-import ferrule
+from ferrule import testing
+from ferrule.frontend import ReadOptions
+from ferrule_onnx.plugin import OnnxFrontend
 
 IR_VERSION = 10
+OPTIONS = ReadOptions()
 
 
 class Const:
@@ -16,12 +18,6 @@ class Const:
 
     def __init__(self, data, dtype=None):
         self.array = np.asarray(data, dtype)
-
-
-def noise(*shape, dtype=np.float32, seed=0):
-    """Seeded values of both signs; the shape is part of the seed, so operands differ."""
-    values = np.random.default_rng([seed, *shape]).standard_normal(shape)
-    return np.asarray(values * (5 if np.dtype(dtype).kind in "iu" else 1)).astype(dtype)
 
 
 def make_model(nodes, feeds, outputs, constants=None, opset=21, **fields):
@@ -56,10 +52,8 @@ def single_node(op_type, *operands, outputs=1, opset=21, domain="", **attributes
 
 
 def run_ort(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    frontend = OnnxFrontend()
+    return list(frontend.run(model, frontend.read(model, OPTIONS), feeds, OPTIONS).values())
 
 
 def run_onnx_reference(model, feeds):
@@ -67,43 +61,16 @@ def run_onnx_reference(model, feeds):
         return ReferenceEvaluator(model).run(None, feeds)
 
 
-def assert_same(actual, expected, rtol=1e-5, atol=1e-5):
-    if expected is None:
-        assert actual is None
-    elif isinstance(expected, list):
-        assert isinstance(actual, list)
-        for pair in zip(actual, expected, strict=True):
-            assert_same(*pair, rtol, atol)
-    else:
-        expected = np.asarray(expected)
-        assert actual.shape == expected.shape
-        if expected.dtype.kind in "OSU":
-            assert actual.tolist() == expected.tolist()
-            return
-        assert actual.dtype == expected.dtype
-        if expected.dtype.kind in "biu":
-            np.testing.assert_array_equal(actual, expected)
-        else:
-            wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-            np.testing.assert_allclose(actual.astype(wide), expected.astype(wide), rtol, atol)
+def check_model(model, feeds, *, oracle=None, **options):
+    """`testing.check` at both ends of `opt_level`.
 
-
-def check_model(model, feeds, *, oracle=run_ort, free=None, rtol=1e-5, atol=1e-5):
-    """Compare unoptimised and optimised, with static shapes and with dimensions freed.
-
-    `oracle` is a function like `run_ort`, or the expected outputs. `free` is the `shapes` option
-    for the second half; by default every dimension of the first input is freed.
+    `oracle` is a function like `run_onnx_reference`, or the outputs; by default, ONNX Runtime.
     """
     expected = oracle(model, feeds) if callable(oracle) else oracle
-    if free is None:
-        free = {name: [None] * np.ndim(feeds[name]) for name in list(feeds)[:1]}
-    for shapes in ({}, free):
-        for opt_level in (0, 2):
-            results = ferrule.compile(model, shapes=shapes, opt_level=opt_level).run(feeds)
-            assert_same(list(results.values()), list(expected), rtol, atol)
+    testing.check(model, feeds, expected=expected, opt_levels=(0, 2), **options)
 
 
-def check(op_type, *operands, oracle=run_ort, free=None, rtol=1e-5, atol=1e-5, **node):
+def check(op_type, *operands, oracle=None, free=None, rtol=1e-5, atol=1e-5, **node):
     """`check_model` for `single_node`."""
     model, feeds = single_node(op_type, *operands, **node)
     check_model(model, feeds, oracle=oracle, free=free, rtol=rtol, atol=atol)

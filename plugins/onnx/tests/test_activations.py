@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, check, noise, run_onnx_reference, run_ort, single_node
+from ferrule.testing import noise
+from harness import Const, check, run_onnx_reference, run_ort, single_node
 
 X = np.concatenate([4 * noise(23), np.float32([0, 0.7, -0.7, 3, -3, 60, -60])])
 CASES = [

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, check, noise, run_onnx_reference, single_node
+from ferrule.testing import noise
+from harness import Const, check, run_onnx_reference, single_node
 
 SPECIAL = np.float32(
     [np.nan, np.inf, -np.inf, 0, -0.0, 0.5, -0.5, 1, -1, 1.5, -2.5, 0.3, 7, 1e-20, -30]

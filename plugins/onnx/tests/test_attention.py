@@ -5,7 +5,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import ferrule
-from harness import Const, check, noise, run_onnx_reference, single_node
+from ferrule.testing import noise
+from harness import Const, check, run_onnx_reference, single_node
 
 by_reference = functools.partial(check, oracle=run_onnx_reference)
 microsoft = functools.partial(check, domain="com.microsoft")

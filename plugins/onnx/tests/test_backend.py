@@ -5,8 +5,9 @@ import pytest
 from onnx import helper
 
 import ferrule
+from ferrule.testing import assert_close, noise
 from ferrule_onnx import backend
-from harness import assert_same, noise, parse_model
+from harness import parse_model
 
 X, Z = noise(2, 3), noise(3)
 
@@ -21,7 +22,7 @@ def test_inputs_and_outputs_go_by_position_or_by_name():
     )
     for inputs in ([X, Z], (X, Z), {"z": Z, "x": X}):
         outputs = prepared.run(inputs)
-        assert_same(list(outputs), [X - Z, -Z])
+        assert_close(list(outputs), [X - Z, -Z])
         assert outputs["negated"] is outputs[1]
     with pytest.raises(ferrule.InputError, match="2 inputs, not 1"):
         prepared.run(X)
@@ -30,16 +31,16 @@ def test_inputs_and_outputs_go_by_position_or_by_name():
 def test_an_input_without_a_rank_takes_any():
     prepared = backend.prepare(parse_model("g (float[] x) => (float[] y) { y = Neg(x) }"))
     for x in (X, Z, noise(5), noise()):
-        assert_same(list(prepared.run(x)), [-x])
+        assert_close(list(prepared.run(x)), [-x])
 
 
 def test_run_node():
     clip = helper.make_node("Clip", ["x", "", "high"], ["y"])
-    assert_same(list(backend.run_node(clip, [X, np.float32(0)])), [np.minimum(X, 0)])
+    assert_close(list(backend.run_node(clip, [X, np.float32(0)])), [np.minimum(X, 0)])
     old_clip = helper.make_node("Clip", ["x"], ["y"], min=0.0)
-    assert_same(list(backend.run_node(old_clip, [X], opset_version=7)), [np.maximum(X, 0)])
+    assert_close(list(backend.run_node(old_clip, [X], opset_version=7)), [np.maximum(X, 0)])
     join = helper.make_node("ConcatFromSequence", ["items"], ["y"], axis=0)
-    assert_same(list(backend.run_node(join, [[Z, X[0, :2]]])), [np.concatenate([Z, X[0, :2]])])
+    assert_close(list(backend.run_node(join, [[Z, X[0, :2]]])), [np.concatenate([Z, X[0, :2]])])
 
 
 def test_devices_and_compatibility():

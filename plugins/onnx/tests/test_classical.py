@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from harness import check, check_model, noise, single_node
+from ferrule.testing import noise
+from harness import check, check_model, single_node
 
 ml = functools.partial(check, domain="ai.onnx.ml")
 

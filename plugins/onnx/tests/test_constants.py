@@ -7,7 +7,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import ferrule
-from harness import Const, check, noise, single_node
+from ferrule.testing import noise
+from harness import Const, check, single_node
 
 SPARSE = helper.make_sparse_tensor(
     numpy_helper.from_array(np.array([5, -7], np.int32)),

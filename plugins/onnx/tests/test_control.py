@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import check_model, noise, parse_model
+from ferrule.testing import noise
+from harness import check_model, parse_model
 
 
 def scalar(value, dtype=np.int64):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, check, noise, run_onnx_reference, run_ort, single_node
+from ferrule.testing import noise
+from harness import Const, check, run_onnx_reference, run_ort, single_node
 
 GEOMETRIES = [
     ((9,), (3,), {"strides": [2], "dilations": [2], "pads": [1, 2]}),

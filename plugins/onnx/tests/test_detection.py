@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, check, noise, single_node
+from ferrule.testing import noise
+from harness import Const, check, single_node
 
 BOXES = np.array(
     [

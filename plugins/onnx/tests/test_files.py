@@ -11,10 +11,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ferrule
+from ferrule.testing import noise
 from ferrule_onnx.plugin import OnnxFrontend
 from ferrule_onnx.reader import read_model
 from ferrule_onnx.wire import without_weights
-from harness import check_model, make_model, noise, parse_model
+from harness import check_model, make_model, parse_model
 
 WEIGHT = noise(30, 20)
 FEEDS = {"x": noise(30, 20, seed=1)}

@@ -5,10 +5,11 @@ import pytest
 
 import ferrule
 from ferrule.frontend import ConverterMap
+from ferrule.testing import assert_close, noise
 from ferrule_onnx.functions import expand_schema_function
 from ferrule_onnx.opsets import known_converters
 from ferrule_onnx.plugin import OnnxFrontend
-from harness import assert_same, check_model, noise, parse_model, run_ort, single_node
+from harness import check_model, parse_model, run_ort, single_node
 
 HEADER = '<domain: "local", opset_import: ["": 21, "local": 1]>'
 X = noise(2, 3, 4)
@@ -151,7 +152,7 @@ def compile_by_body(monkeypatch):
 )
 def test_schema_bodies(compile_by_body, op_type, operands, node):
     model, feeds = single_node(op_type, *operands, **node)
-    assert_same(list(compile_by_body(model).run(feeds).values()), run_ort(model, feeds))
+    assert_close(list(compile_by_body(model).run(feeds).values()), run_ort(model, feeds))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, check, noise, run_onnx_reference, single_node
+from ferrule.testing import noise
+from harness import Const, check, run_onnx_reference, single_node
 
 X = noise(3, 4, 5)
 both_ways = pytest.mark.parametrize("wrap", [np.asarray, Const], ids=["fed", "constant"])

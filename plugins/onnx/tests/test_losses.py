@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import check, noise, single_node
+from ferrule.testing import noise
+from harness import check, single_node
 
 TARGETS = np.int64([[4, 0, 2], [2, 1, 4]])
 

@@ -3,7 +3,8 @@ import functools
 import numpy as np
 import pytest
 
-from harness import Const, check, check_model, noise, single_node
+from ferrule.testing import noise
+from harness import Const, check, check_model, single_node
 
 microsoft = functools.partial(check, domain="com.microsoft")
 

@@ -9,8 +9,8 @@ import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
+from ferrule.testing import assert_close
 from ferrule_onnx import backend
-from harness import assert_same
 
 KNOWN_GAPS = {
     r"test_(adagrad|adam|momentum|nesterov_momentum)(_multiple)?": "steps of training",
@@ -58,4 +58,4 @@ def test_case(case):
         for result, expected in zip(actual, as_value(outputs), strict=True):
             is_bfloat16 = getattr(expected, "dtype", None) == ml_dtypes.bfloat16
             rtol = max(case.rtol, BFLOAT16_RTOL) if is_bfloat16 else case.rtol
-            assert_same(result, expected, rtol, case.atol)
+            assert_close(result, expected, rtol, case.atol)

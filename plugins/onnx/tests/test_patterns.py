@@ -5,7 +5,8 @@ from onnx.helper import make_node, np_dtype_to_tensor_dtype
 
 import ferrule
 from ferrule.ir import Symbol
-from harness import Const, check, check_model, make_model, noise, single_node
+from ferrule.testing import noise
+from harness import Const, check, check_model, make_model, single_node
 
 both_ways = pytest.mark.parametrize("wrap", [np.asarray, Const], ids=["fed", "constant"])
 

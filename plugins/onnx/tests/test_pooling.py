@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, assert_same, check, noise, run_onnx_reference, run_ort, single_node
+from ferrule.testing import assert_close, noise
+from harness import Const, check, run_onnx_reference, run_ort, single_node
 
 POOLS = [
     ("MaxPool", {"outputs": 2}),
@@ -26,7 +27,7 @@ def check_every_length(op_type, shortest, **attributes):
     compiled = ferrule.compile(model)
     for length in range(shortest, shortest + 4):
         feeds = {"in0": negative(1, 2, length)}
-        assert_same(list(compiled.run(feeds).values()), run_ort(model, feeds))
+        assert_close(list(compiled.run(feeds).values()), run_ort(model, feeds))
 
 
 @pytest.mark.parametrize("ceil_mode", [0, 1])

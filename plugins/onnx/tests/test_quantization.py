@@ -4,7 +4,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import ferrule
-from harness import Const, check, check_model, noise, run_onnx_reference, single_node
+from ferrule.testing import noise
+from harness import Const, check, check_model, run_onnx_reference, single_node
 
 f32 = np.float32
 EXACT = {"rtol": 0, "atol": 0}

@@ -5,7 +5,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import ferrule
-from harness import Const, check, make_model, noise, single_node
+from ferrule.testing import noise
+from harness import Const, check, make_model, single_node
 
 COUNT = 40_000
 

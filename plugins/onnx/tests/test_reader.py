@@ -11,9 +11,10 @@ from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 
 import ferrule
 from ferrule.ir import FLOAT32, Symbol, TensorType
+from ferrule.testing import noise
 from ferrule_onnx.opsets import NEWEST_OPSET
 from ferrule_onnx.reader import read_model
-from harness import check_model, make_model, noise, parse_model, single_node
+from harness import check_model, make_model, parse_model, single_node
 
 CHAIN = """g (float[batch, 3] x, float[batch, 3] z) => (float[batch, 3] y) {
     hidden = Neg(x)

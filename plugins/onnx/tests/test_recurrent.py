@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, assert_same, check, noise, run_ort, single_node
+from ferrule.testing import assert_close, noise
+from harness import Const, check, run_ort, single_node
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 STEPS, BATCH, FEATURES, WIDTH = 5, 3, 2, 4
@@ -93,10 +94,10 @@ def test_one_compiled_layer_serves_every_length(op_type):
     assert str(ferrule.import_model(model).outputs["out0"].shape) == "(steps, 2, 3, 4)"
     for steps in (1, 7):
         feeds["in0"] = noise(steps, BATCH, FEATURES)
-        assert_same(list(compiled.run(feeds).values()), run_ort(model, feeds))
+        assert_close(list(compiled.run(feeds).values()), run_ort(model, feeds))
     feeds["in0"] = noise(0, BATCH, FEATURES)
     untouched = [noise(0, 2, BATCH, WIDTH), *list(feeds.values())[1:]]
-    assert_same(list(compiled.run(feeds).values()), untouched)
+    assert_close(list(compiled.run(feeds).values()), untouched)
 
 
 def test_the_input_is_multiplied_before_the_loop():

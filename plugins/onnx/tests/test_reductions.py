@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, assert_same, check, noise, run_onnx_reference, single_node
+from ferrule.testing import assert_close, noise
+from harness import Const, check, run_onnx_reference, single_node
 
 X = noise(3, 4, 5)
 POSITIVE = abs(X) + 0.5
@@ -60,7 +61,7 @@ def test_one_compiled_model_takes_any_axes(count, keepdims):
     compiled = ferrule.compile(model, shapes={"in0": [None] * 4})
     for axes in itertools.permutations([0, -3, 2, -1], count):
         result = compiled.run({"in0": x, "in1": np.int64(axes)})["out0"]
-        assert_same(result, x.mean(axes, keepdims=keepdims))
+        assert_close(result, x.mean(axes, keepdims=keepdims))
 
 
 @each_reduction

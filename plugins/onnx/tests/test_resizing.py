@@ -3,16 +3,8 @@ import pytest
 from onnx import helper
 
 import ferrule
-from harness import (
-    Const,
-    check,
-    check_model,
-    make_model,
-    noise,
-    run_onnx_reference,
-    run_ort,
-    single_node,
-)
+from ferrule.testing import noise
+from harness import Const, check, check_model, make_model, run_onnx_reference, run_ort, single_node
 
 TRANSFORMS = [
     "half_pixel",

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, check, noise, run_onnx_reference, single_node
+from ferrule.testing import noise
+from harness import Const, check, run_onnx_reference, single_node
 
 PADDINGS = ["zeros", "border", "reflection"]
 

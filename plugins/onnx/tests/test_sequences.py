@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from harness import Const, check, check_model, noise, parse_model
+from ferrule.testing import noise
+from harness import Const, check, check_model, parse_model
 
 ITEMS = [noise(2, 3), noise(1, 3), noise(4, 3)]
 

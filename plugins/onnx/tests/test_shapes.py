@@ -4,7 +4,8 @@ from onnx.helper import make_node
 
 import ferrule
 from ferrule.ir import Symbol
-from harness import Const, check, check_model, make_model, noise, run_onnx_reference, single_node
+from ferrule.testing import noise
+from harness import Const, check, check_model, make_model, run_onnx_reference, single_node
 
 X = noise(2, 3, 4)
 both_ways = pytest.mark.parametrize("wrap", [np.asarray, Const], ids=["fed", "constant"])

@@ -3,7 +3,8 @@ import pytest
 from onnx import TensorProto
 
 import ferrule
-from harness import Const, check, noise, run_onnx_reference, single_node
+from ferrule.testing import noise
+from harness import Const, check, run_onnx_reference, single_node
 
 
 def pairs(z):

@@ -5,7 +5,8 @@ import pytest
 
 import ferrule
 from ferrule.ir import Symbol
-from harness import Const, assert_same, check, noise, run_ort, single_node
+from ferrule.testing import assert_close, noise
+from harness import Const, check, run_ort, single_node
 
 X = noise(3, 4, 5)
 LEAST, GREATEST = -(2**63), 2**63 - 1
@@ -73,7 +74,7 @@ def test_slice_with_every_kind_of_bound_at_run_time(length):
         operands = [noise(length), *np.int64([[start], [end], [0], [step]])]
         feeds = {f"in{i}": operand for i, operand in enumerate(operands)}
         first = max(start, -length) if step < 0 else start
-        assert_same(compiled.run(feeds)["out0"], operands[0][first:end:step])
+        assert_close(compiled.run(feeds)["out0"], operands[0][first:end:step])
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
@@ -82,7 +83,7 @@ def test_a_slice_to_the_greatest_integer_keeps_its_size(dtype):
     model, feeds = single_node("Slice", X, *bounds)
     graph = ferrule.import_model(model, shapes={"in0": ("n", 4, 5)})
     assert graph.outputs["out0"].shape == (Symbol("n"), 2, 5)
-    assert_same(list(ferrule.compile(graph).run(feeds).values()), run_ort(model, feeds))
+    assert_close(list(ferrule.compile(graph).run(feeds).values()), run_ort(model, feeds))
 
 
 @both_ways

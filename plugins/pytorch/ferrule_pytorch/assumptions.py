@@ -15,10 +15,10 @@ from torch.export import ExportedProgram
 
 from ferrule.frontend import Argument, SourceNode
 from ferrule.ir import Slot
-from ferrule_pytorch import trees
 from ferrule_pytorch.diagnostics import users_line
 from ferrule_pytorch.expressions import parse_guard, to_dim
 from ferrule_pytorch.input_sizes import InputSizes, Place
+from ferrule_pytorch.trees import trees
 
 ARTIFICIAL_MINIMUM = 2
 """By default PyTorch traces as if no size were 0 or 1, and then lets the program run on them."""

@@ -60,21 +60,21 @@ class GraphReader:
     ) -> None:
         """`root` is cut from the start of modules' paths."""
         self._module, self._root = module, root
-        self._names = dict(names or {})
-        self._taken = set(self._names.values())
+        self.names = dict(names or {})
+        self._taken = set(self.names.values())
         self._subgraphs: dict[fx.Node, SourceGraph] = {}
         self._constants: dict[str, Array] = {}
         self._nodes: list[SourceNode] = []
 
     def name(self, node: fx.Node) -> str:
         """The name of a node's tensor."""
-        if node.name not in self._names:
+        if node.name not in self.names:
             name = node.name
             while name in self._taken:
                 name += "'"
-            self._names[node.name] = name
+            self.names[node.name] = name
             self._taken.add(name)
-        return self._names[node.name]
+        return self.names[node.name]
 
     def read(self) -> SourceGraph:
         """The graph, with every placeholder as an input and every leaf of its result an output."""
@@ -117,7 +117,7 @@ class GraphReader:
             outputs = [None] * max(len(example), 1)
             for user in filter(lambda user: user.users and _picks_a_result(user), node.users):
                 index = cast("int", user.args[1])
-                outputs[index] = self._names[user.name] = outputs[index] or self.name(user)
+                outputs[index] = self.names[user.name] = outputs[index] or self.name(user)
         return SourceNode(
             _module_path(node, self._root),
             operator_name(node.target),

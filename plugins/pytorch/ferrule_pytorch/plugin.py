@@ -15,6 +15,8 @@ from ferrule_pytorch.formats import format_of
 
 # ruff: noqa: PLC0415
 
+FERRULE_API = 1
+
 
 class PyTorchFrontend(Frontend):
     """Reads PyTorch models."""
@@ -42,6 +44,18 @@ class PyTorchFrontend(Frontend):
         from ferrule_pytorch.converters import all_converters
 
         return all_converters()
+
+    def run(
+        self,
+        source: object,  # noqa: ARG002
+        model: SourceModel,
+        inputs: Mapping[str, Any],
+        options: ReadOptions,
+    ) -> Mapping[str, Any]:
+        from ferrule_pytorch.execution import ProgramModel
+
+        assert isinstance(model, ProgramModel)
+        return model.run(inputs, options.outputs)
 
     def owns(self, value: object) -> bool:
         torch = sys.modules.get("torch")

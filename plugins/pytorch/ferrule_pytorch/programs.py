@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import fx
 from torch.export import ExportedProgram, ModuleCallSignature
 from torch.export.exported_program import _get_shape_env
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
@@ -14,12 +14,14 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from ferrule import InputError, UnsupportedError
 from ferrule.frontend import ConverterMap, ReadOptions, SourceGraph, SourceModel, quoted
 from ferrule.ir import Array, Signature
-from ferrule_pytorch import assumptions, trees
+from ferrule_pytorch import assumptions
 from ferrule_pytorch.assumptions import Assumption
 from ferrule_pytorch.decompositions import decomposed
-from ferrule_pytorch.graphs import GraphReader, operator_name, type_of
+from ferrule_pytorch.execution import ProgramModel, run_program, state_of
+from ferrule_pytorch.graphs import GraphReader, type_of
 from ferrule_pytorch.input_sizes import InputSizes, Place, Shapes
 from ferrule_pytorch.tensors import to_array
+from ferrule_pytorch.trees import from_spec, trees
 
 FRONTEND = "pytorch"
 
@@ -70,34 +72,19 @@ def cannot_free(place: Place, sizes: InputSizes, symbol: Any, line: str = "") ->
 def _call_trees(program: ExportedProgram, call: Any) -> tuple[dict[str, object], object]:
     def items(specs: Sequence[Any], kind: object) -> Iterator[object]:
         for argument in (spec.arg for spec in specs if spec.kind is kind):
-            yield argument.value if isinstance(argument, ConstantArgument) else trees.Leaf.VALUE
+            yield argument.value if isinstance(argument, ConstantArgument) else trees.VALUE
 
     signature = program.graph_signature
-    positional, named = trees.from_spec(
-        call.in_spec, items(signature.input_specs, InputKind.USER_INPUT)
-    )
+    positional, named = from_spec(call.in_spec, items(signature.input_specs, InputKind.USER_INPUT))
     names = call.forward_arg_names or [f"input_{index}" for index in range(len(positional))]
     return (
         dict(zip(names, positional, strict=False)) | dict(named),
-        trees.from_spec(call.out_spec, items(signature.output_specs, OutputKind.USER_OUTPUT)),
+        from_spec(call.out_spec, items(signature.output_specs, OutputKind.USER_OUTPUT)),
     )
 
 
-class _Interpreter(fx.Interpreter):
-    """Runs a graph in PyTorch, where the operators of `stand_ins` have no kernels."""
-
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        match operator_name(target):
-            case "ferrule::recur":
-                cell, x, states, *settings = args
-                return getattr(torch, cell)(x, states if cell == "lstm" else states[0], *settings)
-            case "ferrule::ctc_loss":
-                return torch.nn.functional.ctc_loss(*args)
-        return super().call_function(target, args, kwargs)
-
-
 class ProgramReader:
-    """Reads a program whose inputs and outputs, constants aside, are the `Leaf`s of two trees.
+    """Reads a program whose inputs and outputs, constants aside, are the `VALUE`s of two trees.
 
     The paths of its modules start with `root`, which the user's do not.
 
@@ -139,11 +126,12 @@ class ProgramReader:
         examples = {name: values[node] for node, name in self._inputs().items()}
         return InputSizes(examples, _get_shape_env(self.program.graph_module), shapes)
 
-    def model(self, sizes: InputSizes, assumed: Sequence[Assumption]) -> SourceModel:
+    def model(self, sizes: InputSizes, assumed: Sequence[Assumption]) -> ProgramModel:
         """The model, which checks what is `assumed` in every run."""
         weight_names, weights = self._weights()
         names = self._inputs() | weight_names
-        graph = GraphReader(self.program.graph_module, names, self._root).read()
+        reader = GraphReader(self.program.graph_module, names, self._root)
+        graph = reader.read()
         specs = zip(self.program.graph_signature.output_specs, graph.outputs, strict=True)
         results = [output for spec, output in specs if spec.kind is OutputKind.USER_OUTPUT]
         # Decomposing may find a number to be a constant, but the signature is settled before.
@@ -155,11 +143,14 @@ class ProgramReader:
             if not isinstance(argument, ConstantArgument)
         ]
         nodes = [*assumptions.assertion_nodes(assumed, sizes), *graph.nodes]
-        return SourceModel(
+        return ProgramModel(
             SourceGraph(self._input_names, nodes, outputs, {**graph.constants, **weights}),
             sizes.inputs,
             output_names=self._output_names,
             signature=Signature(self._parameters, self._results, FRONTEND),
+            call=functools.partial(run_program, self._original),
+            program=self.program,
+            tensor_names=reader.names,
         )
 
     def form(self) -> object:
@@ -170,16 +161,7 @@ class ProgramReader:
 
     def run(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
         """What PyTorch makes of the program, with its guards left unchecked."""
-        given, state = iter(inputs), self._state()
-        signature = self.program.graph_signature
-        results = _Interpreter(self.program.graph_module).run(
-            *(
-                next(given) if spec.kind is InputKind.USER_INPUT else state[spec.target]
-                for spec in signature.input_specs
-            )
-        )
-        specs = zip(signature.output_specs, results, strict=True)
-        return [result for spec, result in specs if spec.kind is OutputKind.USER_OUTPUT]
+        return run_program(self.program, inputs)
 
     def _inputs(self) -> dict[str, str]:
         """The input's name for each placeholder that is one."""
@@ -190,13 +172,10 @@ class ProgramReader:
         ]
         return dict(zip(nodes, self._input_names, strict=True))
 
-    def _state(self) -> Mapping[Any, Any]:
-        return {**self.program.state_dict, **self.program.constants}
-
     def _weights(self) -> tuple[dict[str, str], dict[str, Array]]:
         """The name for each placeholder of a weight, and its array. Tied weights have one name."""
         used = {node.name for node in self.program.graph.find_nodes(op="placeholder") if node.users}
-        state = self._state()
+        state = state_of(self.program)
         names: dict[str, str] = {}
         arrays: dict[str, Array] = {}
         by_memory: dict[object, str] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,23 +12,29 @@ import torch
 from ferrule import FerruleError, UnsupportedError
 from ferrule.frontend import ReadOptions, SourceGraph, SourceModel, SourceNode, quoted
 from ferrule.ir import UNKNOWN, Dim, Shape
-from ferrule_pytorch import trees
 from ferrule_pytorch.assumptions import ARTIFICIAL_MINIMUM, guards
 from ferrule_pytorch.borrowing import borrowed
 from ferrule_pytorch.diagnostics import tracer_settings, tracing_failure, users_line, warn
-from ferrule_pytorch.examples import Example, holds_tensors, resized
+from ferrule_pytorch.examples import TorchExample, resized
+from ferrule_pytorch.execution import ProgramModel
 from ferrule_pytorch.input_sizes import InputSizes, Place
 from ferrule_pytorch.probing import Pins, Prober
 from ferrule_pytorch.programs import ProgramReader, cannot_free
 from ferrule_pytorch.stand_ins import StandIns
+from ferrule_pytorch.trees import trees
 
 _VALUES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-def read_callable(model: Callable[..., Any], options: ReadOptions) -> SourceModel:
-    """Trace `model` on `options.example`, for all the sizes that `options.shapes` frees."""
+def read_callable(
+    model: Callable[..., Any], options: ReadOptions, original: Callable[..., Any] | None = None
+) -> SourceModel:
+    """Trace `model` on `options.example`, for all the sizes that `options.shapes` frees.
+
+    If `model` only stands for an `original`, results are checked against that.
+    """
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
-    example = Example(model, options.example)
+    example = TorchExample(model, options.example)
     tracer = _Tracer(model, example, options)
     result, _ = tracer.read(example.shapes(options.shapes))
     if tracer.was_training:
@@ -35,7 +42,15 @@ def read_callable(model: Callable[..., Any], options: ReadOptions) -> SourceMode
             "the model is in training mode; Ferrule compiles it as in eval mode, without dropout "
             "and with running statistics. Call .eval() on it to silence this warning"
         )
-    return result
+    call = functools.partial(_call, model if original is None else original, example)
+    return dataclasses.replace(result, call=call)
+
+
+def _call(
+    model: Callable[..., Any], example: TorchExample, inputs: Sequence[torch.Tensor]
+) -> list[Any]:
+    with borrowed(model):
+        return trees.leaves(example.call(model, inputs))
 
 
 class _Flat(torch.nn.Module):
@@ -43,7 +58,7 @@ class _Flat(torch.nn.Module):
 
     ROOT = "model."
 
-    def __init__(self, model: Callable[..., Any], example: Example) -> None:
+    def __init__(self, model: Callable[..., Any], example: TorchExample) -> None:
         super().__init__()
         self.model, self.training = model, False
         self._example = example
@@ -54,15 +69,15 @@ class _Flat(torch.nn.Module):
     def forward(self, *inputs: torch.Tensor) -> list[Any]:
         results = self._example.call(self.model, inputs)
         self._record(trees.plain(results, _result_leaf))
-        return [leaf for leaf in trees.leaves(results) if _result_leaf(leaf) is trees.Leaf.VALUE]
+        return [leaf for leaf in trees.leaves(results) if _result_leaf(leaf) is trees.VALUE]
 
 
 def _result_leaf(leaf: object) -> object:
     if isinstance(leaf, torch.SymInt) and (number := leaf.node.maybe_as_int()) is not None:
         return number
     if isinstance(leaf, _VALUES):
-        return trees.Leaf.VALUE
-    if holds_tensors(leaf):
+        return trees.VALUE
+    if trees.holds_tensors(leaf):
         raise UnsupportedError(
             f"the model returns a {quoted(type(leaf).__name__)}, whose tensors Ferrule cannot "
             "reach. Turn that result off, or wrap the model in a function that returns them in "
@@ -72,11 +87,13 @@ def _result_leaf(leaf: object) -> object:
 
 
 class _Tracer:
-    def __init__(self, model: Callable[..., Any], example: Example, options: ReadOptions) -> None:
+    def __init__(
+        self, model: Callable[..., Any], example: TorchExample, options: ReadOptions
+    ) -> None:
         self._model, self._example, self._options = model, example, options
         self.was_training = False
 
-    def read(self, shapes: Mapping[str, Shape]) -> tuple[SourceModel, object]:
+    def read(self, shapes: Mapping[str, Shape]) -> tuple[ProgramModel, object]:
         """One trace, and another for each size 0 or 1 that it gets wrong; and its results' form."""
         reader, sizes, inputs = self._trace_freely(shapes)
         prober = Prober(sizes, inputs, self._run_eagerly, reader.run)
@@ -150,7 +167,7 @@ class _Tracer:
             _Flat.ROOT,
         )
         reader.decompose()
-        sizes = reader.sizes({name: _as_option(shape) for name, shape in shapes.items()})
+        sizes = reader.sizes(shapes)
         for place, size in sizes.traced.items():
             if size.is_Integer and not isinstance(sizes.requested[place], int):
                 raise _pinned(place, list(shapes).index(place.name), sizes)
@@ -161,8 +178,8 @@ class _Tracer:
             return _Flat(self._model, self._example).forward(*inputs)
 
     def _with_special_case(
-        self, general: SourceModel, form: object, shapes: Mapping[str, Shape], pins: Pins
-    ) -> SourceModel:
+        self, general: ProgramModel, form: object, shapes: Mapping[str, Shape], pins: Pins
+    ) -> ProgramModel:
         """A model that takes a trace of its own at `pins`, if that answers in the same form.
 
         If it does not, the general trace's checks refuse those sizes.
@@ -186,10 +203,6 @@ class _Tracer:
         }
         node = SourceNode("sizes", "ferrule::special_case", inputs, outputs, attributes)
         return dataclasses.replace(general, graph=SourceGraph(inputs, [node], outputs))
-
-
-def _as_option(shape: Shape) -> tuple[Dim | None, ...]:
-    return tuple(None if dim is UNKNOWN else dim for dim in shape)
 
 
 def _pinned(place: Place, index: int, sizes: InputSizes) -> UnsupportedError:

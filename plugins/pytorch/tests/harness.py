@@ -4,17 +4,16 @@ import warnings
 
 import numpy as np
 import torch
+from torch.export.graph_signature import ConstantArgument
 from torch.utils import _pytree as pytree
 
-import ferrule
-from ferrule_pytorch.tensors import to_tensor
+from ferrule import testing
+from ferrule_pytorch.tensors import to_array
 
 
 def noise(*shape, dtype=torch.float32, seed=0):
-    """Seeded values of both signs; the shape is part of the seed, so operands differ."""
-    values = torch.from_numpy(
-        np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape))
-    )
+    """`testing.noise` as a tensor."""
+    values = torch.from_numpy(testing.noise(*shape, dtype=np.float64, seed=seed))
     if dtype == torch.bool:
         return values > 0
     return (values if dtype.is_floating_point else values * 5).to(dtype)
@@ -45,15 +44,16 @@ def check(function, *inputs, free=False, others=(), rtol=1e-5, atol=1e-5):
             tuple(x.clone() for x in inputs),
             dynamic_shapes=shapes if free and inputs else None,
         )
-    graph = ferrule.import_model(program)
-    for opt_level in (0, 2):
-        model = ferrule.compile(graph, opt_level=opt_level)
-        for case in (inputs, *others):
-            with torch.no_grad():
-                expected = [torch.as_tensor(item) for item in module(*(x.clone() for x in case))]
-            results = model(*case)
-            actual = [
-                to_tensor(item) if isinstance(item, np.ndarray) else torch.as_tensor(item)
-                for item in results
-            ]
-            torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
+
+    def eagerly(feeds):
+        with torch.no_grad():
+            results = module(*(x.clone() for x in feeds.values()))
+        return [
+            to_array(x) if torch.is_tensor(x) else np.array(x)
+            for x, spec in zip(results, program.graph_signature.output_specs, strict=True)
+            if not isinstance(spec.arg, ConstantArgument)
+        ]
+
+    first, *more = ({f"inputs_{i}": x for i, x in enumerate(case)} for case in (inputs, *others))
+    options = {"free": {}, "opt_levels": (0, 2), "rtol": rtol, "atol": atol}
+    testing.check(program, first, others=more, expected=eagerly, **options)

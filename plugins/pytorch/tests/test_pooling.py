@@ -78,3 +78,7 @@ def test_the_last_nan_is_the_maximum():
         return F.adaptive_max_pool2d(x, 4, True), F.max_pool2d(x, 3, 2, 1, return_indices=True)
 
     check(function, x)
+
+
+def test_global_pooling_takes_any_rank():
+    check(lambda x: torch.nn.functional.adaptive_avg_pool2d(x, 1), noise(2, 3, 2, 4, 5))

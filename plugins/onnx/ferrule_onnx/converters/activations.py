@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ferrule import ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT64, Kind, Value, dims, kind, require
-from ferrule_onnx.choices import choose
 from ferrule_onnx.operands import IN_PLACE_HINT
 
 converters = ConverterMap()

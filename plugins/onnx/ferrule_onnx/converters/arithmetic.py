@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import ModelError, ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import (
     BOOL,
     FLOAT32,
@@ -23,7 +23,6 @@ from ferrule.ir import (
     kind,
     widened,
 )
-from ferrule_onnx.choices import choose
 from ferrule_onnx.operands import IN_PLACE_HINT
 
 converters = ConverterMap()

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ferrule import ModelError, ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import (
     FLOAT32,
     FLOAT64,
@@ -20,7 +20,6 @@ from ferrule.ir import (
     finite_range,
     kind,
 )
-from ferrule_onnx.choices import choose
 from ferrule_onnx.tensors import element_type
 
 converters = ConverterMap()

@@ -7,9 +7,8 @@ import math
 from collections.abc import Sequence
 
 from ferrule import ModelError, ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT32, INT64, Value, dims, finite_range
-from ferrule_onnx.choices import choose
 
 converters = ConverterMap()
 

@@ -9,9 +9,8 @@ from typing import Literal
 import numpy as np
 
 from ferrule import ModelError, ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT64, INT64, STRING, Kind, Value, dims, kind, require
-from ferrule_onnx.choices import choose
 from ferrule_onnx.operands import zero
 
 converters = ConverterMap()

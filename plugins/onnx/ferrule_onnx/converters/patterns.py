@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from ferrule import ModelError, ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, Value, widened
-from ferrule_onnx.choices import choose
 from ferrule_onnx.operands import zero
 from ferrule_onnx.tensors import element_type
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ferrule import ModelError, UnsupportedError, ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import Dim, Value, dims, require
-from ferrule_onnx.choices import choose
 
 converters = ConverterMap()
 

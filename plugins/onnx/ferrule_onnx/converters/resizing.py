@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ferrule import ModelError, ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT32, INT64, Dim, Value, dims, require
-from ferrule_onnx.choices import choose
 
 converters = ConverterMap()
 

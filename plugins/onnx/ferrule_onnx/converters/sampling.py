@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule import ModelError, ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import Value, dims, require
-from ferrule_onnx.choices import choose
 
 converters = ConverterMap()
 

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ferrule import ModelError, ops
-from ferrule.frontend import Context, ConverterMap
+from ferrule.frontend import Context, ConverterMap, choose
 from ferrule.ir import Dim, Operand, Value, dims
-from ferrule_onnx.choices import choose
 from ferrule_onnx.operands import zero
 
 converters = ConverterMap()

@@ -9,7 +9,6 @@ from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT64, INT64, Dim, Value, dims, require
 from ferrule_pytorch.addressing import Combine, flattened, put_slices, replaced
-from ferrule_pytorch.converters.sorting import bisect
 
 # ruff: noqa: A002 (the schemas have a keyword called range)
 
@@ -26,7 +25,7 @@ _SEGMENT_REDUCTIONS: dict[str, tuple[Combine, float]] = {
 
 def _interval(edges: Value, x: Value) -> Value:
     """The index of the last of the sorted `edges` that is at most `x`; -1 if none is."""
-    return bisect(edges, x, lambda edge, value: edge <= value) - 1
+    return ops.bisect(edges, x, lambda edge, value: edge <= value) - 1
 
 
 def _even_edges(x: Value, count: int, bounds: Sequence[float] | None) -> Value:

@@ -108,32 +108,6 @@ def nanmedian_of_all(x: Value) -> Value:
     return nanmedian(_elements_or_nan(x), 0, keepdim=False)[0]
 
 
-def bisect(rows: Value, values: Value, precedes: Callable[[Value, Value], Value]) -> Value:
-    """For each of `values`, how many elements of its sorted row precede it.
-
-    `rows` is one vector for all, or has a row for each of the rows of `values`.
-    """
-    length = rows.shape[-1]
-    padded = ops.pad(rows, [0] * rows.rank, [*[0] * (rows.rank - 1), 1])  # read once a search ends
-
-    def halve(low: Value, high: Value) -> list[Value]:
-        middle = (low + high) // 2
-        pivots = (ops.gather if rows.rank == 1 else ops.gather_elements)(padded, middle, -1)
-        go_right = precedes(pivots, values) & (low < high)
-        return [ops.where(go_right, middle + 1, low), ops.where(go_right, high, middle)]
-
-    def step(remaining: Value, low: Value, high: Value) -> list[Value]:
-        return [remaining > 1, remaining // 2, *halve(low, high)]
-
-    span = [ops.full(values.shape, end, INT64) for end in (0, length)]
-    if not isinstance(length, int):
-        remaining = ops.from_dims(length)
-        return ops.while_loop(remaining > 0, [remaining, *span], step)[1]
-    for _ in range(length.bit_length()):
-        span = halve(*span)
-    return span[0]
-
-
 @converters.add("aten::searchsorted.Tensor", "aten::searchsorted.Scalar", ignores=["out_int32"])
 def searchsorted(
     rows: Value,
@@ -152,7 +126,7 @@ def searchsorted(
         """Negated, so that a NaN goes to the end."""
         return ~(pivot > value) if after_equals else ~(pivot >= value)
 
-    places = bisect(ops.cast(rows, dtype), converted(values, dtype), precedes)
+    places = ops.bisect(ops.cast(rows, dtype), converted(values, dtype), precedes)
     return ops.cast(places, result_type(context))
 
 
@@ -173,6 +147,6 @@ def isin(elements: Operand, members: Operand, *, invert: bool) -> Value:
         found = ops.reduce("max", ops.equal(ops.unsqueeze(x, [-1]), candidates), [-1])
     else:
         ordered, _ = ops.top_k(candidates, count, largest=False)
-        places = bisect(ordered, x, operator.lt)
+        places = ops.bisect(ordered, x, operator.lt)
         found = ops.equal(ops.gather(ops.pad(ordered, [0], [1]), places), x) & (places < count)
     return ~found if invert else found

@@ -32,7 +32,9 @@ def read_script(source: Any, options: ReadOptions) -> SourceModel:
     example: Any = recorded if options.example is None else options.example
     if example is None:
         example = examples.example_from_shapes(module.formals, options.shapes, module.buffers())
-    return read_callable(module, dataclasses.replace(options, example=example))
+    # TorchScript itself would run whatever an untrusted file says.
+    original = program if trusted else None
+    return read_callable(module, dataclasses.replace(options, example=example), original)
 
 
 class _Interpreted(torch.nn.Module):

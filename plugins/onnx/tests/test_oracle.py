@@ -1,0 +1,66 @@
+"""Running a source in ONNX Runtime, for `verify`."""
+
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import ferrule
+from ferrule import ops
+from ferrule.frontend import ConverterMap, ReadOptions
+from ferrule.testing import assert_close, noise
+from ferrule_onnx.opsets import known_converters
+from ferrule_onnx.plugin import OnnxFrontend
+from harness import make_model, parse_model
+
+FEEDS = {"x": noise(3, 40), "other": noise(3, 50)}
+WEIGHT = noise(40, 50)
+
+
+def network():
+    nodes = [
+        helper.make_node("MatMul", ["x", "weight"], ["product"]),
+        helper.make_node("Tanh", ["product"], ["active"], "/tanh"),
+        helper.make_node("Add", ["active", "other"], ["y"]),
+    ]
+    return make_model(nodes, FEEDS, ["y"], {"weight": WEIGHT})
+
+
+def run(source, feeds, outputs=None):
+    frontend, options = OnnxFrontend(), ReadOptions(outputs=outputs)
+    return frontend.run(source, frontend.read(source, options), feeds, options)
+
+
+@pytest.mark.parametrize("form", ["proto", "bytes", "external data"])
+def test_outputs_and_the_tensors_before_them(form, tmp_path):
+    source = network().SerializeToString() if form == "bytes" else network()
+    if form == "external data":
+        onnx.save(source, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+        source = tmp_path / "m.onnx"
+    product = FEEDS["x"] @ WEIGHT
+    assert_close(run(source, FEEDS)["y"], np.tanh(product) + FEEDS["other"])
+    inner = run(source, {"x": FEEDS["x"]}, ["active", "product"])
+    assert_close([inner["product"], inner["active"]], [product, np.tanh(product)])
+    assert form != "proto" or source == network()
+
+
+def test_a_tensor_that_numpy_cannot_hold_is_left_out():
+    model = parse_model("g (float[2] x) => (float[2] y) { b = Cast<to=16>(x) y = Cast<to=1>(b) }")
+    assert list(run(model, {"x": noise(2)}, ["b", "y"])) == ["y"]
+
+
+def test_without_onnx_runtime(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(ferrule.UnsupportedError, match="pip install onnxruntime"):
+        ferrule.verify(network(), FEEDS)
+
+
+def test_verify_names_a_wrong_converter(monkeypatch):
+    assert ferrule.verify(network(), FEEDS).ok
+    converters = ConverterMap()
+    converters.add("Tanh", since=13)(ops.sigmoid)
+    planted = ConverterMap(known_converters(), converters)
+    monkeypatch.setattr(OnnxFrontend, "converters", lambda _: planted)
+    assert "Tanh node '/tanh'" in str(ferrule.verify(network(), FEEDS).finding)

@@ -1,0 +1,118 @@
+"""Running a model in PyTorch itself, to probe a trace or to check Ferrule's results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from ferrule import InputError
+from ferrule.frontend import SourceModel, quoted
+from ferrule.ir import Array, Slot
+from ferrule_pytorch.graphs import operator_name
+from ferrule_pytorch.tensors import to_array, to_tensor
+from ferrule_pytorch.trees import trees
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramModel(SourceModel):
+    """A model that remembers where it came from.
+
+    Attributes:
+        call: Runs the user's own model on the inputs, and returns the leaves of its results.
+        program: The program that the source nodes were read from.
+        tensor_names: The source tensor for each of that program's nodes.
+    """
+
+    call: Callable[[Sequence[torch.Tensor]], list[Any]]
+    program: ExportedProgram
+    tensor_names: Mapping[str, str]
+
+    def run(self, inputs: Mapping[str, Array], wanted: Sequence[str] | None) -> dict[str, Array]:
+        """Outputs from the user's own model, and other tensors from its program."""
+        assert self.signature is not None
+        outputs = set(self.output_names or ())
+        names = outputs if wanted is None else set(wanted)
+        results: dict[str, Any] = {}
+        with torch.no_grad():
+            if inner := names - outputs:
+                results |= self._intermediates(self._tensors(inputs), inner)
+            if names & outputs:
+                leaves = self.call(self._tensors(inputs))
+                places = zip(trees.leaves(self.signature.results), leaves, strict=True)
+                results |= {slot.name: leaf for slot, leaf in places if isinstance(slot, Slot)}
+        return {name: _as_array(value) for name, value in results.items() if name in names}
+
+    def _tensors(self, inputs: Mapping[str, Array]) -> list[torch.Tensor]:
+        """Copies, since a model may write to them."""
+        if missing := [name for name in self.graph.inputs if name not in inputs]:
+            raise InputError(f"PyTorch runs the whole model, so it needs {quoted(missing[0])} too")
+        return [to_tensor(np.array(inputs[name])) for name in self.graph.inputs]
+
+    def _intermediates(self, inputs: Sequence[torch.Tensor], names: set[str]) -> dict[str, Any]:
+        nodes = {node for node, name in self.tensor_names.items() if name in names}
+        interpreter = _Interpreter(self.program.graph_module, nodes)
+        interpreter.run(*_arguments(self.program, inputs))
+        return {self.tensor_names[node]: value for node, value in interpreter.kept.items()}
+
+
+def run_program(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> list[Any]:
+    """The leaves of a program's results, with its guards left unchecked."""
+    results = _Interpreter(program.graph_module).run(*_arguments(program, inputs))
+    specs = zip(program.graph_signature.output_specs, results, strict=True)
+    return [result for spec, result in specs if spec.kind is OutputKind.USER_OUTPUT]
+
+
+def state_of(program: ExportedProgram) -> Mapping[Any, Any]:
+    """A program's parameters, buffers and constants."""
+    return {**program.state_dict, **program.constants}
+
+
+class _Interpreter(fx.Interpreter):
+    """Runs a graph, where the operators of `stand_ins` have no kernels, and keeps some values."""
+
+    def __init__(self, module: fx.GraphModule, nodes: Collection[str] = ()) -> None:
+        super().__init__(module)
+        self._nodes = nodes
+        self.kept: dict[str, Any] = {}
+
+    def run_node(self, n: fx.Node) -> Any:
+        value = super().run_node(n)
+        if n.name in self._nodes and isinstance(value, (torch.Tensor, int, float)):
+            self.kept[n.name] = value
+        return value
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        match operator_name(target):
+            case "ferrule::recur":
+                cell, x, states, *settings = args
+                return getattr(torch, cell)(x, states if cell == "lstm" else states[0], *settings)
+            case "ferrule::ctc_loss":
+                return torch.nn.functional.ctc_loss(*args)
+        return super().call_function(target, args, kwargs)
+
+
+def _arguments(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> list[Any]:
+    given, state = iter(inputs), state_of(program)
+
+    def argument(spec: Any, node: fx.Node) -> Any:
+        if spec.kind is InputKind.TOKEN:
+            return torch.empty(0)
+        if spec.kind is not InputKind.USER_INPUT:
+            return state[spec.target]
+        if isinstance(spec.arg, ConstantArgument):
+            return spec.arg.value
+        return next(given) if isinstance(node.meta["val"], torch.Tensor) else next(given).item()
+
+    placeholders = program.graph.find_nodes(op="placeholder")
+    return list(map(argument, program.graph_signature.input_specs, placeholders))
+
+
+def _as_array(value: Any) -> Array:
+    return to_array(value) if isinstance(value, torch.Tensor) else np.array(value)
