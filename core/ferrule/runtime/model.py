@@ -185,6 +185,7 @@ def compile(  # noqa: A001
         seed: Makes random ops repeat: models with one seed give the same series of results.
     """
     # A process that only loads files is spared the time that importing these takes.
+    from ferrule.frontend import discovery  # noqa: PLC0415
     from ferrule.frontend.importing import import_model  # noqa: PLC0415
     from ferrule.passes import optimize  # noqa: PLC0415
 
@@ -205,7 +206,7 @@ def compile(  # noqa: A001
             outputs=outputs,
             frontend_options=frontend_options,
         )
-        optimize(graph, options.opt_level)
+        optimize(graph, options.opt_level, added=discovery.installed_plugins().rewrites)
         return Model(graph, options)
     except MemoryError:
         raise DeviceError("there is not enough memory to compile the model") from None
