@@ -5,11 +5,19 @@ from ferrule.passes.rewrites import (
     arithmetic,
     attention,
     broadcasts,
+    corrected_norms,
     movement,
     normalization,
+    pooling,
+    transposes,
     weights,
 )
 
 CLEAN_UP = (*movement.rewrites, *broadcasts.rewrites, *arithmetic.rewrites)
-RECOVERY = (*activations.rewrites, *normalization.rewrites, *attention.rewrites)
-WEIGHTS = (*weights.rewrites,)
+RECOVERY = (
+    *activations.rewrites,
+    *normalization.rewrites,
+    *corrected_norms.rewrites,
+    *attention.rewrites,
+)
+WEIGHTS = (*transposes.rewrites, *pooling.rewrites, *weights.rewrites)
