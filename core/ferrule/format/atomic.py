@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def _drafted(path: Path) -> Iterator[IO[bytes]]:
     draft = path.with_name(f".ferrule-{os.urandom(8).hex()}.tmp")
     try:
-        with draft.open("x+b") as file:
+        with draft.open("xb") as file:
             with contextlib.suppress(FileNotFoundError):
                 draft.chmod(stat.S_IMODE(path.stat().st_mode))
             yield file
