@@ -1,0 +1,361 @@
+#include "memory.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <set>
+
+#include "streams.h"
+
+namespace standin {
+namespace {
+
+constexpr size_t reserved_bytes = size_t{1} << 38;
+constexpr size_t granule = 1 << 16;  // a whole number of pages on any system
+constexpr size_t alignment = 256;    // all that the driver promises, so all that it gets
+constexpr size_t largest_pitch = 0x7fffffff;
+
+struct Allocation {
+  Range span;  // the bytes, and the empty margins around them
+  Range bytes;
+  int device;
+  bool pooled;
+  bool ready;  // false until a stream reaches its allocation
+  bool given_back = false;
+  std::vector<bool> poisoned = std::vector<bool>(span.size / page_bytes);
+  Trace write = {};
+  std::map<uintptr_t, Trace> reads = {};  // by stream, since the last write
+};
+
+struct Pool {
+  int device;
+};
+
+void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
+
+uintptr_t map_nothing(uintptr_t address, size_t bytes) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0);
+  void* mapped = mmap(pointer(address), bytes, PROT_NONE, flags, -1, 0);
+  if (mapped == MAP_FAILED) std::abort();
+  return reinterpret_cast<uintptr_t>(mapped);
+}
+
+const Range reserved{(map_nothing(0, reserved_bytes + granule) + granule - 1) / granule * granule,
+                     reserved_bytes};
+auto& allocations = immortal<std::map<uintptr_t, Allocation>>();  // by the start of the span
+auto& opened = immortal<std::set<Allocation*>>();
+auto& pools = immortal<Handles<CUmemoryPool, Pool>>("pool", CUDA_ERROR_INVALID_VALUE);
+
+std::atomic<uintptr_t> host_access = 0;
+struct sigaction previous_handler;
+
+// Lets the host's access go through, so that the test lives to report it.
+void on_segmentation_fault(int, siginfo_t* fault, void*) {
+  const auto address = reinterpret_cast<uintptr_t>(fault->si_addr);
+  if (is_device_address(address)) {
+    host_access = address;
+    mprotect(pointer(address / granule * granule), granule, PROT_READ | PROT_WRITE);
+  } else {
+    sigaction(SIGSEGV, &previous_handler, nullptr);
+  }
+}
+
+[[gnu::constructor]] void watch_host_accesses() {
+  struct sigaction action = {};
+  action.sa_sigaction = on_segmentation_fault;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  sigaction(SIGSEGV, &action, &previous_handler);
+}
+
+Range next_free_span(size_t bytes) {
+  static uintptr_t cursor = reserved.begin;
+  const size_t size = ((alignment + bytes) / granule + 2) * granule;
+  for (int laps = 0; laps < 2;) {
+    if (!reserved.holds(cursor, size)) cursor = reserved.begin, ++laps;
+    const auto next = allocations.lower_bound(cursor);
+    if (next == allocations.end() || next->first >= cursor + size) {
+      return {std::exchange(cursor, cursor + size), size};
+    }
+    cursor = next->first + next->second.span.size;
+  }
+  throw Error{CUDA_ERROR_OUT_OF_MEMORY, {}};
+}
+
+Allocation& allocate(size_t bytes, int device, bool pooled) {
+  require(bytes > 0, CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
+  const int64_t room = std::max<int64_t>(setting("memory_limit") - counter("live_bytes"), 0);
+  if (bytes > static_cast<size_t>(room)) throw Error{CUDA_ERROR_OUT_OF_MEMORY, {}};
+  const Range span = next_free_span(bytes);
+  ++counter("allocations");
+  ++counter("live_allocations");
+  counter("live_bytes") += bytes;
+  Allocation allocation{span, {span.begin + alignment, bytes}, device, pooled, !pooled};
+  return allocations.emplace(span.begin, std::move(allocation)).first->second;
+}
+
+Allocation& find_allocation(uintptr_t address, size_t bytes, const char* verb, int status) {
+  require(is_device_address(address), status, "%s %zu bytes at %#lx, which is not device memory",
+          verb, bytes, address);
+  auto found = allocations.upper_bound(address);
+  require(found != allocations.begin() && (--found)->second.span.holds(address, 1), status,
+          "%s %zu bytes at %#lx, which is freed, or far out of bounds", verb, bytes, address);
+  const Range own = found->second.bytes;
+  require(own.holds(address, bytes), status,
+          "%s %zu bytes out of bounds, at offset %ld of an allocation of %zu", verb, bytes,
+          static_cast<long>(address - own.begin), own.size);
+  return found->second;
+}
+
+Allocation& give_back(CUdeviceptr address) {
+  Allocation& allocation = find_allocation(address, 1, "frees", CUDA_ERROR_INVALID_VALUE);
+  require(address == allocation.bytes.begin, CUDA_ERROR_INVALID_VALUE,
+          "that is not the start of an allocation");
+  require(!allocation.given_back, CUDA_ERROR_INVALID_VALUE, "the memory is freed twice");
+  allocation.given_back = true;
+  --counter("live_allocations");
+  counter("live_bytes") -= allocation.bytes.size;
+  return allocation;
+}
+
+void release(Allocation& allocation) {
+  const Range span = allocation.span;
+  map_nothing(span.begin, span.size);
+  opened.erase(&allocation);
+  allocations.erase(span.begin);
+}
+
+void check_order(Allocation& allocation, Use use) {
+  const Trace now = running_trace();
+  const auto check = [&](const Trace& earlier) {
+    if (running_follows(earlier)) return;
+    report(format("%s races with %s on another stream, in an allocation of %zu bytes",
+                  now.name.c_str(), earlier.name.c_str(), allocation.bytes.size));
+  };
+  if (allocation.write.submitted == now.submitted) return;
+  if (allocation.reads[now.stream].submitted != now.submitted) check(allocation.write);
+  allocation.reads[now.stream] = now;
+  if (use == Use::read) return;
+  for (const auto& [stream, read] : allocation.reads) check(read);
+  allocation.reads.clear();
+  allocation.write = now;
+}
+
+// Pages are poisoned when first used, so that a large workspace costs nothing.
+Allocation& open(uintptr_t address, size_t bytes, Use use) {
+  const char* verb = use == Use::read ? "reads" : "writes";
+  Allocation& allocation = find_allocation(address, bytes, verb, CUDA_ERROR_ILLEGAL_ADDRESS);
+  require(allocation.ready, CUDA_ERROR_ILLEGAL_ADDRESS,
+          "%s memory before the stream that allocates it has done so", verb);
+  check_order(allocation, use);
+  const Range span = allocation.span;
+  if (opened.insert(&allocation).second) {
+    mprotect(pointer(span.begin), span.size, PROT_READ | PROT_WRITE);
+  }
+  const size_t offset = address - span.begin;
+  for (size_t page = offset / page_bytes; page * page_bytes < offset + bytes; ++page) {
+    if (!allocation.poisoned[page]) poison(span.begin + page * page_bytes, page_bytes);
+    allocation.poisoned[page] = true;
+  }
+  return allocation;
+}
+
+// The driver checks a copy's operands at the call.
+void check_operand(CUdeviceptr address, size_t bytes, const char* verb) {
+  require(!find_allocation(address, bytes, verb, CUDA_ERROR_INVALID_VALUE).given_back,
+          CUDA_ERROR_INVALID_VALUE, "%s memory that is freed", verb);
+}
+
+void check_host_operand(Stream& stream, const void* address) {
+  forbid_capture(stream, "a copy names pageable memory, which each replay would use again");
+  require(address && !is_device_address(reinterpret_cast<uintptr_t>(address)),
+          CUDA_ERROR_INVALID_VALUE, "%p is not host memory", address);
+}
+
+struct Rows {
+  CUdeviceptr begin;
+  size_t pitch;
+};
+
+void copy_rows(Stream& stream, Rows to, Rows from, size_t width, size_t height) {
+  if (width == 0 || height == 0) return;
+  const size_t read = from.pitch * (height - 1) + width;
+  const size_t written = to.pitch * (height - 1) + width;
+  check_operand(from.begin, read, "reads");
+  check_operand(to.begin, written, "writes");
+  require(from.begin + read <= to.begin || to.begin + written <= from.begin,
+          CUDA_ERROR_INVALID_VALUE, "the source and the destination overlap");
+  ++counter("copies");
+  submit(stream, {"a copy", [=] {
+                    open(from.begin, read, Use::read);
+                    open(to.begin, written, Use::write);
+                    for (size_t row = 0; row < height; ++row) {
+                      std::memcpy(pointer(to.begin + row * to.pitch),
+                                  pointer(from.begin + row * from.pitch), width);
+                    }
+                  }});
+}
+
+}  // namespace
+
+bool is_device_address(uintptr_t address) { return reserved.holds(address, 1); }
+
+void poison(uintptr_t address, size_t bytes) {
+  std::fill_n(static_cast<uint64_t*>(pointer(address)), bytes / 8, 0x7ff57ff57ff57ff5);
+}
+
+Range acquire(uintptr_t address, size_t bytes, Use use) {
+  const Allocation& allocation = open(address, bytes, use);
+  require(allocation.device == running_device(), CUDA_ERROR_ILLEGAL_ADDRESS,
+          "runs on device %d and uses memory of device %d", running_device(), allocation.device);
+  return allocation.bytes;
+}
+
+void close_memory() {
+  for (const Allocation* allocation : std::exchange(opened, {})) {
+    mprotect(pointer(allocation->span.begin), allocation->span.size, PROT_NONE);
+  }
+}
+
+void report_host_access() {
+  if (const uintptr_t address = host_access.exchange(0)) {
+    report(format("host code dereferences the device pointer %#lx", address));
+  }
+}
+
+extern "C" {
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  return call([&] {
+    forbid_while_capturing();
+    *address = allocate(bytes, current_device(), false).bytes.begin;
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return call([&] {
+    current_device();
+    forbid_while_capturing();
+    Allocation& allocation = give_back(address);
+    if (!allocation.pooled) finish_work(allocation.device);
+    release(allocation);
+  });
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  return call([&] {
+    require(properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+                properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+                !properties->win32SecurityAttributes &&
+                std::ranges::all_of(properties->reserved, std::logical_not()),
+            CUDA_ERROR_INVALID_VALUE, "these are not the properties of a pool on a device");
+    require_device(properties->location.id);
+    *pool = pools.add({properties->location.id});
+  });
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
+  return call([&] {
+    pools.share(pool);
+    require(attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && value, CUDA_ERROR_INVALID_VALUE,
+            "the stand-in knows only the release threshold");
+  });
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* result, size_t bytes, CUmemoryPool pool,
+                                 CUstream handle) {
+  return call([&] {
+    Stream& stream = find_stream(handle);
+    forbid_capture(stream, "memory is allocated, which would belong to the graph");
+    forbid_while_capturing();
+    const CUdeviceptr address = *result = allocate(bytes, pools[pool].device, true).bytes.begin;
+    submit(stream, {"an allocation", [address] {
+                      Allocation& allocation =
+                          find_allocation(address, 1, "makes", CUDA_ERROR_ILLEGAL_ADDRESS);
+                      allocation.ready = true;
+                      check_order(allocation, Use::write);
+                    }});
+  });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
+  return call([&] {
+    Stream& stream = find_stream(handle);
+    forbid_capture(stream, "memory is freed that is not the graph's");
+    forbid_while_capturing();
+    Allocation& allocation = give_back(address);
+    submit(stream, {"a free", [&allocation] {
+                      require(allocation.ready, CUDA_ERROR_ILLEGAL_ADDRESS,
+                              "comes before the allocation, which is on another stream");
+                      check_order(allocation, Use::write);
+                      release(allocation);
+                    }});
+  });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream handle) {
+  return call([&] {
+    Stream& stream = current_stream(handle);
+    if (bytes == 0) return;
+    check_host_operand(stream, from);
+    check_operand(to, bytes, "writes");
+    counter("bytes_uploaded") += bytes;
+    submit(stream, {"an upload", [to, staged = std::string(static_cast<const char*>(from), bytes)] {
+                      open(to, staged.size(), Use::write);
+                      std::memcpy(pointer(to), staged.data(), staged.size());
+                    }});
+  });
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream handle) {
+  return call([&] {
+    Stream& stream = current_stream(handle);
+    if (bytes == 0) return;
+    check_host_operand(stream, to);
+    check_operand(from, bytes, "reads");
+    counter("bytes_downloaded") += bytes;
+    submit(stream, {"a download", [=] {
+                      open(from, bytes, Use::read);
+                      std::memcpy(to, pointer(from), bytes);
+                    }});
+    synchronize(stream);
+  });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return call([&] { copy_rows(current_stream(stream), {to, bytes}, {from, bytes}, bytes, 1); });
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  return call([&] {
+    require(
+        copy->srcMemoryType == CU_MEMORYTYPE_DEVICE && copy->dstMemoryType == CU_MEMORYTYPE_DEVICE,
+        CUDA_ERROR_INVALID_VALUE, "the stand-in copies rows only within device memory");
+    const auto rows = [&](CUdeviceptr base, size_t x, size_t y, size_t pitch) {
+      require(x + copy->WidthInBytes <= pitch && pitch <= largest_pitch, CUDA_ERROR_INVALID_VALUE,
+              "a pitch of %zu for rows of %zu bytes", pitch, copy->WidthInBytes);
+      return Rows{base + y * pitch + x, pitch};
+    };
+    copy_rows(current_stream(stream),
+              rows(copy->dstDevice, copy->dstXInBytes, copy->dstY, copy->dstPitch),
+              rows(copy->srcDevice, copy->srcXInBytes, copy->srcY, copy->srcPitch),
+              copy->WidthInBytes, copy->Height);
+  });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream handle) {
+  return call([&] {
+    Stream& stream = current_stream(handle);
+    if (bytes == 0) return;
+    check_operand(to, bytes, "writes");
+    submit(stream, {"a fill", [=] {
+                      open(to, bytes, Use::write);
+                      std::memset(pointer(to), value, bytes);
+                    }});
+  });
+}
+}
+
+}  // namespace standin

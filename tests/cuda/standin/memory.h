@@ -1,0 +1,39 @@
+// Device memory.
+//
+// It lies in one reserved range of addresses, which the host cannot touch: an allocation is mapped
+// in only while work uses it. Addresses are not used again until the range runs out, so a stale
+// pointer finds nothing. Fresh memory reads as NaN in every float type, and as a huge integer.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace standin {
+
+enum class Use { read, write, update /* atomically */ };
+
+struct Range {
+  uintptr_t begin = 0;
+  size_t size = 0;
+
+  bool holds(uintptr_t address, size_t bytes) const {
+    return address - begin < size && bytes <= size - (address - begin);
+  }
+};
+
+constexpr size_t page_bytes = 4096;
+
+bool is_device_address(uintptr_t address);
+void poison(uintptr_t address, size_t bytes);
+
+// Lets the running command use these bytes of its own device, and gives the bounds of their
+// allocation. Throws if they are not inside one. Reports a race with another stream's work.
+Range acquire(uintptr_t address, size_t bytes, Use use);
+
+// Takes back all that was acquired.
+void close_memory();
+
+// Reports it if the host has dereferenced a device pointer.
+void report_host_access();
+
+}  // namespace standin
