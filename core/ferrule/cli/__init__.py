@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 
-import typer
-
-from ferrule.cli.frontends import frontends
-from ferrule.cli.run import run
-from ferrule.errors import FerruleError
+from ferrule.cli.commands import app
+from ferrule.errors import FerruleError, printable
 
 __all__ = ["main"]
-
-_app = typer.Typer(
-    name="ferrule",
-    help="Compile trained models and run them, at any input size.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-_app.command()(run)
-_app.command()(frontends)
 
 
 def main() -> None:
     """Run the command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may be in any script
     try:
-        _app(prog_name="ferrule")
-    except FerruleError as error:
-        sys.exit(f"{type(error).__name__}: {error}")
+        app(prog_name="ferrule")
+    except Exception as error:
+        if os.environ.get("FERRULE_TRACEBACK"):
+            raise
+        sys.exit(_message(error))
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, FerruleError):
+        return f"{type(error).__name__}: {error}"
+    if isinstance(error, MemoryError):
+        return "DeviceError: there is not enough memory"
+    if isinstance(error, OSError):
+        return f"DeviceError: {printable(str(error))}"
+    return (
+        f"Ferrule or a plugin has a bug: {printable(repr(error))}\n"
+        "To see where, set FERRULE_TRACEBACK=1."
+    )

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from ferrule.errors import FerruleError, InputError, printable, quoted
+from ferrule.format import replacing
 from ferrule.ir import STRING, Array, DType, widened
 from ferrule.ir.dtypes import is_from_numpy
+from ferrule.runtime.ports import Port
 
 
 def read_archive(path: Path) -> dict[str, Array]:
@@ -50,8 +51,13 @@ def _reading(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def narrowed(array: Array, dtype: DType | None) -> Array:
-    """An array from a file in a type that files lack, if it holds nothing else."""
+def narrowed(given: Mapping[str, Array], ports: Iterable[Port]) -> dict[str, Array]:
+    """Arrays from files, each in its port's type if files lack that and it holds nothing else."""
+    dtypes = {port.name: port.dtype for port in ports}
+    return {name: _narrowed(array, dtypes.get(name)) for name, array in given.items()}
+
+
+def _narrowed(array: Array, dtype: DType | None) -> Array:
     if dtype is None or is_from_numpy(dtype) or array.dtype != widened(dtype):
         return array
     with np.errstate(all="ignore"):
@@ -68,37 +74,24 @@ def flattened(results: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
             yield name, value
 
 
+def check_room(path: Path, count: int) -> None:
+    """Refuse a kind of file that cannot hold so many arrays."""
+    if _is_single(path) and count != 1:
+        raise InputError(f"an .npy file holds one array, but there are {count}; write an .npz file")
+
+
+def _is_single(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
 def write_arrays(path: Path, arrays: list[tuple[str, Array]]) -> None:
     """Write an .npz file, or an .npy file of one array. An old file stays until then."""
-    single = path.suffix.lower() == ".npy"
-    if single and len(arrays) != 1:
-        raise InputError(
-            f"an .npy file holds one array, but there are {len(arrays)}; write an .npz file"
-        )
-    try:
-        with _replacing(path) as file:
-            if single:
-                _write_array(file, arrays[0][1])
-            else:
-                _write_archive(file, arrays)
-    except OSError as error:
-        raise InputError(f"cannot write {_shown(path)}: {error.strerror or error}") from None
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    if path.exists() and not path.is_file():  # a pipe or a device is written to, never replaced
-        with path.open("wb") as file:
-            yield file
-        return
-    path = path.resolve()
-    draft = path.with_name(f".ferrule-{os.getpid()}.tmp")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    check_room(path, len(arrays))
+    with replacing(path) as file:
+        if _is_single(path):
+            _write_array(file, arrays[0][1])
+        else:
+            _write_archive(file, arrays)
 
 
 def _write_archive(file: IO[bytes], arrays: list[tuple[str, Array]]) -> None:

@@ -1,18 +1,16 @@
-"""The command line, on a frontend whose files hold a pickled toy model."""
+"""`ferrule run` and `ferrule frontends`, on a frontend whose files hold a pickled toy model."""
 
 import dataclasses
 import pickle
-import subprocess
-import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from ferrule import cli
 from ferrule.frontend import SourceInput
 from ferrule.ir import FLOAT32, Symbol, TensorType, as_dtype
 from frontend.toy import Toy, model, node, offering
+from tools.net import save
 
 ROWS = SourceInput(TensorType(FLOAT32, (Symbol("n"), 2)))
 X = np.array([[1, 2], [3, 4], [5, 6]], np.float32)
@@ -23,30 +21,12 @@ class ToyFiles(Toy):
         return pickle.loads(source.read_bytes()[3:])
 
 
-def save(name, source):
-    with open(name, "wb") as file:  # noqa: PTH123
-        file.write(b"TOY" + pickle.dumps(source))
-
-
-@pytest.fixture
-def ferrule(install, tmp_path, monkeypatch, capsys):
-    """Runs the command in a folder with a model and inputs; gives its status and its output."""
+@pytest.fixture(autouse=True)
+def _files(install, ferrule):  # noqa: ARG001 (it enters the folder)
     install(toy=offering(ToyFiles()), broken=ImportError("no such library"))
-    monkeypatch.chdir(tmp_path)
     save("sum é.TOY", model(node("Add", "x z", "y"), inputs={"x": ROWS, "z": ROWS}))
     np.savez("in.npz", x=X, z=X)
     np.save("z.npy", -2 * X)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ferrule", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        printed = "".join(capsys.readouterr())
-        return (
-            (1, stop.value.code) if isinstance(stop.value.code, str) else (stop.value.code, printed)
-        )
-
-    return run
 
 
 def saved(name="out.npz"):
@@ -55,7 +35,7 @@ def saved(name="out.npz"):
 
 
 def test_run_shows_and_saves_outputs(ferrule):
-    status, printed = ferrule(
+    status, printed, _ = ferrule(
         "run", "sum é.TOY", "--inputs", "in.npz", "--input", "z=z.npy", "-o", "out.npz"
     )
     assert status == 0
@@ -71,6 +51,7 @@ def test_run_shows_and_saves_outputs(ferrule):
         (["--shape", "*=(0, 2)"], 0),
         (["--shape", "z=4x2"], 4),
         (["--input", "z=z.npy"], 3),
+        (["--size", "n=6"], 6),
     ],
 )
 def test_random_inputs_follow_the_sizes_that_are_given(ferrule, arguments, rows):
@@ -88,14 +69,20 @@ def test_random_inputs_follow_the_sizes_that_are_given(ferrule, arguments, rows)
         (["sum é.TOY", "--inputs", "z.npy"], 1, "pass it as --input NAME=z.npy"),
         (["sum é.TOY", "--input", "x=in.npz"], 1, "pass it as --inputs"),
         (["sum é.TOY", "--inputs", "sum é.TOY"], 1, "is not an .npy or .npz file"),
-        (["sum é.TOY", "--random", "-o", "absent/out.npz"], 1, "cannot write absent/out.npz"),
+        (["sum é.TOY", "--random", "-o", "absent/out.npz"], 1, "cannot write 'absent/out.npz'"),
+        (["sum é.TOY", "--random", "-o", "."], 1, "it is a folder"),
+        (["sum é.TOY", "--random", "--size", "m=2"], 1, "no free size 'm'; it has 'n'"),
+        (["sum é.TOY", "--random", "--frontend-option", "a=b"], 1, "has no option 'a'"),
+        (["sum é.TOY", "--random", "--size", "n=-2"], 2, "is not a size"),
+        (["sum é.TOY", "--target", "gpu"], 2, "must be 'cpu'"),
+        (["sum é.TOY", "--precision", "half"], 2, "`precision`"),
         (["sum é.TOY", "--input", "z.npy"], 2, "must be NAME="),
         (["sum é.TOY", "--shape", "x=1.5"], 2, "is not a size"),
         (["sum é.TOY", "--inputs", "in.npz", "-o", "in.npz"], 2, "would overwrite"),
     ],
 )
 def test_failures_are_short_messages(ferrule, arguments, status, message):
-    actual, printed = ferrule("run", *arguments)
+    actual, _, printed = ferrule("run", *arguments)
     assert actual == status
     assert message in printed
 
@@ -103,7 +90,7 @@ def test_failures_are_short_messages(ferrule, arguments, status, message):
 def test_names_stay_text(ferrule):
     names = ["file", "/block/[bold]\x1b[2J"]
     save("m.toy", model(*(node("Neg", "x", name) for name in names), outputs=names))
-    _, printed = ferrule("run", "m.toy", "--random", "-o", "out.npz")
+    _, printed, _ = ferrule("run", "m.toy", "--random", "-o", "out.npz")
     assert r"/block/[bold]\x1b[2J" in printed
     assert list(saved()) == names
 
@@ -111,7 +98,7 @@ def test_names_stay_text(ferrule):
 def test_a_failed_write_leaves_the_old_file(ferrule, tmp_path):
     save("m.toy", model(node("Neg", "x", "../y"), outputs=["../y"]))
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    assert "cannot safely hold" in ferrule("run", "m.toy", "--random", "-o", "in.npz")[1]
+    assert "cannot safely hold" in ferrule("run", "m.toy", "--random", "-o", "in.npz").errors
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
@@ -128,12 +115,3 @@ def test_frontends_lists_working_and_broken_plugins(ferrule, install):
     assert "ferrule-broken 1.0 failed to load: ImportError: no such library" in printed
     install()
     assert "pip install ./plugins/onnx" in ferrule("frontends")[1]
-
-
-def test_a_real_process_fails_without_a_traceback(tmp_path):
-    command = [sys.executable, "-m", "ferrule", "run", "absent.onnx"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (
-        1,
-        "ModelError: cannot read absent.onnx: No such file or directory\n",
-    )

@@ -1,0 +1,51 @@
+"""`ferrule compile`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+from ferrule.cli.arguments import ModelArguments
+from ferrule.cli.display import is_standard_output, note, print_json, print_table, working
+from ferrule.cli.job import Job
+from ferrule.errors import printable
+from ferrule.format.files import SUFFIX
+from ferrule.ir.dtypes import dtype_name
+from ferrule.ir.types import shape_text
+from ferrule.runtime.ports import Port
+from ferrule.tools.quantities import bytes_text, seconds_text
+
+
+def compile_to_file(model: ModelArguments, *, output: Path | None, json: bool) -> None:
+    """Compile a model and save it."""
+    job = Job(model)
+    output = output or Path(model.path.resolve().stem + SUFFIX)
+    job.check_destination(output, "-o")
+    is_quiet, start = is_standard_output(output), time.perf_counter()
+    with working() as progress:
+        compiled = job.compiled(progress)
+        progress("Saving")
+        compiled.save(output)
+    if is_quiet:
+        return
+    seconds, size = time.perf_counter() - start, output.stat().st_size
+    sides = {"input": compiled.inputs, "output": compiled.outputs}
+    if json:
+        ports = {f"{side}s": list(map(_described, items)) for side, items in sides.items()}
+        print_json({"saved": str(output), "bytes": size, "seconds": seconds, **ports})
+        return
+    rows = [
+        [side, port.name, _element(port), shape_text(port.shape)]
+        for side, items in sides.items()
+        for port in items
+    ]
+    print_table(["", "name", "type", "shape"], rows)
+    note(f"Saved {printable(str(output))}, {bytes_text(size)}, in {seconds_text(seconds)}.")
+
+
+def _element(port: Port) -> str:
+    return " of ".join([*port.containers, "?" if port.dtype is None else dtype_name(port.dtype)])
+
+
+def _described(port: Port) -> dict[str, object]:
+    return {"name": port.name, "dtype": _element(port), "shape": port.shape}

@@ -1,0 +1,139 @@
+"""From the shared arguments to a model, its options and its inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from ferrule.cli import arrays
+from ferrule.cli.arguments import (
+    InputArguments,
+    ModelArguments,
+    parse_pairs,
+    parse_shape,
+    parse_sizes,
+)
+from ferrule.cli.display import note
+from ferrule.errors import InputError, printable, quoted
+from ferrule.format import is_saved
+from ferrule.ir import Array, Value
+from ferrule.runtime.model import Model, load
+from ferrule.runtime.options import Options
+from ferrule.runtime.ports import Port, describe_port
+from ferrule.tools.inputs import choose_sizes, made_up
+from ferrule.tools.subject import Progress, Source, Subject, compiled
+
+
+class Job:
+    """One command's model and inputs. A usage error is raised at once; files are read on demand."""
+
+    def __init__(self, model: ModelArguments, inputs: InputArguments | None = None) -> None:
+        self._model, self._inputs = model, inputs or InputArguments()
+        self._files = parse_pairs(self._inputs.files, "--input")
+        self._sizes = parse_sizes(self._inputs.sizes)
+        shapes = parse_pairs(model.shapes, "--shape")
+        self._source = Source(
+            model.path,
+            model.frontend,
+            shapes={name: parse_shape(text) for name, text in shapes.items()},
+            trust=model.trust,
+            outputs=model.outputs or None,
+            frontend_options=parse_pairs(model.frontend_options, "--frontend-option"),
+        )
+        level = Options.opt_level if model.opt_level is None else model.opt_level
+        try:
+            self._options = Options(model.target, model.threads, level, model.precision, model.seed)
+        except InputError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    @functools.cached_property
+    def given(self) -> dict[str, Array]:
+        """The inputs that are in files."""
+        archive = arrays.read_archive(self._inputs.archive) if self._inputs.archive else {}
+        return archive | {name: arrays.read_array(Path(path)) for name, path in self._files.items()}
+
+    @functools.cached_property
+    def subject(self) -> Subject:
+        """The model, read."""
+        example = arrays.read_archive(self._model.example) if self._model.example else None
+        return Subject(dataclasses.replace(self._source, example=example), self.given)
+
+    @property
+    def options(self) -> Options:
+        """How to compile it."""
+        level = self.subject.saved_level if self._model.opt_level is None else None
+        return (
+            self._options if level is None else dataclasses.replace(self._options, opt_level=level)
+        )
+
+    def compiled(self, progress: Progress) -> Model:
+        """The model, compiled. A .ferrule file that is to stay as it is only has to be loaded."""
+        given = self._model
+        changes = given.shapes or given.outputs or given.frontend or given.opt_level is not None
+        if is_saved(given.path) and not changes:
+            return load(
+                given.path,
+                target=given.target,
+                threads=given.threads,
+                precision=given.precision,
+                seed=given.seed,
+            )
+        graph = self.subject.graph
+        progress("Compiling")
+        return compiled(graph, self.options)
+
+    def feeds(self, *, batch: int = 1, seed: int | None = 0) -> dict[str, Any]:
+        """The inputs that are given, and the rest made up. `--seed` outranks `seed`."""
+        graph = self.subject.graph
+        given = arrays.narrowed(self.given, ports_of(graph.inputs))
+        if given.keys() - graph.inputs.keys():
+            return given  # the run says which name is wrong
+        sizes = choose_sizes(self.subject, self._sizes, given, batch=batch)
+        feeds = made_up(graph, sizes, given, seed if self._model.seed is None else self._model.seed)
+        if names := [_described(name, feeds[name]) for name in feeds if name not in given]:
+            note(f"Made up {', '.join(names)}.")
+        return feeds
+
+    def check_destination(self, path: Path | None, option: str) -> None:
+        """Refuse, before any work is done, a file that cannot or must not be written."""
+        if path is None:
+            return
+        sources = [self._model.path, self._model.example, self._inputs.archive]
+        for source in filter(None, [*sources, *self._files.values()]):
+            with contextlib.suppress(OSError):
+                if path.samefile(source):
+                    raise typer.BadParameter(
+                        "it would overwrite the model or an input", param_hint=option
+                    )
+        if problem := _why_not_writable(path):
+            raise InputError(f"cannot write {quoted(str(path))}: {problem}")
+
+
+def ports_of(values: Mapping[str, Value]) -> list[Port]:
+    """A graph's inputs or outputs."""
+    return [describe_port(name, value.type) for name, value in values.items()]
+
+
+def _described(name: str, feed: object) -> str:
+    return f"{printable(name)} {list(getattr(feed, 'shape', ())) or ''}".rstrip()
+
+
+def _why_not_writable(path: Path) -> str | None:
+    try:
+        if path.is_dir():
+            return "it is a folder"
+        if path.exists() and not path.is_file():
+            return None
+        folder = Path(os.path.realpath(path)).parent
+        if not folder.is_dir():
+            return "its folder does not exist"
+    except OSError as error:
+        return error.strerror
+    return None if os.access(folder, os.W_OK) else "its folder is not writable"

@@ -1,0 +1,1 @@
+"""Looking inside a model, checking it against its source, and timing it."""

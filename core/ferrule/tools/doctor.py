@@ -1,0 +1,96 @@
+"""What this installation and this machine have, and what they lack."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Literal
+
+import numpy as np
+
+from ferrule import _native, ops
+from ferrule.errors import FerruleError
+from ferrule.frontend import discovery
+from ferrule.ir import FLOAT32, Builder, TensorType
+from ferrule.runtime.options import Options
+from ferrule.targets.cpu import machine
+from ferrule.targets.cuda import pieces
+from ferrule.tools.subject import compiled
+
+
+@dataclass(frozen=True)
+class Item:
+    """One fact. What is `missing` is optional; what is `broken` is installed and does not work."""
+
+    area: Literal["ferrule", "cpu", "plugins", "cuda"]
+    name: str
+    status: Literal["ok", "missing", "broken"]
+    detail: str
+
+
+def examine() -> list[Item]:
+    """Look at the packages, the CPU, the plugins and CUDA, and try each target that is there."""
+    return [*_packages(), *_cpu(), *_plugins(), *_cuda()]
+
+
+def _packages() -> Iterator[Item]:
+    yield Item("ferrule", "version", "ok", metadata.version("ferrule"))
+    system = f"{platform.system()} {platform.machine()}"
+    yield Item("ferrule", "Python", "ok", f"{platform.python_version()} on {system}")
+    yield Item("ferrule", "NumPy", "ok", np.__version__)
+
+
+def _cpu() -> Iterator[Item]:
+    try:
+        chosen, available = machine.instruction_set(), _native.instruction_sets()
+    except FerruleError as error:
+        yield Item("cpu", "instruction set", "broken", str(error))
+    else:
+        capped = ", capped by FERRULE_ISA" if chosen != available[-1] else ""
+        yield Item("cpu", "instruction set", "ok", f"{chosen} (of {', '.join(available)}{capped})")
+    cores = f"{os.cpu_count()} cores, of which affinity allows {machine.schedulable_cores()}"
+    threads = machine.default_threads()
+    quota = " and the cgroup quota fewer" if threads < machine.schedulable_cores() else ""
+    yield Item("cpu", "threads", "ok", f"{threads} ({cores}{quota})")
+    yield _trial("cpu")
+
+
+def _plugins() -> Iterator[Item]:
+    plugins = discovery.installed_plugins().all
+    if not plugins:
+        yield Item("plugins", "frontends", "missing", "none, so only .ferrule files can be run")
+    for plugin in plugins:
+        names = ", ".join(frontend.name for frontend in plugin.frontends)
+        offer = f"frontend {names}" if names else "extends others"
+        yield Item(
+            "plugins",
+            plugin.distribution,
+            "broken" if plugin.failure else "ok",
+            f"{plugin.version}, {plugin.failure or offer}",
+        )
+
+
+def _cuda() -> Iterator[Item]:
+    survey = pieces.survey()
+    for piece in survey:
+        yield Item("cuda", piece.name, "ok" if piece.found else "missing", piece.detail)
+    if all(piece.found for piece in survey):
+        yield _trial("cuda")
+
+
+def _trial(target: Literal["cpu", "cuda"]) -> Item:
+    """Compile and run a small layer, whose sums are exact in any order."""
+    matrix = np.arange(-24, 24, dtype=np.float32).reshape(6, 8)
+    with Builder() as builder:
+        x = builder.input("x", TensorType(FLOAT32, (8, 6)))
+        builder.output("y", ops.relu(ops.matmul(x, ops.constant(matrix))))
+    try:
+        result = compiled(builder.graph, Options(target)).run({"x": matrix.T})["y"]
+    except FerruleError as error:
+        return Item(target, "trial run", "broken", str(error))
+    if not np.array_equal(result, np.maximum(matrix.T @ matrix, 0)):
+        return Item(target, "trial run", "broken", "a small model gives a wrong result")
+    return Item(target, "trial run", "ok", "a small model gives the right result")

@@ -1,0 +1,147 @@
+"""Choosing values for a model's free sizes, and making up inputs that have them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ferrule.errors import FerruleError, InputError, quoted
+from ferrule.ir import (
+    Dim,
+    Graph,
+    Kind,
+    OptionalType,
+    SequenceType,
+    Shape,
+    Symbol,
+    TensorType,
+    Type,
+    dims,
+    kind,
+)
+from ferrule.ir.types import dims_of, shape_text
+from ferrule.tools.subject import Subject
+
+Sizes: TypeAlias = dict[Symbol, int]
+
+_INNER_SIZES = (32, 64, 224, 256, 512, 16, 8, 4, 3, 2, 1)
+_ITEMS_IN_A_SEQUENCE = 2
+
+
+def choose_sizes(
+    subject: Subject, named: Mapping[str, int], given: Mapping[str, Any], *, batch: int = 1
+) -> Sizes:
+    """A value for each free size of the inputs.
+
+    Those that are not `named`, and that no `given` array or pinned shape settles, are `batch` on a
+    first axis, and elsewhere the first of a few usual sizes that the model's checks allow.
+    """
+    graph = subject.graph
+    free = {symbol.name: symbol for symbol in graph.body.binds}
+    if unknown := [name for name in named if name not in free]:
+        known = ", ".join(map(quoted, free)) or "none"
+        raise InputError(f"the model has no free size {quoted(unknown[0])}; it has {known}")
+    settled = _pinned(subject) | {free[name]: size for name, size in named.items()}
+    settled |= _sizes_of(graph, given)
+    candidates = [
+        {symbol: settled.get(symbol, size) for symbol, size in guess.items()}
+        for guess in _guesses(graph, batch)
+    ]
+    sizes = next((sizes for sizes in candidates if not _objection(graph, sizes)), candidates[0])
+    if named and (objection := _objection(graph, sizes)):
+        raise InputError(f"the model cannot take these sizes: {objection}")
+    return sizes
+
+
+def _sizes_of(graph: Graph, arrays: Mapping[str, Any]) -> Sizes:
+    """The free sizes that some inputs settle."""
+    return _matched(
+        (value.type, getattr(arrays.get(name), "shape", ())) for name, value in graph.inputs.items()
+    )
+
+
+def _pinned(subject: Subject) -> Sizes:
+    """Where `shapes` pins a named size of one input, other inputs that have that name follow."""
+    if subject.source.shapes and subject.graph.body.binds:
+        with contextlib.suppress(FerruleError):  # the source may not convert without its shapes
+            declared = subject.converted(None).inputs
+            return _matched(
+                (declared[name].type, tuple(dims_of(value.type)))
+                for name, value in subject.graph.inputs.items()
+            )
+    return {}
+
+
+def _matched(pairs: Iterable[tuple[Type, Shape]]) -> Sizes:
+    return {
+        dim: size
+        for type_, shape in pairs
+        for dim, size in zip(dims_of(type_), shape, strict=False)
+        if isinstance(dim, Symbol) and isinstance(size, int)
+    }
+
+
+def _guesses(graph: Graph, batch: int) -> Iterator[Sizes]:
+    leading = {next(dims_of(value.type), None) for value in graph.body.parameters}
+    for first in (batch, None, 1):
+        for inner in _INNER_SIZES:
+            yield {
+                symbol: first if first and symbol in leading else inner
+                for symbol in graph.body.binds
+            }
+
+
+def _objection(graph: Graph, sizes: Sizes) -> str | None:
+    for check in graph.body.checks.values():
+        if evaluated(check.condition, sizes) == 0:
+            return check.explain(dims.substitute(dim, sizes) for dim in check.dims())
+    return None
+
+
+def evaluated(dim: Dim, sizes: Mapping[Symbol, int]) -> int | None:
+    """A dim's value, unless it depends on more than `sizes`."""
+    value = dims.substitute(dim, sizes)
+    return value if isinstance(value, int) else None
+
+
+def made_up(
+    graph: Graph, sizes: Sizes, given: Mapping[str, Any], seed: int | None
+) -> dict[str, Any]:
+    """`given`, and the other inputs at random.
+
+    Floats are normal. All else is 0 or 1, to be valid as an index or a mask, and a mask's first
+    element is 1. An integer that stands alone, which is usually a length or a count, is 1.
+    """
+    generator = np.random.default_rng(seed)
+    return {
+        name: _random(value.type, sizes, generator)
+        for name, value in graph.inputs.items()
+        if name not in given
+    } | dict(given)
+
+
+def _random(type_: Type, sizes: Sizes, generator: np.random.Generator) -> Any:
+    if isinstance(type_, OptionalType):
+        return None
+    if isinstance(type_, SequenceType):
+        item = type_.element
+        return [_random(item, sizes, generator) for _ in range(_ITEMS_IN_A_SEQUENCE) if item]
+    shape = [1 if (size := evaluated(dim, sizes)) is None else size for dim in type_.shape]
+    try:
+        return _random_array(type_, shape, generator)
+    except (MemoryError, ValueError):
+        raise InputError(
+            f"a random input of shape {shape_text(shape)} does not fit in memory"
+        ) from None
+
+
+def _random_array(type_: TensorType, shape: list[int], generator: np.random.Generator) -> Any:
+    family = kind(type_.dtype)
+    if family in Kind.FLOAT | Kind.COMPLEX:
+        return np.asarray(generator.standard_normal(shape)).astype(type_.dtype)
+    bits = np.asarray(generator.integers(2, size=shape))
+    np.atleast_1d(bits)[..., :1] = 1
+    return bits.astype(str if family is Kind.STRING else type_.dtype)

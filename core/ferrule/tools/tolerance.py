@@ -1,0 +1,74 @@
+"""How close is close enough, when the user has not said."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferrule.errors import InputError
+from ferrule.ir import Graph, Kind, TensorType, as_dtype, kind
+from ferrule.ir.dtypes import epsilon_of
+from ferrule.tools.difference import Difference, measure
+
+_RTOL = 1e-3
+_ROUNDINGS_ALLOWED = 16
+_LEAST_SCALE = 0.01
+_SENTINEL = 1e30
+"""Anything larger is a mask's stand-in for infinity, and says nothing of a tensor's scale."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A float may be off by `atol + rtol * abs(expected)`.
+
+    A sum that cancels has the error of its terms, so by default `atol` is `rtol` times the typical
+    magnitude in the tensor. Integers must then be exact.
+    """
+
+    rtol: float
+    atol: float | None
+
+    def __post_init__(self) -> None:
+        bounds: dict[str, object] = {"rtol": self.rtol, "atol": self.atol or 0}
+        for name, bound in bounds.items():
+            if not isinstance(bound, numbers.Real) or not 0 <= float(bound) < math.inf:
+                raise InputError(f"`{name}` must be a number that is not negative, not {bound!r}")
+
+    def of_output(self, actual: object, expected: object) -> Difference:
+        """The error of an output."""
+        atol = self.rtol * _scale(expected) if self.atol is None else self.atol
+        return measure(actual, expected, rtol=self.rtol, atol=atol)
+
+    def of_intermediate(self, actual: object, expected: object) -> Difference:
+        """The error of a tensor within the model, whose scale may be far from the outputs'."""
+        atol = max(max(self.rtol, _RTOL / 100) * _scale(expected), self.atol or 0)
+        return measure(actual, expected, rtol=self.rtol, atol=atol)
+
+
+def default_rtol(graph: Graph, precision: str | None) -> float:
+    """A thousandth, or more if the model computes in a 16-bit float."""
+    names = {
+        value.dtype.name
+        for node in graph.body.walk()
+        for value in node.outputs
+        if isinstance(value.type, TensorType)
+    }
+    if precision is not None:  # TF32 has the ten bits of float16
+        names.add("float16")
+    coarse = [epsilon_of(as_dtype(name)) for name in names & {"float16", "bfloat16"}]
+    return max([_RTOL, *(_ROUNDINGS_ALLOWED * epsilon for epsilon in coarse)])
+
+
+def _scale(expected: object) -> float:
+    """The median magnitude of the floats that are not zero; 0 for other types."""
+    if isinstance(expected, list):
+        return max(map(_scale, expected), default=0.0)
+    array = np.asarray(expected)
+    if kind(as_dtype(array.dtype)) not in Kind.FLOAT | Kind.COMPLEX:
+        return 0.0
+    sizes = np.abs(array).astype(np.float64).ravel()
+    sizes = sizes[(sizes > 0) & (sizes < _SENTINEL)]
+    return max(float(np.median(sizes)) if sizes.size else 0.0, _LEAST_SCALE)

@@ -1,0 +1,175 @@
+"""`verify`: does Ferrule give what the source framework gives, and if not, why not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule.errors import DeviceError, InputError, ModelError, printable, quoted
+from ferrule.frontend.plugin import Shapes
+from ferrule.ir import Graph, Signature
+from ferrule.runtime.calling import bind
+from ferrule.runtime.feeds import prepare, present
+from ferrule.runtime.options import Options
+from ferrule.tools.diagnosis import Case, Finding, diagnose, run_references
+from ferrule.tools.difference import Difference
+from ferrule.tools.inputs import choose_sizes, made_up
+from ferrule.tools.subject import Example, Progress, Source, Subject, compiled, quietly
+from ferrule.tools.tolerance import Tolerance, default_rtol
+
+BATCH = 2
+"""The first size of made-up inputs. At 1, a mistake in broadcasting would not show."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of `verify`. It is true if it is `ok`, and `print` shows it.
+
+    Attributes:
+        oracle: What Ferrule was compared with.
+        outputs: Each output's error: `.ok`, `.max_absolute`, `.max_relative`, `.wrong` of `.size`
+            elements, and the `.problem` in words.
+        atol: `None` if it followed each output's scale.
+        finding: On a mismatch, its `.cause`, the `.node` where it starts, and any `.rewrites`.
+    """
+
+    oracle: str
+    outputs: dict[str, Difference]
+    rtol: float
+    atol: float | None
+    finding: Finding | None
+
+    @property
+    def ok(self) -> bool:
+        """Whether every output is within the tolerance."""
+        return all(difference.ok for difference in self.outputs.values())
+
+    @property
+    def verdict(self) -> str:
+        """The result in a sentence."""
+        atol = "scaled to each output" if self.atol is None else f"{self.atol:g}"
+        verb = "matches" if self.ok else "does not match"
+        return f"Ferrule {verb} {self.oracle} (rtol {self.rtol:g}, atol {atol})."
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        lines = [
+            f"  {printable(name)}: {error.problem or f'largest error {error.max_absolute:.2g}'}"
+            for name, error in self.outputs.items()
+        ]
+        return "\n".join([self.verdict, *lines, *([str(self.finding)] if self.finding else [])])
+
+
+def verify(
+    source: object,
+    inputs: Mapping[str, object] | Sequence[object] | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    frontend: str | None = None,
+    example: Sequence[object] | Mapping[str, object] | None = None,
+    shapes: Shapes | None = None,
+    trust: bool = False,
+    outputs: Sequence[str] | None = None,
+    frontend_options: Mapping[str, str] | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    opt_level: int = 2,
+    precision: str | None = None,
+    seed: int | None = None,
+) -> Report:
+    """Run a model in its own framework and in Ferrule, and on a mismatch find the cause.
+
+    A `Graph` or a .ferrule file has no framework, and is compared with its ops' NumPy references.
+
+    Args:
+        source: As for `compile`.
+        inputs: By name, as for `Model.run`, or a tuple of the arguments of a call. By default they
+            are `example`, or else made up.
+        rtol: The relative tolerance: by default 1e-3, or more for 16-bit floats and TF32.
+        atol: The absolute tolerance: by default `rtol` times an output's median magnitude.
+        frontend: As for `compile`.
+        example: As for `compile`. A source that must be traced and has none is traced on `inputs`.
+        shapes: As for `compile`.
+        trust: As for `compile`.
+        outputs: As for `compile`.
+        frontend_options: As for `compile`.
+        target: As for `compile`.
+        threads: As for `compile`.
+        opt_level: As for `compile`.
+        precision: As for `compile`.
+        seed: As for `compile`, and for made-up inputs.
+    """
+    options = Options(target, threads, opt_level, precision, seed)
+    if not isinstance(inputs, (Mapping, tuple, list, type(None))):
+        raise InputError(f"`inputs` must be a mapping or a tuple, not a {type(inputs).__name__}")
+    try:
+        origin = Source(source, frontend, example, shapes, trust, outputs, frontend_options)
+        subject = Subject(origin, inputs)
+        feeds = _feeds(subject, example if inputs is None else inputs, options.seed)
+        return compare(subject, options, feeds, rtol=rtol, atol=atol)
+    except MemoryError:
+        raise DeviceError("there is not enough memory to verify the model") from None
+
+
+def _feeds(subject: Subject, inputs: Example | None, seed: int | None) -> Mapping[str, object]:
+    graph = subject.graph
+    if inputs is None:
+        return made_up(graph, choose_sizes(subject, {}, {}, batch=BATCH), {}, seed or 0)
+    if isinstance(inputs, Mapping) and inputs.keys() <= graph.inputs.keys():
+        return inputs
+    signature = graph.signature or Signature.flat(graph.inputs, graph.outputs)
+    return (
+        bind(signature, (), inputs) if isinstance(inputs, Mapping) else bind(signature, inputs, {})
+    )
+
+
+def compare(
+    subject: Subject,
+    options: Options,
+    feeds: Mapping[str, object],
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    saved: Mapping[str, Any] | None = None,
+    progress: Progress = quietly,
+) -> Report:
+    """`verify`, for a source that has been read. `saved` outputs take the framework's place."""
+    graph, reading = subject.graph, subject.reading
+    tolerance = Tolerance(default_rtol(graph, options.precision) if rtol is None else rtol, atol)
+    arrays = _arrays(graph, feeds)
+    progress("Compiling and running")
+    actual = compiled(graph, options).run(arrays)
+    if saved is not None:
+        oracle, expected, reading = "the saved outputs", _checked(saved, graph), None
+    elif reading:
+        progress("Running the source")
+        oracle, expected = f"the {reading.frontend.name} source", reading.run(arrays)
+        if missing := [name for name in actual if name not in expected]:
+            raise ModelError(f"the source's framework gives no output {quoted(missing[0])}")
+    else:
+        progress("Running the references")
+        oracle, expected = "its NumPy references", run_references(graph, arrays)
+    errors = {name: tolerance.of_output(actual[name], expected[name]) for name in expected}
+    finding = None
+    if not all(error.ok for error in errors.values()):
+        finding = diagnose(Case(graph, reading, options, arrays, expected, tolerance, progress))
+    return Report(oracle, errors, tolerance.rtol, atol, finding)
+
+
+def _arrays(graph: Graph, feeds: Mapping[str, object]) -> dict[str, Any]:
+    """The inputs in the model's own types, which both sides get."""
+    types = {name: value.type for name, value in graph.inputs.items()}
+    return dict(zip(types, map(present, prepare(types, feeds), types.values()), strict=True))
+
+
+def _checked(saved: Mapping[str, Any], graph: Graph) -> Mapping[str, Any]:
+    unknown = [name for name in saved if name not in graph.outputs]
+    if unknown or not saved:
+        problem = f"have {quoted(unknown[0])}" if unknown else "are empty"
+        known = ", ".join(map(quoted, graph.outputs))
+        raise InputError(f"the saved outputs {problem}, but the model gives {known}")
+    return saved
