@@ -30,8 +30,9 @@ def test_an_archived_file_gives_its_recorded_outputs(record):
     model = ferrule.load(record.with_suffix(".ferrule"))
     results = model.run({port.name: arrays.pop(port.name) for port in model.inputs})
     assert arrays
-    for name, expected in arrays.items():
-        assert_close(results[name], expected)
+    with np.errstate(invalid="ignore"):  # NumPy 1 warns when it compares complex infinities
+        for name, expected in arrays.items():
+            assert_close(results[name], expected)
 
 
 @pytest.mark.parametrize("path", sorted(archive.FOLDER.glob("*/structured.ferrule")), ids=name_of)

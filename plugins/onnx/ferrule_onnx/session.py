@@ -123,7 +123,7 @@ class InferenceSession:
             )
         return self._models[shapes]
 
-    def _departures(self, feeds: Mapping[str, Any]) -> _Shapes:
+    def _departures(self, feeds: object) -> _Shapes:
         """The `shapes` option for feeds that the declarations do not cover."""
         if not isinstance(feeds, Mapping):
             return ()  # for `Model.run` to report
@@ -158,7 +158,7 @@ def _as_source(source: object) -> Path | bytes:
 
 def _shape(feed: Any) -> Sequence[int]:
     try:
-        return np.shape(feed)
+        return tuple(np.shape(feed))
     except (TypeError, ValueError):  # for `Model.run` to report
         return ()
 
