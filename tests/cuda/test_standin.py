@@ -252,6 +252,15 @@ def test_memory_is_ordered_by_streams(cuda, stream, other, caught):
     caught("a free races with kernel increment")
 
 
+def test_a_pool_reuses_memory_in_stream_order(cuda, stream, other):
+    first = cuda.make("cuMemAllocFromPoolAsync", 4096, cuda.pool, stream)
+    cuda.launch("increment", first, stream)
+    cuda("cuMemFreeAsync", first, stream)
+    assert cuda.make("cuMemAllocFromPoolAsync", 4096, cuda.pool, other) != first
+    assert cuda.make("cuMemAllocFromPoolAsync", 4096, cuda.pool, stream) == first
+    assert (cuda.read(first, stream) == POISON).all()
+
+
 def test_memory_is_counted_and_limited(standin, cuda):
     with standin.changed(memory_limit=standin.counters()["live_bytes"] + 100):
         with standin.counting() as change:

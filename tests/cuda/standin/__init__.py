@@ -8,7 +8,7 @@ import contextlib
 import ctypes
 from collections import Counter
 
-from cuda.standin.build import LIBRARIES, build, nvidia_includes
+from cuda.standin.build import DRIVER, LIBRARIES, build, nvidia_includes
 
 DEFAULTS = {
     "capability": 90,  # 9.0
@@ -28,7 +28,7 @@ class StandIn:
     def __init__(self, folder):
         self.folder = folder
         self.libraries = {name: ctypes.CDLL(str(folder / name)) for name in LIBRARIES}
-        self._control = self.libraries["libcuda.so.1"]
+        self._control = self.libraries[DRIVER]
         self._control.standin_counters.restype = ctypes.c_char_p
         self._control.standin_take_violations.restype = ctypes.c_char_p
         self._settings = {}

@@ -125,7 +125,8 @@ bool is_constant(uintptr_t address, size_t bytes) {
 }
 
 void check_memory(uintptr_t address, size_t bytes, size_t alignment, Use use) {
-  if (address % alignment != 0) {
+  // The hooks do not tell a vector from a pair of words, which in shared memory may lie anywhere.
+  if ((address & (alignment - 1)) != 0 && (address % 8 != 0 || is_device_address(address))) {
     throw Error{CUDA_ERROR_MISALIGNED_ADDRESS,
                 format("accesses %zu bytes at the misaligned address %#lx", bytes, address)};
   }

@@ -11,18 +11,20 @@ from pathlib import Path
 SOURCES = Path(__file__).parent
 COMPILER = "g++"
 
-# The driver comes first, since the others link to it.
+DRIVER = "libcuda.so.1"  # built first, since the others link to it
+
+# The sources of each library, by optimisation level. Only inner loops repay the compiler's time.
 LIBRARIES = {
-    "libcuda.so.1": ["calls", "contexts", "streams", "memory", "modules", "grid", "accesses"],
-    "libnvrtc.so.13": ["nvrtc"],
-    "libcublasLt.so.13": ["cublaslt"],
-    "libcudnn.so.9": ["cudnn"],
+    DRIVER: {0: ["calls", "contexts", "streams", "memory", "modules"], 2: ["grid", "accesses"]},
+    "libnvrtc.so.13": {0: ["nvrtc"]},
+    "libcublasLt.so.13": {1: ["cublaslt"]},
+    "libcudnn.so.9": {1: ["cudnn"]},
 }
 
 # Fortified `longjmp` refuses to go from one stack to another.
 LIBRARY_FLAGS = """
-    -std=c++20 -O1 -fPIC -shared -pipe -Wall -Wextra -U_FORTIFY_SOURCE -ffp-contract=off
-    -fno-semantic-interposition -fvisibility-inlines-hidden
+    -std=c++20 -fPIC -pipe -U_FORTIFY_SOURCE -ffp-contract=off -fno-semantic-interposition
+    -fvisibility-inlines-hidden
 """.split()  # noqa: SIM905
 
 # With no optimisation a kernel compiles soonest, and makes every access that its source names.
@@ -74,15 +76,15 @@ def _fingerprint(includes):
 
 
 def _build_library(folder, name, includes):
-    """Compiles the library as one unit, which reads the large headers only once."""
-    driver = next(iter(LIBRARIES))
-    run_compiler(
-        *LIBRARY_FLAGS,
-        *(f"-isystem{include}" for include in includes),
-        *("-xc++", "-", "-xnone", "-ldl", *([folder / driver] if name != driver else [])),
-        *(f"-Wl,-soname,{name}", "-Wl,-Bsymbolic-functions", "-o", folder / name),
-        source="".join(f'#include "{SOURCES / part}.cpp"\n' for part in LIBRARIES[name]),
-    )
+    """Compiles the sources of each level as one unit, which reads the large headers only once."""
+    flags = [*LIBRARY_FLAGS, *(f"-isystem{include}" for include in includes)]
+    objects = {level: folder / f"{name}.{level}.o" for level in LIBRARIES[name]}
+    for level, parts in LIBRARIES[name].items():
+        unit = "".join(f'#include "{SOURCES / part}.cpp"\n' for part in parts)
+        run_compiler(*flags, f"-O{level}", "-c", "-xc++", "-", "-o", objects[level], source=unit)
+    needed = ["-ldl", "-pthread"] if name == DRIVER else [folder / DRIVER]
+    linking = ["-shared", f"-Wl,-soname,{name}", "-Wl,-Bsymbolic-functions", "-o", folder / name]
+    run_compiler(*objects.values(), *needed, *linking)
 
 
 def _prepare_kernel_compiler(folder):
@@ -93,5 +95,5 @@ def _prepare_kernel_compiler(folder):
     run_compiler(*KERNEL_FLAGS, "-xc++-header", prelude, "-o", f"{prelude}.gch")
     command = [COMPILER, *KERNEL_FLAGS, "-include", str(prelude), "-I.", "source.cpp"]
     command += ["-shared", "-nostdlib", "-Wl,--wrap=memcpy,--wrap=memset", "-o", "library.so"]
-    command += [str(folder / "libcuda.so.1"), "-lm", "-lgcc"]
+    command += [str(folder / DRIVER), "-lm", "-lgcc"]
     (folder / "compile-kernels").write_text(f'cd "$1" && exec {shlex.join(command)} 2>log\n')

@@ -22,16 +22,23 @@ struct Allocation {
   Range span;  // the bytes, and the empty margins around them
   Range bytes;
   int device;
-  bool pooled;
-  bool ready;  // false until a stream reaches its allocation
+  bool ready;  // from when a stream reaches its allocation until one reaches its free
   bool given_back = false;
+  CUmemoryPool pool = nullptr;
   std::vector<bool> poisoned = std::vector<bool>(span.size / page_bytes);
   Trace write = {};
   std::map<uintptr_t, Trace> reads = {};  // by stream, since the last write
 };
 
+// An allocation that a pool may hand out again, to a stream that comes after its free.
+struct Spare {
+  Allocation* allocation;
+  Clock freed;
+};
+
 struct Pool {
   int device;
+  std::map<std::pair<size_t, uintptr_t>, Spare> spares = {};  // by size and address
 };
 
 void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
@@ -84,16 +91,28 @@ Range next_free_span(size_t bytes) {
   throw Error{CUDA_ERROR_OUT_OF_MEMORY, {}};
 }
 
-Allocation& allocate(size_t bytes, int device, bool pooled) {
+void count_allocation(size_t bytes) {
   require(bytes > 0, CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
   const int64_t room = std::max<int64_t>(setting("memory_limit") - counter("live_bytes"), 0);
   if (bytes > static_cast<size_t>(room)) throw Error{CUDA_ERROR_OUT_OF_MEMORY, {}};
-  const Range span = next_free_span(bytes);
   ++counter("allocations");
   ++counter("live_allocations");
   counter("live_bytes") += bytes;
-  Allocation allocation{span, {span.begin + alignment, bytes}, device, pooled, !pooled};
+}
+
+Allocation& allocate(size_t bytes, int device, bool ready) {
+  const Range span = next_free_span(bytes);
+  Allocation allocation{span, {span.begin + alignment, bytes}, device, ready};
   return allocations.emplace(span.begin, std::move(allocation)).first->second;
+}
+
+Allocation& take_from(Pool& pool, size_t bytes, const Stream& stream) {
+  const auto end = pool.spares.lower_bound({bytes + 1, 0});
+  for (auto spare = pool.spares.lower_bound({bytes, 0}); spare != end; ++spare) {
+    if (!comes_after(stream, spare->second.freed)) continue;
+    return *pool.spares.extract(spare).mapped().allocation;
+  }
+  return allocate(bytes, pool.device, false);
 }
 
 Allocation& find_allocation(uintptr_t address, size_t bytes, const char* verb, int status) {
@@ -120,11 +139,13 @@ Allocation& give_back(CUdeviceptr address) {
   return allocation;
 }
 
+// A pool keeps the addresses, though not the contents.
 void release(Allocation& allocation) {
-  const Range span = allocation.span;
-  map_nothing(span.begin, span.size);
+  map_nothing(allocation.span.begin, allocation.span.size);
   opened.erase(&allocation);
-  allocations.erase(span.begin);
+  allocation.poisoned.assign(allocation.poisoned.size(), false);
+  allocation.ready = false;
+  if (!allocation.pool) allocations.erase(uintptr_t{allocation.span.begin});
 }
 
 void check_order(Allocation& allocation, Use use) {
@@ -148,7 +169,7 @@ Allocation& open(uintptr_t address, size_t bytes, Use use) {
   const char* verb = use == Use::read ? "reads" : "writes";
   Allocation& allocation = find_allocation(address, bytes, verb, CUDA_ERROR_ILLEGAL_ADDRESS);
   require(allocation.ready, CUDA_ERROR_ILLEGAL_ADDRESS,
-          "%s memory before the stream that allocates it has done so", verb);
+          "%s memory which is freed, or which its stream has yet to allocate", verb);
   check_order(allocation, use);
   const Range span = allocation.span;
   if (opened.insert(&allocation).second) {
@@ -230,7 +251,9 @@ extern "C" {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return call([&] {
     forbid_while_capturing();
-    *address = allocate(bytes, current_device(), false).bytes.begin;
+    const int device = current_device();
+    count_allocation(bytes);
+    *address = allocate(bytes, device, true).bytes.begin;
   });
 }
 
@@ -239,7 +262,8 @@ CUresult cuMemFree(CUdeviceptr address) {
     current_device();
     forbid_while_capturing();
     Allocation& allocation = give_back(address);
-    if (!allocation.pooled) finish_work(allocation.device);
+    // For a pool's memory the driver waits for nothing, and work that is pending finds it gone.
+    if (!allocation.pool) finish_work(allocation.device);
     release(allocation);
   });
 }
@@ -270,10 +294,12 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* result, size_t bytes, CUmemoryPool
     Stream& stream = find_stream(handle);
     forbid_capture(stream, "memory is allocated, which would belong to the graph");
     forbid_while_capturing();
-    const CUdeviceptr address = *result = allocate(bytes, pools[pool].device, true).bytes.begin;
-    submit(stream, {"an allocation", [address] {
-                      Allocation& allocation =
-                          find_allocation(address, 1, "makes", CUDA_ERROR_ILLEGAL_ADDRESS);
+    count_allocation(bytes);
+    Allocation& allocation = take_from(pools[pool], bytes, stream);
+    allocation.pool = pool;
+    allocation.given_back = false;
+    *result = allocation.bytes.begin;
+    submit(stream, {"an allocation", [&allocation] {
                       allocation.ready = true;
                       check_order(allocation, Use::write);
                     }});
@@ -292,6 +318,9 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
                       check_order(allocation, Use::write);
                       release(allocation);
                     }});
+    if (!allocation.pool) return;
+    const Range bytes = allocation.bytes;
+    pools[allocation.pool].spares[{bytes.size, bytes.begin}] = {&allocation, stream.clock};
   });
 }
 

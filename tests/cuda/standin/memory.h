@@ -1,8 +1,9 @@
 // Device memory.
 //
 // It lies in one reserved range of addresses, which the host cannot touch: an allocation is mapped
-// in only while work uses it. Addresses are not used again until the range runs out, so a stale
-// pointer finds nothing. Fresh memory reads as NaN in every float type, and as a huge integer.
+// in only while work uses it. A pool hands an address out again for the same size, as a real one
+// does for a steady workload; other addresses are not used twice until the range runs out. Fresh
+// memory reads as NaN in every float type, and as a huge integer.
 #pragma once
 
 #include <cstddef>

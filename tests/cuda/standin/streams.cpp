@@ -126,6 +126,13 @@ void synchronize(Stream& stream) {
   require_living_context(stream.device);
 }
 
+bool comes_after(const Stream& stream, const Clock& clock) {
+  return std::ranges::none_of(pending, [&](const Work& work) {
+    return covers(clock, work.stream, work.submitted) &&
+           !covers(stream.clock, work.stream, work.submitted);
+  });
+}
+
 void finish_work(int device) {
   Clock clock;
   for (const Work& work : pending) {

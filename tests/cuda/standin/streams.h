@@ -60,6 +60,8 @@ Stream& current_stream(CUstream handle);
 // Adds a command to the stream, or to its capture.
 void submit(Stream& stream, Command command);
 void synchronize(Stream& stream);
+// Whether the stream's next command would follow all the work that `clock` stands for.
+bool comes_after(const Stream& stream, const Clock& clock);
 void finish_work(int device);
 void finish_all_work();
 
