@@ -232,6 +232,12 @@ def test_events_and_the_legacy_stream_order_work(cuda, stream, other):
         assert_array_equal(cuda.read(x, blocking)[0], RAMP + 1)
 
 
+def test_the_context_waits_for_every_stream(cuda, stream, other):
+    x = cuda.ramps(stream)
+    cuda("cuCtxSynchronize")
+    assert_array_equal(cuda.read(x, other)[0], RAMP)
+
+
 def test_the_host_cannot_touch_device_memory(cuda, stream, caught):
     x = cuda.ramps(stream)
     cuda("cuStreamSynchronize", stream)
@@ -389,6 +395,15 @@ def test_bad_matmuls(cuda, stream, refused):
     refused("256 bytes of the 512", matmul, cuda, stream, a, b, c, bias, workspace_bytes=256)
     refused("5 x 7 times 6 x 3", matmul, cuda, stream, a[..., :6], b, c, bias)
     refused("the bias, reads 20 bytes out of bounds", matmul, cuda, stream, a, b, c, bias[:4])
+
+
+@pytest.mark.parametrize(
+    ("setting", "function"),
+    [("no_heuristics", "cublasLtMatmulAlgoGetHeuristic"), ("decline_launches", "cublasLtMatmul")],
+)
+def test_a_library_can_decline(standin, cuda, stream, setting, function):
+    with standin.changed(**{setting: True}), pytest.raises(CudaError, match=f"{function} .* 15"):
+        matmul(cuda, stream, *matrices())
 
 
 def convolve(cuda, stream, x, w, shape, math):

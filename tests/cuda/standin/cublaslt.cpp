@@ -360,6 +360,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                           {"the bias", problem.operation.bias, problem.d.element, bias_length},
                           {workspace, workspace_bytes}};
     product.check_pointers(algorithm.preference);
+    if (setting("decline_launches")) throw Error{unsupported, {}};
     in_driver([&] { submit(current_stream(stream), {"cublasLtMatmul", product}); });
     const bool tf32 = problem.operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
     ++counter("matmuls");

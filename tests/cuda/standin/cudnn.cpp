@@ -405,6 +405,7 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha,
     forward.y.require_apart(forward.w, bad);
     forward.workspace.require_fit(problem.workspace_bytes(algorithm),
                                   {forward.x, forward.w, forward.y}, bad);
+    if (setting("decline_launches")) throw Error{unsupported, {}};
     submit(stream, {"cudnnConvolutionForward", forward});
     ++counter("convolutions");
     ++counter(format("convolutions_%s", problem.tf32() ? "tf32" : name_of(problem.x.element)));

@@ -362,6 +362,7 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
     require(
         copy->srcMemoryType == CU_MEMORYTYPE_DEVICE && copy->dstMemoryType == CU_MEMORYTYPE_DEVICE,
         CUDA_ERROR_INVALID_VALUE, "the stand-in copies rows only within device memory");
+    if (setting("decline_launches")) throw Error{CUDA_ERROR_INVALID_VALUE, {}};
     const auto rows = [&](CUdeviceptr base, size_t x, size_t y, size_t pitch) {
       require(x + copy->WidthInBytes <= pitch && pitch <= largest_pitch, CUDA_ERROR_INVALID_VALUE,
               "a pitch of %zu for rows of %zu bytes", pitch, copy->WidthInBytes);

@@ -198,6 +198,22 @@ CUresult cuStreamSynchronize(CUstream handle) {
   });
 }
 
+CUresult cuCtxSynchronize() {
+  return call([&] {
+    const int device = current_device();
+    forbid_while_capturing();
+    // Another thread's capture cannot be waited for, which is bad luck for both threads.
+    for (const auto& [handle, stream] : streams) {
+      if (!stream->capture || stream->device != device) continue;
+      stream->capture->invalidated = true;
+      throw Error{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, {}};
+    }
+    ++counter("synchronizations");
+    finish_work(device);
+    require_living_context(device);
+  });
+}
+
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
   return call([&] {
     require(flags <= (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING), CUDA_ERROR_INVALID_VALUE,
