@@ -1,0 +1,101 @@
+"""Ops that round floats to the levels of a quantised type, and leave them floats."""
+
+from __future__ import annotations
+
+from ferrule import ModelError, ops
+from ferrule.frontend import ConverterMap, choose
+from ferrule.ir import FLOAT32, Value, finite_range
+from ferrule_tensorflow.operands import fixed, require_shape
+
+converters = ConverterMap()
+
+
+def _round_half_up(x: Value) -> Value:
+    return ops.floor(x + 0.5)
+
+
+@converters.add("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool) -> Value:
+    """The range is first moved so that 0 is one of its levels. A range of only 0 gives zeros."""
+    if not 2 <= num_bits <= 16:
+        raise ModelError(f"num_bits is {num_bits}, not from 2 to 16")
+    for bound in (low, high):
+        require_shape(bound, x.shape[x.rank - low.rank :], "bounds")
+    first, last = int(narrow_range), 2**num_bits - 1
+    step, per_unit = (high - low) / (last - first), (last - first) / (high - low)
+    zero_level = _round_half_up(ops.clip(first - low / step, first, last))
+    bottom, top = (first - zero_level) * step, (last - zero_level) * step
+    below_zero = _round_half_up(-bottom * per_unit)
+    levels = _round_half_up((ops.clip(x, bottom, top) - bottom) * per_unit - below_zero)
+    return ops.where(ops.equal(low, 0) & ops.equal(high, 0), 0, levels * step)
+
+
+@converters.add("FakeQuantWithMinMaxArgs")
+def fake_quantize_by_attributes(
+    x: Value, *, num_bits: int, narrow_range: bool, **bounds: float
+) -> Value:
+    low, high = (ops.constant(bounds[name], FLOAT32) for name in ("min", "max"))
+    return fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
+
+
+@converters.add("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+def quantize_and_dequantize(
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    signed_input: bool,
+    num_bits: int,
+    range_given: bool,
+    narrow_range: bool,
+    axis: int,
+    round_mode: str = "HALF_TO_EVEN",
+) -> Value:
+    """The scale is the largest at which both ends of the range fit. An `axis` of -1 is none."""
+    modes = {"HALF_TO_EVEN": ops.round_even, "HALF_UP": _round_half_up}
+    rounded = choose("round_mode", round_mode, modes)
+    if not 0 < num_bits < 63 - signed_input:
+        raise ModelError(f"num_bits cannot be {num_bits}")
+    others = [i for i in range(x.rank) if i != axis]
+    if not range_given:
+        low, high = (ops.reduce(end, x, others, keepdims=True) for end in ("min", "max"))
+    elif axis != -1:
+        low, high = (ops.unsqueeze(bound, others) for bound in (low, high))
+    last = 2.0 ** (num_bits - signed_input) - 1
+    first = -last - (not narrow_range) if signed_input else 0.0
+    unlimited = finite_range(x.dtype)[1]
+    for_low = ops.where(first * low > 0, first / low, unlimited)
+    for_high = ops.where(last * high > 0, last / high, unlimited)
+    low_binds = for_low < for_high
+    step = ops.where(low_binds, low / first, high / last)
+    if range_given:
+        bottom, top = (
+            ops.where(low_binds, low, first * step),
+            ops.where(low_binds, last * step, high),
+        )
+        x = ops.maximum(ops.minimum(x, top), bottom)
+    return rounded(x * ops.minimum(for_low, for_high)) * step
+
+
+@converters.add("QuantizeAndDequantizeV3")
+def quantize_and_dequantize_by_operand(
+    x: Value,
+    low: Value,
+    high: Value,
+    num_bits: Value,
+    *,
+    signed_input: bool,
+    range_given: bool,
+    narrow_range: bool,
+    axis: int,
+) -> Value:
+    return quantize_and_dequantize(
+        x,
+        low,
+        high,
+        signed_input=signed_input,
+        num_bits=fixed(num_bits, "number of bits")[0],
+        range_given=range_given,
+        narrow_range=narrow_range,
+        axis=axis,
+    )

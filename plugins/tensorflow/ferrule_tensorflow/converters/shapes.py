@@ -1,0 +1,121 @@
+"""Ops that read a shape, or give the same elements another one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ferrule import ModelError, ops
+from ferrule.frontend import ConverterMap
+from ferrule.ir import INT32, Dim, DType, Shape, Value, dims, require
+from ferrule_tensorflow.axes import marks_of, pick
+from ferrule_tensorflow.operands import sizes_in
+
+converters = ConverterMap()
+
+
+@converters.add("Shape")
+def shape_of(x: Value, *, out_type: DType) -> Value:
+    return ops.cast(ops.from_dims(x.shape), out_type)
+
+
+@converters.add("ShapeN")
+def shapes_of(tensors: Sequence[Value], *, out_type: DType) -> list[Value]:
+    return [shape_of(x, out_type=out_type) for x in tensors]
+
+
+@converters.add("Size")
+def size_of(x: Value, *, out_type: DType) -> Value:
+    return ops.cast(ops.from_dims(x.size), out_type)
+
+
+@converters.add("Rank")
+def rank_of(x: Value) -> Value:
+    return ops.constant(x.rank, INT32)
+
+
+@converters.add("BroadcastArgs")
+def broadcast_args(first: Value, second: Value) -> Value:
+    shape = ops.broadcast_shapes(sizes_in(first), sizes_in(second))
+    return ops.cast(ops.from_dims(shape), first.dtype)
+
+
+@converters.add("Reshape")
+def reshape(x: Value, shape: Value) -> Value:
+    return ops.reshape(x, resolved_shape(x.shape, ops.to_dims(shape)))
+
+
+def resolved_shape(shape: Shape, entries: Shape) -> Shape:
+    """`entries` with any -1 replaced by what they leave of `shape`.
+
+    Where the entries have a 0, the sizes of 0 on both sides take no part in that.
+    """
+    inferred = [_is_minus_one(entry) for entry in entries]
+    if all(condition == 0 for condition in inferred):
+        return entries
+    require(dims.less_equal(sum(inferred), 1), "only one size of {} can be -1", entries)
+    have, taken = list(shape), []
+    for entry, condition in zip(entries, inferred, strict=True):
+        if condition == 0 and entry in have:
+            have.remove(entry)
+        else:
+            taken.append(dims.select(condition, 1, entry))
+    rest = dims.product(have) // dims.product(taken)
+    if any(entry == 0 or _is_read(entry) for entry in taken):
+        nonzero = [dims.product(dims.maximum(size, 1) for size in side) for side in (have, taken)]
+        rest = dims.select(dims.product(taken), rest, nonzero[0] // nonzero[1])
+    return tuple(dims.select(c, rest, entry) for c, entry in zip(inferred, entries, strict=True))
+
+
+def _is_read(entry: Dim) -> bool:
+    """Whether an entry depends on a number that is read at run time."""
+    return any(symbol.signed for symbol in dims.symbols_in([entry]))
+
+
+def _is_minus_one(entry: Dim) -> Dim:
+    """A size that is computed from other sizes stands for itself, and stays equal to them."""
+    return dims.equal(entry, -1) if isinstance(entry, int) or _is_read(entry) else 0
+
+
+@converters.add("ExpandDims")
+def expand_dims(x: Value, axis: Value) -> Value:
+    return ops.insert_axes(x, [ops.to_dim(axis)])
+
+
+@converters.add("Squeeze")
+def squeeze(x: Value, *, squeeze_dims: Sequence[int]) -> Value:
+    if squeeze_dims:
+        return ops.squeeze(x, {ops.normalize_axis(axis, x.rank) for axis in squeeze_dims})
+    kept = tuple(size for size in x.shape if size != 1)
+    require(
+        dims.all_of(*(dims.not_equal(size, 1) for size in kept)),
+        "a Squeeze without axes would give shape {} another rank than it gives others; "
+        "pin the size that is 1 with `shapes`",
+        x.shape,
+    )
+    return ops.reshape(x, kept)
+
+
+@converters.add("Transpose")
+def transpose(x: Value, permutation: Value) -> Value:
+    """An order that is known only at run time cannot be strides, so its elements are gathered."""
+    order = ops.to_dims(permutation)
+    if len(order) != x.rank:
+        raise ModelError(f"{len(order)} axes are not a permutation of {x.rank}")
+    known = [axis for axis in order if isinstance(axis, int)]
+    if len(known) == x.rank:
+        return ops.transpose(x, known)
+    marks_of(order, x.rank)
+    shape = [pick(x.shape, axis) for axis in order]
+    strides = [dims.product(x.shape[axis + 1 :]) for axis in range(x.rank)]
+    first, *others = (ops.positions(shape, i) * pick(strides, axis) for i, axis in enumerate(order))
+    return ops.gather(ops.flatten(x), sum(others, first))
+
+
+@converters.add("BroadcastTo")
+def broadcast_to(x: Value, shape: Value) -> Value:
+    return ops.broadcast_to(x, sizes_in(shape))
+
+
+@converters.add("Tile")
+def tile(x: Value, multiples: Value) -> Value:
+    return ops.tile(x, sizes_in(multiples))
