@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -52,7 +51,7 @@ def function_program(function: Any, options: ReadOptions) -> Program:
         function = function.__call__
     example = options.example
     if isinstance(function, types.PolymorphicFunction):
-        restored = getattr(function, "concrete_functions", ())
+        restored = getattr(function, "concrete_functions", [])
         if len(restored) == 1 and example is None:
             return concrete_program(restored[0])
         example = example if function.input_signature is None else function.input_signature
@@ -149,7 +148,7 @@ def bound_program(
 
 
 def _paired(specs: Mapping[str, Any], tree: object, tensors: Sequence[Any]) -> dict[str, Any]:
-    """The graph's tensor for each spec in a tree. TensorFlow lists them with a dict's keys sorted."""
+    """The graph's tensor for each spec in a tree. A graph lists a dict's by sorted key."""
     in_order = [leaf for leaf in tf.nest.flatten(tree) if TREES.is_tensor(leaf)]
     if not len(specs) == len(in_order) == len(tensors):
         raise UnsupportedError("a function's inputs and outputs must be plain nests of tensors")
@@ -160,7 +159,7 @@ def _paired(specs: Mapping[str, Any], tree: object, tensors: Sequence[Any]) -> d
 def _arguments(
     concrete: Any, positional: Sequence[Any], named: Mapping[str, Any]
 ) -> dict[str, Any]:
-    return dict(concrete.function_type.bind(*positional, **named).arguments)
+    return dict(concrete.function_type.bind_partial(*positional, **named).arguments)
 
 
 def _placeholders(concrete: Any) -> Sequence[Any]:
@@ -194,14 +193,23 @@ def _captured_state(concrete: Any) -> Iterator[tuple[str, list[Loader]]]:
 
 
 def _table_column(handle: Any, column: int) -> Array:
-    """The keys or the values of a table, in the keys' order. A handle does not tell their types."""
+    """The keys or the values of a table, in the keys' order."""
     for keys, values in itertools.product(_TABLE_TYPES[:3], _TABLE_TYPES):
-        with contextlib.suppress(tf.errors.OpError):
-            columns = tf.raw_ops.LookupTableExportV2(
-                table_handle=handle, Tkeys=keys, Tvalues=values
-            )
-            return to_array(columns[column])[np.argsort(to_array(columns[0]))]
+        if _is_table_of(handle, keys, values):
+            pair = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
+            return to_array(pair[column])[np.argsort(to_array(pair[0]), axis=0)]
     raise UnsupportedError("the function uses a resource that is neither a variable nor a table")
+
+
+def _is_table_of(handle: Any, keys: Any, values: Any) -> bool:
+    """A handle does not tell its types. A look-up checks them, where an export would abort."""
+    try:
+        tf.raw_ops.LookupTableFindV2(
+            table_handle=handle, keys=tf.zeros([0], keys), default_value=tf.zeros([], values)
+        )
+    except tf.errors.OpError as error:
+        return "for default value" in error.message  # the types fit, but a value is no scalar
+    return True
 
 
 def _run(concrete: Any, feeds: Mapping[str, Any], fetches: Sequence[str]) -> Sequence[Any]:

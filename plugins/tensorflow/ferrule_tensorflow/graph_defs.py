@@ -46,8 +46,7 @@ def graph_program(graph_def: Any, options: ReadOptions) -> Program:
     inputs = {
         name: Input(name, declared_input(item.attributes["dtype"].type, _sizes(item, graph_def)))
         for name, item in operations.items()
-        if (item.op in _PLACEHOLDERS and not name.startswith("unused_control_flow_input"))
-        or (item.op == "PlaceholderWithDefault" and name in options.shapes)
+        if _is_input(item, options)
     }
     outputs = {
         str(endpoint).removesuffix(":0"): endpoint
@@ -58,6 +57,14 @@ def graph_program(graph_def: Any, options: ReadOptions) -> Program:
     runner = functools.partial(_run, graph_def)
     signature = Signature.flat(inputs, outputs, "tensorflow")
     return Program(operations, library, inputs, outputs, runner, signature)
+
+
+def _is_input(operation: Operation, options: ReadOptions) -> bool:
+    """A placeholder is, unless it is a variable's handle or was left behind by freezing."""
+    if operation.op not in _PLACEHOLDERS:
+        return operation.op == "PlaceholderWithDefault" and operation.name in options.shapes
+    is_handle = operation.attributes["dtype"].type == tf.resource.as_datatype_enum
+    return not is_handle and not operation.name.startswith("unused_control_flow_input")
 
 
 def _sizes(placeholder: Operation, graph_def: Any) -> Sizes | None:
@@ -72,27 +79,23 @@ def _sizes(placeholder: Operation, graph_def: Any) -> Sizes | None:
 
 
 def _unread(operations: Mapping[str, Operation]) -> Iterator[Endpoint]:
-    """The tensors of operations that nothing follows, outside of branches and loops."""
+    """The tensors of operations that nothing follows, but for the loose ends of control flow."""
     followed = {name for operation in operations.values() for name in operation.predecessors()}
-    _, conditional = rebuild_control_flow(operations)
+    rebuilt, conditional = rebuild_control_flow(operations)
+    loops = {
+        name: rebuilt[name].inputs[0].operation
+        for name, operation in operations.items()
+        if operation.op == "Exit"
+    }
+    followed_loops = {loop for name, loop in loops.items() if name in followed}
+    followed.update(name for name, loop in loops.items() if loop in followed_loops)
     for name, operation in operations.items():
         if name in followed or name in conditional or operation.op in _NEVER_OUTPUTS:
             continue
         counts = part_counts(operation)
-        has_by_products = operation.op.startswith(("FusedBatchNorm", "Merge"))
-        if has_by_products or operation.definition is None:
-            counts = counts[:1]
-        if not (operation.op == "Exit" and _is_flow(operations, operation)):
-            yield from (Endpoint(name, port) for port, count in enumerate(counts) if count == 1)
-
-
-def _is_flow(operations: Mapping[str, Operation], operation: Operation) -> bool:
-    """Whether what leaves a loop entered it as a list."""
-    source, seen = operation.inputs[0], set()
-    while operations[source.operation].op in ("Switch", "Merge", "Enter") and source not in seen:
-        seen.add(source)
-        source = operations[source.operation].inputs[0]
-    return part_counts(operations[source.operation])[source.port] != 1
+        if operation.definition is None or operation.op.startswith(("FusedBatchNorm", "Merge")):
+            counts = counts[:1]  # the rest are by-products
+        yield from (Endpoint(name, port) for port, count in enumerate(counts) if count == 1)
 
 
 def plain_session(graph: Any) -> Any:

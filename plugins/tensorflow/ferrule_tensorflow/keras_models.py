@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import json
 import tempfile
 import zipfile
@@ -123,9 +122,8 @@ def _subclass_program(model: Any, options: ReadOptions) -> Program:
     if not model.built:
         raise ModelError(f"this {type(model).__name__} has no weights yet; call or build it first")
 
-    @functools.wraps(model.call)
     def infer(*positional: Any, **named: Any) -> Any:
-        return model(*positional, **named)
+        return model(*positional, **{"training": False, **named})
 
     return functions.traced_program(infer, example, options)
 

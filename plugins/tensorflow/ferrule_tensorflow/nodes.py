@@ -38,6 +38,8 @@ def source_node(
 ) -> SourceNode:
     """The node for an operation. One that cannot be decoded gets a type that has no converter."""
     op_type, attributes = operation.op, {}
+    if op_type == "Placeholder" and operation.attributes["dtype"].type == tf.resource:
+        return SourceNode(name, "VarHandleOp", [], flatten(outputs))  # one that a function captured
     try:
         attributes = _attributes(operation)
     except UnsupportedError as error:

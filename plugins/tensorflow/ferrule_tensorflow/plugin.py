@@ -68,7 +68,7 @@ class TensorFlowFrontend(Frontend):
 
 
 def _require_tensorflow() -> None:
-    if "tensorflow" not in sys.modules and importlib.util.find_spec("tensorflow") is None:
+    if not sys.modules.get("tensorflow") and importlib.util.find_spec("tensorflow") is None:
         raise UnsupportedError(
             "reading this model takes TensorFlow, which is not installed. Any of its "
             "distributions will do, such as:\n  pip install tensorflow"

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from ferrule import InputError, ModelError, UnsupportedError
-from ferrule.frontend import SourceInput, SourceModel, quoted
+from ferrule.frontend import SourceGraph, SourceInput, SourceModel, quoted
 from ferrule.ir import UNKNOWN, Signature, TensorType
+from ferrule_tensorflow.dilation import fold_dilations
 from ferrule_tensorflow.nodes import part_counts
 from ferrule_tensorflow.operations import Endpoint, Library, Operation
-from ferrule_tensorflow.refusals import refuse
+from ferrule_tensorflow.refusals import refuse, unseen_writes
 from ferrule_tensorflow.tensors import Sizes, element_type, to_array
 from ferrule_tensorflow.translation import STRUCTURAL_OPS, Loader, Translation
 
@@ -105,10 +106,18 @@ def translate(program: Program, wanted: Sequence[str] | None) -> TensorFlowModel
     if wanted is None or len(roots) < len(ends):  # a tensor may be within an inlined call
         roots += [*(end.operation for end in program.outputs.values()), *program.effects]
     translation.run(roots)
-    refuse(translation.reached)
     outputs = [_output(translation, name, end) for name, end in ends.items()]
+    unseen = unseen_writes(translation.nodes, outputs, translation.constants)
+    refuse(
+        operation
+        for operation in translation.reached
+        if (operation.name, operation.op) not in unseen
+    )
+    nodes = fold_dilations(
+        [node for node in translation.nodes if (node.name, node.op_type) not in unseen]
+    )
     return TensorFlowModel(
-        translation.graph(list(program.inputs), outputs),
+        SourceGraph(list(program.inputs), nodes, outputs, translation.constants),
         {name: item.declared for name, item in program.inputs.items()},
         output_names=names,
         signature=program.signature,

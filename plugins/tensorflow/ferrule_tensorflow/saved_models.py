@@ -109,7 +109,7 @@ class _Checkpoint:
             whole = to_array(self._reader.get_tensor(key))
         except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
             raise ModelError(
-                f"cannot read {quoted(key)} from the SavedModel's variables: {printable(str(error))}"
+                f"cannot read {quoted(key)} from the folder 'variables': {printable(str(error))}"
             ) from None
         return whole[tuple(map(_span, part.rsplit(maxsplit=1)[-1].split(":")))] if part else whole
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ferrule import UnsupportedError, ops
-from ferrule.ir import INT64, STRING, UNKNOWN, Dim, DType, Shape, TensorType, Value, dims, require
+from ferrule.ir import INT64, UNKNOWN, Dim, DType, Shape, TensorType, Value, dims, require
 
 
 class TensorList(NamedTuple):
@@ -27,7 +27,7 @@ class TensorList(NamedTuple):
         """A list with nothing written. Without a `shape` its first write gives it one."""
         items = ops.sequence()
         if shape is not None:
-            items = ops.sequence_erase(ops.sequence([_zeros(shape, dtype)]))
+            items = ops.sequence_erase(ops.sequence([ops.zeros(shape, dtype)]))
         return cls(items, as_index(length))
 
     @classmethod
@@ -72,7 +72,7 @@ class TensorList(NamedTuple):
         def skip_ahead() -> list[Value]:
             result._require_within(index)
             gap = ops.to_dim(index - count)
-            zeros = _zeros(item.shape, item.dtype)
+            zeros = ops.zeros(item.shape, item.dtype)
             return ops.for_loop(gap, [items], lambda _, more: [ops.sequence_insert(more, zeros)])
 
         is_in_reach = (index >= 0) & (index <= count) & (index < result.length)
@@ -108,7 +108,7 @@ class TensorList(NamedTuple):
         self._element()
         head = ops.sequence_concat(self.items, 0, stack=True)
         size, others = self.size(), [0] * (head.rank - 1)
-        fill = _zeros((), head.dtype)
+        fill = ops.zeros((), head.dtype)
         return ops.pad(head, [0, *others], [size - head.shape[0], *others], fill=fill)
 
     def gathered(self, indices: Value) -> Value:
@@ -155,13 +155,9 @@ class TensorList(NamedTuple):
     def _zeros(self) -> Value:
         element = self._element()
         shape = ops.sequence_at(self.items, 0).shape if UNKNOWN in element.shape else element.shape
-        return _zeros(shape, element.dtype)
+        return ops.zeros(shape, element.dtype)
 
 
 def as_index(index: Value) -> Value:
     """One integer as a scalar int64."""
     return ops.reshape(ops.cast(index, INT64), [])
-
-
-def _zeros(shape: Shape, dtype: DType) -> Value:
-    return ops.broadcast_to(ops.constant("" if dtype == STRING else 0, dtype), shape)

@@ -31,7 +31,7 @@ _FORWARD_FIRST = frozenset(
     """.split()  # noqa: SIM905
 )
 _SWITCHES = frozenset({"Switch", "RefSwitch"})
-_IGNORED = frozenset({"NoOp", "ControlTrigger", "PrintV2"})
+_IGNORED = frozenset({"NoOp", "ControlTrigger", "PrintV2", "TensorArrayCloseV3"})
 _CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 _BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 _LOOPS = frozenset({"While", "StatelessWhile"})
@@ -119,10 +119,6 @@ class Translation:
         )
         return outputs[endpoint.port] if endpoint.port < len(outputs) else None
 
-    def graph(self, inputs: Sequence[str], outputs: Sequence[str]) -> SourceGraph:
-        """All that has been translated."""
-        return SourceGraph(inputs, fold_dilations(self.nodes), outputs, self.constants)
-
     def _evaluate(self, scope: _Scope, wanted: Iterable[str]) -> None:
         waiting, opened = list(wanted)[::-1], set()
         while waiting:
@@ -159,7 +155,7 @@ class Translation:
             load = functools.partial(decode_tensor, operation.attributes["value"].tensor)
             return [self._constant(operation.name, [load])]
         if op in _FORWARD_FIRST or op in _SWITCHES:
-            return inputs[:1] * (2 if op in _SWITCHES else 1)
+            return [inputs[0]] * (2 if op in _SWITCHES else 1)
         if op == "IdentityN" or op in _IGNORED:
             return inputs
         if op in _CALLS or op in self._library:

@@ -45,20 +45,12 @@ def check(function, *inputs, free=False, others=(), oracle=None, rtol=1e-5, atol
     sizes. `others` are more tuples of inputs for the last model. `oracle` stands in for a function
     that TensorFlow cannot run on a CPU.
     """
-    cases = [(case, eagerly(oracle or function, *case)) for case in (inputs, *others)]
-    trials = [(False, cases[:1]), (free, cases)] if free else [(False, cases)]
-    for shapes, trial in trials:
-        graph = ferrule.import_model(traced(function, *inputs, free=shapes))
-        for opt_level in (0, 2):
-            model = ferrule.compile(graph, opt_level=opt_level)
-            for case, expected in trial:
-                setting = f"{opt_level=}, free={shapes}, fed {[np.shape(x) for x in case]}"
-                _compare(model(*case), expected, setting, rtol, atol)
 
+    def expected(feeds):
+        return eagerly(oracle or function, *feeds.values())
 
-def _compare(actual, expected, setting, rtol, atol):
-    for index, (result, wanted) in enumerate(zip(actual, expected, strict=True)):
-        try:
-            testing.assert_close(result, wanted, rtol, atol)
-        except AssertionError as error:
-            raise AssertionError(f"result {index} at {setting}: {error}") from None
+    first, *more = ({f"xs_{i}": x for i, x in enumerate(case)} for case in (inputs, *others))
+    trials = [(False, []), (free, more)] if free else [(False, more)]
+    settings = {"expected": expected, "free": {}, "opt_levels": (0, 2), "rtol": rtol, "atol": atol}
+    for shapes, cases in trials:
+        testing.check(traced(function, *inputs, free=shapes), first, others=cases, **settings)

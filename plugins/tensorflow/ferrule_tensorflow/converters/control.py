@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap, Subgraph
-from ferrule.ir import BOOL, STRING, Value, dims, require
+from ferrule.ir import BOOL, Value, dims, require
 from ferrule_tensorflow.tensor_lists import TensorList
 
 converters = ConverterMap()
@@ -24,11 +24,7 @@ def truth(x: Value) -> Value:
     """A scalar is true unless it is zero or empty text, and any other tensor unless it is empty."""
     if x.rank:
         return ops.from_dims(x.size) > 0
-    return (
-        x
-        if x.dtype == BOOL
-        else ops.not_equal(x, ops.constant("" if x.dtype == STRING else 0, x.dtype))
-    )
+    return x if x.dtype == BOOL else ops.not_equal(x, ops.zeros([], x.dtype))
 
 
 converters.add("ToBool")(truth)

@@ -162,8 +162,3 @@ def array_split(handle: Value, x: Value, sizes: Value, flow: _List) -> TensorLis
     fits = dims.less_equal(size, sizes.size) if _grows(handle) else dims.equal(size, sizes.size)
     require(fits, "cannot split into {} parts for an array of {}", sizes.size, size)
     return TensorList.split(x, sizes)
-
-
-@converters.add("TensorArrayCloseV3")
-def array_close(handle: Value) -> list[Value]:
-    return []

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import STRING, Array, DType, Value
+from ferrule.ir import STRING, DType, Value
 from ferrule_tensorflow.converters.indexing import gather, gather_nd
 
 converters = ConverterMap()
 
 
-@converters.add("Placeholder", "PlaceholderV2")
+@converters.add("Placeholder")
 def unbound_placeholder(**_: object) -> Value:
     raise ModelError("the outputs need this placeholder, but it is not one of the inputs")
 
@@ -53,28 +54,20 @@ def table_size(table: Sequence[Value]) -> Value:
 @converters.add("LookupTableFindV2")
 def table_find(table: Sequence[Value], wanted: Value, default: Value) -> Value:
     keys, values = table
-    assert keys.constant is not None
     if keys.rank != 1 or keys.shape != values.shape[:1]:
         raise ModelError(f"a table cannot have keys of {keys.type} and values of {values.type}")
     if keys.size == 0:
         return ops.broadcast_to(default, [*wanted.shape, *values.shape[1:]])
-    row = _compare_all(keys, wanted) if keys.dtype == STRING else _bisect(keys.constant, wanted)
+    row = _nearest_row(keys, wanted)
     is_found = ops.equal(ops.gather(keys, row), wanted)
     is_found = ops.reshape(is_found, [*wanted.shape, *[1] * (values.rank - 1)])
     return ops.where(is_found, ops.gather(values, row), default)
 
 
-def _compare_all(keys: Value, wanted: Value) -> Value:
+def _nearest_row(keys: Value, wanted: Value) -> Value:
     """The row of each wanted key, or any row if it has none. Strings have no order to search by."""
-    matches = ops.equal(ops.unsqueeze(wanted, [-1]), keys)
-    return ops.reduce("max", ops.where(matches, ops.iota(keys.size), 0), [-1])
-
-
-def _bisect(keys: Array, wanted: Value) -> Value:
-    """`_compare_all` by binary search, which settles one bit of the position in each step."""
-    order = np.argsort(keys)
-    ascending, place = ops.constant(keys[order]), ops.full(wanted.shape, 0, np.int64)
-    for bit in reversed(range((len(keys) - 1).bit_length())):
-        ahead = ops.minimum(place + 2**bit, len(keys) - 1)
-        place = ops.where(ops.gather(ascending, ahead) <= wanted, ahead, place)
-    return ops.gather(ops.constant(order), place)
+    if keys.dtype == STRING or keys.constant is None:
+        return ops.arg_reduce("max", ops.equal(ops.unsqueeze(wanted, [-1]), keys), -1)
+    order = np.argsort(keys.constant)
+    place = ops.bisect(ops.constant(keys.constant[order]), wanted, operator.lt)
+    return ops.gather(ops.constant(order), ops.minimum(place, len(order) - 1))
