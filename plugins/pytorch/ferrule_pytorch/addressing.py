@@ -16,11 +16,6 @@ def with_an_axis(x: Value) -> Value:
     return x if x.rank else ops.reshape(x, [1])
 
 
-def flattened(x: Value) -> Value:
-    """The elements of `x` as a vector."""
-    return ops.reshape(x, [x.size])
-
-
 def replaced(shape: Shape, axis: int, *sizes: Dim) -> Shape:
     """`shape` with `sizes` in the place of one axis."""
     axis = ops.normalize_axis(axis, len(shape))

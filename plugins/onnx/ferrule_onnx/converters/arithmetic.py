@@ -200,7 +200,7 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
         raise ModelError(f"only floats can be infinite, not {x.type}")
     wide = ops.widen(x)  # some narrow types have no infinity to compare with
     if detect_negative and detect_positive:
-        return ops.equal(abs(wide), math.inf)
+        return ops.is_inf(x)
     if detect_negative or detect_positive:
         return ops.equal(wide, math.inf if detect_positive else -math.inf)
     return ops.full(x.shape, False, BOOL)

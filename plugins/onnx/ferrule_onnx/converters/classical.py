@@ -16,7 +16,7 @@ converters = ConverterMap()
 @converters.add("ai.onnx.ml::ArrayFeatureExtractor")
 def array_feature_extractor(x: Value, indices: Value) -> Value:
     rows = ops.unsqueeze(x, [0]) if x.rank == 1 else x
-    return ops.gather(rows, ops.reshape(indices, [indices.size]), -1)
+    return ops.gather(rows, ops.flatten(indices), -1)
 
 
 @converters.add("ai.onnx.ml::Binarizer")

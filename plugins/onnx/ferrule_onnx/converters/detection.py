@@ -80,5 +80,5 @@ def non_max_suppression(
     taken = ops.suppress(boxes, scores, limit, iou_threshold, score_threshold)
     offsets = ops.flat_nonzero(taken >= 0)
     rows, classes = offsets // dims.maximum(limit, 1), dims.maximum(scores.shape[1], 1)
-    chosen = ops.gather(ops.reshape(taken, [taken.size]), offsets)
+    chosen = ops.gather(ops.flatten(taken), offsets)
     return ops.stack([rows // classes, rows % classes, chosen], 1)

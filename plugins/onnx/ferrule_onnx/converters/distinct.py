@@ -13,7 +13,7 @@ converters = ConverterMap()
 @converters.add("Unique", since=11)
 def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:  # noqa: A002
     if axis is None:
-        x, axis = ops.reshape(x, [x.size]), 0
+        x, axis = ops.flatten(x), 0
     if x.dtype != STRING:
         return list(ops.unique(x, axis, ascending=bool(sorted)))
     _, first, *others = ops.unique(ops.apply(RankStrings(), x), axis, ascending=bool(sorted))

@@ -11,7 +11,6 @@ import numpy as np
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT64, INT64, STRING, Kind, Value, dims, kind, require
-from ferrule_onnx.operands import zero
 
 converters = ConverterMap()
 
@@ -115,13 +114,7 @@ def tensor_scatter(
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     if x.rank < 2 or {batch_axis, time_axis} != {0, 1}:
         raise ModelError("its batch and time axes must be the first two of its input")
-    by_batch = ops.move_axis(x, batch_axis, 0)
-    batch, steps = by_batch.shape[:2]
-    shortest = ops.to_dim(ops.reduce("min", lengths))
-    require(dims.less_equal(0, shortest), "a sequence cannot have a length of {}", shortest)
-    length, step = ops.reshape(lengths, [batch, 1, 1]), ops.positions([batch, steps, 1], 1)
-    source = ops.where(step < length, length - 1 - step, step)
-    return ops.move_axis(ops.gather_nd(by_batch, source, 1), 0, batch_axis)
+    return ops.reverse_prefixes(x, lengths, batch_axis=batch_axis, time_axis=time_axis)
 
 
 @converters.add("Compress", since=9)
@@ -129,9 +122,9 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     if condition.rank != 1:
         raise ModelError(f"its condition must be a vector, not {condition.type}")
     kept = ops.flat_nonzero(condition)
-    return ops.gather(ops.reshape(x, [x.size]) if axis is None else x, kept, axis or 0)
+    return ops.gather(ops.flatten(x) if axis is None else x, kept, axis or 0)
 
 
 @converters.add("NonZero", since=9)
 def nonzero(x: Value) -> Value:
-    return ops.nonzero(ops.not_equal(x, zero(STRING)) if x.dtype == STRING else x)
+    return ops.nonzero(ops.not_equal(x, ops.zeros([], STRING)) if x.dtype == STRING else x)

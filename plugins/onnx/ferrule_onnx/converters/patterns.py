@@ -5,7 +5,6 @@ from __future__ import annotations
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, Value, widened
-from ferrule_onnx.operands import zero
 from ferrule_onnx.tensors import element_type
 
 converters = ConverterMap()
@@ -33,7 +32,7 @@ def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
         raise ModelError(f"{x.type} has no matrices")
     diagonal = 0 if k is None else ops.reshape(k, [])
     kept = ops.triangle(x.shape[-2], x.shape[-1], diagonal, upper=bool(upper))
-    return ops.where(kept, x, zero(x.dtype))
+    return ops.where(kept, x, ops.zeros([], x.dtype))
 
 
 @converters.add("OneHot", since=9)

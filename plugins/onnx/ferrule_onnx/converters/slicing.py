@@ -8,7 +8,6 @@ from typing import Literal
 from ferrule import ModelError, ops
 from ferrule.frontend import Context, ConverterMap, choose
 from ferrule.ir import Dim, Operand, Value, dims
-from ferrule_onnx.operands import zero
 
 converters = ConverterMap()
 
@@ -121,7 +120,9 @@ def pad(
     mode: str = "constant",
 ) -> Value:
     padded = range(x.rank) if axes is None else ops.to_dims(axes)
-    return _pad(x, ops.to_dims(pads), padded, mode, zero(x.dtype) if fill is None else fill)
+    return _pad(
+        x, ops.to_dims(pads), padded, mode, ops.zeros([], x.dtype) if fill is None else fill
+    )
 
 
 def _pad(x: Value, pads: Sequence[Dim], axes: Sequence[Dim], mode: str, fill: Operand) -> Value:
@@ -139,4 +140,4 @@ def center_crop_pad(x: Value, shape: Value, *, axes: Sequence[int] | None = None
     growth = [wanted - size for wanted, size in zip(target, x.shape, strict=True)]
     before = [dims.truncdiv(total, 2) for total in growth]
     after = [total - front for total, front in zip(growth, before, strict=True)]
-    return ops.pad(x, before, after, fill=zero(x.dtype))
+    return ops.pad(x, before, after, fill=ops.zeros([], x.dtype))

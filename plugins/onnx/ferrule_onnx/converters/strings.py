@@ -9,7 +9,6 @@ from typing import Literal
 from ferrule import ModelError, UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT32, INT64, STRING, Builder, Value
-from ferrule_onnx import regex
 from ferrule_onnx.text import CountNgrams, JoinStrings, MatchStrings, NormalizeStrings, SplitStrings
 
 converters = ConverterMap()
@@ -46,7 +45,7 @@ def string_normalizer(
 
 @converters.add("RegexFullMatch", since=20)
 def regex_full_match(x: Value, *, pattern: str) -> Value:
-    return ops.apply(MatchStrings(regex.translate(pattern)), x)
+    return ops.apply(MatchStrings(ops.translate_regex(pattern)), x)
 
 
 @converters.add("TfIdfVectorizer", since=9)

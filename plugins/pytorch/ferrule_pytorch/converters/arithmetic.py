@@ -43,16 +43,12 @@ converters.add(*overloads("add"), "prims::add")(_with_alpha(_plus))
 converters.add(*overloads("sub"), "prims::sub")(_with_alpha(operator.sub))
 
 
-def _truncated(x: Value) -> Value:
-    return ops.where(x < 0, ops.ceil(x), ops.floor(x))
-
-
 def _divide(a: Value, b: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return a // b
     if rounding_mode not in (None, "trunc"):
         raise UnsupportedError(f"there is no rounding mode {rounding_mode!r}")
-    return _truncated(a / b) if rounding_mode and kind(a.dtype) is Kind.FLOAT else a / b
+    return ops.trunc(a / b) if rounding_mode else a / b
 
 
 def _unless_nan(choose: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
@@ -128,7 +124,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "floor": _rounding(ops.floor),
     "ceil": _rounding(ops.ceil),
     "round": _rounding(ops.round_even),
-    "trunc": _rounding(_truncated),
+    "trunc": ops.trunc,
 }
 for _name, _formula in _UNARY.items():
     converters.add(f"aten::{_name}", f"prims::{_name}")(promoting(_formula, 1, one_step=True))

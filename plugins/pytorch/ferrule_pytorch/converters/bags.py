@@ -35,7 +35,7 @@ def embedding_bag(
     if any(map(context.wants, (1, 2, 3))):
         raise UnsupportedError("only its first result is supported; the others serve training")
     count = offsets.shape[0] - int(include_last_offset)
-    indices = ops.wrap_index(ops.reshape(indices, [indices.size]), table.shape[0], from_end=False)
+    indices = ops.wrap_index(ops.flatten(indices), table.shape[0], from_end=False)
     # What belongs to no bag goes into one more, which is dropped.
     bags = _bag_of_each(offsets, indices.size)
     if padding_index is not None and (padding_index >= 0 or _counts_from_end(context)):
@@ -53,20 +53,14 @@ def _counts_from_end(context: Context) -> bool:
 
 def _bag_of_each(offsets: Value, length: Dim) -> Value:
     """For each of `length` indices, the last bag that starts at or before it."""
-    starts = _tally(ops.cast(offsets, INT64), length + 1)
+    starts = ops.tally(ops.cast(offsets, INT64), length + 1)
     return ops.narrow(ops.cumulative("sum", starts, 0), 0, 0, length) - 1
-
-
-def _tally(numbers: Value, limit: Dim) -> Value:
-    """How often each number below `limit` occurs."""
-    ones = ops.full(numbers.shape, 1, INT64)
-    return ops.scatter_elements(ops.full([limit], 0, INT64), numbers, ones, 0, "add")
 
 
 def _combine(rows: Value, bags: Value, count: Dim, mode: int) -> Value:
     """An empty bag gives zeros."""
     shape, places = [count, rows.shape[1]], ops.unsqueeze(bags, [1])
-    sizes = ops.unsqueeze(_tally(bags, count), [1])
+    sizes = ops.unsqueeze(ops.tally(bags, count), [1])
     if mode == _MAX:
         maxima = ops.scatter_nd(ops.full(shape, -math.inf, rows.dtype), places, rows, "maximum")
         return ops.where(sizes > 0, maxima, 0)

@@ -5,16 +5,10 @@ from __future__ import annotations
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, Kind, Operand, Value, dims, kind, require
-from ferrule_pytorch.addressing import flattened, from_front, put_slices, with_an_axis
+from ferrule_pytorch.addressing import from_front, put_slices, with_an_axis
 from ferrule_pytorch.promotion import converted, result_type
 
 converters = ConverterMap()
-
-
-def _tally(bins: Value, count: Dim, weights: Value | None = None) -> Value:
-    """How often each number below `count` is among `bins`, or the sum of its `weights`."""
-    weights = ops.full(bins.shape, 1, INT64) if weights is None else weights
-    return put_slices(ops.full([count], 0, weights.dtype), 0, bins, weights, "add")
 
 
 @converters.add("aten::nonzero")
@@ -35,7 +29,7 @@ def bincount(x: Value, weights: Value | None = None, least: Dim = 0) -> Value:
     count = dims.maximum(ops.to_dim(top + 1, signed=False), least)
     if weights is not None:
         weights = ops.cast(weights, FLOAT32 if weights.dtype == FLOAT32 else FLOAT64)
-    return _tally(from_front(x, count), count, weights)
+    return ops.tally(from_front(x, count), count, weights)
 
 
 @converters.add("aten::repeat_interleave.Tensor")
@@ -49,23 +43,23 @@ def repeat_interleave(repeats: Value, *, output_size: Dim | None, context: Conte
         message = "the repeats add up to {}, but output_size is {}"
         require(dims.equal(total, output_size), message, total, output_size)
         total = output_size
-    ends = _tally(ops.cumulative("sum", repeats, 0), total + 1)
+    ends = ops.tally(ops.cumulative("sum", repeats, 0), total + 1)
     return ops.cast(ops.cumulative("sum", ops.narrow(ends, 0, 0, total), 0), result_type(context))
 
 
 @converters.add("aten::histc")
 def histc(x: Value, bins: int, low: Operand, high: Operand) -> Value:
     """Equal bounds stand for the data's own. Elements outside the bounds are not counted."""
-    values = flattened(ops.widen(x) if kind(x.dtype) is Kind.FLOAT else ops.cast(x, FLOAT64))
+    values = ops.flatten(ops.widen(x) if kind(x.dtype) is Kind.FLOAT else ops.cast(x, FLOAT64))
     left, right = converted(low, values.dtype), converted(high, values.dtype)
     if low == high:
         left, right = ops.reduce("min", values), ops.reduce("max", values)
         margin = ops.cast(ops.equal(left, right), values.dtype)
         left, right = left - margin, right + margin
-        is_finite = ops.reduce("min", abs(values) < float("inf"))
+        is_finite = ops.reduce("min", ops.is_finite(values))
         require(ops.to_dim(is_finite), "the range of a histogram's data is not finite")
     place = ops.minimum(ops.cast((values - left) * bins / (right - left), INT64), bins - 1)
-    counts = _tally(ops.where((values >= left) & (values <= right), place, bins), bins + 1)
+    counts = ops.tally(ops.where((values >= left) & (values <= right), place, bins), bins + 1)
     return ops.cast(ops.narrow(counts, 0, 0, bins), x.dtype)
 
 
@@ -81,7 +75,7 @@ def _runs(x: Value, axis: int) -> tuple[Value, Value, Value]:
     starts = differs | ops.equal(places, 0)
     first = ops.flat_nonzero(starts)
     run = ops.cumulative("sum", ops.cast(starts, INT64), 0) - 1
-    return ops.gather(x, first, axis), run, _tally(run, first.size)
+    return ops.gather(x, first, axis), run, ops.tally(run, first.size)
 
 
 def _sorted_runs(x: Value, axis: int, keys: Value) -> tuple[Value, Value, Value]:
@@ -94,7 +88,7 @@ def _sorted_runs(x: Value, axis: int, keys: Value) -> tuple[Value, Value, Value]
 @converters.add("aten::_unique", "aten::_unique2")
 def unique(x: Value, *_options: bool) -> tuple[Value, Value, Value]:
     """On the CPU the result is sorted, whether or not that is asked for."""
-    distinct, inverse, counts = _sorted_runs(flattened(x), 0, flattened(x))
+    distinct, inverse, counts = _sorted_runs(ops.flatten(x), 0, ops.flatten(x))
     return distinct, ops.reshape(inverse, x.shape), counts
 
 
@@ -111,7 +105,7 @@ def unique_consecutive(
 ) -> tuple[Value, Value, Value]:
     if dim is not None and x.rank:
         return _runs(x, dim)
-    distinct, inverse, counts = _runs(flattened(x), 0)
+    distinct, inverse, counts = _runs(ops.flatten(x), 0)
     return distinct, ops.reshape(inverse, x.shape), counts
 
 

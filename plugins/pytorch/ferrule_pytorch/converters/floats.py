@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
-from ferrule.ir import BOOL, FLOAT64, INT32, Kind, Operand, Value, kind
-from ferrule_pytorch.promotion import converted, is_complex, overloads, promoting, result_type
+from ferrule.ir import FLOAT64, INT32, Kind, Operand, Value, kind
+from ferrule_pytorch.promotion import converted, overloads, promoting, result_type
 
 converters = ConverterMap()
 
@@ -21,24 +19,9 @@ def _bits(x: Value) -> Value:
     return ops.bitcast(x, f"i{x.dtype.itemsize}")
 
 
-@converters.add("aten::isnan")
-def is_nan(x: Value) -> Value:
-    return ops.is_nan(x)
-
-
-@converters.add("aten::isinf")
-def is_infinite(x: Value) -> Value:
-    if is_complex(x.dtype):
-        real, imaginary = ops.complex_parts(x)
-        return is_infinite(real) | is_infinite(imaginary)
-    if kind(x.dtype) is not Kind.FLOAT:
-        return ops.full(x.shape, False, BOOL)
-    return ops.equal(abs(ops.widen(x)), math.inf)
-
-
-@converters.add("aten::isfinite", "prims::isfinite")
-def is_finite(x: Value) -> Value:
-    return ~(is_infinite(x) | is_nan(x))
+converters.add("aten::isnan")(ops.is_nan)
+converters.add("aten::isinf")(ops.is_inf)
+converters.add("aten::isfinite", "prims::isfinite")(ops.is_finite)
 
 
 @converters.add("aten::signbit", "prims::signbit")
@@ -61,7 +44,7 @@ def next_after(start: Operand, goal: Operand, *, context: Context) -> Value:
     neighbour = ops.where(outward, _bits(a) + 1, _bits(a) - 1)
     least = ops.bitcast(ops.constant(1, neighbour.dtype), a.dtype)
     stepped = ops.where(ops.equal(a, 0), _copy_sign(least, b), ops.bitcast(neighbour, a.dtype))
-    return ops.where(is_nan(a), a, ops.where(ops.equal(a, b) | is_nan(b), b, stepped))
+    return ops.where(ops.is_nan(a), a, ops.where(ops.equal(a, b) | ops.is_nan(b), b, stepped))
 
 
 @converters.add("aten::ldexp.Tensor")
@@ -88,5 +71,5 @@ def split_exponent(x: Value) -> tuple[Value, Value]:
     exponent = field - exponent_of_half
     mantissa = ops.cast(ops.bitcast(bits - (exponent << width), wide.dtype), x.dtype)
     exponent = ops.cast(ops.where(subnormal, exponent - width, exponent), INT32)
-    regular = is_finite(x) & ops.not_equal(x, 0)
+    regular = ops.is_finite(x) & ops.not_equal(x, 0)
     return ops.where(regular, mantissa, x), ops.where(regular, exponent, 0)

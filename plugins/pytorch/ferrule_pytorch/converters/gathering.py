@@ -10,7 +10,6 @@ from ferrule.frontend import ConverterMap
 from ferrule.ir import BOOL, INT64, Dim, DType, Kind, Operand, Value, finite_range, kind
 from ferrule_pytorch.addressing import (
     Combine,
-    flattened,
     from_front,
     put_slices,
     replaced,
@@ -40,14 +39,14 @@ def embedding(table: Value, indices: Value, *_for_gradients: object) -> Value:
 
 @converters.add("aten::embedding_renorm")
 def embedding_renorm(table: Value, indices: Value, limit: float, order: float) -> Value:
-    rows = flattened(indices)
+    rows = ops.flatten(indices)
     return put_slices(table, 0, rows, renorm(ops.gather(table, rows), order, 0, limit))
 
 
 @converters.add("aten::index_select")
 def index_select(x: Value, dim: int, indices: Value) -> Value:
     source = with_an_axis(x)
-    taken = ops.gather(source, from_front(flattened(indices), source.shape[dim]), dim)
+    taken = ops.gather(source, from_front(ops.flatten(indices), source.shape[dim]), dim)
     return taken if x.rank else ops.reshape(taken, [])
 
 
@@ -140,7 +139,7 @@ def index_reduce(
     include_self: bool = True,
 ) -> Value:
     target = with_an_axis(x)
-    at = from_front(flattened(indices), target.shape[dim])
+    at = from_front(ops.flatten(indices), target.shape[dim])
 
     def write(into: Value, values: Value, combine: Combine) -> Value:
         return put_slices(into, dim, at, values, combine)
@@ -160,4 +159,4 @@ def index_add(x: Value, dim: int, indices: Value, source: Value, *, alpha: Opera
 def index_fill(x: Value, dim: int, indices: Value, fill: Operand) -> Value:
     target = with_an_axis(x)
     slices = ops.broadcast_to(converted(fill, x.dtype), replaced(target.shape, dim, indices.size))
-    return ops.reshape(put_slices(target, dim, flattened(indices), slices), x.shape)
+    return ops.reshape(put_slices(target, dim, ops.flatten(indices), slices), x.shape)

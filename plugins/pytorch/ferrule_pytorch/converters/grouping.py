@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT64, INT64, Dim, Value, dims, require
-from ferrule_pytorch.addressing import Combine, flattened, put_slices, replaced
+from ferrule_pytorch.addressing import Combine, put_slices, replaced
 
 # ruff: noqa: A002 (the schemas have a keyword called range)
 
@@ -47,7 +47,7 @@ def _coordinates(points: Value) -> list[Value]:
     count = points.shape[-1]
     if not isinstance(count, int):
         raise UnsupportedError("the points of a histogram need a fixed number of coordinates")
-    return [flattened(column) for column in ops.split(points, [1] * count, -1)]
+    return [ops.flatten(column) for column in ops.split(points, [1] * count, -1)]
 
 
 def _histogram(
@@ -64,7 +64,7 @@ def _histogram(
         inside = inside & (place >= 0) & (x <= ops.narrow(ladder, 0, count, 1))
         volumes = ops.unsqueeze(volumes, [-1]) * (upper - lower)
     weights = ops.where(
-        inside, ops.constant(1, volumes.dtype) if weight is None else flattened(weight), 0
+        inside, ops.constant(1, volumes.dtype) if weight is None else ops.flatten(weight), 0
     )
     empty = ops.full([dims.product(shape)], 0, volumes.dtype)
     totals = ops.reshape(put_slices(empty, 0, ops.where(inside, cell, 0), weights, "add"), shape)
@@ -73,7 +73,7 @@ def _histogram(
 
 @converters.add("aten::histogram.bins_tensor")
 def histogram(x: Value, edges: Value, *, weight: Value | None, density: bool) -> list[Value]:
-    return [_histogram([flattened(x)], [edges], weight, density), edges]
+    return [_histogram([ops.flatten(x)], [edges], weight, density), edges]
 
 
 @converters.add("aten::histogram.bin_ct")

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import BOOL, INT64, Operand, Shape, Value, dims, require
-from ferrule_pytorch.addressing import flattened, put_slices, untransposed
+from ferrule_pytorch.addressing import put_slices, untransposed
 from ferrule_pytorch.promotion import converted
 
 converters = ConverterMap()
@@ -84,7 +84,7 @@ def index_put(x: Value, indices: Indices, values: Value, accumulate: bool) -> Va
     values = ops.broadcast_to(ops.squeeze(values, range(values.rank - len(shape))), shape)
     slices = ops.reshape(values, [*at.before, at.offsets.size, *at.after])
     written = put_slices(
-        at.merged, at.axis, flattened(at.offsets), slices, "add" if accumulate else "replace"
+        at.merged, at.axis, ops.flatten(at.offsets), slices, "add" if accumulate else "replace"
     )
     return untransposed(ops.reshape(written, at.transposed.shape), at.order)
 
@@ -122,12 +122,12 @@ def masked_index_add(x: Value, mask: Value, indices: Indices, values: Value) -> 
 
 @converters.add("aten::take")
 def take(x: Value, indices: Value) -> Value:
-    return ops.gather(flattened(x), indices)
+    return ops.gather(ops.flatten(x), indices)
 
 
 @converters.add("aten::put")
 def put(x: Value, indices: Value, values: Value, accumulate: bool) -> Value:
-    written = index_put(flattened(x), [flattened(indices)], flattened(values), accumulate)
+    written = index_put(ops.flatten(x), [ops.flatten(indices)], ops.flatten(values), accumulate)
     return ops.reshape(written, x.shape)
 
 
@@ -141,7 +141,7 @@ def masked_select(x: Value, mask: Value) -> Value:
 def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
     """The n-th element that is set takes the n-th of `source`; too few of those are an error."""
     shape = ops.broadcast_shapes(x.shape, mask.shape)
-    chosen = flattened(ops.broadcast_to(mask, shape))
+    chosen = ops.flatten(ops.broadcast_to(mask, shape))
     ordinals = ops.cumulative("sum", ops.cast(chosen, INT64), 0)
-    taken = ops.gather(ops.pad(flattened(source), [1], [0]), ordinals)
+    taken = ops.gather(ops.pad(ops.flatten(source), [1], [0]), ordinals)
     return ops.where(mask, ops.reshape(taken, shape), x)

@@ -8,7 +8,6 @@ from typing import Literal
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import Dim, Operand, Value, dims, require
-from ferrule_pytorch.addressing import flattened
 from ferrule_pytorch.promotion import converted, result_type
 
 converters = ConverterMap()
@@ -51,12 +50,9 @@ def flip(x: Value, axes: Sequence[int]) -> Value:
 @converters.add("aten::roll")
 def roll(x: Value, shifts: Sequence[Dim], axes: Sequence[int] | None = None) -> Value:
     if not axes or not x.rank:
-        return ops.reshape(roll(flattened(x), shifts, [0]), x.shape)
+        return ops.reshape(roll(ops.flatten(x), shifts, [0]), x.shape)
     for shift, axis in zip(shifts, axes, strict=True):
-        length = x.shape[axis]
-        moved = shift % dims.maximum(length, 1)
-        if moved != 0:
-            x = ops.concat(ops.split(x, [length - moved, moved], axis)[::-1], axis)
+        x = ops.roll(x, shift, axis)
     return x
 
 

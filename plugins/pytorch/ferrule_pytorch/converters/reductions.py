@@ -10,7 +10,7 @@ import numpy as np
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import BOOL, FLOAT64, INT64, DType, Kind, Operand, Value, dims, kind, require
-from ferrule_pytorch.addressing import flattened, with_an_axis
+from ferrule_pytorch.addressing import with_an_axis
 from ferrule_pytorch.promotion import converted, result_type
 from ferrule_pytorch.reducing import Axes, reduced_axes, reduced_count, reduced_shape
 
@@ -62,7 +62,7 @@ def _extreme(which: _Extreme, x: Value, dim: Axes, keepdim: bool) -> Value:
 
 
 def _place_of_extreme(which: _Extreme, x: Value, dim: int | None, keepdim: bool) -> Value:
-    searched = flattened(x) if dim is None else with_an_axis(x)
+    searched = ops.flatten(x) if dim is None else with_an_axis(x)
     return ops.reshape(ops.arg_reduce(which, searched, dim or 0), reduced_shape(x, dim, keepdim))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import INT64, Dim, Kind, Operand, Value, dims, kind, require
-from ferrule_pytorch.addressing import flattened, from_front, with_an_axis
+from ferrule_pytorch.addressing import from_front, with_an_axis
 from ferrule_pytorch.promotion import common_type, converted, result_type
 
 converters = ConverterMap()
@@ -94,8 +94,8 @@ def mode(x: Value, dim: int, keepdim: bool) -> list[Value]:
 def _elements_or_nan(x: Value) -> Value:
     """The median of no floats is NaN."""
     if kind(x.dtype) is not Kind.FLOAT:
-        return flattened(x)
-    return ops.pad(flattened(x), [0], [dims.equal(x.size, 0)], fill=float("nan"))
+        return ops.flatten(x)
+    return ops.pad(ops.flatten(x), [0], [dims.equal(x.size, 0)], fill=float("nan"))
 
 
 @converters.add("aten::median")
@@ -141,7 +141,7 @@ def bucketize(values: Operand, boundaries: Value, *, right: bool, context: Conte
 )
 def isin(elements: Operand, members: Operand, *, invert: bool) -> Value:
     dtype = common_type(elements, members)
-    x, candidates = converted(elements, dtype), flattened(converted(members, dtype))
+    x, candidates = converted(elements, dtype), ops.flatten(converted(members, dtype))
     count = candidates.size
     if dims.bounds(count)[1] <= _FEW:
         found = ops.reduce("max", ops.equal(ops.unsqueeze(x, [-1]), candidates), [-1])

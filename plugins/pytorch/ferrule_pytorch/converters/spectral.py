@@ -16,14 +16,8 @@ from ferrule_pytorch.promotion import converted, result_type
 converters = ConverterMap()
 
 
-@converters.add("aten::view_as_real", "aten::view_as_real_copy")
-def to_pairs(x: Value) -> Value:
-    return ops.stack(ops.complex_parts(x), -1)
-
-
-@converters.add("aten::view_as_complex", "aten::view_as_complex_copy")
-def from_pairs(pairs: Value) -> Value:
-    return ops.complex_from(*(ops.squeeze(part, [-1]) for part in ops.split(pairs, [1, 1], -1)))
+converters.add("aten::view_as_real", "aten::view_as_real_copy")(ops.complex_to_pairs)
+converters.add("aten::view_as_complex", "aten::view_as_complex_copy")(ops.complex_from_pairs)
 
 
 @converters.add("aten::complex")
@@ -45,14 +39,9 @@ def angle(x: Value, *, context: Context) -> Value:
     return ops.where(x < 0, math.pi, ops.where(ops.is_nan(x), x, 0))
 
 
-@converters.add("aten::_conj", "aten::_conj_copy", "aten::_conj_physical")
-@converters.add("prims::conj", "prims::conj_physical")
-def conjugate(x: Value) -> Value:
-    """PyTorch only marks a view as conjugate; here it is done at once."""
-    if kind(x.dtype) is not Kind.COMPLEX:
-        return x
-    real, imaginary = ops.complex_parts(x)
-    return ops.complex_from(real, -imaginary)
+# PyTorch only marks a view as conjugate; here it is done at once.
+converters.add("aten::_conj", "aten::_conj_copy", "aten::_conj_physical")(ops.conjugate)
+converters.add("prims::conj", "prims::conj_physical")(ops.conjugate)
 
 
 @converters.add("aten::_neg_view", "aten::_neg_view_copy")
@@ -77,9 +66,9 @@ def _normalized(x: Value, lengths: Sequence[Dim], normalization: int, *, inverse
 @converters.add("aten::_fft_c2c")
 def complex_transform(x: Value, dim: Sequence[int], normalization: int, forward: bool) -> Value:
     axes = ops.normalize_axes(dim, x.rank)
-    pairs = _transform(to_pairs(x), axes, inverse=not forward)
+    pairs = _transform(ops.complex_to_pairs(x), axes, inverse=not forward)
     lengths = [x.shape[axis] for axis in axes]
-    return from_pairs(_normalized(pairs, lengths, normalization, inverse=not forward))
+    return ops.complex_from_pairs(_normalized(pairs, lengths, normalization, inverse=not forward))
 
 
 @converters.add("aten::_fft_r2c")
@@ -88,13 +77,13 @@ def real_transform(x: Value, dim: Sequence[int], normalization: int, onesided: b
     pairs = ops.fourier(ops.unsqueeze(x, [-1]), last, x.shape[last], onesided=onesided)
     pairs = _transform(pairs, others, inverse=False)
     lengths = [x.shape[axis] for axis in axes]
-    return from_pairs(_normalized(pairs, lengths, normalization, inverse=False))
+    return ops.complex_from_pairs(_normalized(pairs, lengths, normalization, inverse=False))
 
 
 @converters.add("aten::_fft_c2r")
 def inverse_real_transform(x: Value, dim: Sequence[int], normalization: int, length: Dim) -> Value:
     *others, last = axes = ops.normalize_axes(dim, x.rank)
-    pairs = _transform(to_pairs(x), others, inverse=True)
+    pairs = _transform(ops.complex_to_pairs(x), others, inverse=True)
     signal = ops.squeeze(ops.fourier(pairs, last, length, inverse=True, onesided=True), [-1])
     lengths = [signal.shape[axis] for axis in axes]
     return _normalized(signal, lengths, normalization, inverse=True)

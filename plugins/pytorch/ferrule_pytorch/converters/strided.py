@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import Dim, Value, dims, require
-from ferrule_pytorch.addressing import flattened, put_slices, untransposed
+from ferrule_pytorch.addressing import put_slices, untransposed
 from ferrule_pytorch.strides import Placement
 
 converters = ConverterMap()
@@ -46,7 +46,7 @@ def as_strided(
     placement: Placement | None,
 ) -> Value:
     placement = _known(placement)
-    stored = flattened(ops.transpose(x, placement.order))
+    stored = ops.flatten(ops.transpose(x, placement.order))
     return ops.gather(stored, _offsets(x, shape, strides, offset, placement))
 
 
@@ -62,8 +62,8 @@ def as_strided_scatter(
 ) -> Value:
     placement = _known(placement)
     stored = ops.transpose(x, placement.order)
-    offsets = flattened(_offsets(x, shape, strides, offset, placement))
-    written = put_slices(flattened(stored), 0, offsets, flattened(ops.cast(part, x.dtype)))
+    offsets = ops.flatten(_offsets(x, shape, strides, offset, placement))
+    written = put_slices(ops.flatten(stored), 0, offsets, ops.flatten(ops.cast(part, x.dtype)))
     return untransposed(ops.reshape(written, stored.shape), placement.order)
 
 

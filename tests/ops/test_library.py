@@ -1,0 +1,71 @@
+"""Functions that several frontends share, against NumPy, with static and with free sizes."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule import ops
+from ferrule.ir import STRING, UNKNOWN, Builder, TensorType
+from ferrule.testing import assert_close, noise
+
+SPECIAL = [0.0, -0.5, 2.5, -7.9, np.inf, -np.inf, np.nan]
+FLOATS = np.float32(SPECIAL)
+COMPLEX = np.array([[complex(a, b) for a in SPECIAL] for b in SPECIAL], np.complex64)
+CUBE = noise(4, 2, 3)
+
+
+def reversed_prefixes(x, lengths):
+    result = x.copy()
+    for item, length in enumerate(lengths):
+        result[:length, :, item] = x[:length, :, item][::-1]
+    return result
+
+
+def reverse(x, lengths):
+    return ops.reverse_prefixes(x, lengths, batch_axis=-1, time_axis=0)
+
+
+def run(function, arrays, free):
+    with Builder() as builder:
+        types = [TensorType(x.dtype, (UNKNOWN,) * x.ndim if free else x.shape) for x in arrays]
+        inputs = builder.inputs({f"x{index}": type_ for index, type_ in enumerate(types)})
+        builder.output("y", function(*inputs))
+    return ferrule.compile(builder.graph)(*arrays)
+
+
+@pytest.mark.parametrize("free", [False, True])
+@pytest.mark.parametrize(
+    ("function", "oracle", "arrays"),
+    [
+        *(
+            (function, oracle, [x])
+            for function, oracle in [(ops.is_inf, np.isinf), (ops.is_finite, np.isfinite)]
+            for x in (FLOATS, FLOATS.astype(np.float16), COMPLEX, np.int8([-128, 127]))
+        ),
+        (ops.trunc, np.trunc, [FLOATS]),
+        (ops.trunc, np.copy, [np.int64([-3, 2**62 + 1])]),
+        (ops.conjugate, np.conj, [COMPLEX]),
+        (ops.conjugate, np.conj, [FLOATS]),
+        (ops.complex_to_pairs, lambda x: np.stack([x.real, x.imag], -1), [COMPLEX]),
+        (ops.complex_from_pairs, lambda x: x.view(np.complex64)[:, 0], [noise(5, 2)]),
+        (ops.flatten, np.ravel, [CUBE]),
+        (lambda x: ops.roll(x, -7, -1), lambda x: np.roll(x, -7, -1), [CUBE]),
+        (lambda x: ops.roll(x, 2, 0), np.copy, [noise(0, 3)]),
+        (reverse, reversed_prefixes, [CUBE, np.int32([4, 0, 3])]),
+        (lambda x: ops.tally(x, 4), lambda _: np.int64([1, 0, 3, 0]), [np.int32([[2, 0], [2, 2]])]),
+        (
+            lambda x, w: ops.tally(x, 2, w),
+            np.bincount,
+            [np.int64([1, 0, 1]), np.float64([1, 2, 4])],
+        ),
+        (lambda x: ops.zeros(x.shape, STRING), lambda x: np.full(x.shape, ""), [CUBE]),
+    ],
+)
+def test_against_numpy(function, oracle, arrays, free):
+    assert_close(run(function, arrays, free), oracle(*arrays), 0, 0)
+
+
+@pytest.mark.parametrize("lengths", [[1, 5, 1], [1, -1, 1], [1]])
+def test_lengths_that_do_not_fit(lengths):
+    with pytest.raises(ferrule.InputError):
+        run(reverse, [CUBE, np.int64(lengths)], free=True)
