@@ -83,3 +83,12 @@ def test_an_unread_attribute_is_refused(name):
 def test_a_malformed_node_is_refused(inputs, attributes, message):
     with pytest.raises(ModelError, match=message):
         converter(lambda a, b, *, k: (a, b, k))(inputs, attributes, None)
+
+
+def test_a_later_map_wins_at_every_version_that_it_covers():
+    own, added = ConverterMap(), ConverterMap()
+    own.add("Op", since=1)(abs)
+    own.add("Op", since=9)(min)
+    added.add("Op", since=4, until=12)(max)
+    both = ConverterMap(own, added)
+    assert [both.find("Op", at).function for at in (3, 4, 9, 11, 12)] == [abs, max, max, max, min]

@@ -33,6 +33,30 @@ def test_a_missing_plugin_comes_with_its_install_command(file, install):
         import_model(b"\x08\x07")
 
 
+@pytest.mark.parametrize(
+    ("name", "plugin"),
+    [
+        ("net.keras", "tensorflow"),
+        ("frozen.PB", "tensorflow"),
+        ("saved/saved_model.pb", "tensorflow"),
+        ("saved/model.mlir", "oneflow"),
+        ("net.pt2", "pytorch"),
+    ],
+)
+def test_the_plugin_for_each_kind_of_file(tmp_path, file, install, name, plugin):
+    (tmp_path / "saved").mkdir()
+    file(b"data", name)
+    install()
+    with pytest.raises(UnsupportedError, match=f"plugins/{plugin}$") as caught:
+        import_model(tmp_path / name.partition("/")[0])
+    assert str(caught.value).count("pip install") == 1
+
+
+def test_a_compiled_model_needs_no_frontend(file):
+    with pytest.raises(ModelError, match=r"it is not a \.ferrule file"):
+        import_model(file(b"data", "net.ferrule"))
+
+
 def test_a_source_that_nothing_reads(file):
     with pytest.raises(
         ModelError, match=r"^no installed frontend reads model.bin \(installed: toy\).$"

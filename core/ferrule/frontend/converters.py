@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import itertools
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -119,17 +120,19 @@ class ConverterMap:
     """
 
     def __init__(self, *included: ConverterMap) -> None:
-        """Start with the converters of the `included` maps; where they overlap, the last wins."""
+        """Start with the converters of the `included` maps; at each version, the last wins."""
         self._converters: dict[str, dict[int, Converter]] = {}
-        for other in included:
-            for converter in other:
-                self._converters.setdefault(converter.op_type, {})[converter.since] = converter
+        self._included = included
 
     @classmethod
     def from_package(cls, package: str) -> ConverterMap:
         """The map called `converters` in each module of a package, together."""
         modules = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
-        return cls(*(importlib.import_module(module.name).converters for module in modules))
+        together = cls()
+        for module in modules:
+            for converter in importlib.import_module(module.name).converters:
+                together._insert(converter)
+        return together
 
     def add(
         self,
@@ -145,16 +148,28 @@ class ConverterMap:
 
         def register(function: _F) -> _F:
             for op_type in op_types:
-                versions = self._converters.setdefault(op_type, {})
-                if since in versions:
-                    raise ValueError(f"{op_type} already has a converter since version {since}")
-                versions[since] = Converter(op_type, function, since, until, frozenset(ignores))
+                self._insert(Converter(op_type, function, since, until, frozenset(ignores)))
             return function
 
         return register
 
     def find(self, op_type: str, version: int | None = None) -> Converter | None:
         """The converter for an operator at a version; without a version, the newest."""
+        others = (other.find(op_type, version) for other in reversed(self._included))
+        return self._find_own(op_type, version) or next(filter(None, others), None)
+
+    def __iter__(self) -> Iterator[Converter]:
+        """Every converter, by operator and then by version."""
+        own = (item for versions in self._converters.values() for item in versions.values())
+        last = {(item.op_type, item.since): item for item in itertools.chain(*self._included, own)}
+        return (last[key] for key in sorted(last))
+
+    def _insert(self, converter: Converter) -> None:
+        op_type, since = converter.op_type, converter.since
+        if self._converters.setdefault(op_type, {}).setdefault(since, converter) is not converter:
+            raise ValueError(f"{op_type} already has a converter since version {since}")
+
+    def _find_own(self, op_type: str, version: int | None) -> Converter | None:
         versions = self._converters.get(op_type, {})
         since = max(
             (since for since in versions if version is None or since <= version), default=None
@@ -166,8 +181,3 @@ class ConverterMap:
             version is not None and converter.until is not None and version >= converter.until
         )
         return None if outdated else converter
-
-    def __iter__(self) -> Iterator[Converter]:
-        """Every converter, by operator and then by version."""
-        for op_type in sorted(self._converters):
-            yield from (converter for _, converter in sorted(self._converters[op_type].items()))

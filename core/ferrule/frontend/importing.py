@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ferrule.errors import InputError
+from ferrule.errors import InputError, UnsupportedError, quoted
+from ferrule.format import is_saved, read
 from ferrule.frontend.plugin import ReadOptions, Shapes
 from ferrule.frontend.reading import read_source
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import SourceInput
-from ferrule.ir import Graph, Signature
+from ferrule.ir import UNKNOWN, Builder, Dim, Graph, Signature, dims, require
 from ferrule.ir.copying import copy_graph
+from ferrule.ir.types import dims_of
 
 
 def import_model(
@@ -27,6 +29,7 @@ def import_model(
 
     Args:
         source: A path, bytes, a framework's own object, or a `Graph`, which is copied.
+            In a `Graph` or a .ferrule file, `shapes` may pin or rename only sizes that are free.
         frontend: A frontend's name. By default the plugins recognise the source.
         example: Inputs, for a source that must be traced.
         shapes: Shapes by input name or glob. An int pins a dimension, a string frees it under
@@ -35,6 +38,8 @@ def import_model(
         outputs: Names of source tensors to return instead of the model's outputs.
         frontend_options: Options that only the source's frontend knows; its page lists them.
     """
+    if frontend is None and is_saved(source):
+        source = read(source).graph
     if isinstance(source, Graph):
         return _reimport(source, ReadOptions(example, {} if shapes is None else shapes, outputs))
     return read_source(
@@ -51,6 +56,7 @@ def import_model(
 def _reimport(graph: Graph, options: ReadOptions) -> Graph:
     declared = {name: SourceInput(value.type) for name, value in graph.inputs.items()}
     copy = copy_graph(graph, list(input_types(declared, options.shapes, list(declared)).values()))
+    _keep_assumptions(graph, copy)
     if options.outputs is not None:
         values = (
             {value.name: value for node in copy.body for value in node.outputs}
@@ -67,3 +73,21 @@ def _reimport(graph: Graph, options: ReadOptions) -> Graph:
             copy.inputs, copy.output_names, graph.signature.frontend if graph.signature else None
         )
     return copy
+
+
+def _keep_assumptions(graph: Graph, copy: Graph) -> None:
+    """Fixed sizes may be in a graph's constants, and sizes of one name stand for each other."""
+    first: dict[Dim, tuple[Dim, str]] = {}
+    for (name, old), new in zip(graph.inputs.items(), copy.inputs.values(), strict=True):
+        for was, now in zip(dims_of(old.type), dims_of(new.type), strict=True):
+            if isinstance(was, int) and now != was:
+                raise UnsupportedError(
+                    f"input {quoted(name)} was imported as {old.type}, and its size {was} is built "
+                    "into the graph; give `shapes` when the source is imported"
+                )
+            if was is not UNKNOWN and not isinstance(was, int):
+                other, owner = first.setdefault(was, (now, name))
+                names = f"{quoted(owner)} and {quoted(name)}".replace("{", "{{").replace("}", "}}")
+                with Builder(copy):
+                    message = f"inputs {names} must share a size, but have {{}} and {{}}"
+                    require(dims.equal(other, now), message, other, now)

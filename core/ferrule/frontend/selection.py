@@ -108,8 +108,6 @@ def choose_frontend(plugins: Plugins, source: object, name: str | None) -> Front
         )
     if takers:
         return takers[0]
-    if isinstance(source, Path) and source.suffix.lower() == ".ferrule":
-        raise ModelError(f"{describe(source)} is already compiled; open it with `ferrule.load`")
     missing = [known for known in _KNOWN if known.name not in frontends]
     wanted = [known for known in missing if known.suits(source)] or ([] if frontends else missing)
     what = (
