@@ -19,7 +19,7 @@ def pytest_report_header():
 
 def entry_point(name, module):
     def load():
-        if isinstance(module, Exception):
+        if isinstance(module, BaseException):
             raise module
         return module
 

@@ -1,12 +1,25 @@
 import pytest
 
-from ferrule import ModelError, UnsupportedError, import_model
+from ferrule import ModelError, UnsupportedError, import_model, rewriting
 from ferrule.frontend import ConverterMap
 from frontend.toy import Toy, model, node, offering, plugin, run
 
 
 def fail():
     raise RuntimeError("no luck")
+
+
+def built_for(version):
+    module = offering(Toy("other"))
+    module.FERRULE_API = version
+    return module
+
+
+def twin_rewrites():
+    rewrites = rewriting.Rewrites()
+    for function in ("exp", "log"):
+        rewrites.add(rewriting.node(function))(fail)
+    return rewrites
 
 
 @pytest.mark.parametrize(
@@ -16,6 +29,14 @@ def fail():
         (plugin(ferrule_frontends=fail), "RuntimeError: no luck"),
         (plugin(ferrule_misspelt=lambda: None), "ferrule_misspelt"),
         (plugin(ferrule_converters=lambda wrong_name: wrong_name), "wrong_name"),
+        (SystemExit(3), "SystemExit: 3"),
+        (built_for(2), "plugin API 2, and this Ferrule has API 1; upgrade Ferrule"),
+        (built_for(0), "upgrade the plugin"),
+        (offering(Toy()), "a frontend called 'toy', as ferrule-toy does"),
+        (offering(Toy("twin"), Toy("twin")), "two frontends called 'twin'"),
+        (offering(Toy), "not an instance of a `Frontend`"),
+        (plugin(ferrule_rewrites=lambda: [fail]), "does not return a `Rewrites`"),
+        (plugin(ferrule_rewrites=twin_rewrites), "two rewrites called 'fail'"),
     ],
 )
 @pytest.mark.parametrize("name", ["earlier", "unsorted"])
@@ -27,6 +48,8 @@ def test_a_broken_plugin_is_reported_and_the_others_work(install, broken, reason
     assert run(import_model(b"TOY"), x=[1]) == {"y": [-1]}
     with pytest.raises(ModelError, match=f"ferrule-{name} failed to load"):
         import_model(b"something else")
+    with pytest.raises(UnsupportedError, match=f"(?s)Warp.*ferrule-{name} failed to load"):
+        import_model(model(node("Warp", "x", "y")))
 
 
 def test_each_frontend_belongs_to_its_own_plugin(install):
@@ -48,8 +71,19 @@ def test_a_plugin_adds_to_another_frontend_and_overrides_it(install):
 
 def test_a_failure_to_give_converters_is_reported(install):
     install(toy=offering(Toy()), extra=plugin(ferrule_converters=fail))
-    with pytest.raises(UnsupportedError, match=r"converters of toy.*no luck"):
-        import_model(b"TOY")
+    with pytest.warns(RuntimeWarning, match=r"ferrule-extra adds no converters to toy.*no luck"):
+        assert run(import_model(b"TOY"), x=[1]) == {"y": [-1]}
+
+
+def test_two_plugins_add_one_operator(install):
+    def adding(factor):
+        added = ConverterMap()
+        added.add("Neg")(lambda x: x * factor)
+        return plugin(ferrule_converters=lambda: added)
+
+    install(toy=offering(Toy()), a=adding(2), b=adding(3))
+    with pytest.warns(RuntimeWarning, match=r"ferrule-b .*: ferrule-a already adds one for 'Neg'"):
+        assert run(import_model(b"TOY"), x=[1]) == {"y": [2]}
 
 
 def test_a_frontend_that_fails_to_recognise_does_not_take_down_the_rest(install):
