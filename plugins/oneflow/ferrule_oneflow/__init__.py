@@ -1,0 +1,1 @@
+"""The OneFlow frontend of Ferrule."""

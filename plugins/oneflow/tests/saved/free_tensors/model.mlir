@@ -1,0 +1,15 @@
+module {
+  oneflow.job @Graph_11(%arg0: tensor<2x3xf32>) -> tensor<2x3xf32> {
+    %output = "oneflow.input"(%arg0) {data_type = 2 : i32, device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], is_dynamic = false, nd_sbp = ["B"], op_name = "_Graph_11_input.0.0_2", output_lbns = ["_Graph_11_input.0.0_2/out"], scope_symbol_id = 1953 : i64, shape = [2 : si64, 3 : si64]} : (tensor<2x3xf32>) -> tensor<2x3xf32>
+    %output_0 = "oneflow.variable"() {data_type = 2 : i32, device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], op_name = "model.linear.weight", output_lbns = ["model.linear.weight/out"], parallel = #sbp.parallel<[] -> [[#sbp.B]]>, scope_symbol_id = 1959 : i64, shape = [3 : si64, 3 : si64]} : () -> tensor<3x3xf32>
+    %output_1 = "oneflow.variable"() {data_type = 2 : i32, device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], op_name = "model.linear.bias", output_lbns = ["model.linear.bias/out"], parallel = #sbp.parallel<[] -> [[#sbp.B]]>, scope_symbol_id = 1966 : i64, shape = [3 : si64]} : () -> tensor<3xf32>
+    %output_2 = "oneflow.variable"() {data_type = 2 : i32, device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], op_name = "model-FreeEagerTensor-3", output_lbns = ["model-FreeEagerTensor-3/out"], parallel = #sbp.parallel<[] -> [[#sbp.B]]>, scope_symbol_id = 1972 : i64, shape = [3 : si64], trainable = false} : () -> tensor<3xf32>
+    %output_3 = "oneflow.variable"() {data_type = 2 : i32, device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], op_name = "model-FreeEagerTensor-5", output_lbns = ["model-FreeEagerTensor-5/out"], parallel = #sbp.parallel<[] -> [[#sbp.B]]>, scope_symbol_id = 1972 : i64, shape = [1 : si64, 3 : si64], trainable = false} : () -> tensor<1x3xf32>
+    %0 = "oneflow.matmul"(%output, %output_0) {alpha = 1.000000e+00 : f64, device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], op_name = "model.linear-matmul-0", scope_symbol_id = 1962 : i64, transpose_a = false, transpose_b = true} : (tensor<2x3xf32>, tensor<3x3xf32>) -> tensor<2x3xf32>
+    %1 = "oneflow.broadcast_add"(%0, %output_1) {device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], op_name = "model.linear-broadcast_add-1", scope_symbol_id = 1962 : i64} : (tensor<2x3xf32>, tensor<3xf32>) -> tensor<2x3xf32>
+    %2 = "oneflow.broadcast_add"(%1, %output_2) {device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], op_name = "model-broadcast_add-2", scope_symbol_id = 1972 : i64} : (tensor<2x3xf32>, tensor<3xf32>) -> tensor<2x3xf32>
+    %3 = "oneflow.broadcast_mul"(%2, %output_3) {device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], op_name = "model-broadcast_mul-4", scope_symbol_id = 1972 : i64} : (tensor<2x3xf32>, tensor<1x3xf32>) -> tensor<2x3xf32>
+    %output_4 = "oneflow.output"(%3) {data_type = 2 : i32, device_name = ["@0:0"], device_tag = "cpu", hierarchy = [1], is_dynamic = false, nd_sbp = ["B"], op_name = "_Graph_11_output.0.0_2", output_lbns = ["_Graph_11_output.0.0_2/out"], scope_symbol_id = 1953 : i64, shape = [2 : si64, 3 : si64]} : (tensor<2x3xf32>) -> tensor<2x3xf32>
+    oneflow.return %output_4 : tensor<2x3xf32>
+  }
+}
