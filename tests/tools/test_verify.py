@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule import ops, rewriting
+from ferrule import _native, ops, rewriting
 from ferrule.frontend import ConverterMap, SourceInput
 from ferrule.ir import FLOAT32, Builder, TensorType
-from ferrule.ops.normalization import Softmax
 from ferrule.passes.rewriter import Rewrite
-from ferrule.targets.cpu import elementwise, rules
 from ferrule.tools.diagnosis import fewest_that_fail
 from ferrule.tools.tolerance import Tolerance, default_rtol
 from frontend.toy import Toy, model, node, offering, plugin
@@ -108,14 +106,19 @@ def test_bisection_finds_exactly_the_names_that_fail_together():
             assert fewest_that_fail(names, set(needed).issubset) == list(needed)
 
 
+def tamper(monkeypatch, kernel, **wrong):
+    """Make a kernel of the CPU with other attributes than it is asked for."""
+    right = _native.cpu_kernel
+
+    def cpu_kernel(name, isa, attributes):
+        return right(name, isa, attributes | wrong if name == kernel else attributes)
+
+    monkeypatch.setattr(_native, "cpu_kernel", cpu_kernel)
+
+
 @pytest.fixture
 def _wrong_softmax_kernel(monkeypatch):
-    right = rules._FLOAT32_ONLY[Softmax]
-    monkeypatch.setitem(
-        rules._FLOAT32_ONLY,
-        Softmax,
-        lambda cpu, op, group: right(cpu, dataclasses.replace(op, axis=0), group),
-    )
+    tamper(monkeypatch, "softmax", log=True)
 
 
 @pytest.mark.usefixtures("_wrong_softmax_kernel")
@@ -135,10 +138,7 @@ def test_a_wrong_kernel_is_told_from_the_rewrite_that_leads_to_it():
 
 
 def test_a_wrong_epilogue_is_blamed_on_fusion(monkeypatch):
-    right = elementwise.Epilogue._take_bound
-    monkeypatch.setattr(
-        elementwise.Epilogue, "_take_bound", lambda *arguments: right(*arguments) + 0.25
-    )
+    tamper(monkeypatch, "matmul", low=0.25)  # only a fused ReLU turns the clamp on
     assert located(ferrule.verify(perceptron(), X)) == ("fusion", "/hidden")
 
 

@@ -38,7 +38,7 @@ class _Printer:
 
     def operand(self, value: Value) -> str:
         if value.is_literal:
-            return _literal(value)
+            return literal_text(value)
         while value not in self._names:
             if f"%{self._count}" not in self._taken:
                 self._names[value] = f"%{self._count}"
@@ -61,19 +61,21 @@ class _Printer:
         for field in dataclasses.fields(node.op):
             attribute = getattr(node.op, field.name)
             if field.repr and attribute != field.default:
-                arguments.append(f"{field.name}={_attribute(attribute)}")
+                arguments.append(f"{field.name}={attribute_text(attribute)}")
         results = self.declare(node.outputs) or ", ".join(map(str, node.binds))
         origin = f"  # {printable(node.origins[0].name)}" if node.origins else ""
         return f"{results} = {node.op.mnemonic}({', '.join(arguments)}){origin}"
 
 
-def _attribute(attribute: object) -> str:
+def attribute_text(attribute: object) -> str:
+    """An attribute of an op as listings show it."""
     if isinstance(attribute, tuple):
-        return f"[{', '.join(map(_attribute, attribute))}]"
+        return f"[{', '.join(map(attribute_text, attribute))}]"
     return dtype_name(attribute) if isinstance(attribute, np.dtype) else printable(str(attribute))
 
 
-def _literal(value: Value) -> str:
+def literal_text(value: Value) -> str:
+    """A literal as listings show it: its elements if they are few, or else its name and type."""
     small = value.rank <= 1 and dims.bounds(value.size)[1] <= _MOST_ELEMENTS_SHOWN
     elements = value.elements({}) if small else None
     if elements is None:

@@ -12,8 +12,7 @@ from ferrule.frontend.reading import Reading
 from ferrule.frontend.schedule import captured_names
 from ferrule.frontend.source import Argument, SourceGraph, SourceNode
 from ferrule.ir import Block, Dim, Graph, Node, Origin, Value
-from ferrule.ir.printer import _attribute as attribute_text
-from ferrule.ir.printer import _literal as literal_text
+from ferrule.ir.printer import attribute_text, literal_text
 from ferrule.targets.program import Program
 from ferrule.targets.schedule import Action, Schedule, Segment
 from ferrule.tools.inputs import Sizes, evaluated
