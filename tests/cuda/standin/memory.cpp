@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <set>
+#include <utility>
 
 #include "streams.h"
 
@@ -16,7 +16,6 @@ namespace {
 constexpr size_t reserved_bytes = size_t{1} << 38;
 constexpr size_t granule = 1 << 16;  // a whole number of pages on any system
 constexpr size_t alignment = 256;    // all that the driver promises, so all that it gets
-constexpr size_t largest_pitch = 0x7fffffff;
 
 struct Allocation {
   Range span;  // the bytes, and the empty margins around them
@@ -40,8 +39,6 @@ struct Pool {
   int device;
   std::map<std::pair<size_t, uintptr_t>, Spare> spares = {};  // by size and address
 };
-
-void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
 
 uintptr_t map_nothing(uintptr_t address, size_t bytes) {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0);
@@ -183,42 +180,6 @@ Allocation& open(uintptr_t address, size_t bytes, Use use) {
   return allocation;
 }
 
-// The driver checks a copy's operands at the call.
-void check_operand(CUdeviceptr address, size_t bytes, const char* verb) {
-  require(!find_allocation(address, bytes, verb, CUDA_ERROR_INVALID_VALUE).given_back,
-          CUDA_ERROR_INVALID_VALUE, "%s memory that is freed", verb);
-}
-
-void check_host_operand(Stream& stream, const void* address) {
-  forbid_capture(stream, "a copy names pageable memory, which each replay would use again");
-  require(address && !is_device_address(reinterpret_cast<uintptr_t>(address)),
-          CUDA_ERROR_INVALID_VALUE, "%p is not host memory", address);
-}
-
-struct Rows {
-  CUdeviceptr begin;
-  size_t pitch;
-};
-
-void copy_rows(Stream& stream, Rows to, Rows from, size_t width, size_t height) {
-  if (width == 0 || height == 0) return;
-  const size_t read = from.pitch * (height - 1) + width;
-  const size_t written = to.pitch * (height - 1) + width;
-  check_operand(from.begin, read, "reads");
-  check_operand(to.begin, written, "writes");
-  require(from.begin + read <= to.begin || to.begin + written <= from.begin,
-          CUDA_ERROR_INVALID_VALUE, "the source and the destination overlap");
-  ++counter("copies");
-  submit(stream, {"a copy", [=] {
-                    open(from.begin, read, Use::read);
-                    open(to.begin, written, Use::write);
-                    for (size_t row = 0; row < height; ++row) {
-                      std::memcpy(pointer(to.begin + row * to.pitch),
-                                  pointer(from.begin + row * from.pitch), width);
-                    }
-                  }});
-}
-
 }  // namespace
 
 bool is_device_address(uintptr_t address) { return reserved.holds(address, 1); }
@@ -232,6 +193,13 @@ Range acquire(uintptr_t address, size_t bytes, Use use) {
   require(allocation.device == running_device(), CUDA_ERROR_ILLEGAL_ADDRESS,
           "runs on device %d and uses memory of device %d", running_device(), allocation.device);
   return allocation.bytes;
+}
+
+void acquire_for_copy(uintptr_t address, size_t bytes, Use use) { open(address, bytes, use); }
+
+void check_operand(uintptr_t address, size_t bytes, const char* verb) {
+  require(!find_allocation(address, bytes, verb, CUDA_ERROR_INVALID_VALUE).given_back,
+          CUDA_ERROR_INVALID_VALUE, "%s memory that is freed", verb);
 }
 
 void close_memory() {
@@ -321,69 +289,6 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
     if (!allocation.pool) return;
     const Range bytes = allocation.bytes;
     pools[allocation.pool].spares[{bytes.size, bytes.begin}] = {&allocation, stream.clock};
-  });
-}
-
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream handle) {
-  return call([&] {
-    Stream& stream = current_stream(handle);
-    if (bytes == 0) return;
-    check_host_operand(stream, from);
-    check_operand(to, bytes, "writes");
-    counter("bytes_uploaded") += bytes;
-    submit(stream, {"an upload", [to, staged = std::string(static_cast<const char*>(from), bytes)] {
-                      open(to, staged.size(), Use::write);
-                      std::memcpy(pointer(to), staged.data(), staged.size());
-                    }});
-  });
-}
-
-CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream handle) {
-  return call([&] {
-    Stream& stream = current_stream(handle);
-    if (bytes == 0) return;
-    check_host_operand(stream, to);
-    check_operand(from, bytes, "reads");
-    counter("bytes_downloaded") += bytes;
-    submit(stream, {"a download", [=] {
-                      open(from, bytes, Use::read);
-                      std::memcpy(to, pointer(from), bytes);
-                    }});
-    synchronize(stream);
-  });
-}
-
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return call([&] { copy_rows(current_stream(stream), {to, bytes}, {from, bytes}, bytes, 1); });
-}
-
-CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
-  return call([&] {
-    require(
-        copy->srcMemoryType == CU_MEMORYTYPE_DEVICE && copy->dstMemoryType == CU_MEMORYTYPE_DEVICE,
-        CUDA_ERROR_INVALID_VALUE, "the stand-in copies rows only within device memory");
-    if (setting("decline_launches")) throw Error{CUDA_ERROR_INVALID_VALUE, {}};
-    const auto rows = [&](CUdeviceptr base, size_t x, size_t y, size_t pitch) {
-      require(x + copy->WidthInBytes <= pitch && pitch <= largest_pitch, CUDA_ERROR_INVALID_VALUE,
-              "a pitch of %zu for rows of %zu bytes", pitch, copy->WidthInBytes);
-      return Rows{base + y * pitch + x, pitch};
-    };
-    copy_rows(current_stream(stream),
-              rows(copy->dstDevice, copy->dstXInBytes, copy->dstY, copy->dstPitch),
-              rows(copy->srcDevice, copy->srcXInBytes, copy->srcY, copy->srcPitch),
-              copy->WidthInBytes, copy->Height);
-  });
-}
-
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream handle) {
-  return call([&] {
-    Stream& stream = current_stream(handle);
-    if (bytes == 0) return;
-    check_operand(to, bytes, "writes");
-    submit(stream, {"a fill", [=] {
-                      open(to, bytes, Use::write);
-                      std::memset(pointer(to), value, bytes);
-                    }});
   });
 }
 }

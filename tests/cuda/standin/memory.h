@@ -24,12 +24,20 @@ struct Range {
 
 constexpr size_t page_bytes = 4096;
 
+inline void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
+
 bool is_device_address(uintptr_t address);
 void poison(uintptr_t address, size_t bytes);
 
 // Lets the running command use these bytes of its own device, and gives the bounds of their
 // allocation. Throws if they are not inside one. Reports a race with another stream's work.
 Range acquire(uintptr_t address, size_t bytes, Use use);
+
+// The same on any device.
+void acquire_for_copy(uintptr_t address, size_t bytes, Use use);
+
+// What the driver checks of a copy's operand, at the call.
+void check_operand(uintptr_t address, size_t bytes, const char* verb);
 
 // Takes back all that was acquired.
 void close_memory();

@@ -116,7 +116,7 @@ extern "C" {
 
 nvrtcResult nvrtcVersion(int* major, int* minor) {
   *major = CUDA_VERSION / 1000;
-  *minor = CUDA_VERSION % 1000 / 10;
+  *minor = 99;  // no real release's, so that no cache mixes our images with real ones
   return NVRTC_SUCCESS;
 }
 
