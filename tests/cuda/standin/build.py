@@ -15,7 +15,10 @@ DRIVER = "libcuda.so.1"  # built first, since the others link to it
 
 # The sources of each library, by optimisation level. Only inner loops repay the compiler's time.
 LIBRARIES = {
-    DRIVER: {0: ["calls", "contexts", "streams", "memory", "copies", "modules"], 2: ["grid", "accesses"]},
+    DRIVER: {
+        0: ["calls", "contexts", "streams", "memory", "copies", "modules"],
+        2: ["grid", "accesses"],
+    },
     "libnvrtc.so.13": {0: ["nvrtc"]},
     "libcublasLt.so.13": {1: ["cublaslt"]},
     "libcudnn.so.9": {1: ["cudnn"]},
