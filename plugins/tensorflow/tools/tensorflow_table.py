@@ -24,7 +24,7 @@ _OTHER_GAPS = {
     "`CudnnRNNV3`": "Keras emits it when it traces with a GPU in sight. Export without one.",
     "`StatelessRandom*`": "Their results are exact sequences of TensorFlow's generators.",
     "`Cholesky`, `MatrixInverse`, `MatrixSolve`, `Qr`, `Svd`": "No factorisation converts.",
-    "`Lgamma`, `Digamma`, `Erfinv`, `Bessel*`": "No special function but `Erf` converts.",
+    "`Lgamma` and other special functions": "Of these, only `Erf` and `Erfc` convert.",
     "`QuantizeV2`, `Dequantize`, `Quantized*`": "Ferrule has no `qint8` or the like.",
     "`ParseExampleV2`": "A string in Ferrule is text, and cannot hold a serialised message.",
 }
