@@ -66,6 +66,18 @@ class Operation:
         """The output of its definition that each of its ports belongs to."""
         return [item for item in self.definition.output_arg for _ in range(self.count(item))]
 
+    def output_types(self) -> list[int]:
+        """The number of each port's element type."""
+        types: list[int] = []
+        for output in self.definition.output_arg:
+            if output.type_list_attr:
+                types += self.attributes[output.type_list_attr].list.type
+            else:
+                types += [output.type or self.attributes[output.type_attr].type] * self.count(
+                    output
+                )
+        return types
+
 
 @dataclass(frozen=True, eq=False)
 class Body:

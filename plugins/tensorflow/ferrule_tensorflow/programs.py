@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+import tensorflow as tf
+
 from ferrule import InputError, ModelError, UnsupportedError
 from ferrule.frontend import SourceGraph, SourceInput, SourceModel, quoted
 from ferrule.ir import UNKNOWN, Signature, TensorType
@@ -14,7 +16,7 @@ from ferrule_tensorflow.nodes import part_counts
 from ferrule_tensorflow.operations import Endpoint, Library, Operation
 from ferrule_tensorflow.refusals import refuse, unseen_writes
 from ferrule_tensorflow.tensors import Sizes, element_type, to_array
-from ferrule_tensorflow.translation import STRUCTURAL_OPS, Loader, Translation
+from ferrule_tensorflow.translation import Loader, Translation
 
 _T = TypeVar("_T")
 
@@ -68,7 +70,9 @@ def _can_fetch(program: Program, endpoint: Endpoint) -> bool:
     operation = program.operations.get(endpoint.operation)
     if operation is None:
         return False
-    return operation.op in STRUCTURAL_OPS or part_counts(operation)[endpoint.port] == 1
+    if operation.op.startswith("TensorArray") and part_counts(operation)[endpoint.port] != 1:
+        return False
+    return tf.as_dtype(operation.output_types()[endpoint.port]).is_numpy_compatible
 
 
 def declared_input(dtype: Any, sizes: Sizes | None) -> SourceInput:

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -5,6 +7,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 import ferrule
 from ferrule import testing
+from ferrule.frontend import Converter, ConverterMap
 from harness import check, noise, traced
 from opcases import covers
 
@@ -88,6 +91,18 @@ def test_verify_runs_the_function_with_what_it_captures():
     function = tf.function(lambda x: {"y": tf.tanh(x * variable + constant), "x": x})
     assert ferrule.verify(function, {"x": X}, example=(X,)).ok
     testing.check(function, {"x": X}, free={}, example=(X,), outputs=["mul", "y"], opt_levels=[2])
+
+
+def test_verify_finds_the_node_at_fault_beyond_a_loop_over_lists():
+    function = tf.function(lambda x: tf.exp(tf.map_fn(tf.negative, x)), autograph=False)
+    wrong = Converter("Exp", lambda x: x)
+    find = ConverterMap.find
+    with mock.patch.object(
+        ConverterMap,
+        "find",
+        lambda self, op, *rest: wrong if op == "Exp" else find(self, op, *rest),
+    ):
+        assert "Exp node" in str(ferrule.verify(function, {"x": X}, example=(X,)))
 
 
 @covers("ResourceGather ResourceGatherNd VariableShape")

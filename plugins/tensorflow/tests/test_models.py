@@ -6,6 +6,7 @@ import pytest
 from keras import layers
 
 import ferrule
+from ferrule import testing
 from harness import noise
 from networks import assert_matches, enliven, sites
 
@@ -22,15 +23,13 @@ def tokens(batch, length):
 
 
 def test_a_masked_bidirectional_lstm():
-    model = keras.Sequential(
-        [
-            keras.Input([None], dtype="int32"),
-            layers.Embedding(20, 6, mask_zero=True, embeddings_initializer="he_normal"),
-            layers.Bidirectional(layers.LSTM(5, return_sequences=True)),
-            layers.Bidirectional(layers.LSTM(3), merge_mode="sum"),
-        ]
-    )
-    assert_matches(enliven(model), tokens(1, 7), tokens(4, 4), tokens(2, 1))
+    ids = keras.Input([None], dtype="int32")
+    x = layers.Embedding(20, 6, mask_zero=True, embeddings_initializer="he_normal")(ids)
+    x = layers.Bidirectional(layers.LSTM(5, return_sequences=True))(x)
+    last = layers.Bidirectional(layers.LSTM(3), merge_mode="sum")
+    model = keras.Model(ids, last(x, mask=keras.ops.not_equal(ids, 0)))
+    compiled = assert_matches(enliven(model), tokens(1, 7), tokens(4, 4), tokens(2, 1))
+    testing.assert_close(compiled([[5, 9, 0, 0]]), compiled([[5, 9]]))
 
 
 @pytest.mark.parametrize(
