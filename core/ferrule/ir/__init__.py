@@ -1,4 +1,7 @@
-"""The intermediate representation: typed SSA graphs over symbolic dimensions."""
+"""The intermediate representation: typed SSA graphs over symbolic dimensions.
+
+`__all__` is what plugins may use. The other names are for the core alone.
+"""
 
 from ferrule.ir import dims
 from ferrule.ir.arithmetic import Operand
@@ -19,12 +22,14 @@ from ferrule.ir.dtypes import (
     widened,
 )
 from ferrule.ir.expr import Dim, Expr, Symbol
-from ferrule.ir.graph import Block, Graph, Node, Origin, Value
+from ferrule.ir.graph import Block as Block
+from ferrule.ir.graph import Graph, Origin, Value
+from ferrule.ir.graph import Node as Node
 from ferrule.ir.interpreter import evaluate
 from ferrule.ir.op import Op, register
 from ferrule.ir.signature import Signature, Slot
 from ferrule.ir.types import UNKNOWN, OptionalType, SequenceType, Shape, TensorType, Type
-from ferrule.ir.verifier import verify
+from ferrule.ir.verifier import verify as verify
 
 __all__ = [
     "BOOL",
@@ -36,14 +41,12 @@ __all__ = [
     "STRING",
     "UNKNOWN",
     "Array",
-    "Block",
     "Builder",
     "DType",
     "Dim",
     "Expr",
     "Graph",
     "Kind",
-    "Node",
     "Op",
     "Operand",
     "OptionalType",
@@ -63,6 +66,5 @@ __all__ = [
     "kind",
     "register",
     "require",
-    "verify",
     "widened",
 ]
