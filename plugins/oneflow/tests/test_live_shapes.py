@@ -74,6 +74,13 @@ def test_free_images(function):
     check(Function(function).eval(), first, example=example, free=free, others=others)
 
 
+def test_height_and_width_are_told_apart_after_a_stride():
+    net = Function(lambda x: functional.max_pool2d(x, 1, 32)[:, 1:].transpose(2, 3).flatten(1))
+    first, other = ({"inputs.0": noise(1, 2, *image)} for image in [(64, 64), (75, 150)])
+    free = {"inputs.0": (None, 2, None, None)}
+    check(net.eval(), first, example=tuple(first.values()), free=free, others=[other])
+
+
 def test_norms_with_a_free_batch():
     first, other = ({"inputs.0": noise(batch, 4, 3, 2)} for batch in (2, 5))
     free = {"inputs.0": (None, 4, 3, 2)}

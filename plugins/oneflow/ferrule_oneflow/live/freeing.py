@@ -24,10 +24,11 @@ _TRACES = 3
 _LEAST_SIZE = 2
 """At 0 and 1, broadcasting and indexing take short cuts that hold for no other size."""
 _OTHER_SIZES: Sequence[Callable[[int, int], int]] = (
-    # From the first size and the symbol's number. Multiples, and then smaller sizes, are for
-    # models that refuse the sizes before them.
-    lambda size, number: 2 * size + 1 + 2 * number,
-    lambda size, number: 3 * size + 2 + 5 * number,
+    # From the first size and the symbol's number. Symbols grow by different factors, or a stride
+    # would make their sizes coincide. Multiples, and then smaller sizes, are for models that refuse
+    # the sizes before them.
+    lambda size, number: size * (2 + number % 3) + 1 + 2 * number,
+    lambda size, number: size * (3 - number % 2) + 2 + 5 * number,
     lambda size, number: size * (2 + number),
     lambda size, number: size * (3 + 2 * number),
     lambda size, number: size + 1 + number,
