@@ -72,7 +72,7 @@ def _can_fetch(program: Program, endpoint: Endpoint) -> bool:
         return False
     if operation.op.startswith("TensorArray") and part_counts(operation)[endpoint.port] != 1:
         return False
-    return tf.as_dtype(operation.output_types()[endpoint.port]).is_numpy_compatible
+    return bool(tf.as_dtype(operation.output_types()[endpoint.port]).is_numpy_compatible)
 
 
 def declared_input(dtype: Any, sizes: Sizes | None) -> SourceInput:

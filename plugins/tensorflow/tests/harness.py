@@ -39,18 +39,16 @@ def eagerly(function, *inputs):
 
 
 def check(function, *inputs, free=False, others=(), oracle=None, rtol=1e-5, atol=1e-5):
-    """Trace `function` at the sizes of `inputs`, and compare at both ends of `opt_level`.
+    """Trace `function` once, and compare at both ends of `opt_level`.
 
-    Let one function return many results. With `free`, as for `traced`, it is also traced with open
-    sizes. `others` are more tuples of inputs for the last model. `oracle` stands in for a function
-    that TensorFlow cannot run on a CPU.
+    Let one function return many results. With `free`, as for `traced`, it is converted both with
+    open sizes and with those of `inputs`, and `others` are more tuples of inputs for the former.
+    `oracle` stands in for a function that TensorFlow cannot run on a CPU.
     """
 
     def expected(feeds):
         return eagerly(oracle or function, *feeds.values())
 
     first, *more = ({f"xs_{i}": x for i, x in enumerate(case)} for case in (inputs, *others))
-    trials = [(False, []), (free, more)] if free else [(False, more)]
     settings = {"expected": expected, "free": {}, "opt_levels": (0, 2), "rtol": rtol, "atol": atol}
-    for shapes, cases in trials:
-        testing.check(traced(function, *inputs, free=shapes), first, others=cases, **settings)
+    testing.check(traced(function, *inputs, free=free), first, others=more, **settings)
