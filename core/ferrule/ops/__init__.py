@@ -17,15 +17,18 @@ from ferrule.ops.activations import (
     softplus,
     softsign,
 )
+from ferrule.ops.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
 from ferrule.ops.axes import along_axis, insert_axes, over_axes, place_on_axes, remove_axes
 from ferrule.ops.blocks import depth_to_space, space_to_depth
 from ferrule.ops.casting import bitcast, cast
 from ferrule.ops.channel_norms import group_norm, local_response_norm
 from ferrule.ops.common import apply, broadcast_shapes, normalize_axes, normalize_axis
 from ferrule.ops.complex_numbers import complex_from, complex_parts, hypot, magnitude
+from ferrule.ops.complex_pairs import complex_from_pairs, complex_to_pairs, conjugate
 from ferrule.ops.contraction import einsum
 from ferrule.ops.control import for_loop, if_else, while_loop
 from ferrule.ops.convolution import conv, conv_transpose, overlap_add, patches
+from ferrule.ops.counting import tally, zeros
 from ferrule.ops.creation import full, iota, positions, random
 from ferrule.ops.detection import suppress
 from ferrule.ops.distinct import unique
@@ -69,6 +72,7 @@ from ferrule.ops.elementwise import (
     where,
     widen,
 )
+from ferrule.ops.floats import is_finite, is_inf, trunc
 from ferrule.ops.indexing import (
     flat_nonzero,
     gather,
@@ -90,9 +94,12 @@ from ferrule.ops.quantization import dequantize, quantize
 from ferrule.ops.ranges import arange
 from ferrule.ops.recurrent import gru_cell, lstm_cell, recur, rnn_cell
 from ferrule.ops.reduction import arg_reduce, cumulative, mean, reduce, top_k
+from ferrule.ops.regex import translate_regex
 from ferrule.ops.regions import roi_align, roi_max_pool
+from ferrule.ops.reordering import flatten, reverse_prefixes, roll
 from ferrule.ops.resizing import Resampling, resize
 from ferrule.ops.sampling import affine_grid, deform_conv, grid_sample
+from ferrule.ops.searching import bisect
 from ferrule.ops.sequences import (
     optional,
     sequence,
@@ -124,6 +131,8 @@ __all__ = [
     "Resampling",
     "acos",
     "acosh",
+    "adaptive_average_pool",
+    "adaptive_max_pool",
     "affine_grid",
     "along_axis",
     "apply",
@@ -138,6 +147,7 @@ __all__ = [
     "attention",
     "average_pool",
     "batch_norm",
+    "bisect",
     "bitcast",
     "broadcast_shapes",
     "broadcast_to",
@@ -146,8 +156,11 @@ __all__ = [
     "celu",
     "clip",
     "complex_from",
+    "complex_from_pairs",
     "complex_parts",
+    "complex_to_pairs",
     "concat",
+    "conjugate",
     "constant",
     "conv",
     "conv_transpose",
@@ -167,6 +180,7 @@ __all__ = [
     "exp",
     "expm1",
     "flat_nonzero",
+    "flatten",
     "flip",
     "floor",
     "fmod",
@@ -189,6 +203,8 @@ __all__ = [
     "if_else",
     "insert_axes",
     "iota",
+    "is_finite",
+    "is_inf",
     "is_nan",
     "layer_norm",
     "leaky_relu",
@@ -229,9 +245,11 @@ __all__ = [
     "remove_axes",
     "reshape",
     "resize",
+    "reverse_prefixes",
     "rnn_cell",
     "roi_align",
     "roi_max_pool",
+    "roll",
     "round_even",
     "scatter_elements",
     "scatter_nd",
@@ -258,14 +276,17 @@ __all__ = [
     "squeeze",
     "stack",
     "suppress",
+    "tally",
     "tan",
     "tanh",
     "tile",
     "to_dim",
     "to_dims",
     "top_k",
+    "translate_regex",
     "transpose",
     "triangle",
+    "trunc",
     "unique",
     "unsqueeze",
     "where",
@@ -273,4 +294,5 @@ __all__ = [
     "widen",
     "window_padding",
     "wrap_index",
+    "zeros",
 ]
