@@ -24,12 +24,15 @@ add_compile_options(-fno-math-errno -ffp-contract=off)
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp)
+file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/api/*.cpp)
 file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
 
-pybind11_add_module(_native ${runtime_sources} ${cpu_sources} ${python_sources})
-target_link_libraries(_native PRIVATE Threads::Threads)
+pybind11_add_module(_native ${runtime_sources} ${cpu_sources} ${cuda_sources} ${python_sources})
+target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(_native PRIVATE FERRULE_EMULATE_AVX512=$<BOOL:${FERRULE_EMULATE_AVX512}>)
-set_source_files_properties(${python_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+# These do no arithmetic, and build much sooner so.
+set_source_files_properties(${cuda_sources} ${python_sources}
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 # Builds the vector routines once more, in a namespace of their own, with the given flags.
 function(add_instruction_set name lanes)
@@ -55,3 +58,6 @@ if(FERRULE_X86_64)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION ferrule)
+# NVRTC compiles these for the GPU at hand.
+install(DIRECTORY scalar DESTINATION ferrule/include)
+install(DIRECTORY cuda/device DESTINATION ferrule/include/cuda)

@@ -1,5 +1,6 @@
 // The CPU's kernels. Each comment gives the operands, results first, and then any attributes and
-// parameters. "Dense" means row-major without gaps; other operands may have any strides.
+// parameters. "Dense" means row-major without gaps; other operands may have any strides. A GPU has
+// kernels of the same names and operands for all but the products and convolutions.
 #pragma once
 
 #include <string_view>

@@ -9,5 +9,7 @@ void bind_program(pybind11::module_& module);
 
 void bind_executor(pybind11::module_& module);
 void bind_cpu(pybind11::module_& module);
+void bind_cuda(pybind11::module_& module);
+void bind_dlpack(pybind11::module_& module);
 
 }  // namespace ferrule::python

@@ -31,7 +31,7 @@ DType dtype_of(const py::array& array) {
 }
 
 std::shared_ptr<Tensor> duplicate(const Tensor& tensor) {
-  auto result = make_tensor(tensor.dtype, tensor.shape);
+  auto result = make_host_tensor(tensor.dtype, tensor.shape);
   if (tensor.bytes() > 0) std::memcpy(result->memory.get(), tensor.memory.get(), tensor.bytes());
   return result;
 }
@@ -42,6 +42,12 @@ Data from_python(const py::list& values, bool copies) {
     if (py::isinstance<py::list>(value)) {
       data.push_back(
           std::make_shared<Sequence>(Sequence{from_python(value.cast<py::list>(), copies)}));
+      continue;
+    }
+    if (py::isinstance<Tensor>(value)) {
+      Tensor tensor = value.cast<Tensor>();
+      tensor.borrowed = true;
+      data.push_back(std::make_shared<Tensor>(std::move(tensor)));
       continue;
     }
     if (!py::isinstance<py::array>(value)) throw py::type_error("expected an array or a list");
@@ -70,14 +76,17 @@ py::list release(Data data) {
           release(sequence.use_count() == 1 ? std::move(sequence->items) : Data(sequence->items)));
     } else {
       const auto tensor = std::get<std::shared_ptr<Tensor>>(std::move(datum));
-      values.append(
-          as_array(tensor->borrowed || tensor.use_count() > 1 ? duplicate(*tensor) : tensor));
+      const bool is_shared = tensor->borrowed || tensor.use_count() > 1;
+      values.append(tensor->on_device
+                        ? py::cast(tensor)
+                        : py::object(as_array(is_shared ? duplicate(*tensor) : tensor)));
     }
   }
   return values;
 }
 
 py::array as_array(const std::shared_ptr<Tensor>& tensor) {
+  if (tensor->on_device) throw std::logic_error("the host cannot read this tensor");
   auto holder = std::make_unique<Memory>(tensor->memory);
   const py::capsule owner(holder.get(), [](void* memory) {
     std::unique_ptr<Memory>(static_cast<Memory*>(memory)).reset();

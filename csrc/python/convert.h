@@ -1,4 +1,5 @@
 // Between the runtime's data and Python's: NumPy arrays for tensors, and lists for sequences.
+// A tensor on a device stays a Tensor.
 #pragma once
 
 #include <pybind11/numpy.h>

@@ -24,7 +24,8 @@ void run_kernel(const Kernel& kernel, const std::vector<py::array>& operands, in
   const Launch launch = kernel(signature);
   if (launch.scratch_bytes > 0) throw std::logic_error("this kernel can run only in a program");
   Randomness unused{0, 0};
-  launch.run({data, nullptr, 0, threads, unused});
+  Queue queue;
+  launch.run({data, nullptr, 0, threads, unused, queue, RunError::kNoSite});
 }
 
 }  // namespace

@@ -33,16 +33,17 @@ class PythonHost : public Host {
 };
 
 py::list run(const Executor& executor, const py::list& inputs, py::handle callback,
-             uint64_t run_number, uint64_t entropy, py::handle timings) {
+             uint64_t run_number, uint64_t entropy, py::handle timings, bool results_on_device) {
   std::vector<Timing> measured;
   Data data = borrow(inputs);
   {
     PythonHost host(callback);
-    data = executor.run(std::move(data), host,
-                        {{run_number, entropy}, timings.is_none() ? nullptr : &measured});
+    data = executor.run(
+        std::move(data), host,
+        {{run_number, entropy}, timings.is_none() ? nullptr : &measured, results_on_device});
   }
-  for (const auto& [site, seconds] : measured)
-    timings.attr("append")(py::make_tuple(site, seconds));
+  for (const auto& [site, seconds, symbols] : measured)
+    timings.attr("append")(py::make_tuple(site, seconds, symbols));
   return release(std::move(data));
 }
 
@@ -56,11 +57,15 @@ void bind_executor(py::module_& module) {
       if (thrown) std::rethrow_exception(thrown);
     } catch (const RunError& error) {
       py::set_error(run_error.get_stored(), py::make_tuple(error.what(), error.site, error.values));
+    } catch (const DeviceError& error) {
+      py::set_error(py::module_::import("ferrule.errors").attr("DeviceError"), error.what());
     }
   });
 
+  py::classh<QueueMaker>(module, "Device");
+  module.def("cpu_device", [] { return QueueMaker([] { return std::make_unique<Queue>(); }); });
   py::classh<Executor>(module, "Executor")
-      .def(py::init<std::shared_ptr<Block>, int, int, int>())
+      .def(py::init<std::shared_ptr<Block>, int, int, int, QueueMaker>())
       .def("run", &run);
 }
 

@@ -5,4 +5,6 @@ PYBIND11_MODULE(_native, module) {
   ferrule::python::bind_program(module);
   ferrule::python::bind_executor(module);
   ferrule::python::bind_cpu(module);
+  ferrule::python::bind_cuda(module);
+  ferrule::python::bind_dlpack(module);
 }

@@ -24,7 +24,10 @@ void bind_struct(py::module_& module, const char* name) {
 }
 
 void bind_memory(py::module_& module) {
-  py::classh<Tensor>(module, "Tensor").def("array", &as_array);
+  py::classh<Tensor>(module, "Tensor")
+      .def("array", &as_array)
+      .def_readonly("shape", &Tensor::shape)
+      .def_property_readonly("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype); });
   py::classh<WeightStore>(module, "WeightStore")
       .def(py::init())
       .def("allocate", [](WeightStore& store, const std::string& name, Dims shape) {

@@ -16,7 +16,8 @@ struct Tensor {
   DType dtype;
   Dims shape;
   Memory memory;
-  bool borrowed = false;  // the memory is the caller's, and must not be handed back as a result
+  bool borrowed = false;   // the memory is the caller's, and must not be handed back as a result
+  bool on_device = false;  // the host cannot read the memory
 
   int64_t bytes() const { return product(shape) * size_of(dtype); }
 
@@ -26,23 +27,23 @@ struct Tensor {
   }
 };
 
+using TensorPointer = std::shared_ptr<Tensor>;
+
 struct Sequence;
 
 // Copies share their contents. A sequence may be changed in place only by its one holder.
-using Datum = std::variant<std::monostate, std::shared_ptr<Tensor>, std::shared_ptr<Sequence>>;
+using Datum = std::variant<std::monostate, TensorPointer, std::shared_ptr<Sequence>>;
 using Data = std::vector<Datum>;
 
 struct Sequence {
   Data items;
 };
 
-inline std::shared_ptr<Tensor> make_tensor(DType dtype, Dims shape) {
+inline TensorPointer make_host_tensor(DType dtype, Dims shape) {
   Memory memory = allocate(checked_count(shape) * size_of(dtype));
   return std::make_shared<Tensor>(Tensor{dtype, std::move(shape), std::move(memory)});
 }
 
-inline const Tensor& as_tensor(const Datum& datum) {
-  return *std::get<std::shared_ptr<Tensor>>(datum);
-}
+inline const Tensor& as_tensor(const Datum& datum) { return *std::get<TensorPointer>(datum); }
 
 }  // namespace ferrule

@@ -13,33 +13,60 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kPollInterval = std::chrono::milliseconds(50);
 
-bool holds(const Datum& condition) { return *as_tensor(condition).data<uint8_t>() != 0; }
+// Replaces each tensor, in sequences too, by `change(tensor)`.
+template <class Change>
+Data transformed(Data data, const Change& change) {
+  for (Datum& datum : data) {
+    if (auto* tensor = std::get_if<TensorPointer>(&datum)) {
+      datum = change(std::move(*tensor));
+    } else {
+      const auto sequence = std::get<std::shared_ptr<Sequence>>(std::move(datum));
+      Data items = sequence.use_count() == 1 ? std::move(sequence->items) : sequence->items;
+      datum = std::make_shared<Sequence>(Sequence{transformed(std::move(items), change)});
+    }
+  }
+  return data;
+}
 
 }  // namespace
 
-// The state of one run, which borrows an arena from the executor for its length.
+// The state of one run.
 class Executor::Run {
  public:
-  Run(const Executor& executor, Host& host, RunOptions options)
+  Run(const Executor& executor, Host& host, RunOptions options, const Data& inputs)
       : executor_(executor),
         host_(host),
         options_(options),
+        workspace_(executor.borrow_workspace()),
+        queue_(*workspace_.queue),
         registers_(executor.registers_),
         symbols_(executor.symbols_) {
-    const std::lock_guard lock(shared_state_mutex());
-    if (executor.spare_arenas_.empty()) return;
-    arena_ = std::move(executor.spare_arenas_.back());
-    executor.spare_arenas_.pop_back();
+    queue_.begin(inputs);
   }
 
   ~Run() {
+    registers_.clear();  // while the queue that their memory goes back to is still this run's
+    queue_.end();
     const std::lock_guard lock(shared_state_mutex());
-    executor_.spare_arenas_.push_back(std::move(arena_));
+    executor_.spare_workspaces_.push_back(std::move(workspace_));
+  }
+
+  Data finish(Data results) {
+    if (!options_.results_on_device) {
+      results = readable(std::move(results));
+    } else {
+      results = transformed(std::move(results), [&](TensorPointer tensor) {
+        return queue_.detached(std::move(tensor));
+      });
+    }
+    queue_.wait();
+    return results;
   }
 
   Data run(const Block& block, Data arguments) {
     write(block.parameters, std::move(arguments));
     for (const Step& step : block.steps) {
+      site_ = step.site;
       Data inputs = read(step.inputs);
       // Letting go first leaves the step as its inputs' one holder, but a region may yet read them.
       const bool has_regions =
@@ -62,8 +89,12 @@ class Executor::Run {
     const std::shared_ptr<const Plan> plan = planned->plan_for(key_, executor_.threads_);
     reserve(saturating_add(plan->arena_bytes,
                            saturating_multiply(plan->scratch_bytes, executor_.threads_)));
+    for (Datum& input : inputs) input = queue_.resident(std::get<TensorPointer>(std::move(input)));
     Data results = bind_buffers(segment, *plan, inputs);
-    for (const Plan::Step& step : plan->steps) launch(step, *plan);
+    const auto launch_all = [&] {
+      for (const Plan::Step& step : plan->steps) launch(step, *plan);
+    };
+    options_.timings ? launch_all() : queue_.submit(plan, starts_, launch_all);
     return results;
   }
 
@@ -74,6 +105,7 @@ class Executor::Run {
   }
 
   Data perform(const BindElements& action, Data inputs) {
+    inputs = readable(std::move(inputs));
     const int64_t* number = as_tensor(inputs[0]).data<int64_t>();
     for (int symbol : action.symbols) {
       if (!action.is_signed && (*number < 0 || *number > kMaxSize)) {
@@ -101,22 +133,37 @@ class Executor::Run {
   }
 
   Data perform(const SequenceAction& action, Data inputs) {
-    return {apply(action, std::move(inputs))};
+    return {apply(action, std::move(inputs), queue_)};
   }
 
   Data perform(const HostCall& action, Data inputs) {
-    return host_.call(action.index, std::move(inputs));
+    Data results;
+    const auto call = [&] { results = host_.call(action.index, readable(std::move(inputs))); };
+    options_.timings ? options_.timings->push_back({site_, queue_.timed(call), {}}) : call();
+    return results;
+  }
+
+  Data readable(Data data) {
+    return transformed(std::move(data),
+                       [&](TensorPointer tensor) { return queue_.readable(std::move(tensor)); });
+  }
+
+  bool holds(const Datum& condition) {
+    return *queue_.readable(std::get<TensorPointer>(condition))->data<uint8_t>() != 0;
   }
 
   void reserve(int64_t bytes) {
-    if (bytes <= arena_.capacity) return;
+    if (bytes <= workspace_.capacity) return;
     // Room to grow is free until it is touched, and spares slowly rising sizes a new arena each.
-    const int64_t capacity = std::max(bytes, arena_.capacity + arena_.capacity / 2);
-    arena_ = {};
-    arena_ = {allocate_lasting(capacity), capacity};
+    const int64_t capacity = std::max(bytes, workspace_.capacity + workspace_.capacity / 2);
+    queue_.wait();
+    workspace_.arena = {};
+    workspace_.capacity = 0;
+    workspace_.arena = queue_.allocate_arena(capacity);
+    workspace_.capacity = capacity;
   }
 
-  // Finds where each buffer starts, and returns the results that this makes.
+  // Finds where each buffer starts, and then the scratch. Returns the results that this makes.
   Data bind_buffers(const Segment& segment, const Plan& plan, const Data& inputs) {
     Data results;
     auto input = inputs.begin();
@@ -125,11 +172,11 @@ class Executor::Run {
       const Buffer& buffer = segment.buffers[index];
       const Plan::Placement& placement = plan.buffers[index];
       if (buffer.kind == Buffer::Kind::kTemporary) {
-        starts_.push_back(arena_.memory.get() + placement.offset);
+        starts_.push_back(workspace_.arena.get() + placement.offset);
         continue;
       }
       if (buffer.kind == Buffer::Kind::kResult)
-        results.push_back(make_tensor(buffer.dtype, placement.shape));
+        results.push_back(queue_.make_tensor(buffer.dtype, placement.shape));
       const Tensor& tensor =
           buffer.kind == Buffer::Kind::kConstant
               ? *buffer.constant
@@ -140,6 +187,7 @@ class Executor::Run {
       }
       starts_.push_back(tensor.memory.get());
     }
+    starts_.push_back(workspace_.arena.get() + plan.arena_bytes);
     return results;
   }
 
@@ -147,14 +195,11 @@ class Executor::Run {
     operands_.clear();
     for (const auto& [buffer, offset] : step.operands)
       operands_.push_back(starts_[buffer] + offset);
-    const Frame frame{operands_, arena_.memory.get() + plan.arena_bytes, plan.scratch_bytes,
-                      executor_.threads_, options_.randomness};
-    const auto start = options_.timings ? Clock::now() : Clock::time_point();
-    at_site(step.site, [&] { step.launch.run(frame); });
-    if (options_.timings) {
-      options_.timings->push_back(
-          {step.site, std::chrono::duration<double>(Clock::now() - start).count()});
-    }
+    const Frame frame{operands_,           starts_.back(), plan.scratch_bytes, executor_.threads_,
+                      options_.randomness, queue_,         step.site};
+    const auto call = [&] { at_site(step.site, [&] { step.launch.run(frame); }); };
+    options_.timings ? options_.timings->push_back({step.site, queue_.timed(call), plan.symbols})
+                     : call();
   }
 
   Data read(const std::vector<int>& registers) const {
@@ -177,9 +222,11 @@ class Executor::Run {
   const Executor& executor_;
   Host& host_;
   RunOptions options_;
+  Workspace workspace_;
+  Queue& queue_;
   Data registers_;
   Dims symbols_;
-  Arena arena_;
+  int site_ = RunError::kNoSite;  // of the latest step to start
   Clock::time_point next_poll_ = Clock::now() + kPollInterval;
 
   // Reused from one segment or launch to the next.
@@ -187,14 +234,26 @@ class Executor::Run {
   std::vector<std::byte*> starts_, operands_;
 };
 
-Executor::Executor(std::shared_ptr<const Block> body, int registers, int symbols, int threads)
+Executor::Executor(std::shared_ptr<const Block> body, int registers, int symbols, int threads,
+                   QueueMaker make_queue)
     : body_(std::move(body)),
       registers_(registers),
       symbols_(symbols),
-      threads_(std::clamp(threads, 1, kMaxThreads)) {}
+      threads_(std::clamp(threads, 1, kMaxThreads)),
+      make_queue_(std::move(make_queue)) {}
+
+Executor::Workspace Executor::borrow_workspace() const {
+  if (const std::lock_guard lock(shared_state_mutex()); !spare_workspaces_.empty()) {
+    Workspace workspace = std::move(spare_workspaces_.back());
+    spare_workspaces_.pop_back();
+    return workspace;
+  }
+  return {make_queue_(), {}, 0};
+}
 
 Data Executor::run(Data inputs, Host& host, RunOptions options) const {
-  return Run(*this, host, options).run(*body_, std::move(inputs));
+  Run run(*this, host, options, inputs);
+  return run.finish(run.run(*body_, std::move(inputs)));
 }
 
 }  // namespace ferrule

@@ -18,21 +18,24 @@ class Host {
   virtual void poll() = 0;
 };
 
-// How long each kernel call took, in the order that they ran.
+// How long each kernel call and host call took, in the order that they ran.
 struct Timing {
   int site;
   double seconds;
+  Dims symbols;  // of the call's segment
 };
 
 struct RunOptions {
   Randomness randomness;
   std::vector<Timing>* timings = nullptr;
+  bool results_on_device = false;
 };
 
 // Runs one program, from any number of threads at once.
 class Executor {
  public:
-  Executor(std::shared_ptr<const Block> body, int registers, int symbols, int threads);
+  Executor(std::shared_ptr<const Block> body, int registers, int symbols, int threads,
+           QueueMaker make_queue);
 
   // The inputs must have the types that the program was compiled for.
   Data run(Data inputs, Host& host, RunOptions options) const;
@@ -40,14 +43,19 @@ class Executor {
  private:
   class Run;
 
-  struct Arena {
-    Memory memory;
+  // What a run borrows for its length.
+  struct Workspace {
+    std::unique_ptr<Queue> queue;
+    Memory arena;
     int64_t capacity = 0;
   };
 
+  Workspace borrow_workspace() const;
+
   std::shared_ptr<const Block> body_;
   int registers_, symbols_, threads_;
-  mutable std::vector<Arena> spare_arenas_;  // as many as there have been runs at once
+  QueueMaker make_queue_;
+  mutable std::vector<Workspace> spare_workspaces_;  // as many as there have been runs at once
 };
 
 }  // namespace ferrule

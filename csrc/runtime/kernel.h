@@ -13,8 +13,10 @@
 #include <vector>
 
 #include "runtime/dtype.h"
+#include "runtime/queue.h"
 #include "runtime/sizes.h"
 #include "runtime/thread_pool.h"
+#include "scalar/random.h"
 
 namespace ferrule {
 
@@ -60,6 +62,12 @@ struct Randomness {
   uint64_t run;      // how many runs of this model came before
   uint64_t entropy;  // for ops that have no seed
   uint64_t draws = 0;
+
+  // Names the stream of the next draw, by an op that has this seed, or -1 for none.
+  uint64_t next_key(int64_t seed) {
+    using scalar::random_bits;
+    return random_bits(random_bits(random_bits(seed < 0 ? entropy : seed, 0), run), draws++);
+  }
 };
 
 // The memory and the threads of one launch.
@@ -69,6 +77,8 @@ struct Frame {
   int64_t scratch_stride;
   int threads;
   Randomness& randomness;
+  Queue& queue;
+  int site;  // for a fault that comes to light only after the launch has returned
 
   template <class T>
   T* operand(size_t index) const {
@@ -94,6 +104,7 @@ struct Frame {
 struct Launch {
   std::function<void(const Frame&)> run;  // may be called from several threads at once
   int64_t scratch_bytes = 0;              // for each thread
+  bool repeats = true;  // whether it does the same whenever it gets the same addresses
 };
 
 // A kernel outlives its launches. Its results never depend on the number of threads.

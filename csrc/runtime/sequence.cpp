@@ -1,6 +1,5 @@
 #include "runtime/sequence.h"
 
-#include <cstring>
 #include <string>
 
 namespace ferrule {
@@ -8,8 +7,8 @@ namespace {
 
 using Kind = SequenceAction::Kind;
 
-int64_t position_in(const Data& items, const Datum& position, bool may_be_past_end) {
-  const int64_t at = *as_tensor(position).data<int64_t>(), length = std::ssize(items);
+int64_t position_in(const Data& items, int64_t at, bool may_be_past_end) {
+  const int64_t length = std::ssize(items);
   if (at < -length || at >= length + may_be_past_end) {
     throw RunError("position " + std::to_string(at) + " is out of range for a sequence of " +
                    std::to_string(length) + " items");
@@ -17,7 +16,7 @@ int64_t position_in(const Data& items, const Datum& position, bool may_be_past_e
   return at < 0 ? at + length : at;
 }
 
-Datum join(const Data& items, int axis, bool stack) {
+Datum join(const Data& items, int axis, bool stack, Queue& queue) {
   const auto shape_of = [&](const Datum& item) {
     Dims shape = as_tensor(item).shape;
     if (stack) shape.insert(shape.begin() + axis, 1);
@@ -33,46 +32,49 @@ Datum join(const Data& items, int axis, bool stack) {
                      shape_text(as_tensor(item).shape));
     }
   }
-  const auto result = make_tensor(as_tensor(items[0]).dtype, shape);
-  const int64_t rows = result->bytes() == 0 ? 0 : product(std::span(shape).first(axis));
+  const TensorPointer result = queue.make_tensor(as_tensor(items[0]).dtype, shape);
+  const int64_t rows = product(std::span(shape).first(axis));
   std::byte* target = result->memory.get();
-  for (int64_t row = 0; row < rows; ++row) {
-    for (const Datum& item : items) {
-      const int64_t bytes = as_tensor(item).bytes() / rows;
-      if (bytes > 0) std::memcpy(target, as_tensor(item).memory.get() + row * bytes, bytes);
-      target += bytes;
-    }
+  for (const Datum& item : items) {
+    if (as_tensor(item).bytes() == 0) continue;
+    const TensorPointer part = queue.resident(std::get<TensorPointer>(item));
+    queue.copy_rows(target, result->bytes() / rows, part->memory.get(), part->bytes() / rows, rows);
+    target += part->bytes() / rows;
   }
   return result;
 }
 
 }  // namespace
 
-Datum apply(const SequenceAction& action, Data inputs) {
+Datum apply(const SequenceAction& action, Data inputs, Queue& queue) {
   if (action.kind == Kind::kMake) return std::make_shared<Sequence>(Sequence{std::move(inputs)});
   auto sequence = std::get<std::shared_ptr<Sequence>>(std::move(inputs[0]));
   const bool changes = action.kind == Kind::kInsert || action.kind == Kind::kErase;
   if (changes && sequence.use_count() > 1) sequence = std::make_shared<Sequence>(*sequence);
   Data& items = sequence->items;
+  const auto position = [&](const Datum& at, bool may_be_past_end) {
+    const TensorPointer number = queue.readable(std::get<TensorPointer>(at));
+    return position_in(items, *number->data<int64_t>(), may_be_past_end);
+  };
   switch (action.kind) {
     case Kind::kLength: {
-      const auto length = make_tensor(DType::kInt64, {});
+      const auto length = make_host_tensor(DType::kInt64, {});
       *reinterpret_cast<int64_t*>(length->memory.get()) = std::ssize(items);
       return length;
     }
     case Kind::kAt:
-      return items[position_in(items, inputs[1], false)];
+      return items[position(inputs[1], false)];
     case Kind::kInsert: {
-      const int64_t at =
-          inputs.size() > 2 ? position_in(items, inputs[2], true) : std::ssize(items);
+      const int64_t at = inputs.size() > 2 ? position(inputs[2], true) : std::ssize(items);
       items.insert(items.begin() + at, std::move(inputs[1]));
       return sequence;
     }
     case Kind::kErase:
-      items.erase(items.begin() + position_in(items, inputs[1], false));
+      items.erase(items.begin() + position(inputs[1], false));
       return sequence;
     default:
-      return items.empty() ? inputs[1] : join(items, action.axis, action.kind == Kind::kStack);
+      return items.empty() ? inputs[1]
+                           : join(items, action.axis, action.kind == Kind::kStack, queue);
   }
 }
 

@@ -5,6 +5,6 @@
 namespace ferrule {
 
 // A sequence that nothing else holds is changed in place, so appending in a loop takes linear time.
-Datum apply(const SequenceAction& action, Data inputs);
+Datum apply(const SequenceAction& action, Data inputs, Queue& queue);
 
 }  // namespace ferrule

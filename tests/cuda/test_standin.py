@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cuda.standin import load
 from cuda.standin.dlpack import DeviceArray, consume, to_numpy
 from cuda.standin.driver import CudaError, Driver, Library
 
@@ -121,11 +120,6 @@ class Program(Driver):
 
     def read(self, address, stream):
         return self.download(address, (2, 256), np.uint32, stream)
-
-
-@pytest.fixture(scope="module")
-def standin(pytestconfig):
-    return load(pytestconfig.cache.mkdir("cuda-standin"))
 
 
 @pytest.fixture(scope="module")

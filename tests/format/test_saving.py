@@ -77,7 +77,7 @@ def test_a_file_moves_between_instruction_sets(saved, monkeypatch):
 
 def test_a_loaded_model_does_not_depend_on_its_source(saved, tmp_path):
     halves = noise(4, 3, dtype="float16")
-    with Builder() as builder:  # a kernel takes the float32 form of these, and leaves them be
+    with Builder() as builder:  # a kernel takes these in another form, and the scalar as a number
         x = builder.input("x", TensorType(halves.dtype, (5, 4)))
         builder.output("y", ops.matmul(x, ops.constant(halves)) * 3)
     data = saved(builder.graph)
@@ -137,20 +137,22 @@ def test_a_model_goes_through_a_pipe(linear, tmp_path):
         assert_is_linear(ferrule.load(path), weights)
 
 
-def test_weights_are_held_once_and_saved_one_by_one(tmp_path):
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_weights_are_held_once_and_saved_one_by_one(tmp_path, dtype):
     layers, layer_bytes = 8, 4 * 512 * 512
     with Builder() as builder:
-        y = builder.input("x", TensorType(FLOAT32, (1, 512)))
+        y = builder.input("x", TensorType(np.dtype(dtype), (1, 512)))
         for seed in range(layers):
-            y = ops.tanh(ops.matmul(y, ops.constant(noise(512, 512, seed=seed))))
+            y = ops.tanh(ops.matmul(y, ops.constant(noise(512, 512, dtype=dtype, seed=seed))))
         builder.output("y", y)
     model = ferrule.compile(builder.graph)
     model.save(path := tmp_path / "m.ferrule")
     tracemalloc.start()  # it sees NumPy's arrays, and not the runtime's packed copy
     try:
         model = ferrule.load(path)
-        model.save(path)
         gc.collect()
+        tracemalloc.reset_peak()
+        model.save(path)
         held, most = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -247,3 +249,16 @@ def test_what_could_not_be_loaded_is_not_saved(saved):
     graph.metadata["version"] = 3
     with pytest.raises(ferrule.ModelError, match=r"cannot save .*expected a string"):
         saved(graph)
+
+
+def test_shapes_cannot_undo_what_a_file_assumes(saved):
+    with Builder() as builder:
+        a, b = (builder.input(name, TensorType(FLOAT32, (Symbol("n"), 4))) for name in "ab")
+        builder.output("mean", ops.reduce("sum", a) / ops.cast(ops.from_dims(b.size), FLOAT32))
+    data = saved(builder.graph)
+    with pytest.raises(ferrule.UnsupportedError, match="its size 4 is built"):
+        ferrule.import_model(data, shapes={"a": ("n", "m")})
+    model = ferrule.compile(data, shapes={"a": (5, 4)})
+    assert_close(model(X, X), np.asarray(X.mean()))
+    with pytest.raises(ferrule.InputError, match="must share a size, but have 5 and 2"):
+        model(X, X[:2])

@@ -18,7 +18,7 @@ def kernels(build, x, opt_level=2):
         builder.output("y", build(builder.input("x", TensorType(x.dtype, (UNKNOWN, *x.shape[1:])))))
     program, timings = ferrule.compile(builder.graph, opt_level=opt_level)._program, []
     program.run([x], timings)
-    return [program.sites[site].label for site, _ in timings]
+    return [program.sites[site].label for site, *_ in timings]
 
 
 def residual_block(x):

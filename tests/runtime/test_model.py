@@ -83,7 +83,13 @@ def test_freed_sizes(model, shape):
 
 class OnlyDlpack:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
 
 
 def misaligned(array):
@@ -163,7 +169,7 @@ def test_a_model_keeps_its_own_weights():
 
 
 def test_compiling_leaves_a_graph_as_it_was():
-    graph, _ = next(sample for sample in SAMPLES if sample.name == "conv-block").graph()
+    graph, _ = next(sample for sample in SAMPLES if sample.name == "conv-block").graph(free=True)
     before = str(graph)
     ferrule.compile(graph, shapes={"x0": ("n", 9, None, None)})
     assert str(graph) == before
@@ -211,7 +217,7 @@ def test_pickling_recovers_packed_weights(name, monkeypatch):
     ("options", "error", "message"),
     [
         ({"target": "tpu"}, ferrule.InputError, "`target` must be"),
-        ({"target": "cuda:1"}, ferrule.DeviceError, "no CUDA target"),
+        ({"target": "cuda:999"}, ferrule.DeviceError, "NVIDIA driver"),
         ({"precision": "float16"}, ferrule.UnsupportedError, "CUDA only"),
         ({"threads": 0}, ferrule.InputError, "`threads` must be a whole number"),
         ({"threads": np.array([1, 2])}, ferrule.InputError, "`threads` must be a whole number"),

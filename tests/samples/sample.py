@@ -31,28 +31,33 @@ class Sample:
     def __str__(self):
         return self.name
 
-    def graph(self, *, free=False, scrambled=False):
-        """The graph and its feeds.
+    def graph(self, **form):
+        """The graph and its feeds. `add_to` describes the forms."""
+        with Builder() as builder:
+            feeds = self.add_to(builder, "", **form)
+        return builder.graph, feeds
+
+    def add_to(self, builder, prefix, *, free=False, scrambled=False):
+        """Adds the call to a graph, with `prefix` on its ports' names, and returns its feeds.
 
         With `free` every size is a symbol of its own. With `scrambled` the operands arrive with
         their axes in reverse order and the first of those backwards, so no stride is the usual one.
         """
         feeds, values = {}, []
-        with Builder() as builder:
-            for index, operand in enumerate(self.operands):
-                array = np.asarray(operand.array if isinstance(operand, Fixed) else operand)
-                scrambles = scrambled and array.ndim > 0
-                feeds[f"x{index}"] = array = array.T[::-1] if scrambles else array
-                frees = free and not isinstance(operand, Fixed)
-                shape = (UNKNOWN,) * array.ndim if frees else array.shape
-                value = builder.input(f"x{index}", TensorType(array.dtype, shape))
-                if scrambles:
-                    value = ops.transpose(ops.flip(value, [0]), reversed(range(array.ndim)))
-                values.append(value)
-            results = self.build(*values)
-            for index, value in enumerate([results] if isinstance(results, Value) else results):
-                builder.output(f"y{index}", value)
-        return builder.graph, feeds
+        for index, operand in enumerate(self.operands):
+            array = np.asarray(operand.array if isinstance(operand, Fixed) else operand)
+            scrambles = scrambled and array.ndim > 0
+            feeds[f"{prefix}x{index}"] = array = array.T[::-1] if scrambles else array
+            frees = free and not isinstance(operand, Fixed)
+            shape = (UNKNOWN,) * array.ndim if frees else array.shape
+            value = builder.input(f"{prefix}x{index}", TensorType(array.dtype, shape))
+            if scrambles:
+                value = ops.transpose(ops.flip(value, [0]), reversed(range(array.ndim)))
+            values.append(value)
+        results = self.build(*values)
+        for index, value in enumerate([results] if isinstance(results, Value) else results):
+            builder.output(f"{prefix}y{index}", value)
+        return feeds
 
 
 def noise(*shape, dtype="float32", seed=0):
@@ -110,6 +115,7 @@ def assert_close(actual, expected, atol=None):
     steps = {"float64": 1e-12, "complex128": 1e-12, "float32": 1e-5, "complex64": 1e-5}
     rtol = (steps | {"float16": 2**-10, "bfloat16": 2**-7}).get(expected.dtype.name, 0)
     wide = np.complex128 if kind(expected.dtype) is Kind.COMPLEX else np.float64
-    np.testing.assert_allclose(
-        actual.astype(wide), expected.astype(wide), rtol, rtol if atol is None else atol
-    )
+    with np.errstate(invalid="ignore"):  # NumPy 1.26 multiplies complex infinities
+        np.testing.assert_allclose(
+            actual.astype(wide), expected.astype(wide), rtol, rtol if atol is None else atol
+        )

@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.ir import dims
-from ferrule.ir.dtypes import DType, dtype_name
+from ferrule.ir.dtypes import STRING, DType, dtype_name
 from ferrule.ir.expr import Dim, Symbol
 
 Shape: TypeAlias = tuple[Dim, ...]
@@ -74,11 +74,21 @@ Type: TypeAlias = TensorType | SequenceType
 _T = TypeVar("_T", bound=Type)
 
 
-def dims_of(type_: Type | None) -> Iterator[Dim]:
-    """Every dim that a type mentions."""
+def innermost(type_: Type | None) -> TensorType | None:
+    """The type of the tensors in a value, unless it is a sequence that has none yet."""
     while isinstance(type_, SequenceType):
         type_ = type_.element
-    return iter(type_.shape if type_ else ())
+    return type_
+
+
+def holds_strings(type_: Type) -> bool:
+    """Whether a value is a tensor of strings, or has such in it."""
+    return (tensor := innermost(type_)) is not None and tensor.dtype == STRING
+
+
+def dims_of(type_: Type | None) -> Iterator[Dim]:
+    """Every dim that a type mentions."""
+    return iter(tensor.shape if (tensor := innermost(type_)) else ())
 
 
 def map_dims(type_: _T, function: Callable[[Dim], Dim]) -> _T:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule import _native
 from ferrule.errors import DeviceError, InputError, quoted
 from ferrule.ir import (
     BOOL,
@@ -26,13 +27,19 @@ from ferrule.ir import (
 )
 from ferrule.ir.dtypes import KINDS, dtype_name, widened
 from ferrule.ir.types import shape_text
+from ferrule.runtime.device_arrays import DeviceInputs
 
 _Sizes = dict[Dim, tuple[int, str]]
 """The value of each symbol so far, with the input that set it."""
 
 
-def prepare(types: Mapping[str, Type], feeds: Mapping[str, object]) -> list[Any]:
-    """The arguments for inputs of these `types`. An array that is already right is not copied."""
+def prepare(
+    types: Mapping[str, Type], feeds: Mapping[str, object], shared: DeviceInputs | None = None
+) -> list[Any]:
+    """The arguments for inputs of these `types`. An array that is already right is not copied.
+
+    `shared` takes those that are on a model's GPU.
+    """
     if type(feeds) is not dict and not isinstance(feeds, Mapping):
         raise InputError(
             f"the inputs must be a mapping from names to arrays, not a {type(feeds).__name__}"
@@ -46,7 +53,7 @@ def prepare(types: Mapping[str, Type], feeds: Mapping[str, object]) -> list[Any]
         if name not in feeds and not isinstance(type_, OptionalType):
             raise InputError(f"input {quoted(name)} is missing; {_inputs_are(types)}")
         try:
-            arguments.append(_argument(name, type_, feeds.get(name), sizes))
+            arguments.append(_argument(name, type_, feeds.get(name), sizes, shared))
         except MemoryError:
             raise DeviceError(f"there is not enough memory to copy input {quoted(name)}") from None
     return arguments
@@ -64,8 +71,13 @@ def _inputs_are(types: Mapping[str, Type]) -> str:
     return f"it takes {', '.join(map(quoted, types)) or 'none'}"
 
 
-def _argument(name: str, type_: Type | None, value: object, sizes: _Sizes) -> Any:
+def _argument(
+    name: str, type_: Type | None, value: object, sizes: _Sizes, shared: DeviceInputs | None
+) -> Any:
     if isinstance(type_, TensorType):
+        if shared and isinstance(value := shared.take(name, value, type_.dtype), _native.Tensor):
+            _match_shape(name, tuple(value.shape), type_, sizes)
+            return value
         exact = (
             type(value) is np.ndarray
             and value.dtype is type_.dtype is not STRING
@@ -78,10 +90,10 @@ def _argument(name: str, type_: Type | None, value: object, sizes: _Sizes) -> An
             return np.asarray(array.view(np.uint8) != 0)  # kernels take a boolean to be 0 or 1
         return array
     if isinstance(type_, OptionalType):
-        return [] if value is None else [_argument(name, type_.element, value, sizes)]
+        return [] if value is None else [_argument(name, type_.element, value, sizes, shared)]
     if type_ is None or not isinstance(value, (list, tuple)):
         raise InputError(f"input {quoted(name)} must be {'a list of arrays' if type_ else 'empty'}")
-    return [_argument(name, type_.element, item, sizes) for item in value]
+    return [_argument(name, type_.element, item, sizes, shared) for item in value]
 
 
 def _match_shape(name: str, shape: tuple[int, ...], type_: TensorType, sizes: _Sizes) -> None:

@@ -11,7 +11,9 @@ from ferrule.errors import DeviceError, InputError, printable, quoted
 from ferrule.format import Saved, is_saved, opened, read, write
 from ferrule.format.vocabulary import entry_for
 from ferrule.ir import Graph, Node, SequenceType, Signature
+from ferrule.ir.types import holds_strings
 from ferrule.runtime.calling import answer, bind
+from ferrule.runtime.device_arrays import DeviceInputs
 from ferrule.runtime.feeds import prepare, present
 from ferrule.runtime.options import Options
 from ferrule.runtime.ports import Port, describe_port
@@ -20,6 +22,7 @@ from ferrule.targets.cpu.machine import default_threads
 from ferrule.targets.expansion import Expansion, decomposition, expanded
 
 if TYPE_CHECKING:
+    from ferrule import _native
     from ferrule.frontend.plugin import Shapes
     from ferrule.targets.program import Program
 
@@ -27,7 +30,8 @@ if TYPE_CHECKING:
 class Model:
     """A compiled model, which `ferrule.compile` and `ferrule.load` return.
 
-    It never changes. It may be run from many threads at once, pickled, and used after `fork`.
+    It never changes. It may be run from many threads at once, pickled, and on the CPU used after
+    `fork`.
     """
 
     def __init__(self, graph: Graph, options: Options) -> None:
@@ -38,9 +42,8 @@ class Model:
         self._gives_sequences = any(
             isinstance(type_, SequenceType) for type_ in self._output_types.values()
         )
-        self._program = compile_for_cpu(
-            graph, threads=options.threads, opt_level=options.opt_level, seed=options.seed
-        )
+        self._gives_strings = any(map(holds_strings, self._output_types.values()))
+        self._program, self._gpu = _lower(graph, options)
 
     @property
     def inputs(self) -> list[Port]:
@@ -64,13 +67,20 @@ class Model:
 
         An input is anything with `__array__` or `__dlpack__`, in any strides, or a list or scalar.
         Integers are converted when their values fit, and float64 to float32. Inputs are never
-        written to, and the arrays that come back belong to the caller.
+        written to, and the arrays that come back belong to the caller. If an input is on the
+        model's GPU, so are they, for any `from_dlpack`.
 
         Raises:
             InputError: A name, type or shape is wrong, or an index is out of range.
         """
         wanted = None if outputs is None else self._known_outputs(outputs)
-        values = self._program.run(prepare(self._input_types, inputs))
+        if self._gpu is None:
+            values = self._program.run(prepare(self._input_types, inputs))
+        else:
+            shared = DeviceInputs(self._gpu)
+            arguments = prepare(self._input_types, inputs, shared)
+            on_device = shared.any_taken and not self._gives_strings
+            values = shared.present(self._program.run(arguments, on_device=on_device))
         if self._gives_sequences:
             values = list(map(present, values, self._output_types.values()))
         results = dict(zip(self._output_types, values, strict=True))
@@ -115,6 +125,18 @@ class Model:
             for types in (self._input_types, self._output_types)
         )
         return "<Model ({}) -> ({})>".format(*sides)
+
+
+def _lower(graph: Graph, options: Options) -> tuple[Program, _native.Gpu | None]:
+    level, seed = options.opt_level, options.seed
+    if options.gpu is None:
+        return compile_for_cpu(graph, threads=options.threads, opt_level=level, seed=seed), None
+    from ferrule.targets.cuda import compiler, pieces  # noqa: PLC0415 (the CPU is spared the time)
+
+    program = compiler.compile_for_cuda(
+        graph, options.gpu, opt_level=level, precision=options.precision, seed=seed
+    )
+    return program, pieces.gpu(options.gpu)
 
 
 def program_of(model: Model) -> Program:
@@ -177,11 +199,12 @@ def compile(  # noqa: A001
         trust: As for `import_model`.
         outputs: As for `import_model`.
         frontend_options: As for `import_model`.
-        target: Where the model runs.
+        target: Where the model runs: "cpu", "cuda" or "cuda:N".
         threads: The most that one run may use. By default, the cores that the process's affinity
             and cgroup quota allow.
         opt_level: 0 for no rewrites and no fusion, 1 for folding and clean-up, 2 for everything.
-        precision: By default the model's own types, exactly. The CPU has no other.
+        precision: By default the model's own types, exactly. On a GPU, "tf32" or "float16" lets
+            products and convolutions round their float32 operands to that for the tensor cores.
         seed: Makes random ops repeat: models with one seed give the same series of results.
     """
     # A process that only loads files is spared the time that importing these takes.

@@ -6,7 +6,7 @@ import numbers
 import re
 from dataclasses import dataclass
 
-from ferrule.errors import DeviceError, InputError, UnsupportedError
+from ferrule.errors import InputError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -20,23 +20,27 @@ class Options:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if re.fullmatch(r"cuda(:\d+)?", str(self.target)):
-            raise DeviceError("this version of Ferrule has no CUDA target; use target='cpu'")
-        if str(self.target) != "cpu":
+        if not re.fullmatch(r"cpu|cuda(:[0-9]{1,9})?", str(self.target)):
             raise InputError(f"`target` must be 'cpu', 'cuda' or 'cuda:N', not {self.target!r}")
-        if str(self.precision) in ("tf32", "float16"):
-            raise UnsupportedError(
-                f"precision={self.precision!r} is for CUDA only; the CPU keeps a model's types"
-            )
-        if self.precision is not None:
+        if self.precision is not None and str(self.precision) not in ("tf32", "float16"):
             raise InputError(
                 f"`precision` must be None, 'tf32' or 'float16', not {self.precision!r}"
+            )
+        if self.precision is not None and self.gpu is None:
+            raise UnsupportedError(
+                f"precision={self.precision!r} is for CUDA only; the CPU keeps a model's types"
             )
         self._whole_number("opt_level", 0, 2)
         if self.threads is not None:
             self._whole_number("threads", 1, 2**31 - 1)
         if self.seed is not None:
             self._whole_number("seed", 0, 2**63 - 1)
+
+    @property
+    def gpu(self) -> int | None:
+        """The number of the GPU that is the target, if one is."""
+        kind, _, number = str(self.target).partition(":")
+        return int(number or 0) if kind == "cuda" else None
 
     def _whole_number(self, name: str, low: int, high: int) -> None:
         given = getattr(self, name)

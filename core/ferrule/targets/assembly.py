@@ -40,11 +40,13 @@ class Assembly(NamedTuple):
     segments: Mapping[Segment, NativeSegment]
 
 
-def assemble(schedule: Schedule, threads: int) -> Assembly:
+def assemble(schedule: Schedule, device: _native.Device, threads: int) -> Assembly:
     """Hand a schedule to the runtime."""
     assembler = _Assembler(schedule)
     body, _ = assembler.block(schedule)
-    executor = _native.Executor(body, len(assembler.registers), len(assembler.symbols), threads)
+    executor = _native.Executor(
+        body, len(assembler.registers), len(assembler.symbols), threads, device
+    )
     return Assembly(executor, assembler.sites, assembler.segments)
 
 

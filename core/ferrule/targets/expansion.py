@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ferrule import ops
-from ferrule.ir import Builder, Graph, Node, Value
+from ferrule.ir import FLOAT32, Builder, Graph, Node, Value, widened
 from ferrule.ir.copying import copy_graph
 
 Expansion = Callable[[Node], Value | Sequence[Value] | None]
@@ -50,5 +52,16 @@ def decomposition(node: Node) -> Value | Sequence[Value] | None:
 
 def in_wider_types(node: Node) -> list[Value]:
     """The same op on float32 or int32, rounded back to the narrow type."""
-    results = Builder.current().emit(node.op, [ops.widen(value) for value in node.inputs])
+    results = Builder.current().emit(node.op, list(map(_widened, node.inputs)))
     return [ops.cast(new, old.dtype) for new, old in zip(results, node.outputs, strict=True)]
+
+
+def _widened(value: Value) -> Value:
+    """A narrow weight is then held once: it can be recovered exactly from its float32 form."""
+    dtype = value.dtype
+    if dtype == FLOAT32 or widened(dtype) != FLOAT32 or (weight := value.constant) is None:
+        return ops.widen(value)
+    wide = Value.literal(weight.astype(FLOAT32), FLOAT32, value.name)
+    kept = wide.twin()  # it follows the weight into the kernel, and holds on to no node
+    value.relocate(lambda: np.asarray(kept.constant).astype(dtype))
+    return wide

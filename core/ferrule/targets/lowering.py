@@ -11,7 +11,6 @@ from ferrule import _native
 from ferrule._native import SequenceKind
 from ferrule.ir import (
     INT64,
-    STRING,
     Block,
     Dim,
     DType,
@@ -22,12 +21,12 @@ from ferrule.ir import (
     Shape,
     Symbol,
     TensorType,
-    Type,
     Value,
     dims,
 )
 from ferrule.ir.graph import Check
 from ferrule.ir.op import ReadDims
+from ferrule.ir.types import holds_strings
 from ferrule.ops.casting import Bitcast
 from ferrule.ops.control import If, While
 from ferrule.ops.creation import Random
@@ -162,13 +161,13 @@ class Lowering(abc.ABC):
 
     # The walk.
 
-    def program(self, graph: Graph, threads: int) -> Program:
+    def program(self, graph: Graph, device: _native.Device, threads: int) -> Program:
         """Lower a graph."""
         schedule = self._block(graph.body)
-        executor, sites, segments = assemble(schedule, threads)
+        executor, sites, segments = assemble(schedule, device, threads)
         nodes = list(graph.body.walk())
         values = [*graph.body.parameters, *graph.body.results]
-        needs_strings = self._host_kernels or any(_has_strings(value.type) for value in values)
+        needs_strings = self._host_kernels or any(holds_strings(value.type) for value in values)
         draws = any(isinstance(node.op, Random) for node in nodes)
         result_types = [value.type for value in graph.body.results]
         return Program(
@@ -352,9 +351,3 @@ class Lowering(abc.ABC):
 
 def _bind_shape(axes: list[int], *symbols: int) -> _native.BindShape:
     return _native.BindShape(list(zip(symbols, axes, strict=True)))
-
-
-def _has_strings(type_: Type | None) -> bool:
-    while isinstance(type_, SequenceType):
-        type_ = type_.element
-    return type_ is not None and type_.dtype == STRING

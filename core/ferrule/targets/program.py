@@ -19,6 +19,9 @@ from ferrule.targets.strings import StringTable
 
 _MOST_ORIGINS_SHOWN = 3
 
+Timing = tuple[int, float, list[int]]
+"""A site, the seconds that it took, and the values of its segment's symbols."""
+
 
 @dataclass(frozen=True)
 class Program:
@@ -41,23 +44,28 @@ class Program:
     segments: Mapping[Segment, NativeSegment]
     _runs: itertools.count[int] = field(default_factory=itertools.count, init=False)
 
-    def run(self, inputs: list[Any], timings: list[tuple[int, float]] | None = None) -> list[Any]:
+    def run(
+        self, inputs: list[Any], timings: list[Timing] | None = None, *, on_device: bool = False
+    ) -> list[Any]:
         """Run on aligned, row-major arrays of exactly the right types, and lists for sequences.
 
-        `timings` is extended by the site of each kernel launch, with the seconds that it took.
+        `timings` is extended for each kernel launch and host kernel. On a GPU, an input may be a
+        tensor that is there already, and with `on_device` the results stay there.
         """
         randomness = (0, 0)
         if self.draws:
             randomness = next(self._runs), int.from_bytes(os.urandom(8), "little")
         try:
             if self.strings is None:
-                return self.executor.run(inputs, None, *randomness, timings)
+                return self.executor.run(inputs, None, *randomness, timings, on_device)
             strings = StringTable(self.strings)
 
             def host(index: int, arguments: list[Any]) -> list[Any]:
                 return self.host_kernels[index](arguments, strings)
 
-            results = self.executor.run(strings.encode(inputs), host, *randomness, timings)
+            results = self.executor.run(
+                strings.encode(inputs), host, *randomness, timings, on_device
+            )
             return list(map(strings.decode, results, self.result_types))
         except _native.RunError as error:
             raise InputError(self._explain(*error.args)) from None

@@ -20,7 +20,7 @@ class StringTable:
         """An array or a list of them, with handles in place of any strings."""
         if isinstance(value, list):
             return [self.encode(item) for item in value]
-        if value.dtype != STRING:
+        if not isinstance(value, np.ndarray) or value.dtype != STRING:
             return value
         return np.array([self._handle(text) for text in value.flat], INT64).reshape(value.shape)
 

@@ -21,8 +21,8 @@ class Attention {
   Attention(const Routines& routines, const Signature& signature, const Attributes& attributes)
       : routines_(routines),
         scale_(static_cast<float>(attributes.get<double>("scale"))),
-        zero_nan_(attributes.flag("zero_nan")),
-        zero_masked_(zero_nan_ || attributes.flag("zero_masked")),
+        zero_nan_(attributes.get<std::string>("zero_rows") == "nan"),
+        zero_masked_(attributes.get<std::string>("zero_rows") != "none"),
         has_bias_(signature.operands.size() > kBias),
         heads_(signature.operands, 0, signature.operands[0].rank() - 2) {
     const std::vector<Layout>& operands = signature.operands;

@@ -1,6 +1,6 @@
 // Convolution and pooling with channels last. Each sees the image through a table of pointers to
 // its pixels, which is filled for a block of places at a time and so stays in the cache.
-#include "cpu/arithmetic.h"
+#include "cpu/combining.h"
 #include "cpu/gemm.h"
 #include "cpu/kernels.h"
 #include "cpu/window.h"

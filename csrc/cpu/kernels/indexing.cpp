@@ -1,21 +1,16 @@
 // Reading and writing by index. Every index is checked as it is used.
 #include <cstring>
-#include <string>
 
-#include "cpu/arithmetic.h"
+#include "cpu/combining.h"
 #include "cpu/dispatch.h"
 #include "cpu/kernels.h"
+#include "runtime/faults.h"
 
 namespace ferrule::cpu {
 namespace {
 
-[[noreturn]] void refuse_index(int64_t index, int64_t size) {
-  throw RunError("index " + std::to_string(index) + " is out of range for an axis of size " +
-                 std::to_string(size));
-}
-
 int64_t wrapped(int64_t index, int64_t size) {
-  if (index < -size || index >= size) refuse_index(index, size);
+  if (index < -size || index >= size) throw index_out_of_range(index, size);
   return index < 0 ? index + size : index;
 }
 
@@ -59,7 +54,7 @@ Kernel make_wrap_index(const Routines&, const Attributes& attributes) {
       frame.for_ranges(count, 2, [&](int64_t begin, int64_t end, int) {
         for (int64_t i = begin; i < end; ++i) {
           const int64_t index = frame.operand<int64_t>(1)[i];
-          if (index < 0 && !from_end) refuse_index(index, size);
+          if (index < 0 && !from_end) throw index_out_of_range(index, size);
           frame.operand<int64_t>(0)[i] = wrapped(index, size);
         }
       });

@@ -1,8 +1,8 @@
 // Matrix products: float32 on packed panels, and a plain loop for the other types.
-#include "cpu/arithmetic.h"
 #include "cpu/dispatch.h"
 #include "cpu/gemm.h"
 #include "cpu/kernels.h"
+#include "scalar/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -15,7 +15,7 @@ void multiply_row(T* __restrict result, const T* left, int64_t left_step, const 
   for (int64_t k = 0; k < depth; ++k, right += right_stride) {
     const T factor = left[k * left_step];
     for (int64_t column = 0; column < columns; ++column)
-      result[column] = add(result[column], multiply(factor, right[column]));
+      result[column] = scalar::add(result[column], scalar::multiply(factor, right[column]));
   }
 }
 

@@ -1,8 +1,8 @@
 // The sum of overlapping windows. Each pixel of the result gathers the taps that land on it, so no
 // two threads write the same memory and the order of every sum is fixed.
-#include "cpu/arithmetic.h"
 #include "cpu/dispatch.h"
 #include "cpu/kernels.h"
+#include "scalar/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -18,7 +18,7 @@ void add_taps(T* __restrict result, const T* source, int64_t channels, std::span
               int64_t pixel, int64_t batch_step) {
   if (axes.empty()) {
     source += pixel * batch_step;
-    for (int64_t i = 0; i < channels; ++i) result[i] = add(result[i], source[i]);
+    for (int64_t i = 0; i < channels; ++i) result[i] = scalar::add(result[i], source[i]);
     return;
   }
   const Axis& axis = axes.back();

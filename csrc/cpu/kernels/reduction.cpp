@@ -3,7 +3,7 @@
 // routines sum stretches short enough for float32, and the error does not grow with the size.
 #include <array>
 
-#include "cpu/arithmetic.h"
+#include "cpu/combining.h"
 #include "cpu/dispatch.h"
 #include "cpu/kernels.h"
 
@@ -12,8 +12,7 @@ namespace {
 
 constexpr int64_t kWidth = 256, kStretch = 128, kRowStretch = 2048;
 
-template <class T>
-using Total = std::conditional_t<std::floating_point<T>, double, T>;
+using scalar::Total;
 
 // A block of columns of one of the `outer` matrices.
 struct Columns {
@@ -96,7 +95,7 @@ void find_extremes(bool largest, const T* source, int64_t* result, Columns block
   for (int64_t row = 1; row < block.size; ++row) {
     for (int64_t i = 0; i < block.width; ++i) {
       const T x = source[row * block.inner + i];
-      if ((largest ? x <= best[i] : x >= best[i]) || is_nan(best[i])) continue;
+      if ((largest ? x <= best[i] : x >= best[i]) || scalar::is_nan(best[i])) continue;
       best[i] = x;
       result[i] = row;
     }

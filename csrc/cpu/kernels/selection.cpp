@@ -1,35 +1,14 @@
 // Kernels that sort: top-k and non-maximum suppression.
-#include <bit>
-#include <cstring>
 #include <span>
 
-#include "cpu/arithmetic.h"
 #include "cpu/dispatch.h"
 #include "cpu/kernels.h"
+#include "scalar/selection.h"
 
 namespace ferrule::cpu {
 namespace {
 
-// Orders by key and then by index, which is total, so any sort of these is stable.
-struct Ranked {
-  uint64_t key;
-  int64_t index;
-
-  auto operator<=>(const Ranked&) const = default;
-};
-
-// An integer in the same order as the numbers: the two zeros are equal, and NaN is the largest.
-template <class T>
-uint64_t sort_key(T x) {
-  constexpr uint64_t kSign = uint64_t{1} << 63;
-  if constexpr (std::floating_point<T>) {
-    if (is_nan(x)) return ~uint64_t{0};
-    const uint64_t bits = std::bit_cast<uint64_t>(static_cast<double>(x) + 0.0);
-    return bits & kSign ? ~bits : bits | kSign;
-  } else {
-    return std::is_signed_v<T> ? static_cast<uint64_t>(x) ^ kSign : static_cast<uint64_t>(x);
-  }
-}
+using scalar::Box, scalar::Ranked, scalar::sort_key;
 
 void sort_least(std::span<Ranked> items, int64_t k) {
   constexpr int64_t kHeapAdvantage = 16;  // a small heap turns most items away in one comparison
@@ -38,28 +17,6 @@ void sort_least(std::span<Ranked> items, int64_t k) {
   std::nth_element(items.begin(), items.begin() + k, items.end());
   std::sort(items.begin(), items.begin() + k);
 }
-
-class Box {
- public:
-  explicit Box(const float* corners)
-      : top_(minimum(corners[0], corners[2])),
-        left_(minimum(corners[1], corners[3])),
-        bottom_(maximum(corners[0], corners[2])),
-        right_(maximum(corners[1], corners[3])) {}
-
-  // Intersection over union.
-  float overlap(const Box& other) const {
-    const float height = minimum(bottom_, other.bottom_) - maximum(top_, other.top_);
-    const float width = minimum(right_, other.right_) - maximum(left_, other.left_);
-    const float shared = maximum(height, 0.0f) * maximum(width, 0.0f);
-    return shared / (area() + other.area() - shared);
-  }
-
- private:
-  float area() const { return (bottom_ - top_) * (right_ - left_); }
-
-  float top_, left_, bottom_, right_;
-};
 
 void suppress(const float* boxes, std::span<const float> scores, float most_overlap, float floor,
               Ranked* scratch, std::span<int64_t> result) {

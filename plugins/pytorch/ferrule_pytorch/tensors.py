@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 
 from ferrule import UnsupportedError
@@ -46,8 +47,10 @@ def to_array(tensor: torch.Tensor) -> Array:
     return array
 
 
-def to_tensor(array: Array) -> torch.Tensor:
-    """A tensor over an array's memory."""
+def to_tensor(array: object) -> torch.Tensor:
+    """A tensor over an array's memory, which may be a GPU's."""
+    if not isinstance(array, np.ndarray):
+        return torch.utils.dlpack.from_dlpack(array)
     dtype = torch_type(array.dtype)
     if dtype in _BITS:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from ferrule.ir import Block, Graph, Node
-from ferrule.targets.cpu import machine, rules
-from ferrule.targets.cpu.context import CpuLowering, Options
+from ferrule import _native
+from ferrule.ir import FLOAT32, Graph, Node
+from ferrule.ir.dtypes import is_narrow
+from ferrule.ops.convolution import Conv
+from ferrule.ops.products import MatMul
+from ferrule.ops.transformer import Attention
+from ferrule.targets.cpu import machine
+from ferrule.targets.cpu.context import CpuLowering
+from ferrule.targets.cpu.convolution import conv
+from ferrule.targets.cpu.products import matmul
 from ferrule.targets.expansion import expanded
-from ferrule.targets.fusion import Group, find_groups
 from ferrule.targets.program import Program
+from ferrule.targets.rules import RuleSet
+from ferrule.targets.rules.attention import attention
+from ferrule.targets.rules.context import Rule
 
 __all__ = ["compile_for_cpu"]
 
@@ -16,13 +25,26 @@ def compile_for_cpu(
     graph: Graph, *, threads: int | None, opt_level: int, seed: int | None
 ) -> Program:
     """Lower a graph for this machine. Its constants move into the program, and stay readable."""
-
-    def groups(block: Block) -> dict[Node, Group]:
-        return find_groups(block, rules.fuses, rules.leads) if opt_level >= 2 else {}
-
     # Threads beyond the cores could only wait for each other.
     width = (
         machine.default_threads() if threads is None else min(threads, machine.schedulable_cores())
     )
-    lowering = CpuLowering(Options(machine.instruction_set(), width, seed), rules.find_rule, groups)
-    return lowering.program(expanded(graph, rules.find_expansion, fold=opt_level >= 1), width)
+    rules = RuleSet(_own_rule, _leads, fuse=opt_level >= 2)
+    lowering = CpuLowering(rules, seed, machine.instruction_set(), width)
+    graph = expanded(graph, rules.expansion, fold=opt_level >= 1)
+    return lowering.program(graph, _native.cpu_device(), width)
+
+
+def _own_rule(node: Node) -> Rule | None:
+    match node.op:
+        case MatMul() if not is_narrow(node.output.dtype):
+            return matmul
+        case Conv() if node.output.dtype == FLOAT32:
+            return conv
+        case Attention() if node.output.dtype == FLOAT32:
+            return attention
+    return None
+
+
+def _leads(node: Node) -> bool:
+    return isinstance(node.op, (MatMul, Conv)) and node.output.dtype == FLOAT32

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,25 +15,9 @@ from ferrule import _native
 from ferrule.ir import STRING, Array, Shape, Value, dims
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ops.movement import concrete
+from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.strings import StringTable
 from ferrule.targets.views import Storage, View
-
-
-@dataclass(frozen=True)
-class Arrangement:
-    """How a kernel sees a weight: reshaped to `shape`, and then transposed by `order`."""
-
-    shape: Shape
-    order: tuple[int, ...]
-
-    @classmethod
-    def reshaping(cls, shape: Shape) -> Arrangement:
-        """One without a transpose."""
-        return cls(shape, tuple(range(len(shape))))
-
-    def of(self, array: Array) -> Array:
-        """`array` so arranged. If it is row-major, this is a view of it."""
-        return array.reshape(concrete(self.shape)).transpose(self.order)
 
 
 def packed_shape(shape: Shape, width: int) -> Shape:
@@ -80,24 +63,16 @@ class Weights:
             _native.run_kernel(self._kernels[kernel], [tensor.array(), source], self._threads)
             if value.dtype != STRING:
                 value.relocate(
-                    functools.partial(
-                        _recover, tensor, concrete(value.shape), arrangement, kernel == "pack"
-                    )
+                    functools.partial(_recover, tensor, value.shape, arrangement, kernel == "pack")
                 )
             self._placed[key] = View.of(Storage(value.dtype, shape, tensor))
         return self._placed[key]
 
 
-def _recover(
-    tensor: _native.Tensor, shape: tuple[int, ...], arrangement: Arrangement, packed: bool
-) -> Array:
+def _recover(tensor: _native.Tensor, shape: Shape, arrangement: Arrangement, packed: bool) -> Array:
     stored = tensor.array()
-    original = np.empty(shape, stored.dtype)
-    target = arrangement.of(original)
     if packed:
         *groups, panels, depth, width = stored.shape
-        stored = stored.swapaxes(-3, -2).reshape(*groups, depth, panels * width)[
-            ..., : target.shape[-1]
-        ]
-    target[...] = stored.reshape(target.shape)
-    return original
+        (columns,) = concrete([arrangement.shape[arrangement.order[-1]]])
+        stored = stored.swapaxes(-3, -2).reshape(*groups, depth, panels * width)[..., :columns]
+    return arrangement.undo(stored, shape)

@@ -1,11 +1,9 @@
 // Floats of fewer than 32 bits, to and from float32, rounding to nearest even.
 #pragma once
 
-#include <bit>
-#include <cstdint>
-#include <limits>
+#include "scalar/standard.h"
 
-namespace ferrule::cpu {
+namespace ferrule::scalar {
 
 enum class Specials {
   kIeee,            // the top exponent is for infinity and NaN
@@ -85,4 +83,4 @@ struct PowerOfTwo {
   }
 };
 
-}  // namespace ferrule::cpu
+}  // namespace ferrule::scalar

@@ -1,0 +1,34 @@
+"""The order in which a kernel wants a weight."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferrule.ir import Array, Shape
+from ferrule.ops.movement import concrete
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How a kernel sees a weight: reshaped to `shape`, and then transposed by `order`."""
+
+    shape: Shape
+    order: tuple[int, ...]
+
+    @classmethod
+    def reshaping(cls, shape: Shape) -> Arrangement:
+        """One without a transpose."""
+        return cls(shape, tuple(range(len(shape))))
+
+    def of(self, array: Array) -> Array:
+        """`array` so arranged. If it is row-major, this is a view of it."""
+        return array.reshape(concrete(self.shape)).transpose(self.order)
+
+    def undo(self, arranged: Array, shape: Shape) -> Array:
+        """A new array of this `shape`, from its elements in the order that `of` gives them."""
+        original = np.empty(concrete(shape), arranged.dtype)
+        target = self.of(original)
+        target[...] = arranged.reshape(target.shape)
+        return original

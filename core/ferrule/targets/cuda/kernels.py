@@ -1,0 +1,289 @@
+"""The GPU's kernels under the names, and with the operands, that csrc/cpu/kernels.h gives them.
+
+Each function chooses among the templates in csrc/cuda/device and says how many blocks have work.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule.ir import BOOL, FLOAT64, INT64, Dim, DType, Kind, Shape, dims, kind
+from ferrule.targets.cuda import fused
+from ferrule.targets.cuda.source import (
+    THREADS,
+    Launch,
+    Writer,
+    blocks_for,
+    flat,
+    float_literal,
+    merged,
+    type_of,
+)
+from ferrule.targets.views import View
+
+_WARP = 32
+_SHORT_LINE = 8  # for one thread
+_MOST_FOR_A_WARP = 256
+_FEW_LINES, _LONG_LINE, _PARTS = 128, 8192, 128  # such lines are first reduced in parts
+_MOST_BY_PASSES = 64  # a larger k sorts
+_QUERIES_PER_BLOCK = 16  # kQueriesPerBlock
+
+_COMBINERS = {
+    **dict.fromkeys(["sum", "add"], ("Sum", "{}(0)")),
+    **dict.fromkeys(["prod", "multiply"], ("Product", "{}(1)")),
+    **dict.fromkeys(["min", "minimum"], ("Min", "scalar::highest<{}>()")),
+    **dict.fromkeys(["max", "maximum"], ("Max", "scalar::lowest<{}>()")),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """A rule's call, with a way to get memory that lasts for its launches alone."""
+
+    results: Sequence[View]
+    operands: Sequence[View]
+    parameters: Sequence[Dim]
+    allocate: Callable[[DType, Shape], View]
+
+    def writer(self) -> Writer:
+        """For the views as they are."""
+        return Writer(self.results, self.operands)
+
+
+KERNELS: dict[str, Callable[..., Iterator[Launch]]] = {}
+"""By name. Each takes a `Call`, and its attributes as keywords."""
+
+
+def _kernel(function: Callable[..., Iterator[Launch]]) -> Callable[..., Iterator[Launch]]:
+    KERNELS[function.__name__.removeprefix("_")] = function
+    return function
+
+
+def _each_element(
+    views: Sequence[View], body: Callable[[list[str]], Sequence[str]], seed: int | None = None
+) -> Launch:
+    """`body` gives statements for the point `at`, from the views. The first is the result."""
+    result, *operands = merged(views)
+    writer, point = Writer([result], operands), f"Point<{result.rank}>"
+    opening = f"for_each_position({point}{writer.point(result.shape)}, [&]({point} at) {{"
+    lines = [opening, *(f"  {line}" for line in body(writer.views)), "});"]
+    return writer.finish(lines, _blocks_for_elements(result), seed)
+
+
+def _blocks_for_elements(view: View) -> Dim:
+    return blocks_for(dims.product(view.shape))
+
+
+def _lines(view: View) -> Dim:
+    return view.shape[0] * view.shape[2]
+
+
+def _at_most(size: Dim, limit: int) -> bool:
+    return isinstance(size, int) and size <= limit
+
+
+def _team(view: View) -> int:
+    """How many threads share a line of `[outer, size, inner]`."""
+    _, size, inner = view.shape
+    if _at_most(size, _SHORT_LINE):
+        return 1
+    if inner != 1:
+        return THREADS // _WARP
+    return _WARP if _at_most(size, _MOST_FOR_A_WARP) else THREADS
+
+
+def _by_teams(call: Call, function: str, flag: bool, *arguments: str) -> Launch:
+    source, writer = call.operands[0], call.writer()
+    template = f"{function}<{_team(source)}, {str(flag).lower()}>"
+    return writer.calling(template, *arguments, blocks=blocks_for(_lines(source), _team(source)))
+
+
+def _combining(reduction: str, dtype: DType) -> tuple[str, str]:
+    """The function object and its identity. Booleans combine as the integers 0 and 1."""
+    name, identity = _COMBINERS[reduction]
+    if dtype == BOOL:
+        return "Max{}" if name == "Sum" else f"{name}{{}}", str(int(name in ("Min", "Product")))
+    return f"{name}{{}}", identity.format(type_of(dtype))
+
+
+@_kernel
+def _elementwise(call: Call, **program: Any) -> Iterator[Launch]:
+    views = [*call.results, *call.operands]
+    yield _each_element(views, lambda spelt: fused.statements(spelt, **program))
+
+
+@_kernel
+def _copy(call: Call) -> Iterator[Launch]:
+    order = call.results[0].order()
+    views = [view.transpose(order) for view in (*call.results, *call.operands)]
+    yield _each_element(views, lambda spelt: ["{}[at] = {}[at];".format(*spelt)])
+
+
+@_kernel
+def _integers(call: Call, *, ramp: bool) -> Iterator[Launch]:
+    if ramp:
+        yield _each_element(call.results, lambda spelt: [f"{spelt[0]}[at] = at[0];"])
+        return
+    for first in range(0, max(len(call.parameters), 1), THREADS):
+        numbers = call.parameters[first : first + THREADS]
+        writer = Writer([call.results[0].slice(0, first, len(numbers))], [])
+        stores = [f"  result({i}) = {writer.size(number)};" for i, number in enumerate(numbers)]
+        opening = f"if (const auto result = {writer.views[0]}; threadIdx.x == 0) {{"
+        yield writer.finish([opening, *stores, "}"], 1)
+
+
+@_kernel
+def _random(call: Call, *, normal: bool, seed: int) -> Iterator[Launch]:
+    result = flat(call.results[0])
+    draw = f"scalar::{'normal' if normal else 'uniform'}<{type_of(result.dtype)}>"
+    statement = f"[at] = {draw}(w.at[kRandomKeyWord], at[0]);"
+    yield _each_element([result], lambda spelt: [spelt[0] + statement], seed)
+
+
+@_kernel
+def _gather(call: Call) -> Iterator[Launch]:
+    source, indices = call.operands
+    writer = Writer(call.results, [source, flat(indices)])
+    yield writer.calling("gather", "Checks(w)", blocks=_blocks_for_elements(call.results[0]))
+
+
+@_kernel
+def _wrap_index(call: Call, *, from_end: bool) -> Iterator[Launch]:
+    result = flat(call.results[0])
+    writer = Writer([result], [flat(call.operands[0])])
+    arguments = writer.size(call.parameters[0]), str(from_end).lower(), "Checks(w)"
+    yield writer.calling("wrap_index", *arguments, blocks=_blocks_for_elements(result))
+
+
+@_kernel
+def _scatter(call: Call, *, combine: str) -> Iterator[Launch]:
+    (result,), indices = call.results, flat(call.operands[0])
+    size, inner = result.shape
+    updates = call.operands[1].restride([*indices.shape, inner], [inner, 1])
+    blocks = _blocks_for_elements(updates)
+    if combine != "replace":
+        writer, combiner = (
+            Writer([result], [indices, updates]),
+            _combining(combine, result.dtype)[0],
+        )
+        yield writer.calling("scatter_combining", combiner, "Checks(w)", blocks=blocks)
+        return
+    winners = call.allocate(INT64, (size,))
+    yield _each_element([winners], lambda spelt: [f"{spelt[0]}[at] = -1;"])
+    writer = Writer([winners], [indices])
+    yield writer.calling("find_winners", "Checks(w)", blocks=_blocks_for_elements(indices))
+    writer = Writer([result], [indices, updates, winners])
+    yield writer.calling("scatter_winners", "Checks(w)", blocks=blocks)
+
+
+@_kernel
+def _reduce(call: Call, *, reduction: str) -> Iterator[Launch]:
+    (result,), (source,) = call.results, call.operands
+    outer, size, inner = source.shape
+    stages = [source, result]
+    if _at_most(_lines(source), _FEW_LINES) and not _at_most(size, _LONG_LINE):
+        total = FLOAT64 if kind(source.dtype) is Kind.FLOAT else source.dtype
+        stages.insert(1, call.allocate(total, (outer, _PARTS, inner)))
+    for before, after in itertools.pairwise(stages):
+        yield Writer([after], [before]).calling(
+            f"reduce<{_team(before)}>",
+            *_combining(reduction, before.dtype),
+            blocks=blocks_for(dims.product(after.shape), _team(before)),
+        )
+
+
+@_kernel
+def _cumulative(call: Call, *, reduction: str) -> Iterator[Launch]:
+    (source,) = call.operands
+    in_turn = source.shape[2] != 1 or _at_most(source.shape[1], _WARP)
+    yield call.writer().calling(
+        "scan_in_turn" if in_turn else "scan_together",
+        *_combining(reduction, source.dtype),
+        blocks=blocks_for(_lines(source), 1 if in_turn else THREADS),
+    )
+
+
+@_kernel
+def _arg_reduce(call: Call, *, reduction: str) -> Iterator[Launch]:
+    yield _by_teams(call, "arg_reduce", reduction == "max")
+
+
+def _room_to_sort(call: Call, view: View) -> View:
+    return call.allocate(INT64, (2 * dims.product(view.shape),))
+
+
+@_kernel
+def _top_k(call: Call, *, largest: bool) -> Iterator[Launch]:
+    (source,) = call.operands
+    if _at_most(call.results[0].shape[1], _MOST_BY_PASSES):
+        yield _by_teams(call, "top_few", largest)
+        return
+    writer = Writer([*call.results, _room_to_sort(call, source)], [source])
+    yield writer.calling(f"top_sorted<{str(largest).lower()}>", blocks=_lines(source))
+
+
+@_kernel
+def _suppress(call: Call) -> Iterator[Launch]:
+    boxes, scores, *scalars = call.operands
+    results = [*call.results, _room_to_sort(call, scores)]
+    writer = Writer(results, [boxes, scores, *map(flat, scalars)])
+    yield writer.calling("suppress", blocks=scores.shape[0] * scores.shape[1])
+
+
+@_kernel
+def _softmax(call: Call, *, log: bool) -> Iterator[Launch]:
+    yield _by_teams(call, "softmax", log)
+
+
+@_kernel
+def _layer_norm(call: Call, *, epsilon: float, center: bool) -> Iterator[Launch]:
+    yield _by_teams(call, "layer_norm", center, float_literal(epsilon))
+
+
+@_kernel
+def _attention(call: Call, *, scale: float, zero_rows: str) -> Iterator[Launch]:
+    *heads, queries, width = call.results[0].shape
+    writer = call.writer()
+    arguments = [float_literal(scale), f"ZeroRows::k{zero_rows.title()}", *writer.views]
+    template = f"attention<{call.operands[0].shape[-1]}, {width}>"
+    blocks = dims.product(heads) * dims.ceildiv(queries, _QUERIES_PER_BLOCK)
+    yield writer.finish([f"{template}({', '.join(arguments)});"], blocks)
+
+
+@_kernel
+def _pool(
+    call: Call, *, strides: Sequence[int], dilations: Sequence[int], reduction: str
+) -> Iterator[Launch]:
+    (result,), writer, axes = call.results, call.writer(), len(strides)
+    window = writer.window(call.parameters[:axes], strides, dilations, call.parameters[axes:])
+    arguments = window, *_combining(reduction, result.dtype)
+    yield writer.calling(f"pool<{axes}>", *arguments, blocks=_blocks_for_elements(result))
+
+
+@_kernel
+def _overlap_add(
+    call: Call, *, strides: Sequence[int], dilations: Sequence[int]
+) -> Iterator[Launch]:
+    writer, axes = call.writer(), len(strides)
+    window = writer.window(
+        call.operands[0].shape[1 + axes : -1], strides, dilations, call.parameters
+    )
+    yield writer.calling(
+        f"overlap_add<{axes}>", window, blocks=_blocks_for_elements(call.results[0])
+    )
+
+
+@_kernel
+def _depthwise(
+    call: Call, *, strides: Sequence[int], dilations: Sequence[int], **program: Any
+) -> Iterator[Launch]:
+    (result,), writer, axes = call.results, call.writer(), len(strides)
+    target, image, weights, *rest = writer.views
+    window = writer.window(call.parameters[:axes], strides, dilations, call.parameters[axes:])
+    opening = f"depthwise<{axes}>({writer.point(result.shape)}, {image}, {weights}, {window},"
+    finish = [f"    {line}" for line in fused.statements([target, *rest], **program)]
+    lines = [opening, f"  [&](float v0, Point<{result.rank}> at) {{", *finish, "  });"]
+    yield writer.finish(lines, _blocks_for_elements(result))

@@ -1,0 +1,167 @@
+"""Finding the driver, the GPUs and NVIDIA's libraries, each when it is first needed."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from ferrule import _native
+from ferrule.errors import DeviceError
+
+_OLDEST_DRIVER = 13_000  # as cuDriverGetVersion counts
+_OLDEST_GPU = 75  # the compute capability that CUDA 13 starts at
+_INSTALL = 'install Ferrule with its "cuda" extra'
+
+_Parameters = ParamSpec("_Parameters")
+_Piece = TypeVar("_Piece")
+_opening = threading.RLock()
+
+
+def _once(open_piece: Callable[_Parameters, _Piece]) -> Callable[_Parameters, _Piece]:
+    """A piece lasts as long as the process, so threads that race for it must get the same one."""
+    cached: Callable[..., _Piece] = functools.cache(open_piece)
+
+    @functools.wraps(open_piece)
+    def locked(*arguments: _Parameters.args, **named: _Parameters.kwargs) -> _Piece:
+        with _opening:
+            return cached(*arguments, **named)
+
+    return locked
+
+
+@_once
+def driver() -> _native.Driver:
+    """The driver, which comes with the GPU and not from pip."""
+    opened = _native.Driver("libcuda.so.1")
+    if (version := opened.version()) < _OLDEST_DRIVER:
+        raise DeviceError(
+            f"the NVIDIA driver is for CUDA {_release(version)}, "
+            f"but Ferrule needs one for {_release(_OLDEST_DRIVER)} or later"
+        )
+    return opened
+
+
+def _release(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def _count_gpus() -> int:
+    opened = driver()
+    try:
+        return opened.count_devices()
+    except DeviceError as error:
+        raise DeviceError(f"the NVIDIA driver has no GPU to offer: {error}") from None
+
+
+def card(ordinal: int) -> _native.Card:
+    """A description of the GPU that `cuda:ordinal` names."""
+    if ordinal >= (count := _count_gpus()):
+        raise DeviceError(f"there is no GPU cuda:{ordinal}; the NVIDIA driver sees {count}")
+    found = _native.Card(driver(), ordinal)
+    if found.compute_capability < _OLDEST_GPU:
+        raise DeviceError(
+            f"cuda:{ordinal} is a {_describe(found)}, but CUDA 13 needs sm_{_OLDEST_GPU} or later"
+        )
+    return found
+
+
+@_once
+def gpu(ordinal: int) -> _native.Gpu:
+    """A GPU, for any that `card` accepts."""
+    card(ordinal)
+    return _native.Gpu(driver(), ordinal)
+
+
+def _describe(device: _native.Card) -> str:
+    return f"{device.name} (sm_{device.compute_capability})"
+
+
+def _locate(title: str, name: str) -> str:
+    """A library's path: the copy that the process has loaded, or else pip's or the system's."""
+    try:
+        from cuda import pathfinder  # noqa: PLC0415 (optional)
+    except ImportError:
+        raise DeviceError(f"{title} cannot be found without cuda-pathfinder; {_INSTALL}") from None
+    try:
+        path = pathfinder.load_nvidia_dynamic_lib(name).abs_path
+    except (RuntimeError, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise DeviceError(f"{title} cannot be loaded ({reason}); {_INSTALL}") from None
+    return str(path)
+
+
+@_once
+def nvrtc() -> _native.Nvrtc:
+    """The compiler. It opens its built-ins by name, so those beside it must be loaded first."""
+    path = _locate("NVRTC", "nvrtc")
+    opened = _native.Nvrtc(path)
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(
+            str(Path(path).with_name("libnvrtc-builtins.so.{}.{}".format(*opened.version())))
+        )
+    return opened
+
+
+@_once
+def _cublaslt() -> _native.CublasLt:
+    return _native.CublasLt(_locate("cuBLASLt", "cublasLt"))
+
+
+@_once
+def _cudnn() -> _native.Cudnn:
+    return _native.Cudnn(_locate("cuDNN", "cudnn"))
+
+
+@_once
+def matmuls(ordinal: int) -> _native.Matmuls:
+    """The maker of cuBLASLt's kernels on a GPU."""
+    return _native.Matmuls(_cublaslt(), gpu(ordinal))
+
+
+@_once
+def convolutions(ordinal: int) -> _native.Convolutions:
+    """The maker of cuDNN's kernels on a GPU."""
+    return _native.Convolutions(_cudnn(), gpu(ordinal))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Something that the target needs. `detail` is its version, or why it cannot be used."""
+
+    name: str
+    found: bool
+    detail: str
+
+
+def survey() -> list[Piece]:
+    """Try each piece on its own."""
+
+    def started(version: int, start: Callable[[int], object]) -> str:
+        if _try("GPU", gpus).found:
+            start(0)  # a library opens its own parts only now
+        return f"{version // 10_000}.{version // 100 % 100}.{version % 100}"
+
+    def gpus() -> str:
+        return ", ".join(_describe(card(ordinal)) for ordinal in range(max(_count_gpus(), 1)))
+
+    details: dict[str, Callable[[], str]] = {
+        "driver": lambda: f"for CUDA {_release(driver().version())}",
+        "GPU": gpus,
+        "NVRTC": lambda: "{}.{}".format(*nvrtc().version()),
+        "cuBLASLt": lambda: started(_cublaslt().version(), matmuls),
+        "cuDNN": lambda: started(_cudnn().version(), convolutions),
+    }
+    return [_try(name, detail) for name, detail in details.items()]
+
+
+def _try(name: str, detail: Callable[[], str]) -> Piece:
+    try:
+        return Piece(name, True, detail())
+    except DeviceError as error:
+        return Piece(name, False, str(error))

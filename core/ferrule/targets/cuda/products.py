@@ -1,0 +1,120 @@
+"""Rules for matrix products and convolution: a library's kernel, with a tiled one behind it.
+
+The libraries add a bias and a residual at most. Their ReLU may drop a NaN, so the rest of an
+epilogue is a generated kernel of its own. The tiled kernels take all their sizes as parameters, so
+a model compiles only a few that it may never run.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from ferrule import ops
+from ferrule.ir import FLOAT32, Dim, DType, dims
+from ferrule.ops.convolution import Conv
+from ferrule.ops.products import MatMul
+from ferrule.targets.arrangement import Arrangement
+from ferrule.targets.cuda import pieces
+from ferrule.targets.cuda.context import CudaLowering
+from ferrule.targets.cuda.source import Writer
+from ferrule.targets.fusion import Group
+from ferrule.targets.rules.attention import batched
+from ferrule.targets.rules.elementwise import Epilogue
+from ferrule.targets.rules.movement import padded
+from ferrule.targets.rules.windows import channels_last
+from ferrule.targets.views import View
+
+_TILE = 64  # kTile
+_MOST_LIBRARY_AXES = 3
+
+
+def libraries_take(dtype: DType) -> bool:
+    """Whether cuBLASLt and cuDNN compute in a type as the IR does, with sums in float32."""
+    return dtype.name in ("float32", "float16", "bfloat16")
+
+
+def _tiles(matrices: Dim, rows: Dim, columns: Dim) -> Dim:
+    return matrices * dims.ceildiv(rows, _TILE) * dims.ceildiv(columns, _TILE)
+
+
+def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
+    """Where one right matrix serves all of the left's, those count as one with more rows."""
+    assert group.leader is not None
+    product = group.leader.output
+    halves = gpu.precision == "float16" and product.dtype == FLOAT32  # the result stays float32
+    left, right = map(gpu.in_float16 if halves else gpu.view, group.leader.inputs)
+    *batch, rows, columns = product.shape
+    depth = right.shape[-2]
+    if all(size == 1 for size in right.shape[:-2]):
+        shape = (1, dims.product(batch) * rows, columns)
+    else:
+        shape, right = (dims.product(batch), rows, columns), batched(right, tuple(batch))
+    operands = [
+        gpu.reshape(batched(left, tuple(batch)), (*shape[:2], depth)),
+        gpu.reshape(right, (shape[0], depth, columns)),
+    ]
+    epilogue = Epilogue(gpu, group, range(product.rank))
+    bias, addend = epilogue.take_bias(), epilogue.take_addend()
+    operands += [bias.restride(shape, (0, 0, 1))] if bias else []
+    operands += [gpu.reshape(addend, shape)] if addend else []
+    writer = Writer([gpu.reshape(epilogue.result, shape)], operands, specialize=False)
+    library = None
+    if libraries_take(product.dtype):
+        settings = {
+            "has_bias": bias is not None,
+            "has_addend": addend is not None,
+            "tf32": gpu.precision == "tf32" and product.dtype == FLOAT32,
+        }
+        library = functools.partial(pieces.matmuls(gpu.gpu.ordinal).kernel, settings)
+    gpu.launch("matmul", writer.calling("matmul", blocks=_tiles(*shape)), library)
+    return epilogue.finish_apart()
+
+
+def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
+    """With channels last in the image, the weights and the result."""
+    assert group.leader is not None
+    x, weights = group.leader.inputs
+    order, axes = channels_last(x.rank), len(op.strides)
+    image, before = gpu.view(x).transpose(order), op.before
+    library = None
+    if libraries_take(x.dtype) and 0 < axes <= _MOST_LIBRARY_AXES:
+        settings = {
+            "strides": op.strides,
+            "dilations": op.dilations,
+            "groups": op.groups,
+            "tf32": gpu.precision == "tf32",
+        }
+        library = functools.partial(pieces.convolutions(gpu.gpu.ordinal).kernel, settings)
+        if op.before != op.after and all(map(dims.is_nonnegative, (*op.before, *op.after))):
+            zero = gpu.view(ops.constant(0, x.dtype))  # cuDNN pads both ends alike
+            image = padded(gpu, image, (0, *op.before, 0), (0, *op.after, 0), zero, range(x.rank))
+            before = (0,) * axes
+    epilogue = Epilogue(gpu, group, order)
+    filters = gpu.arranged(weights, Arrangement(weights.shape, tuple(order)))
+    writer = Writer([epilogue.result], [gpu.dense(image), filters], specialize=False)
+    window = writer.window(weights.shape[2:], op.strides, op.dilations, before)
+    *places, count = epilogue.result.shape
+    blocks = _tiles(op.groups, dims.product(places), count // op.groups)
+    launch = writer.calling(f"conv<{axes}>", window, writer.size(op.groups), blocks=blocks)
+    gpu.launch("conv", launch, library, before if library else ())
+    return epilogue.finish_apart()
+
+
+def depthwise(gpu: CudaLowering, op: Conv, group: Group) -> View:
+    """Bound by memory, so a generated kernel with all of its epilogue."""
+    assert group.leader is not None
+    x, weights = group.leader.inputs
+    order, window = channels_last(x.rank), weights.shape[2:]
+    taps = gpu.arranged(weights, Arrangement((op.groups, dims.product(window)), (1, 0)))
+    epilogue = Epilogue(gpu, group, order)
+    rest, program = epilogue.rest()
+    gpu.call(
+        "depthwise",
+        [epilogue.result],
+        [gpu.view(x).transpose(order), taps, *rest],
+        [*window, *op.before],
+        strides=op.strides,
+        dilations=op.dilations,
+        **program,
+    )
+    return epilogue.result.untranspose(order)

@@ -1,0 +1,139 @@
+"""Which ops have kernels, in which types, and what becomes of the rest.
+
+The rules in this package serve every target, since all have kernels of the same names for them.
+A target adds its own for matrix products and convolution, where they differ most.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ferrule import ops
+from ferrule.ir import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Block,
+    DType,
+    Kind,
+    Node,
+    Op,
+    Value,
+    as_dtype,
+    kind,
+    widened,
+)
+from ferrule.ir.dtypes import is_narrow
+from ferrule.ir.op import ReadDims
+from ferrule.ops.casting import Cast
+from ferrule.ops.convolution import Conv, OverlapAdd
+from ferrule.ops.creation import Iota, Random
+from ferrule.ops.detection import Suppress
+from ferrule.ops.elementwise import Elementwise, Where
+from ferrule.ops.indexing import Gather, Scatter, WrapIndex
+from ferrule.ops.movement import Concat, Pad
+from ferrule.ops.normalization import LayerNorm, Softmax
+from ferrule.ops.pooling import Pool
+from ferrule.ops.products import MatMul
+from ferrule.ops.reduction import ArgReduce, Cumulative, Reduce, TopK
+from ferrule.ops.transformer import Attention
+from ferrule.targets.expansion import Expansion, decomposition, in_wider_types
+from ferrule.targets.fusion import Group, find_groups
+from ferrule.targets.lowering import STRUCTURAL_OPS
+from ferrule.targets.rules import axes, elementwise, movement, windows
+from ferrule.targets.rules.context import Rule
+
+_FLOAT16 = as_dtype("float16")
+
+_ANY_TYPE: dict[type[Op], Rule] = {
+    Concat: movement.concat,
+    Gather: movement.gather,
+    Iota: movement.iota,
+    Pad: movement.pad,
+    Random: movement.random,
+    Scatter: movement.scatter,
+    WrapIndex: movement.wrap_index,
+}
+_REAL_TYPES: dict[type[Op], Rule] = {
+    ArgReduce: axes.scan,
+    Cast: elementwise.elementwise,
+    Cumulative: axes.scan,
+    Elementwise: elementwise.elementwise,
+    OverlapAdd: windows.overlap_add,
+    Reduce: axes.reduce,
+    TopK: axes.top_k,
+    Where: elementwise.elementwise,
+}
+_FLOAT32_ONLY: dict[type[Op], Rule] = {
+    LayerNorm: axes.layer_norm,
+    Pool: windows.pool,
+    Softmax: axes.softmax,
+    Suppress: axes.suppress,
+}
+_COMPUTING = {*_REAL_TYPES, *_FLOAT32_ONLY, Attention, Conv, MatMul} - {Where}
+_COMBINING_SCATTERS = (Scatter("add"), Scatter("multiply"), Scatter("minimum"), Scatter("maximum"))
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    """The shared rules with a target's own.
+
+    Attributes:
+        own: The target's rule for a product, a convolution or attention, in the types it has.
+        leads: Whether a node's rule takes an epilogue.
+        fuse: Whether anything is fused.
+    """
+
+    own: Callable[[Node], Rule | None]
+    leads: Callable[[Node], bool]
+    fuse: bool
+
+    def find(self, node: Node) -> Rule | None:
+        """The rule for a node, if there is one for its types."""
+        op = type(node.op)
+        if op in _FLOAT32_ONLY:
+            return _FLOAT32_ONLY[op] if node.inputs[0].dtype == FLOAT32 else None
+        if op in _REAL_TYPES:
+            values = (*node.inputs, *node.outputs)
+            is_complex = any(kind(value.dtype) is Kind.COMPLEX for value in values)
+            return None if is_complex else _REAL_TYPES[op]
+        return _ANY_TYPE.get(op) or self.own(node)
+
+    def groups(self, block: Block) -> dict[Node, Group]:
+        """The nodes of a block that are fused."""
+        return find_groups(block, self._fuses, self.leads) if self.fuse else {}
+
+    def expansion(self, node: Node) -> Expansion | None:
+        """How to restate a node that has no kernel as it stands."""
+        op = node.op
+        if isinstance(op, ReadDims):
+            return None if node.inputs[0].dtype == INT64 else _reading_int64
+        if isinstance(op, Cast):
+            return None if _casts_directly(node.inputs[0].dtype, op.dtype) else _cast_in_steps
+        computes = type(op) in _COMPUTING or op in _COMBINING_SCATTERS
+        if computes and is_narrow(node.inputs[0].dtype) and not self.own(node):
+            return in_wider_types
+        return None if type(op) in STRUCTURAL_OPS or self.find(node) else decomposition
+
+    def _fuses(self, node: Node) -> bool:
+        return self.find(node) is elementwise.elementwise
+
+
+def _reading_int64(node: Node) -> None:
+    node.inputs = (ops.cast(node.inputs[0], INT64),)
+
+
+def _casts_directly(source: DType, target: DType) -> bool:
+    if is_narrow(source):
+        return target == widened(source)
+    return (
+        not is_narrow(target)
+        or source == widened(target)
+        or (source, target) == (FLOAT64, _FLOAT16)
+    )
+
+
+def _cast_in_steps(node: Node) -> Value:
+    x, target = node.inputs[0], node.output.dtype
+    return ops.cast(ops.cast(x, widened(x.dtype if is_narrow(x.dtype) else target)), target)

@@ -1,0 +1,125 @@
+"""Fused elementwise programs: as kernels of their own, and as epilogues."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ferrule.ir import Node, Op, Value
+from ferrule.ir.dtypes import dtype_name
+from ferrule.targets.fusion import Group, operands_of
+from ferrule.targets.rules.context import RuleLowering
+from ferrule.targets.views import Order, View, shared_order
+
+MOST_ARGUMENTS = 3
+
+
+def elementwise(target: RuleLowering, _: Op, group: Group) -> View:
+    """A group without a leader. Its result takes the memory order of its operands."""
+    value, operands = group.last.output, operands_of(group.nodes or [group.last])
+    views = [target.view(operand).broadcast_to(value.shape) for operand in operands]
+    order = shared_order(views)
+    result = target.allocate(value.dtype, value.shape, order)
+    target.call(
+        "elementwise",
+        [result.transpose(order)],
+        [view.transpose(order) for view in views],
+        **_program(group.nodes or [group.last], value, operands),
+    )
+    return result
+
+
+def _program(nodes: Sequence[Node], result: Value, operands: Sequence[Value]) -> dict[str, Any]:
+    """The attributes that csrc/cpu/fused.h describes. `result` is value 0."""
+    values = [result, *operands, *(node.output for node in nodes)]
+    return {
+        "functions": [node.op.mnemonic for node in nodes],
+        "arguments": [
+            values.index(node.inputs[i]) if i < len(node.inputs) else -1
+            for node in nodes
+            for i in range(MOST_ARGUMENTS)
+        ],
+        "dtypes": [dtype_name(value.dtype) for value in values],
+    }
+
+
+class Epilogue:
+    """The nodes that follow a group's leader. Its kernel may take some off the front itself.
+
+    Views have the leader's shape, with its axes in `order`.
+
+    Attributes:
+        result: Where the leader's kernel writes.
+    """
+
+    def __init__(self, target: RuleLowering, group: Group, order: Order) -> None:
+        assert group.leader is not None
+        self._target, self._order = target, order
+        self._nodes, self._head = list(group.nodes), group.leader.output
+        self.result = self._allocate()
+
+    def take_bias(self) -> View | None:
+        """What is added next, if that is one dense row repeated."""
+        return self._take_addition(
+            lambda view: view.has_dense_rows and view.varying_axes() in ([], [view.rank - 1])
+        )
+
+    def take_addend(self) -> View | None:
+        """What is added next, if that is dense."""
+        return self._take_addition(lambda view: view.is_dense)
+
+    def take_bound(self, function: str, default: float) -> float:
+        """The constant of a `minimum` or `maximum` that comes next."""
+        found = self._next(function)
+        bound = found[1].constant if found and found[1].size == 1 else None
+        if found is None or bound is None or math.isnan(bound.item()):
+            return default
+        self._advance(found[0])
+        return float(bound.item())
+
+    def rest(self) -> tuple[list[View], dict[str, Any]]:
+        """The operands and the program of the nodes that are left. Value 0 is the sums so far."""
+        others = self._other_operands()
+        return list(map(self._view, others)), _program(self._nodes, self._head, others)
+
+    def finish_apart(self) -> View:
+        """The group's result, by a kernel of its own for the nodes that are left, if any are."""
+        if not self._nodes:
+            return self.result.untranspose(self._order)
+        result, others = self._allocate(), self._other_operands()
+        program = _program(self._nodes, self._nodes[-1].output, [self._head, *others])
+        self._target.call(
+            "elementwise", [result], [self.result, *map(self._view, others)], **program
+        )
+        return result.untranspose(self._order)
+
+    def _allocate(self) -> View:
+        head = self._head
+        return self._target.allocate(head.dtype, head.shape, self._order).transpose(self._order)
+
+    def _other_operands(self) -> list[Value]:
+        return [value for value in operands_of(self._nodes) if value is not self._head]
+
+    def _view(self, value: Value) -> View:
+        return self._target.view(value).broadcast_to(self._head.shape).transpose(self._order)
+
+    def _next(self, function: str) -> tuple[Node, Value] | None:
+        """The one node that reads the sums so far, and its other operand, if it is `function`."""
+        readers = [node for node in self._nodes if self._head in node.inputs]
+        if len(readers) != 1 or readers[0].op.mnemonic != function:
+            return None
+        (node,) = readers
+        other = node.inputs[node.inputs[0] is self._head]
+        return None if other is self._head or other.producer in self._nodes else (node, other)
+
+    def _advance(self, node: Node) -> None:
+        self._nodes.remove(node)
+        self._head = node.output
+
+    def _take_addition(self, fits: Callable[[View], bool]) -> View | None:
+        found = self._next("add")
+        if found is None or not fits(view := self._view(found[1])):
+            return None
+        self._advance(found[0])
+        return view

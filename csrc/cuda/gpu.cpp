@@ -1,0 +1,126 @@
+#include "cuda/gpu.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/queue.h"
+
+namespace ferrule::cuda {
+namespace {
+
+// How much the pool keeps when it is idle. By default it would give all back at every wait.
+constexpr uint64_t kPoolReserve = uint64_t{512} << 20;
+
+// Atomics on small elements work on the whole word around them.
+size_t padded(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), sizeof(uint32_t)); }
+
+struct FreeInOrder {
+  GpuPointer gpu;
+  void* stream;
+  bool waits_for_device = false;
+
+  void operator()(std::byte* start) const {
+    gpu->clean_up([&] {
+      if (waits_for_device) gpu->driver().synchronize_context();
+      gpu->driver().free_async(on_device(start), stream);
+    });
+  }
+};
+
+}  // namespace
+
+Card::Card(const Driver& driver, int ordinal) {
+  driver.call(driver.device, &device, ordinal);
+  std::array<char, 256> text = {};
+  driver.call(driver.device_name, text.data(), static_cast<int>(text.size()) - 1, device);
+  name = text.data();
+  const auto attribute = [&](int which) {
+    int value = 0;
+    driver.call(driver.device_attribute, &value, which, device);
+    return value;
+  };
+  compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                       attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+}
+
+Gpu::Scope::Scope(const Gpu& gpu) : driver_(gpu.driver()) {
+  if (getpid() != gpu.process_) {
+    throw DeviceError("CUDA cannot be used after fork; start the process with 'spawn'");
+  }
+  driver_.call(driver_.push_context, gpu.context_);
+}
+
+Gpu::Scope::~Scope() {
+  void* popped;
+  driver_.pop_context(&popped);
+}
+
+Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
+    : driver_(std::move(driver)), process_(getpid()), ordinal_(ordinal) {
+  const Card card(*driver_, ordinal);
+  multiprocessors_ = card.multiprocessors;
+  driver_->call(driver_->retain_context, &context_, card.device);
+  const Scope scope(*this);
+  CUmemPoolProps properties = {};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
+  driver_->call(driver_->create_pool, &pool_, &properties);
+  uint64_t reserve = kPoolReserve;
+  driver_->call(driver_->set_pool_attribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &reserve);
+}
+
+void Gpu::clean_up(FunctionRef<void()> release) const noexcept {
+  try {
+    const Scope scope(*this);
+    release();
+  } catch (const DeviceError&) {
+    // This is a forked child, or the driver has shut down: either way, nothing is ours to release.
+  }
+}
+
+Memory Gpu::allocate_lasting(int64_t bytes) const {
+  const Scope scope(*this);
+  CUdeviceptr address = 0;
+  driver_->call(driver_->allocate, &address, padded(bytes));
+  return {reinterpret_cast<std::byte*>(address), [gpu = shared_from_this()](std::byte* start) {
+            gpu->clean_up([&] { gpu->driver().free(on_device(start)); });
+          }};
+}
+
+Memory Gpu::allocate_in_order(int64_t bytes, void* stream) const {
+  CUdeviceptr address = 0;
+  driver_->call(driver_->allocate_async, &address, padded(bytes), pool_, stream);
+  return {reinterpret_cast<std::byte*>(address), FreeInOrder{shared_from_this(), stream}};
+}
+
+void Gpu::detach(const Memory& memory) {
+  std::get_deleter<FreeInOrder>(memory)->stream = legacy_stream();
+}
+
+void Gpu::share_with_any_stream(const Memory& memory) {
+  std::get_deleter<FreeInOrder>(memory)->waits_for_device = true;
+}
+
+TensorPointer Gpu::upload(const Tensor& tensor) const {
+  const Scope scope(*this);
+  Memory memory = allocate_lasting(tensor.bytes());
+  if (tensor.bytes() > 0) {
+    driver_->call(driver_->upload, on_device(memory.get()), tensor.memory.get(), tensor.bytes(),
+                  legacy_stream());
+    driver_->call(driver_->synchronize, legacy_stream());
+  }
+  return std::make_shared<Tensor>(
+      Tensor{.dtype = tensor.dtype, .shape = tensor.shape, .memory = memory, .on_device = true});
+}
+
+void Gpu::download(std::byte* target, const std::byte* source, int64_t bytes) const {
+  if (bytes == 0) return;
+  const Scope scope(*this);
+  driver_->call(driver_->download, target, on_device(source), bytes, legacy_stream());
+  driver_->call(driver_->synchronize, legacy_stream());
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,145 @@
+#include "cuda/stream.h"
+
+#include "runtime/faults.h"
+
+namespace ferrule::cuda {
+namespace {
+
+bool any_on_device(const Data& data) {
+  return std::ranges::any_of(data, [](const Datum& datum) {
+    const auto* sequence = std::get_if<std::shared_ptr<Sequence>>(&datum);
+    return sequence ? any_on_device((*sequence)->items) : as_tensor(datum).on_device;
+  });
+}
+
+}  // namespace
+
+Stream::Stream(GpuPointer gpu) : gpu_(std::move(gpu)), driver_(gpu_->driver()) {
+  const Gpu::Scope scope(*gpu_);
+  auto owned = std::make_unique<Owned>();
+  owned->stream =
+      driver_.make(driver_.create_stream, driver_.destroy_stream, CU_STREAM_NON_BLOCKING);
+  owned->event = driver_.make(driver_.create_event, driver_.destroy_event, CU_EVENT_DISABLE_TIMING);
+  owned->fault = gpu_->allocate_lasting(sizeof(Fault));
+  owned_ = std::move(owned);
+}
+
+Stream::~Stream() {
+  Owned* owned = owned_.release();  // left as it is where the context cannot be had
+  gpu_->clean_up([&] { std::unique_ptr<Owned>{owned}.reset(); });
+}
+
+void* Stream::cudnn(const Cudnn& library) {
+  if (!owned_->cudnn) {
+    Handle made = library.make(library.create, library.destroy);
+    library.call(library.set_stream, made.get(), handle());
+    owned_->cudnn = std::move(made);
+  }
+  return owned_->cudnn.get();
+}
+
+void Stream::begin(const Data& inputs) {
+  scope_.emplace(*gpu_);
+  if (may_have_fault_) driver_.call(driver_.fill, on_device(fault()), 0, sizeof(Fault), handle());
+  may_have_fault_ = false;
+  if (!any_on_device(inputs)) return;
+  driver_.call(driver_.record_event, owned_->event.get(), legacy_stream());
+  driver_.call(driver_.wait_for_event, handle(), owned_->event.get(), 0);
+}
+
+void Stream::end() noexcept {
+  driver_.synchronize(handle());
+  scope_.reset();
+}
+
+void Stream::wait() {
+  Fault found = {};
+  if (may_have_fault_)
+    driver_.call(driver_.download, &found, on_device(fault()), sizeof found, handle());
+  driver_.call(driver_.synchronize, handle());
+  may_have_fault_ = found.kind != Fault::kNone;
+  if (!may_have_fault_) return;
+  RunError error = found.kind == Fault::kDivisionByZero
+                       ? division_by_zero()
+                       : index_out_of_range(found.index, found.size);
+  error.site = found.site;
+  throw error;
+}
+
+TensorPointer Stream::make_tensor(DType dtype, Dims shape) {
+  Memory memory = gpu_->allocate_in_order(checked_count(shape) * size_of(dtype), handle());
+  return std::make_shared<Tensor>(Tensor{
+      .dtype = dtype, .shape = std::move(shape), .memory = std::move(memory), .on_device = true});
+}
+
+TensorPointer Stream::resident(TensorPointer tensor) {
+  if (tensor->on_device) return tensor;
+  TensorPointer copy = make_tensor(tensor->dtype, tensor->shape);
+  if (tensor->bytes() > 0) {
+    // Pageable memory has been read when this returns; pinned memory is the caller's to the end.
+    driver_.call(driver_.upload, on_device(copy->memory.get()), tensor->memory.get(),
+                 tensor->bytes(), handle());
+  }
+  return copy;
+}
+
+TensorPointer Stream::readable(TensorPointer tensor) {
+  if (!tensor->on_device) return tensor;
+  TensorPointer copy = make_host_tensor(tensor->dtype, tensor->shape);
+  if (tensor->bytes() > 0) {
+    driver_.call(driver_.download, copy->memory.get(), on_device(tensor->memory.get()),
+                 tensor->bytes(), handle());
+  }
+  wait();
+  return copy;
+}
+
+TensorPointer Stream::detached(TensorPointer tensor) {
+  tensor = resident(std::move(tensor));
+  if (tensor->borrowed || tensor.use_count() > 1) {
+    TensorPointer copy = make_tensor(tensor->dtype, tensor->shape);
+    copy_rows(copy->memory.get(), copy->bytes(), tensor->memory.get(), copy->bytes(), 1);
+    tensor = std::move(copy);
+  }
+  wait();  // from here on it may be let go in another stream's order
+  Gpu::detach(tensor->memory);
+  return tensor;
+}
+
+void Stream::copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
+                       int64_t rows) {
+  if (bytes == 0) return;
+  CUDA_MEMCPY2D copy = {};
+  copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+  copy.srcDevice = on_device(source);
+  copy.dstDevice = on_device(target);
+  copy.srcPitch = copy.WidthInBytes = bytes;
+  copy.dstPitch = pitch;
+  copy.Height = rows;
+  if (rows > 1 && driver_.copy_rows(&copy, handle()) == 0) return;  // it may refuse any pitch
+  for (int64_t row = 0; row < rows; ++row) {
+    driver_.call(driver_.copy, copy.dstDevice + row * pitch, copy.srcDevice + row * bytes, bytes,
+                 handle());
+  }
+}
+
+void Stream::submit(const std::shared_ptr<const Plan>& plan, std::span<std::byte* const> addresses,
+                    FunctionRef<void()> launch) {
+  may_have_fault_ = true;
+  owned_->replays.submit(driver_, handle(), plan, addresses, launch);
+}
+
+double Stream::timed(FunctionRef<void()> launch) {
+  const Handle start = driver_.make(driver_.create_event, driver_.destroy_event, 0);
+  const Handle stop = driver_.make(driver_.create_event, driver_.destroy_event, 0);
+  driver_.call(driver_.record_event, start.get(), handle());
+  may_have_fault_ = true;
+  launch();
+  driver_.call(driver_.record_event, stop.get(), handle());
+  wait();
+  float milliseconds = 0;
+  driver_.call(driver_.time_between, &milliseconds, start.get(), stop.get());
+  return milliseconds / 1000.0;
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+
+#include "cuda/api/cudnn.h"
+#include "cuda/device/interface.h"
+#include "cuda/gpu.h"
+#include "cuda/replay.h"
+#include "runtime/kernel.h"
+
+namespace ferrule::cuda {
+
+// A run's queue on a GPU: a stream of its own, which no other work waits for or holds up.
+class Stream : public Queue {
+ public:
+  explicit Stream(GpuPointer gpu);
+  ~Stream() override;
+
+  static Stream& of(const Frame& frame) { return static_cast<Stream&>(frame.queue); }
+
+  void* handle() const { return owned_->stream.get(); }
+  const void* fault() const { return owned_->fault.get(); }
+
+  // A handle that is bound to this stream. `library` must outlive it.
+  void* cudnn(const Cudnn& library);
+
+  // Inputs on the device are taken to be ready for the default stream.
+  void begin(const Data& inputs) override;
+  void end() noexcept override;
+  void wait() override;
+
+  Memory allocate_arena(int64_t bytes) override { return gpu_->allocate_lasting(bytes); }
+  TensorPointer make_tensor(DType dtype, Dims shape) override;
+  TensorPointer resident(TensorPointer tensor) override;
+  TensorPointer readable(TensorPointer tensor) override;
+  TensorPointer detached(TensorPointer tensor) override;
+
+  void copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
+                 int64_t rows) override;
+  void submit(const std::shared_ptr<const Plan>& plan, std::span<std::byte* const> addresses,
+              FunctionRef<void()> launch) override;
+  double timed(FunctionRef<void()> launch) override;
+
+ private:
+  // What must be destroyed with the context current.
+  struct Owned {
+    Handle stream, event, cudnn;
+    Memory fault;
+    Replays replays;
+  };
+
+  GpuPointer gpu_;
+  const Driver& driver_;
+  std::unique_ptr<Owned> owned_;
+  std::optional<Gpu::Scope> scope_;  // for the length of a run
+  bool may_have_fault_ = true;       // the device's record of one is not known to be clear
+};
+
+// The start of a launch's scratch, aligned as the libraries want a workspace to be.
+constexpr int64_t kWorkspaceAlignment = 256;
+
+inline void* workspace_of(const Frame& frame) {
+  return reinterpret_cast<void*>(
+      round_up(reinterpret_cast<intptr_t>(frame.scratch(0)), kWorkspaceAlignment));
+}
+
+}  // namespace ferrule::cuda

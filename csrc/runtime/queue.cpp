@@ -1,0 +1,25 @@
+#include "runtime/queue.h"
+
+#include <chrono>
+#include <cstring>
+
+namespace ferrule {
+
+TensorPointer Queue::make_tensor(DType dtype, Dims shape) {
+  return make_host_tensor(dtype, std::move(shape));
+}
+
+void Queue::copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
+                      int64_t rows) {
+  for (int64_t row = 0; row < rows; ++row) {
+    std::memcpy(target + row * pitch, source + row * bytes, bytes);
+  }
+}
+
+double Queue::timed(FunctionRef<void()> launch) {
+  const auto start = std::chrono::steady_clock::now();
+  launch();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace ferrule

@@ -1,0 +1,60 @@
+// All that the executor knows of a device.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <stdexcept>
+
+#include "runtime/datum.h"
+#include "runtime/function_ref.h"
+
+namespace ferrule {
+
+struct Plan;
+
+// A device, or a library for it, is missing or has failed.
+struct DeviceError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Where one run at a time keeps its tensors and sends its work, which is done in order but perhaps
+// later. This class is the CPU's queue, which does everything at once; another device overrides it.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  // These bracket a run, on its thread. After `end` no work is outstanding.
+  virtual void begin(const Data& /*inputs*/) {}
+  virtual void end() noexcept {}
+
+  // Waits for all work so far, and throws the first RunError that a kernel in it found.
+  virtual void wait() {}
+
+  virtual Memory allocate_arena(int64_t bytes) { return allocate_lasting(bytes); }
+  virtual TensorPointer make_tensor(DType dtype, Dims shape);
+
+  // The tensor, or a copy of it, where kernels can read it, and where the host can.
+  virtual TensorPointer resident(TensorPointer tensor) { return tensor; }
+  virtual TensorPointer readable(TensorPointer tensor) { return tensor; }
+
+  // A resident result that may outlive the run, and that shares no memory with anything else.
+  virtual TensorPointer detached(TensorPointer tensor) { return tensor; }
+
+  // Between resident tensors: `rows` adjacent stretches of `bytes` each go `pitch` bytes apart.
+  virtual void copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
+                         int64_t rows);
+
+  // Has `launch` called, or else repeats what it did for the same plan and the same addresses.
+  virtual void submit(const std::shared_ptr<const Plan>& /*plan*/,
+                      std::span<std::byte* const> /*addresses*/, FunctionRef<void()> launch) {
+    launch();
+  }
+
+  // Calls `launch`, and returns the seconds that its work takes.
+  virtual double timed(FunctionRef<void()> launch);
+};
+
+using QueueMaker = std::function<std::unique_ptr<Queue>()>;
+
+}  // namespace ferrule

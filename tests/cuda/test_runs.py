@@ -1,0 +1,253 @@
+"""What surrounds the kernels: faults, memory, replay, threads, DLPack and missing pieces."""
+
+import gc
+import multiprocessing
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ferrule
+from cuda.networks import bert
+from cuda.standin.dlpack import DeviceArray, to_numpy
+from ferrule import ops
+from ferrule.ir import evaluate
+from ferrule.runtime.model import program_of
+from ferrule.targets.cuda import pieces
+from samples.sample import Sample, noise, small, weights
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+def compiled(build, *operands, target="cuda", **options):
+    """With every size free."""
+    graph, _ = Sample("", build, *operands).graph(free=True)
+    return ferrule.compile(graph, target=target, **options)
+
+
+@pytest.fixture
+def encoder():
+    """A model, feeds, and the states that they should give."""
+    graph, (feeds, _) = bert()
+    return ferrule.compile(graph, target="cuda"), feeds, evaluate(graph, feeds)["states"]
+
+
+def assert_encodes(model, feeds, expected):
+    assert_allclose(model.run(feeds)["states"], expected, 0, 3e-5)
+
+
+@pytest.mark.parametrize(
+    ("build", "bad", "message"),
+    [
+        (ops.gather, 3, "index 3 is out of range for an axis of size 3"),
+        (ops.gather, -(2**62), f"index {-(2**62)} is out of range"),
+        (lambda x, i: ops.scatter_elements(x, i, i, 0), -4, "index -4 is out of range"),
+        (lambda x, i: ops.scatter_elements(x, i, i, 0, "add"), 3, "index 3 is out of range"),
+        (lambda x, i: x // i, 0, "an integer is divided by zero"),
+        (lambda x, i: ops.nonzero(ops.gather(x, i)), 7, "index 7 is out of range"),
+    ],
+)
+def test_bad_data_is_refused_and_the_model_goes_on(build, bad, message):
+    x, good = np.array([5, 0, 7]), np.array([1, -1, 1])
+    model, on_cpu = compiled(build, x, good), compiled(build, x, good, target="cpu")
+    for _ in range(3):
+        with pytest.raises(ferrule.InputError, match=message):
+            model(x, np.array([1, bad, 1]))
+        assert_array_equal(model(x, good), on_cpu(x, good), strict=True)
+
+
+def test_a_seed_gives_the_series_that_it_gives_on_the_cpu():
+    def build(x):
+        return ops.softmax(ops.cumulative("max", x + ops.random("uniform", x.shape, x.dtype), 1))
+
+    x = noise(3, 5)
+    series = [
+        [model(x) for _ in range(4)]
+        for model in (compiled(build, x, target=target, seed=7) for target in ("cuda", "cpu"))
+    ]
+    assert_allclose(*series, 1e-5)
+    assert len({draw.tobytes() for draw in series[0]}) == 4
+
+
+def test_a_plan_that_recurs_is_one_launch_and_moves_no_weight(standin, encoder):
+    model, feeds, _ = encoder
+    for _ in range(3):
+        assert_encodes(*encoder)
+    with standin.counting() as change:
+        model.run(feeds)
+    assert (change["graph_launches"], change["kernel_launches"], change["matmuls"]) == (1, 0, 0)
+    assert change["bytes_uploaded"] == sum(feed.nbytes for feed in feeds.values())
+
+
+def test_a_failed_capture_costs_only_time(standin, encoder):
+    assert_encodes(*encoder)
+    with standin.changed(fail_next_capture=True), standin.counting() as change:
+        for _ in range(3):
+            assert_encodes(*encoder)
+    assert change["captures"] == 2
+    assert change["graph_launches"] == 2
+
+
+def test_memory_is_flat_over_many_shapes_and_all_comes_back(standin):
+    def build(x):
+        return ops.softmax(ops.matmul(ops.exp(ops.reshape(x, [-1, 4])), weights(4, 4)))
+
+    compiled(build, noise(4))  # the libraries' own handles last
+    gc.collect()
+    with standin.counting() as whole_life:
+        model = compiled(build, noise(4))
+        for rows in [200, *range(100)] * 2:
+            model(noise(4 * rows))
+        with standin.counting() as later:
+            for rows in range(100, 200):
+                model(noise(4 * rows))
+        del model
+        gc.collect()
+    assert not {key: count for key, count in later.items() if key.startswith("live") and count > 0}
+    assert not {key: count for key, count in whole_life.items() if key.startswith("live") and count}
+
+
+def test_running_out_of_memory_is_an_error_that_passes(standin):
+    model = compiled(lambda x: ops.softmax(ops.exp(x)), noise(1, 1))
+    with standin.changed(memory_limit=standin.counters()["live_bytes"] + 6_000_000):
+        with pytest.raises(ferrule.DeviceError, match="GPU has not enough free memory"):
+            model(noise(1000, 1000))
+        assert_allclose(model(np.zeros((1, 4), np.float32)), 0.25)
+
+
+def test_threads_share_a_model():
+    graph, sizes = bert()
+    model = ferrule.compile(graph, target="cuda")
+    inputs = [
+        {key: value[:1, :length] for key, value in sizes[1].items()} for length in range(1, 5)
+    ]
+    alone = [model.run(feeds) for feeds in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_equal(list(pool.map(model.run, inputs * 3)), alone * 3)
+
+
+def test_weights_come_back_from_the_gpu(encoder, tmp_path):
+    model, *case = encoder
+    assert_encodes(pickle.loads(pickle.dumps(model)), *case)
+    model.save(path := tmp_path / "m.ferrule")
+    for target in ("cpu", "cuda"):
+        assert_encodes(ferrule.load(path, target=target), *case)
+
+
+def test_a_lower_precision_leaves_a_saved_model_exact(tmp_path):
+    graph, (feeds, _) = bert()
+    ferrule.compile(graph, target="cuda", precision="float16").save(path := tmp_path / "m.ferrule")
+    assert_encodes(ferrule.load(path), feeds, evaluate(graph, feeds)["states"])
+
+
+def test_an_op_that_crosses_to_the_cpu_is_marked():
+    program = program_of(compiled(lambda x: ops.determinant(x * 2) + 1, noise(2, 2)))
+    assert [site.label for site in program.sites if getattr(site, "on_host", 0)] == ["determinant"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_is_told_to_spawn(encoder):
+    def child():
+        with pytest.raises(ferrule.DeviceError, match="after fork"):
+            assert_encodes(*encoder)
+
+    assert_encodes(*encoder)
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+
+
+LAYOUTS = {
+    "dense": lambda x: x,
+    "transposed": lambda x: np.asfortranarray(x),
+    "reversed": lambda x: x[::-1, ::2],
+    "float64": lambda x: x.astype(np.float64),
+    "empty": lambda x: x[:0],
+}
+
+
+@pytest.mark.parametrize("max_version", [None, (1, 0)])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_inputs_on_the_gpu_give_outputs_there(layout, max_version):
+    x = LAYOUTS[layout](noise(5, 6))
+    model = compiled(lambda x, y: [x * y, x, x, y], noise(1, 1), np.float32(0))
+    outputs = model(DeviceArray(x), 3)
+    assert {output.__dlpack_device__() for output in outputs} == {(2, 0)}
+    x = x.astype(np.float32)
+    for output, expected in zip(outputs, [x * 3, x, x, np.float32(3)], strict=True):
+        assert (output.shape, output.dtype) == (expected.shape, expected.dtype)
+        assert_array_equal(to_numpy(output, max_version=max_version), expected, strict=True)
+        assert_array_equal(np.asarray(output), expected, strict=True)
+
+
+def test_an_output_outlives_its_model_and_feeds_another_without_a_copy(standin):
+    first = compiled(lambda x: x + 1, small(1))(DeviceArray(np.arange(1000)))
+    gc.collect()
+    model = compiled(lambda x: x * x, small(1))
+    with standin.counting() as change:
+        second = model(first)
+    assert change["bytes_uploaded"] == 0
+    assert change["bytes_downloaded"] < 100
+    assert_array_equal(second, np.arange(1, 1001) ** 2)
+
+
+def test_a_misaligned_input_is_not_given_to_a_library():
+    x, y = noise(8, 8), noise(8, 8, seed=1)
+    model = compiled(ops.matmul, x, y)
+    assert_allclose(model(DeviceArray(x, offset=4), y), x @ y, 0, 1e-5)
+
+
+@pytest.mark.usefixtures("standin")
+def test_a_second_gpu_runs_its_own_inputs_and_refuses_others():
+    x = noise(4, 4)
+    model = compiled(lambda x: ops.matmul(x, x), x, target="cuda:1")
+    assert_allclose(to_numpy(model(DeviceArray(x, device=1))), x @ x, 0, 1e-5)
+    with pytest.raises(ferrule.InputError, match="it is on cuda:0, but the model on cuda:1"):
+        model(DeviceArray(x))
+    with pytest.raises(ferrule.InputError, match="is int64, but the model takes float32"):
+        model(DeviceArray(small(4, 4), device=1))
+    with pytest.raises(ferrule.DeviceError, match="no GPU cuda:2; the NVIDIA driver sees 2"):
+        compiled(ops.exp, x, target="cuda:2")
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"driver_version": 12_080}, "driver is for CUDA 12.8, but Ferrule needs one for 13.0"),
+        ({"devices": 0}, "driver has no GPU to offer"),
+        ({"capability": 70}, "sm_70.*needs sm_75"),
+    ],
+)
+def test_an_unfit_machine_is_named(standin, monkeypatch, setting, message):
+    monkeypatch.setattr(pieces, "driver", pieces.driver.__wrapped__)  # as in a new process
+    with standin.changed(**setting), pytest.raises(ferrule.DeviceError, match=message):
+        compiled(ops.exp, noise(1))
+
+
+@pytest.mark.usefixtures("standin")
+def test_the_survey_finds_each_piece():
+    found = [piece.name for piece in pieces.survey() if piece.found]
+    assert found == ["driver", "GPU", "NVRTC", "cuBLASLt", "cuDNN"]
+
+
+def test_a_missing_library_is_named_with_its_cure():
+    code = """
+import sys
+sys.modules["cuda"] = None
+from ferrule.targets.cuda.pieces import survey
+print(*(piece.detail for piece in survey()[2:] if not piece.found), sep="\\n")
+"""
+    printed = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert [line.split()[0] for line in printed.stdout.splitlines()] == [
+        "NVRTC",
+        "cuBLASLt",
+        "cuDNN",
+    ]
+    assert printed.stdout.count('its "cuda" extra') == 3
