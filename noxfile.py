@@ -2,42 +2,53 @@
 
 from __future__ import annotations
 
+import platform
 import shutil
+import sys
 from pathlib import Path
 
 import nox
 
 nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "venv"
+nox.options.sessions = [
+    "lint", "types", "core", "cuda", "onnx", "pytorch", "tensorflow", "oneflow(saved)", "kit",
+]  # fmt: skip
 
 ROOT = Path(__file__).parent
+FRONTENDS = ["onnx", "pytorch", "tensorflow", "oneflow"]
 
 # Tools whose verdicts change from release to release are pinned.
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18"]
 MYPY = "mypy==2.5.0"
-ONNX = [
-    "./plugins/onnx[images]",
-    "onnx==1.24.0",
-    "onnxruntime>=1.23",
-]  # its node tests come with it
+PYTEST = ["pytest", "pytest-xdist"]
+# The node tests come with the onnx package.
+ONNX = ["./plugins/onnx[images]", "onnx==1.24.0", "onnxruntime>=1.23"]
 TORCH = "torch==2.13.0"
 TORCH_WITH_VISION = ["torch==2.14.1", "torchvision==0.29.1"]
 HUB = ["huggingface_hub", "tokenizers>=1"]
+TENSORFLOW = [f"tensorflow{'-cpu' * (platform.machine() == 'x86_64')}==2.22.*", "keras"]
+ONEFLOW, FLOWVISION = "./plugins/oneflow[live]", "flowvision==0.2.1"
+CUDA_HEADERS = [f"nvidia-cuda-{part}>=13,<14" for part in ("cccl", "crt", "runtime")]
+
+# OneFlow has no build for a later Python. pyenv's is taken even where it is not selected.
+PYTHON_310 = str(max(Path.home().glob(".pyenv/versions/3.10.*/bin/python"), default="3.10"))
 
 _wheels: dict[tuple[str, ...], Path] = {}
 
 
 def core_wheel(session: nox.Session, *switches: str) -> str:
     """The core, built with these CMake switches on, once however many sessions install it."""
-    if switches not in _wheels:
-        folder = session.cache_dir / "-".join(["wheel", *switches])
+    key = ("py310" if session.python == PYTHON_310 else "default", *switches)
+    if key not in _wheels:
+        folder = session.cache_dir / "-".join(["wheel", *key])
         shutil.rmtree(folder, ignore_errors=True)
         settings = [
             f"--config-settings=cmake.define.FERRULE_{name}=ON" for name in ("WERROR", *switches)
         ]
         session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, *settings, ".")
-        (_wheels[switches],) = folder.glob("*.whl")
-    return str(_wheels[switches])
+        (_wheels[key],) = folder.glob("*.whl")
+    return str(_wheels[key])
 
 
 @nox.session
@@ -48,7 +59,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check", ".")
     sources = [
         path
-        for folder in ("csrc", "benchmarks")
+        for folder in ("csrc", "benchmarks", "tests")
         for glob in ("*.h", "*.cpp")
         for path in Path(folder).rglob(glob)
     ]
@@ -68,60 +79,146 @@ def types(session: nox.Session) -> None:
 @nox.session
 def core(session: nox.Session) -> None:
     """Test the core, with no plugin and no framework installed."""
-    session.install(core_wheel(session), "pytest", "pytest-xdist")
-    session.run("pytest", "-n", "auto", *session.posargs)
+    session.install(core_wheel(session), *PYTEST)
+    session.run("pytest", "-n", "auto", "--ignore=tests/cuda", *session.posargs)
+
+
+@nox.session
+def cuda(session: nox.Session) -> None:
+    """Test the CUDA target with no GPU: under NVRTC, and on a stand-in for the driver."""
+    session.install(f"{core_wheel(session)}[cuda]", *CUDA_HEADERS, *PYTEST)
+    session.run("pytest", "-n", "auto", "--dist=worksteal", "tests/cuda", *session.posargs)
+
+
+def test_frontend(session: nox.Session, name: str, *needs: str) -> None:
+    """Install a plugin beside the core alone, and run its tests and its snippets in the manual."""
+    session.install(core_wheel(session), f"./plugins/{name}", *needs, *PYTEST)
+    session.env |= {"OMP_NUM_THREADS": "1", "TF_CPP_MIN_LOG_LEVEL": "3", "MANUAL_NEEDS": name}
+    session.run("pytest", "-n", "auto", "-rfEs", f"plugins/{name}", *session.posargs)
+    session.run("pytest", "tests/docs", "-k", "snippets")
 
 
 @nox.session
 def onnx(session: nox.Session) -> None:
     """Test the ONNX plugin against ONNX Runtime and the onnx package's node tests."""
-    session.install(core_wheel(session), *ONNX, "pytest", "pytest-xdist")
-    session.run("pytest", "-n", "auto", "plugins/onnx", *session.posargs)
+    test_frontend(session, "onnx", *ONNX)
 
 
 @nox.session
 def pytorch(session: nox.Session) -> None:
-    """Test the PyTorch plugin against eager PyTorch, with no onnx package installed."""
-    session.install(core_wheel(session), TORCH, "./plugins/pytorch", "pytest", "pytest-xdist")
-    session.run(
-        "pytest", "-n", "auto", "plugins/pytorch", *session.posargs, env={"OMP_NUM_THREADS": "1"}
-    )
+    """Test the PyTorch plugin against eager PyTorch."""
+    test_frontend(session, "pytorch", TORCH)
 
 
-@nox.session(default=False)
-@nox.parametrize("plugin", ["onnx", "pytorch"], ids=["onnx", "pytorch"])
+@nox.session
+def tensorflow(session: nox.Session) -> None:
+    """Test the TensorFlow plugin against eager TensorFlow."""
+    test_frontend(session, "tensorflow", *TENSORFLOW)
+
+
+@nox.session
+@nox.parametrize(
+    ("python", "live"), [(sys.executable, False), (PYTHON_310, True)], ["saved", "live"]
+)
+def oneflow(session: nox.Session, live: bool) -> None:
+    """Test the OneFlow plugin on saved folders, and against OneFlow, which takes 4 GB."""
+    if live:
+        require_oneflow(session)
+    test_frontend(session, "oneflow", *([ONEFLOW] if live else []))
+
+
+def require_oneflow(session: nox.Session) -> None:
+    """Skip a session on a machine that OneFlow has no build for."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        session.skip("OneFlow 0.9.0 runs only on x86-64 Linux")
+
+
+@nox.session
+def kit(session: nox.Session) -> None:
+    """Install the example plugins as packages, and follow the tutorial for frontends."""
+    examples = ["./examples/plugins/squash", "./examples/plugins/hadamard"]
+    session.install(core_wheel(session), "./plugins/onnx", *examples, "pytest")
+    for example in examples:
+        session.run("pytest", example)
+    session.run("pytest", "tests/frontend/test_guide.py", env={"FERRULE_TEST_PIP": "1"})
+
+
+@nox.session
+@nox.parametrize(
+    ("python", "plugin"),
+    [(PYTHON_310 if name == "oneflow" else sys.executable, name) for name in FRONTENDS],
+    FRONTENDS,
+)
 def models(session: nox.Session, plugin: str) -> None:
-    """Test real models and the examples. This downloads from Hugging Face."""
+    """Test full-sized models and the examples. This downloads from Hugging Face."""
     needs = {
         "onnx": [*ONNX, *HUB],
-        "pytorch": [*TORCH_WITH_VISION, "./plugins/pytorch", "transformers"],
+        "pytorch": [*TORCH_WITH_VISION, "transformers"],
+        "tensorflow": [*TENSORFLOW, "./plugins/onnx"],
+        "oneflow": [ONEFLOW, FLOWVISION],
     }
-    session.install(core_wheel(session), *needs[plugin], "pytest")
+    if plugin == "oneflow":
+        require_oneflow(session)
+    session.install(core_wheel(session), f"./plugins/{plugin}", *needs[plugin], "pytest")
     session.run("pytest", f"plugins/{plugin}", "-m", "pretrained", *session.posargs)
 
 
-@nox.session(default=False)
+@nox.session
 def wide_vectors(session: nox.Session) -> None:
     """Test the AVX-512 tiles on a CPU that has only AVX2, built from its instructions."""
     session.install(core_wheel(session, "EMULATE_AVX512"), "pytest")
     session.run("pytest", "tests/runtime", "-k", "avx512", *session.posargs)
 
 
-@nox.session(default=False)
+@nox.session
+def browser(session: nox.Session) -> None:
+    """Test the page of `ferrule inspect --html` in Chromium, which must be installed."""
+    session.install(core_wheel(session), "pytest", "playwright")
+    session.run("pytest", "tests/tools/test_browser.py", *session.posargs)
+
+
+@nox.session
+def ray(session: nox.Session) -> None:
+    """Test the example of batch inference on a local Ray cluster."""
+    session.install(core_wheel(session), "ray[data]==2.61.0", "pytest")
+    session.run("pytest", "examples/tests", *session.posargs)
+
+
+@nox.session
+def dist(session: nox.Session) -> None:
+    """Build every sdist and wheel, install them elsewhere, and ship a model from each frontend."""
+    session.install("build", "numpy", "pip>=22.3")
+    folder = ROOT / "dist"
+    shutil.rmtree(folder, ignore_errors=True)
+    for project in (ROOT, *(ROOT / "plugins" / name for name in FRONTENDS)):
+        session.run("python", "-m", "build", "--outdir", folder, project, silent=True)
+    session.run("python", "tests/packages/check.py", folder, *session.posargs)
+
+
+@nox.session
 def benchmark(session: nox.Session) -> None:
     """Export the benchmark models, and time them beside ONNX Runtime, OpenVINO and PyTorch."""
-    session.install(
-        core_wheel(session),
-        *ONNX,
-        "openvino",
-        TORCH,
-        "./plugins/pytorch",
-        "transformers",
-        "onnxscript",
-    )
+    peers = ["openvino", TORCH, "transformers", "onnxscript"]
+    session.install(core_wheel(session), *ONNX, "./plugins/pytorch", *peers)
     session.run("python", "-m", "pip", "uninstall", "-qy", "openvino-telemetry")
     folder = session.cache_dir / "models"
     session.run("python", "benchmarks/export.py", folder)
     session.run("python", "benchmarks/compare.py", folder, *session.posargs)
     session.run("python", "benchmarks/new_shapes.py", folder / "minilm")
+    session.run("python", "benchmarks/first_result.py", folder / "resnet50")
     session.run("python", "benchmarks/from_pytorch.py", folder)
+
+
+@nox.session
+def benchmark_tensorflow(session: nox.Session) -> None:
+    """Time Keras's ResNet50 beside `tf.function`, with and without XLA."""
+    session.install(core_wheel(session), "./plugins/tensorflow", *TENSORFLOW)
+    session.run("python", "benchmarks/from_tensorflow.py")
+
+
+@nox.session(python=PYTHON_310)
+def benchmark_oneflow(session: nox.Session) -> None:
+    """Time flowvision's ResNet-50 beside OneFlow's `nn.Graph`."""
+    require_oneflow(session)
+    session.install(core_wheel(session), ONEFLOW, FLOWVISION)
+    session.run("python", "benchmarks/from_oneflow.py")

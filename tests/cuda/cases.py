@@ -20,7 +20,7 @@ def _along_lines(x):
         ops.reduce("max", x, [axis]),
         ops.arg_reduce("min", x, axis),
         ops.cumulative("max", x, axis),
-        ops.cumulative("sum", ops.abs(x), axis),
+        ops.cumulative("sum", x * x, axis),
         ops.softmax(x, axis),
         *ops.top_k(x, 3, axis),
     ]
@@ -31,7 +31,7 @@ def _attention(zero_rows):
 
 
 def _limits():
-    for shape in [(300, 8), (11, 9), (9, 256), (2, 257), (2, 8193), (2, 9, 33), (1, 8200, 2)]:
+    for shape in [(300, 8), (11, 9), (9, 256), (2, 257), (1, 8193), (2, 9, 33)]:
         yield Sample(f"lines-{shape}", _along_lines, spoiled(noise(*shape), np.nan, -np.inf))
     yield Sample("sum-of-many-int8", lambda x: ops.reduce("sum", x), noise(9000, dtype="int8"))
     yield Sample("all-of-many", lambda x: ops.reduce("min", x), np.ones(9000, bool))

@@ -41,8 +41,10 @@ def assert_compiles(kernels, capability):
 
 
 def instantiation(source):
-    """A kernel's text without its sizes, and so all of it that can fail to compile."""
-    return re.sub(r"\bk[0-9a-f]{24}|Words<\d+>|\{\{.*?\}\}|w\.at\[\d+\]", "", source)
+    """A kernel's functions and element types, which are what can fail to compile."""
+    return frozenset(
+        re.findall(r"(?<!\w)(?!k[0-9a-f]{24}|v\d)[A-Za-z]\w*(?:<\d+(?:, \w+)?>(?=\())?", source)
+    )
 
 
 @pytest.mark.parametrize("capability", CAPABILITIES)

@@ -78,7 +78,8 @@ void matmul(View<Result, 3> result, View<const T, 3> left, View<const T, 3> righ
       },
       [&](Index matrix, Index row, Index column, Wide sum) {
         ((sum += addends(matrix, row, column)), ...);
-        result(matrix, row, column) = scalar::convert<Result>(sum);
+        const auto rounded = scalar::convert<Result>(sum);
+        result(matrix, row, column) = rounded;
       });
 }
 
@@ -101,7 +102,8 @@ void conv(View<T, kAxes + 2> result, View<const T, kAxes + 2> image,
         return scalar::widen(weights.data[(group * filters + filter) * depth + step]);
       },
       [&](Index group, Index place, Index filter, Wide sum) {
-        result.data[(place * groups + group) * filters + filter] = scalar::convert<T>(sum);
+        const auto rounded = scalar::convert<T>(sum);
+        result.data[(place * groups + group) * filters + filter] = rounded;
       });
 }
 

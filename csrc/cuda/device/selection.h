@@ -53,7 +53,10 @@ void top_few(View<T, 3> values, View<Index, 3> indices, View<const T, 3> source)
 template <bool kLargest, class T>
 void sort(View<const T, 1> x, Ranked* items) {
   const Index size = x.shape[0];
-  Block::share(0, size, [&](Index i) { items[i] = ranked<kLargest>(x(i), i); });
+  Block::share(0, size, [&](Index i) {
+    const Ranked item = ranked<kLargest>(x(i), i);
+    items[i] = item;
+  });
   __syncthreads();
   const auto exchange = [&](Index mask) {
     Block::share(0, size, [&](Index i) {

@@ -113,6 +113,9 @@ CUresult cuModuleUnload(CUmodule handle) {
     forbid_while_capturing();
     finish_work(module.device);
     dlclose(std::exchange(module.library, nullptr));
+    for (const auto& [function, kernel] : std::map(kernels.begin(), kernels.end())) {
+      if (kernel->module.get() == &module) kernels.remove(function);
+    }
     modules.remove(handle);
   });
 }
