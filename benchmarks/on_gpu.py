@@ -1,4 +1,4 @@
-"""Time ResNet-50 and BERT-base at batch 1 beside eager PyTorch and `torch.compile` with CUDA graphs.
+"""Time ResNet-50 and BERT-base at batch 1 beside PyTorch, eager and compiled with CUDA graphs.
 
     python benchmarks/on_gpu.py [--device cuda] [--precisions float32 tf32 float16]
 

@@ -1,4 +1,4 @@
-"""What the kernels are tested on: the op samples, and sizes on both sides of the GPU's own limits."""
+"""What the kernels are tested on: the op samples, and sizes on both sides of their own limits."""
 
 import itertools
 from dataclasses import dataclass

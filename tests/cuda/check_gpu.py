@@ -6,9 +6,9 @@ It builds Ferrule, runs the op samples and the small networks, runs some again u
 compute-sanitizer, and races ResNet-50 and BERT-base against PyTorch. A step that fails or overruns
 does not stop the rest; the exit status says whether all passed.
 
-The interpreter needs pip, PyTorch for CUDA 13, torchvision and transformers, and the machine a C++20
-compiler, CMake and compute-sanitizer. What else it needs comes from `wheelhouse/`, which this fills
-beforehand on any machine with a network:
+The interpreter needs pip, PyTorch for CUDA 13, torchvision and transformers, and the machine a
+C++20 compiler, CMake and compute-sanitizer. What else it needs comes from `wheelhouse/`, which this
+fills beforehand on any machine with a network:
 
     python tests/cuda/check_gpu.py --download 3.12    # the GPU machine's Python
 """

@@ -164,7 +164,7 @@ def test_a_forked_child_is_told_to_spawn(encoder):
 
 LAYOUTS = {
     "dense": lambda x: x,
-    "transposed": lambda x: np.asfortranarray(x),
+    "transposed": np.asfortranarray,
     "reversed": lambda x: x[::-1, ::2],
     "float64": lambda x: x.astype(np.float64),
     "empty": lambda x: x[:0],
