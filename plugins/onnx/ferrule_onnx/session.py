@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -87,12 +87,13 @@ class InferenceSession:
 
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, Any],
         run_options: object = None,  # noqa: ARG002
     ) -> list[Any]:
         """The outputs of these names, or else all of them. `run_options` is ignored."""
-        names = output_names or [argument.name for argument in self._output_args]
+        wanted = list(output_names) if isinstance(output_names, Iterator) else output_names
+        names = wanted or [argument.name for argument in self._output_args]
         results = self._model(self._departures(input_feed)).run(input_feed, names)
         return [results[name] for name in names]
 

@@ -54,6 +54,10 @@ def compile_options(
     provider_options: Sequence[Mapping[str, Any]] | None,
 ) -> dict[str, Any]:
     """The options of `ferrule.compile`. ONNX Runtime's own `SessionOptions` serve as well."""
+    if not hasattr(settings, "graph_optimization_level"):
+        raise ferrule.InputError(
+            f"`sess_options` must be a SessionOptions, not a {type(settings).__name__}"
+        )
     return {
         "target": _target(providers or [CPU], provider_options or [{}]),
         "threads": settings.intra_op_num_threads or None,

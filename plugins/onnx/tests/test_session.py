@@ -167,6 +167,7 @@ def test_mistakes_are_named(tmp_path):
         (lambda: ferrule_onnx.InferenceSession(None), "a path or bytes"),
         (lambda: ferrule_onnx.InferenceSession(data, providers=["Other", CPU]), "not 'Other'"),
         (lambda: ferrule_onnx.InferenceSession(data, providers=CPU), "must be a list"),
+        (lambda: ferrule_onnx.InferenceSession(data, [CPU]), "must be a SessionOptions"),
         (lambda: session.run(["z"], {"x": X, "picks": [0]}), "no output 'z'"),
         (lambda: session.run(None, {"x": X}), "'picks' is missing"),
         (lambda: session.run(None, {"x": [[1], [2, 3]], "picks": [0]}), "'x' cannot be read"),
@@ -179,3 +180,10 @@ def test_mistakes_are_named(tmp_path):
 def test_importing_the_package_does_not_import_onnx():
     code = "import sys, ferrule_onnx.plugin; sys.exit('onnx' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_output_names_may_be_a_generator():
+    session = ferrule_onnx.InferenceSession(parsed(LAYER).SerializeToString())
+    feeds = {"x": X, "picks": [0]}
+    results = session.run((item.name for item in session.get_outputs()), feeds)
+    np.testing.assert_equal(results, session.run(None, feeds))
