@@ -95,3 +95,13 @@ def test_progress_goes_to_a_terminal_and_any_name_to_an_ascii_pipe(saved):
         assert b"Reading the model" in terminal.read(4096)
     assert b"\\u5c64" in done.stdout
     assert b"\x1b" not in done.stdout
+
+
+def test_standard_output_that_goes_to_a_file_is_added_to(saved, tmp_path):
+    (log := tmp_path / "log").write_bytes(b"before")
+    with log.open("ab") as file:
+        subprocess.run(
+            [*FERRULE, "run", saved, "--random", "-o", "/dev/stdout"], stdout=file, check=True
+        )
+    assert log.read_bytes().startswith(b"before")
+    assert list(np.load(io.BytesIO(log.read_bytes().removeprefix(b"before")))) == ["層"]

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from ferrule.targets.cuda import pieces
 
 from ferrule.frontend import ConverterMap
+from ferrule.targets.cuda import pieces
 from frontend.toy import node, offering, plugin
 from tools.net import Net, hostile, noise, perceptron, save
 
@@ -151,3 +151,32 @@ def test_doctor_tells_what_is_missing_from_what_is_broken(ferrule, install, monk
     outcome = ferrule("doctor", "--json")
     broken = [item["name"] for item in outcome.json if item["status"] == "broken"]
     assert (outcome.status, broken) == (1, ["instruction set", "trial run", "ferrule-bad"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["run", MODEL, "--random", "-o"],
+        ["compile", MODEL, "-o"],
+        ["inspect", MODEL, "--html"],
+        ["profile", MODEL, "--runs", "1", "--trace"],
+    ],
+    ids=lambda command: command[0],
+)
+def test_only_a_file_of_the_same_kind_is_replaced(ferrule, command):
+    Path("weights.data").write_bytes(b"precious")
+    assert "it exists, and is no ." in ferrule(*command, "weights.data").errors
+    assert Path("weights.data").read_bytes() == b"precious"
+    Path("result").touch()
+    assert [ferrule(*command, "result").status for _ in range(2)] == [0, 0]
+
+
+def test_a_compiled_file_is_named_after_the_link_to_its_model(ferrule):
+    Path("link.net").symlink_to(MODEL)
+    assert ferrule("compile", "link.net", "--json").json["saved"] == "link.ferrule"
+
+
+@pytest.mark.parametrize("tool", [["run", "--inputs", "in.npz"], ["inspect"]], ids=lambda t: t[0])
+def test_a_compiled_file_takes_no_frontend_option(ferrule, tool):
+    ferrule("compile", MODEL, "-o", "m.ferrule")
+    assert "has no frontend" in ferrule(*tool, "m.ferrule", "--frontend-option", "a=b").errors

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule import _native, ops, rewriting
+from ferrule import _native, ops, rewriting, testing
 from ferrule.frontend import ConverterMap, SourceInput
 from ferrule.ir import FLOAT32, Builder, TensorType
 from ferrule.passes.rewriter import Rewrite
@@ -220,3 +220,34 @@ def test_a_frontend_that_cannot_run_its_source_says_so(install):
     install(toy=offering(Toy()))
     with pytest.raises(ferrule.UnsupportedError, match="own framework"):
         ferrule.verify(model(node("Neg", "x", "y")))
+
+
+def test_a_model_that_is_cut_short_takes_the_same_inputs():
+    source = perceptron()
+    source = dataclasses.replace(
+        source,
+        inputs={**source.inputs, "z": source.inputs["x"]},
+        graph=dataclasses.replace(source.graph, inputs=[*source.graph.inputs, "z"]),
+    )
+    report = ferrule.verify(source, X | {"z": X["x"]}, outputs=["hidden"])
+    assert (report.ok, list(report.outputs)) == (True, ["hidden"])
+
+
+def test_no_outputs_cannot_pass():
+    with pytest.raises(ferrule.InputError, match="`outputs` is empty"):
+        ferrule.verify(perceptron(), X, outputs=[])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"opt_levels": []}, "nothing would be checked"),
+        ({"rtol": np.nan}, "`rtol` must be"),
+        ({"atol": np.inf}, "`atol` must be"),
+        ({"shapes": {}}, "not from `shapes`"),
+        ({"others": X}, "must map names to arrays"),
+    ],
+)
+def test_check_refuses_what_it_cannot_check(options, message):
+    with pytest.raises(ferrule.InputError, match=message):
+        testing.check(perceptron(), X, **options)

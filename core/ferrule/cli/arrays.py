@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +16,9 @@ from ferrule.format import replacing
 from ferrule.ir import STRING, Array, DType, widened
 from ferrule.ir.dtypes import is_from_numpy
 from ferrule.runtime.ports import Port
+
+STARTS = (b"PK", np.lib.format.MAGIC_PREFIX)
+"""The first bytes of an .npz and of an .npy file."""
 
 
 def read_archive(path: Path) -> dict[str, Array]:
@@ -39,10 +43,11 @@ def read_array(path: Path) -> Array:
 def _reading(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file:
-            if not file.read(6).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
+            if not (start := file.read(max(map(len, STARTS)))).startswith(STARTS):
                 raise InputError(f"{_shown(path)} is not an .npy or .npz file")
-            file.seek(0)
-            yield np.load(file, allow_pickle=False)
+            whole = file if file.seekable() else io.BytesIO(start + file.read())
+            whole.seek(0)
+            yield np.load(whole, allow_pickle=False)
     except FerruleError:
         raise
     except Exception as error:
@@ -51,10 +56,34 @@ def _reading(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def narrowed(given: Mapping[str, Array], ports: Iterable[Port]) -> dict[str, Array]:
-    """Arrays from files, each in its port's type if files lack that and it holds nothing else."""
-    dtypes = {port.name: port.dtype for port in ports}
-    return {name: _narrowed(array, dtypes.get(name)) for name, array in given.items()}
+def read_outputs(path: Path, ports: Sequence[Port]) -> dict[str, Any]:
+    """The results that `write_arrays` saved. An empty sequence or optional leaves no trace."""
+    if _is_single(path):
+        if len(ports) != 1:
+            raise InputError(f"{_shown(path)} holds one output, but the model gives {len(ports)}")
+        return restored({ports[0].name: read_array(path)}, ports)
+    empty: dict[str, Any] = {
+        port.name: [] if port.containers[0] == "sequence" else None
+        for port in ports
+        if port.containers
+    }
+    return empty | restored(read_archive(path), ports)
+
+
+def restored(given: Mapping[str, Array], ports: Sequence[Port]) -> dict[str, Any]:
+    """Arrays from files as the ports have them: in sequences, and in the types that files lack."""
+    results: dict[str, Any] = dict(given)
+    unclaimed = given.keys() - {port.name for port in ports}
+    for port in ports:
+        if port.name in given:
+            results[port.name] = _narrowed(given[port.name], port.dtype)
+        elif "sequence" in port.containers:
+            items: list[Array] = []
+            while (name := f"{port.name}.{len(items)}") in unclaimed:
+                items.append(_narrowed(results.pop(name), port.dtype))
+            if items:
+                results[port.name] = items
+    return results
 
 
 def _narrowed(array: Array, dtype: DType | None) -> Array:

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import os
 import time
 from pathlib import Path
 
 from ferrule.cli.arguments import ModelArguments
-from ferrule.cli.display import is_standard_output, note, print_json, print_table, working
+from ferrule.cli.destinations import FileKind
+from ferrule.cli.display import note, print_json, print_table, working
 from ferrule.cli.job import Job
 from ferrule.errors import printable
+from ferrule.format import is_standard_output
+from ferrule.format.container import MAGIC
 from ferrule.format.files import SUFFIX
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.types import shape_text
 from ferrule.runtime.ports import Port
 from ferrule.tools.quantities import bytes_text, seconds_text
 
+_MODEL = FileKind("-o", (SUFFIX,), (MAGIC,))
+
 
 def compile_to_file(model: ModelArguments, *, output: Path | None, json: bool) -> None:
     """Compile a model and save it."""
     job = Job(model)
-    output = output or Path(model.path.resolve().stem + SUFFIX)
-    job.check_destination(output, "-o")
+    source = Path(os.path.abspath(model.path))  # noqa: PTH100 (a link keeps its own name)
+    output = output or Path(source.stem + SUFFIX)
+    job.check_destination(output, _MODEL)
     is_quiet, start = is_standard_output(output), time.perf_counter()
     with working() as progress:
         compiled = job.compiled(progress)

@@ -9,10 +9,8 @@ import contextlib
 import dataclasses
 import json
 import math
-import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -81,13 +79,6 @@ def _plain(item: object) -> object:
     if isinstance(item, complex):
         return _plain([item.real, item.imag])
     return None if isinstance(item, float) and not math.isfinite(item) else item
-
-
-def is_standard_output(path: Path | None) -> bool:
-    """Whether a file, such as /dev/stdout, is where results are printed. Then they must not be."""
-    with contextlib.suppress(OSError, ValueError):
-        return path is not None and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
-    return False
 
 
 @contextlib.contextmanager

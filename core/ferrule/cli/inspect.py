@@ -6,14 +6,16 @@ import itertools
 from pathlib import Path
 
 from ferrule.cli.arguments import ModelArguments, parse_sizes
-from ferrule.cli.display import is_standard_output, note, print_json, print_table, say, working
+from ferrule.cli.destinations import FileKind
+from ferrule.cli.display import note, print_json, print_table, say, working
 from ferrule.cli.job import Job
 from ferrule.errors import printable
-from ferrule.format import replacing
+from ferrule.format import is_standard_output, replacing
 from ferrule.tools import page
 from ferrule.tools.inspection import Inspection, Stage, Summary
 from ferrule.tools.quantities import counted
 
+_PAGE = FileKind("--html", (".html", ".htm"), (b"<!doctype html>",))
 _STAGE_HEADINGS = {"source": "source nodes", "optimized": "optimised nodes", "kernels": "kernels"}
 
 
@@ -27,7 +29,7 @@ def inspect(
 ) -> None:
     """Describe a model. What can be said of one with unsupported operators is said first."""
     job, named = Job(model), parse_sizes(sizes)
-    job.check_destination(html, "--html")
+    job.check_destination(html, _PAGE)
     is_quiet = is_standard_output(html)
     with working() as progress:
         inspection = Inspection(job.subject, job.options)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +18,9 @@ from ferrule.cli.arguments import (
     parse_shape,
     parse_sizes,
 )
+from ferrule.cli.destinations import FileKind
 from ferrule.cli.display import note
-from ferrule.errors import InputError, printable, quoted
+from ferrule.errors import InputError, printable
 from ferrule.format import is_saved
 from ferrule.ir import Array, Value
 from ferrule.runtime.model import Model, load
@@ -76,8 +75,8 @@ class Job:
     def compiled(self, progress: Progress) -> Model:
         """The model, compiled. A .ferrule file that is to stay as it is only has to be loaded."""
         given = self._model
-        changes = given.shapes or given.outputs or given.frontend or given.opt_level is not None
-        if is_saved(given.path) and not changes:
+        changes = given.shapes or given.outputs or given.frontend or given.frontend_options
+        if is_saved(given.path) and not changes and given.opt_level is None:
             return load(
                 given.path,
                 target=given.target,
@@ -89,10 +88,15 @@ class Job:
         progress("Compiling")
         return compiled(graph, self.options)
 
+    def given_for(self, ports: Sequence[Port]) -> dict[str, Any]:
+        """The inputs that are in files, as a model with these ports takes them."""
+        given = self.subject.needed(self.given) if self._model.outputs else self.given
+        return arrays.restored(given, ports)
+
     def feeds(self, *, batch: int = 1, seed: int | None = 0) -> dict[str, Any]:
         """The inputs that are given, and the rest made up. `--seed` outranks `seed`."""
         graph = self.subject.graph
-        given = arrays.narrowed(self.given, ports_of(graph.inputs))
+        given = self.given_for(ports_of(graph.inputs))
         if given.keys() - graph.inputs.keys():
             return given  # the run says which name is wrong
         sizes = choose_sizes(self.subject, self._sizes, given, batch=batch)
@@ -101,19 +105,11 @@ class Job:
             note(f"Made up {', '.join(names)}.")
         return feeds
 
-    def check_destination(self, path: Path | None, option: str) -> None:
+    def check_destination(self, path: Path | None, kind: FileKind) -> None:
         """Refuse, before any work is done, a file that cannot or must not be written."""
-        if path is None:
-            return
-        sources = [self._model.path, self._model.example, self._inputs.archive]
-        for source in filter(None, [*sources, *self._files.values()]):
-            with contextlib.suppress(OSError):
-                if path.samefile(source):
-                    raise typer.BadParameter(
-                        "it would overwrite the model or an input", param_hint=option
-                    )
-        if problem := _why_not_writable(path):
-            raise InputError(f"cannot write {quoted(str(path))}: {problem}")
+        if path is not None:
+            sources = [self._model.path, self._model.example, self._inputs.archive]
+            kind.check(path, filter(None, [*sources, *self._files.values()]))
 
 
 def ports_of(values: Mapping[str, Value]) -> list[Port]:
@@ -123,17 +119,3 @@ def ports_of(values: Mapping[str, Value]) -> list[Port]:
 
 def _described(name: str, feed: object) -> str:
     return f"{printable(name)} {list(getattr(feed, 'shape', ())) or ''}".rstrip()
-
-
-def _why_not_writable(path: Path) -> str | None:
-    try:
-        if path.is_dir():
-            return "it is a folder"
-        if path.exists() and not path.is_file():
-            return None
-        folder = Path(os.path.realpath(path)).parent
-        if not folder.is_dir():
-            return "its folder does not exist"
-    except OSError as error:
-        return error.strerror
-    return None if os.access(folder, os.W_OK) else "its folder is not writable"

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ferrule.cli.arguments import InputArguments, ModelArguments
-from ferrule.cli.display import is_standard_output, note, print_json, print_table, say, working
+from ferrule.cli.destinations import FileKind
+from ferrule.cli.display import note, print_json, print_table, say, working
 from ferrule.cli.job import Job
 from ferrule.errors import printable
-from ferrule.format import replacing
+from ferrule.format import is_standard_output, replacing
 from ferrule.tools import profiling
 from ferrule.tools.profiling import Latency, Profile, Work
 from ferrule.tools.quantities import counted, seconds_text, three_digits
 
+_TRACE = FileKind("--trace", (".json",), (b'{"displayTimeUnit"',))
 _NUMBERS = ("time", "share", "calls", "GFLOP/s", "GB/s")
 
 
@@ -39,7 +41,7 @@ def profile(
 ) -> None:
     """Time a model and its kernels."""
     job = Job(model, inputs)
-    job.check_destination(trace, "--trace")
+    job.check_destination(trace, _TRACE)
     is_quiet = is_standard_output(trace)
     with working(animated=False) as progress:
         timings = profiling.profile(

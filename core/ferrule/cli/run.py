@@ -6,17 +6,22 @@ import time
 from pathlib import Path
 from typing import Any
 
+import typer
+
 from ferrule.cli import arrays
 from ferrule.cli.arguments import InputArguments, ModelArguments
-from ferrule.cli.display import is_standard_output, note, print_json, print_table, working
+from ferrule.cli.destinations import FileKind
+from ferrule.cli.display import note, print_json, print_table, working
 from ferrule.cli.job import Job
 from ferrule.errors import InputError, printable
+from ferrule.format import is_standard_output
 from ferrule.ir import FLOAT64, Array, Kind, kind
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.types import shape_text
 from ferrule.runtime.model import Model
 from ferrule.tools.quantities import seconds_text
 
+_OUTPUTS = FileKind("-o", (".npz", ".npy"), arrays.STARTS)
 _VALUES_SHOWN = 4
 
 
@@ -24,8 +29,10 @@ def run(
     model: ModelArguments, inputs: InputArguments, *, random: bool, output: Path | None, json: bool
 ) -> None:
     """Compile a model, run it once, and show or save its outputs."""
+    if inputs.sizes and not random:
+        raise typer.BadParameter("it sizes the inputs that --random makes up", param_hint="--size")
     job = Job(model, inputs)
-    job.check_destination(output, "-o")
+    job.check_destination(output, _OUTPUTS)
     with working() as progress:
         start = time.perf_counter()
         compiled = job.compiled(progress)
@@ -51,10 +58,10 @@ def run(
     note(f"Ready in {seconds_text(compile_seconds)}, first run {seconds_text(run_seconds)}{saved}.")
 
 
-def _given(job: Job, model: Model) -> dict[str, Array]:
+def _given(job: Job, model: Model) -> dict[str, Any]:
     if not job.given and any(not port.containers for port in model.inputs):
         raise InputError("the model needs inputs; give --inputs, --input or --random")
-    return arrays.narrowed(job.given, model.inputs)
+    return job.given_for(model.inputs)
 
 
 def _summary(name: str, array: Array) -> dict[str, Any]:

@@ -31,15 +31,14 @@ def verify(
         raise typer.BadParameter("it needs the inputs that gave them", param_hint="--expected")
     job = Job(model, inputs)
     with working() as progress:
-        saved = arrays.read_archive(expected) if expected else None
+        graph = job.subject.graph
+        if expected:
+            saved = arrays.read_outputs(expected, ports_of(graph.outputs))
+            feeds = job.given_for(ports_of(graph.inputs))
+        else:
+            saved, feeds = None, job.feeds(batch=BATCH)
         report = compare(
-            job.subject,
-            job.options,
-            job.feeds(batch=BATCH),
-            rtol=rtol,
-            atol=atol,
-            saved=saved and arrays.narrowed(saved, ports_of(job.subject.graph.outputs)),
-            progress=progress,
+            job.subject, job.options, feeds, rtol=rtol, atol=atol, saved=saved, progress=progress
         )
     if json:
         outputs = {name: {"ok": error.ok, **vars(error)} for name, error in report.outputs.items()}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from ferrule.errors import DeviceError, InputError, quoted
 
@@ -17,15 +18,46 @@ from ferrule.errors import DeviceError, InputError, quoted
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path`, with its permissions, if the block ends without error.
 
-    A symbolic link is followed. A pipe or a device is written to, never replaced.
+    A symbolic link is followed. A pipe, a device or standard output is written to, never replaced.
     """
     try:
-        is_special = path.exists() and not path.is_file()
-        with path.open("wb") if is_special else _drafted(Path(os.path.realpath(path))) as file:
+        if is_standard_output(path):  # a shell may have pointed it at the end of a file
+            opened = _streamed(os.fdopen(os.dup(1), "wb"))
+        elif path.exists() and not path.is_file():
+            opened = _streamed(path.open("wb"))
+        else:
+            opened = _drafted(Path(os.path.realpath(path)))
+        with opened as file:
             yield file
     except OSError as error:
         failure = DeviceError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
         raise failure(f"cannot write {quoted(str(path))}: {error.strerror or error}") from None
+
+
+def is_standard_output(path: Path | None) -> bool:
+    """Whether a file, such as /dev/stdout, is where the process prints."""
+    with contextlib.suppress(OSError):
+        return path is not None and os.path.samestat(path.stat(), os.fstat(1))
+    return False
+
+
+class _Stream(io.RawIOBase):
+    """A file that only goes forward. /dev/null, for one, would pretend to seek."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any, /) -> int:
+        return self._file.write(data)
+
+
+@contextlib.contextmanager
+def _streamed(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    with file, io.BufferedWriter(_Stream(file)) as stream:
+        yield stream
 
 
 @contextlib.contextmanager

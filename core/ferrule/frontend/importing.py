@@ -41,6 +41,10 @@ def import_model(
     if frontend is None and is_saved(source):
         source = read(source).graph
     if isinstance(source, Graph):
+        if frontend_options:
+            raise InputError(
+                "a graph or a .ferrule file has no frontend to take `frontend_options`"
+            )
         return _reimport(source, ReadOptions(example, {} if shapes is None else shapes, outputs))
     return read_source(
         source,

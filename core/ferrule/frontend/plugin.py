@@ -55,6 +55,8 @@ class ReadOptions:
             or not all(isinstance(name, str) for name in self.outputs)
         ):
             raise InputError(f"`outputs` must be a list of names, not {self.outputs!r}")
+        if self.outputs is not None and len(self.outputs) == 0:
+            raise InputError("`outputs` is empty; leave it out for the model's own")
 
 
 class Frontend(abc.ABC):

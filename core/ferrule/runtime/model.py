@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import DeviceError, InputError, printable, quoted
-from ferrule.format import Saved, is_saved, opened, read, write
+from ferrule.format import Saved, is_saved, opened, write
 from ferrule.format.vocabulary import entry_for
 from ferrule.ir import Graph, Node, SequenceType, Signature
 from ferrule.ir.types import holds_strings
@@ -213,12 +213,11 @@ def compile(  # noqa: A001
     from ferrule.passes import optimize  # noqa: PLC0415
 
     options = Options(target, threads, opt_level, precision, seed)
-    if frontend is None and is_saved(source):
-        if shapes is None and outputs is None:
-            with opened(source, helpers=_spare_threads(options)) as saved:
-                if saved.opt_level >= options.opt_level:
-                    return Model(saved.graph, options)
-        source = read(source).graph
+    is_as_saved = frontend is None and outputs is None and not shapes and not frontend_options
+    if is_as_saved and is_saved(source):
+        with opened(source, helpers=_spare_threads(options)) as saved:
+            if saved.opt_level >= options.opt_level:
+                return Model(saved.graph, options)
     try:
         graph = import_model(
             source,

@@ -60,6 +60,12 @@ def check(
         options: Other options of `import_model`.
     """
     __tracebackhide__ = True
+    if not opt_levels:
+        raise InputError("`opt_levels` is empty, so nothing would be checked")
+    if "shapes" in options:
+        raise InputError("`check` takes the sizes from `inputs` and `free`, not from `shapes`")
+    if not all(isinstance(case, Mapping) for case in (inputs, *others)):
+        raise InputError("`inputs`, and each of `others`, must map names to arrays")
     if others and not (expected is None or callable(expected)):
         raise InputError("with `others`, `expected` must be a function of the inputs")
     if free is None:

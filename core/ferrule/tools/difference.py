@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.errors import quoted
+from ferrule.errors import InputError, quoted
 from ferrule.ir import STRING, Array, Kind, as_dtype, kind, widened
 from ferrule.ir.dtypes import dtype_name
 
@@ -37,12 +39,20 @@ class Difference:
         return self.problem is None
 
 
+def check_bounds(**bounds: object) -> None:
+    """Refuse tolerances that are not finite, which everything would be within, or are negative."""
+    for name, bound in bounds.items():
+        if not isinstance(bound, numbers.Real) or not 0 <= float(bound) < math.inf:
+            raise InputError(f"`{name}` must be a number that is not negative, not {bound!r}")
+
+
 def measure(actual: object, expected: object, *, rtol: float, atol: float) -> Difference:
     """Compare arrays, `None`s or lists of those. Types and shapes must be the same.
 
     A float may be off by `atol + rtol * abs(expected)`, and an integer by `atol` alone. NaN equals
     NaN, and an infinity only itself.
     """
+    check_bounds(rtol=rtol, atol=atol)
     if (form := _form(actual)) != _form(expected):
         return _incomparable(form, _form(expected))
     if isinstance(actual, list) and isinstance(expected, list):

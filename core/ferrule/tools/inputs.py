@@ -45,7 +45,12 @@ def choose_sizes(
         known = ", ".join(map(quoted, free)) or "none"
         raise InputError(f"the model has no free size {quoted(unknown[0])}; it has {known}")
     settled = _pinned(subject) | {free[name]: size for name, size in named.items()}
-    settled |= _sizes_of(graph, given)
+    for symbol, size in _sizes_of(graph, given).items():
+        if named.get(symbol.name, size) != size:
+            raise InputError(
+                f"{quoted(symbol.name)} is {size} in the inputs, so it cannot be {settled[symbol]}"
+            )
+        settled[symbol] = size
     candidates = [
         {symbol: settled.get(symbol, size) for symbol, size in guess.items()}
         for guess in _guesses(graph, batch)

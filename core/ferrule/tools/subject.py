@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from ferrule.errors import InputError, printable
 from ferrule.format import is_saved, read
@@ -21,6 +21,8 @@ from ferrule.ir.copying import copy_graph
 from ferrule.passes import optimize
 from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
+
+_T = TypeVar("_T")
 
 Progress: TypeAlias = Callable[[str], None]
 """Is told what a tool starts to do, in a few words."""
@@ -82,11 +84,21 @@ class Subject:
         """The graph as it is imported. It must not be changed."""
         return self.converted(self.source.shapes)
 
+    def needed(self, inputs: Mapping[str, _T]) -> dict[str, _T]:
+        """`inputs`, without those of the source that the chosen `outputs` do not depend on."""
+        cut = self.reading.model.inputs.keys() - self.graph.inputs.keys() if self.reading else ()
+        return {name: item for name, item in inputs.items() if name not in cut}
+
     def converted(self, shapes: Shapes | None) -> Graph:
         """A new graph, with these `shapes` in place of the source's."""
         if self.reading:
             return self.reading.convert(shapes=shapes or {})
-        return import_model(self._given, shapes=shapes, outputs=self.source.outputs)
+        return import_model(
+            self._given,
+            shapes=shapes,
+            outputs=self.source.outputs,
+            frontend_options=self.source.frontend_options,
+        )
 
 
 def _name(model: object) -> str:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.errors import InputError
 from ferrule.ir import Graph, Kind, TensorType, as_dtype, kind
 from ferrule.ir.dtypes import epsilon_of
-from ferrule.tools.difference import Difference, measure
+from ferrule.tools.difference import Difference, check_bounds, measure
 
 _RTOL = 1e-3
 _ROUNDINGS_ALLOWED = 16
@@ -32,10 +29,7 @@ class Tolerance:
     atol: float | None
 
     def __post_init__(self) -> None:
-        bounds: dict[str, object] = {"rtol": self.rtol, "atol": self.atol or 0}
-        for name, bound in bounds.items():
-            if not isinstance(bound, numbers.Real) or not 0 <= float(bound) < math.inf:
-                raise InputError(f"`{name}` must be a number that is not negative, not {bound!r}")
+        check_bounds(rtol=self.rtol, atol=self.atol or 0)
 
     def of_output(self, actual: object, expected: object) -> Difference:
         """The error of an output."""

@@ -119,8 +119,10 @@ def _feeds(subject: Subject, inputs: Example | None, seed: int | None) -> Mappin
     graph = subject.graph
     if inputs is None:
         return made_up(graph, choose_sizes(subject, {}, {}, batch=BATCH), {}, seed or 0)
-    if isinstance(inputs, Mapping) and inputs.keys() <= graph.inputs.keys():
-        return inputs
+    if isinstance(inputs, Mapping):
+        inputs = subject.needed(inputs)
+        if inputs.keys() <= graph.inputs.keys():
+            return inputs
     signature = graph.signature or Signature.flat(graph.inputs, graph.outputs)
     return (
         bind(signature, (), inputs) if isinstance(inputs, Mapping) else bind(signature, inputs, {})
@@ -168,8 +170,9 @@ def _arrays(graph: Graph, feeds: Mapping[str, object]) -> dict[str, Any]:
 
 def _checked(saved: Mapping[str, Any], graph: Graph) -> Mapping[str, Any]:
     unknown = [name for name in saved if name not in graph.outputs]
-    if unknown or not saved:
-        problem = f"have {quoted(unknown[0])}" if unknown else "are empty"
+    missing = [name for name in graph.outputs if name not in saved]
+    if unknown or missing:
+        problem = f"have {quoted(unknown[0])}" if unknown else f"lack {quoted(missing[0])}"
         known = ", ".join(map(quoted, graph.outputs))
         raise InputError(f"the saved outputs {problem}, but the model gives {known}")
     return saved
