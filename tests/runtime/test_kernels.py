@@ -16,6 +16,7 @@ HOST_SAMPLES = (
     "format-numbers",
     "fourier",
     "magnitude",
+    "matrix-solvers",
     "parse-numbers",
     "where-complex",
 )

@@ -70,6 +70,7 @@ def samples():
         lambda x: ops.parse_numbers(x, "float32"),
         np.array([["1e3", "-inf"]], object),
     )
+    yield Sample("matrix-solvers", _solvers, noise(2, 3, 3), noise(2, 3, 2))
     yield Sample("determinant", lambda x: ops.determinant(x * 2) + 1, noise(2, 4, 4))
     yield Sample(
         "fourier", lambda x: ops.fourier(x, 1, x.shape[1] + 3, onesided=True), Fixed(noise(2, 7, 1))
@@ -80,3 +81,10 @@ def samples():
         Fixed(noise(5, 3, 2)),
         np.int64(4),
     )
+
+
+def _solvers(x, b):
+    a = ops.matmul(x, ops.move_axis(x, -1, -2)) + ops.constant(np.eye(3, dtype=np.float32))
+    triangular = [ops.solve_triangular(a, b, upper=flag, unit=flag) for flag in (False, True)]
+    factors = [*ops.log_determinant(x), *ops.factor_lu(x), *ops.cholesky(a)]
+    return [*factors, *ops.solve(a, b), *triangular]

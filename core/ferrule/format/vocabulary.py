@@ -34,6 +34,7 @@ from ferrule.ops.convolution import Conv, OverlapAdd
 from ferrule.ops.creation import Iota, Random
 from ferrule.ops.detection import Suppress
 from ferrule.ops.elementwise import Elementwise, Where
+from ferrule.ops.factorization import Cholesky, FactorLU, LogDeterminant, Solve, SolveTriangular
 from ferrule.ops.indexing import Gather, Scatter, WrapIndex
 from ferrule.ops.linear_algebra import Determinant
 from ferrule.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -98,18 +99,21 @@ VOCABULARY: Mapping[str, Entry] = {
     "bitcast": Entry(Bitcast, {"dtype": DTYPE}),
     "broadcast": Entry(Broadcast, {"shape": DIMS}),
     "cast": Entry(Cast, {"dtype": DTYPE}),
+    "cholesky": Entry(Cholesky),
     "complex_from": Entry(ComplexFrom),
     "complex_parts": Entry(ComplexParts),
     "concat": Entry(Concat, {"axis": AXIS}),
     "conv": Entry(Conv, {**_WINDOW, "groups": COUNT.by_default(1)}),
     "cumulative": Entry(Cumulative, {"reduction": _REDUCTION, "axis": AXIS}),
     "determinant": Entry(Determinant),
+    "factor_lu": Entry(FactorLU),
     "format_numbers": Entry(FormatNumbers),
     "fourier": Entry(Fourier, {"axis": AXIS, "length": DIM, "inverse": _OFF, "onesided": _OFF}),
     "gather": Entry(Gather, {"axis": AXIS}),
     "if": Entry(If, regions=2),
     "iota": Entry(Iota, {"size": DIM}),
     "layer_norm": Entry(LayerNorm, {"epsilon": FLOAT, "center": _ON}),
+    "log_determinant": Entry(LogDeterminant),
     "make_sequence": Entry(MakeSequence, {"optional": _OFF, "element": TYPE.by_default(None)}),
     "matmul": Entry(MatMul),
     "overlap_add": Entry(OverlapAdd, _WINDOW),
@@ -138,6 +142,8 @@ VOCABULARY: Mapping[str, Entry] = {
     "sequence_length": Entry(SequenceLength),
     "slice": Entry(Slice, {"axis": AXIS, "start": DIM, "size": DIM, "step": DIM.by_default(1)}),
     "softmax": Entry(Softmax, {"axis": AXIS, "log": _OFF}),
+    "solve": Entry(Solve),
+    "solve_triangular": Entry(SolveTriangular, {"upper": FLAG, "unit": _OFF}),
     "suppress": Entry(Suppress, {"limit": DIM}),
     "top_k": Entry(TopK, {"axis": AXIS, "k": DIM, "largest": FLAG}),
     "transpose": Entry(Transpose, {"permutation": COUNTS}),

@@ -72,6 +72,14 @@ from ferrule.ops.elementwise import (
     where,
     widen,
 )
+from ferrule.ops.factorization import (
+    MatrixOp,
+    cholesky,
+    factor_lu,
+    log_determinant,
+    solve,
+    solve_triangular,
+)
 from ferrule.ops.floats import is_finite, is_inf, trunc
 from ferrule.ops.indexing import (
     flat_nonzero,
@@ -120,6 +128,18 @@ from ferrule.ops.shaping import (
     tile,
     unsqueeze,
 )
+from ferrule.ops.special.bessel import (
+    airy_ai,
+    bessel_i,
+    bessel_j,
+    bessel_k,
+    bessel_y,
+    scaled_bessel_i,
+    scaled_bessel_k,
+)
+from ferrule.ops.special.error_function import inverse_erf, normal_quantile, scaled_erfc
+from ferrule.ops.special.gamma import digamma, log_gamma, polygamma, zeta
+from ferrule.ops.special.gamma_integrals import incomplete_gamma
 from ferrule.ops.spectral import fourier
 from ferrule.ops.text import format_numbers, parse_numbers
 from ferrule.ops.transformer import attention
@@ -127,6 +147,7 @@ from ferrule.ops.unpooling import max_pool_with_indices
 from ferrule.ops.window import Padding, window_padding
 
 __all__ = [
+    "MatrixOp",
     "Padding",
     "Resampling",
     "acos",
@@ -134,6 +155,7 @@ __all__ = [
     "adaptive_average_pool",
     "adaptive_max_pool",
     "affine_grid",
+    "airy_ai",
     "along_axis",
     "apply",
     "arange",
@@ -147,6 +169,10 @@ __all__ = [
     "attention",
     "average_pool",
     "batch_norm",
+    "bessel_i",
+    "bessel_j",
+    "bessel_k",
+    "bessel_y",
     "bisect",
     "bitcast",
     "broadcast_shapes",
@@ -154,6 +180,7 @@ __all__ = [
     "cast",
     "ceil",
     "celu",
+    "cholesky",
     "clip",
     "complex_from",
     "complex_from_pairs",
@@ -172,6 +199,7 @@ __all__ = [
     "depth_to_space",
     "dequantize",
     "determinant",
+    "digamma",
     "einsum",
     "elu",
     "equal",
@@ -179,6 +207,7 @@ __all__ = [
     "erfc",
     "exp",
     "expm1",
+    "factor_lu",
     "flat_nonzero",
     "flatten",
     "flip",
@@ -201,7 +230,9 @@ __all__ = [
     "hard_swish",
     "hypot",
     "if_else",
+    "incomplete_gamma",
     "insert_axes",
+    "inverse_erf",
     "iota",
     "is_finite",
     "is_inf",
@@ -211,6 +242,8 @@ __all__ = [
     "local_response_norm",
     "log",
     "log1p",
+    "log_determinant",
+    "log_gamma",
     "log_softmax",
     "log_sum_exp",
     "lstm_cell",
@@ -224,6 +257,7 @@ __all__ = [
     "move_axis",
     "narrow",
     "nonzero",
+    "normal_quantile",
     "normalize_axes",
     "normalize_axis",
     "not_equal",
@@ -235,6 +269,7 @@ __all__ = [
     "parse_numbers",
     "patches",
     "place_on_axes",
+    "polygamma",
     "pool",
     "positions",
     "quantize",
@@ -251,6 +286,9 @@ __all__ = [
     "roi_max_pool",
     "roll",
     "round_even",
+    "scaled_bessel_i",
+    "scaled_bessel_k",
+    "scaled_erfc",
     "scatter_elements",
     "scatter_nd",
     "selu",
@@ -270,6 +308,8 @@ __all__ = [
     "softmax",
     "softplus",
     "softsign",
+    "solve",
+    "solve_triangular",
     "space_to_depth",
     "split",
     "sqrt",
@@ -295,4 +335,5 @@ __all__ = [
     "window_padding",
     "wrap_index",
     "zeros",
+    "zeta",
 ]

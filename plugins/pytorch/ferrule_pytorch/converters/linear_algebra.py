@@ -50,11 +50,11 @@ def determinant(a: Value) -> Value:
 
 @converters.add("aten::_linalg_slogdet")
 def log_determinant(a: Value) -> tuple[Value, ...]:
-    return matrices.LogDeterminant()(a)
+    return ops.log_determinant(a)
 
 
 def _solve(a: Value, b: Value, check_errors: bool) -> tuple[Value, Value]:
-    x, status = matrices.Solve()(a, b)
+    x, status = ops.solve(a, b)
     if check_errors:
         _require_success(status, "a matrix is singular")
     return x, status
@@ -74,13 +74,13 @@ def solve(
     columns = ops.unsqueeze(b, [-1]) if holds_vectors else _transposed(b, not left)
     x, status = _solve(_transposed(a, not left), columns, check_errors)
     if status.shape != a.shape[:-2]:  # PyTorch has one for each matrix of `a`, not of the result
-        status = matrices.FactorLU()(a)[2]
+        status = ops.factor_lu(a)[2]
     return [ops.squeeze(x, [-1]) if holds_vectors else _transposed(x, not left), None, None, status]
 
 
 def _substitute(a: Value, b: Value, *, upper: bool, transposed: bool, unit: bool = False) -> Value:
     """Solve with a triangle of `a`, or with that triangle's transpose."""
-    return matrices.SolveTriangular(upper != transposed, unit)(_transposed(a, transposed), b)[0]
+    return ops.solve_triangular(_transposed(a, transposed), b, upper=upper != transposed, unit=unit)
 
 
 @converters.add("aten::linalg_solve_triangular")
@@ -100,7 +100,7 @@ def triangular_solve(
 
 @converters.add("aten::linalg_cholesky_ex")
 def cholesky(a: Value, *, upper: bool, check_errors: bool) -> tuple[Value, Value]:
-    factor, status = matrices.Cholesky()(_transposed(a, upper))
+    factor, status = ops.cholesky(_transposed(a, upper))
     if check_errors:
         _require_success(status, "a matrix is not positive definite")
     return _transposed(factor, upper), status
@@ -130,7 +130,7 @@ def cholesky_inverse(factor: Value, upper: bool) -> Value:
 def lu_factor(a: Value, *, pivot: bool, check_errors: bool) -> tuple[Value, Value, Value]:
     if not pivot:
         raise UnsupportedError("Ferrule has no LU factorisation without pivoting")
-    factors, pivots, status = matrices.FactorLU()(a)
+    factors, pivots, status = ops.factor_lu(a)
     if check_errors:
         _require_success(status, "a matrix is singular")
     return factors, pivots, status

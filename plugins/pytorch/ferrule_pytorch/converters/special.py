@@ -9,9 +9,8 @@ from functools import partial
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import FLOAT64, Value
+from ferrule_pytorch import polynomials
 from ferrule_pytorch.promotion import overloads, promoting
-from ferrule_pytorch.special import bessel, error_function, gamma, polynomials
-from ferrule_pytorch.special.incomplete_gamma import incomplete_gamma
 
 converters = ConverterMap()
 
@@ -25,26 +24,26 @@ def _spherical_bessel_j0(x: Value) -> Value:
 
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
-    "lgamma": gamma.log_gamma,
-    "digamma": gamma.digamma,
-    "erfinv": error_function.inverse_erf,
-    "special_ndtri": error_function.normal_quantile,
-    "special_erfcx": error_function.scaled_erfc,
-    "special_airy_ai": bessel.airy_ai,
+    "lgamma": ops.log_gamma,
+    "digamma": ops.digamma,
+    "erfinv": ops.inverse_erf,
+    "special_ndtri": ops.normal_quantile,
+    "special_erfcx": ops.scaled_erfc,
+    "special_airy_ai": ops.airy_ai,
     "special_spherical_bessel_j0": _spherical_bessel_j0,
-    "i0": partial(bessel.bessel_i, 0),
-    "special_i1": partial(bessel.bessel_i, 1),
+    "i0": partial(ops.bessel_i, 0),
+    "special_i1": partial(ops.bessel_i, 1),
 }
 for _name, _function in _UNARY.items():
     converters.add(f"aten::{_name}")(_in_float64(_function))
 
-_OF_ORDER_0_AND_1 = {
-    "bessel_j{}": bessel.bessel_j,
-    "bessel_y{}": bessel.bessel_y,
-    "modified_bessel_i{}": bessel.bessel_i,
-    "modified_bessel_k{}": bessel.bessel_k,
-    "i{}e": bessel.scaled_bessel_i,
-    "scaled_modified_bessel_k{}": bessel.scaled_bessel_k,
+_OF_ORDER_0_AND_1: dict[str, Callable[..., Value]] = {
+    "bessel_j{}": ops.bessel_j,
+    "bessel_y{}": ops.bessel_y,
+    "modified_bessel_i{}": ops.bessel_i,
+    "modified_bessel_k{}": ops.bessel_k,
+    "i{}e": ops.scaled_bessel_i,
+    "scaled_modified_bessel_k{}": ops.scaled_bessel_k,
 }
 for _name, _of_order in _OF_ORDER_0_AND_1.items():
     for _order in (0, 1):
@@ -52,18 +51,28 @@ for _name, _of_order in _OF_ORDER_0_AND_1.items():
             _in_float64(partial(_of_order, _order))
         )
 
-converters.add("aten::igamma")(_in_float64(partial(incomplete_gamma, upper=False), 2))
-converters.add("aten::igammac")(_in_float64(partial(incomplete_gamma, upper=True), 2))
+converters.add("aten::igamma")(_in_float64(partial(ops.incomplete_gamma, upper=False), 2))
+converters.add("aten::igammac")(_in_float64(partial(ops.incomplete_gamma, upper=True), 2))
 converters.add("aten::special_zeta", *overloads("special_zeta", "self_scalar other_scalar"))(
-    _in_float64(gamma.zeta, 2)
+    _in_float64(ops.zeta, 2)
 )
+
+
+def _trigamma(x: Value) -> Value:
+    """PyTorch's reflection rounds its angle to the type of `x`.
+
+    That decides the result beside a negative pole, and leaves it finite on one.
+    """
+    wide, sine = ops.cast(x, FLOAT64), ops.cast(ops.sin(math.pi * x), FLOAT64)
+    direct = ops.zeta(ops.constant(2, FLOAT64), ops.where(wide < 0.5, 1 - wide, wide))
+    return ops.where(wide < 0.5, math.pi**2 / (sine * sine) - direct, direct)
 
 
 @converters.add("aten::polygamma")
 def polygamma(order: int, x: Value, *, context: Context) -> Value:
     if order == 1:
-        return promoting(gamma.trigamma, 1)(x, context=context)
-    function = partial(gamma.polygamma, order) if order else gamma.digamma
+        return promoting(_trigamma, 1)(x, context=context)
+    function = partial(ops.polygamma, ops.constant(order, FLOAT64)) if order else ops.digamma
     return _in_float64(function)(x, context=context)
 
 

@@ -4,10 +4,26 @@ from __future__ import annotations
 
 import math
 
-from ferrule import ops
 from ferrule.ir import FLOAT64, Value
-from ferrule_pytorch.special.gamma import log_gamma
-from ferrule_pytorch.special.series import polynomial
+from ferrule.ops.control import while_loop
+from ferrule.ops.elementwise import (
+    clip,
+    equal,
+    erfc,
+    exp,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    relu,
+    sign,
+    sqrt,
+    where,
+)
+from ferrule.ops.literals import constant
+from ferrule.ops.reduction import reduce
+from ferrule.ops.special.gamma import log_gamma
+from ferrule.ops.special.series import in_float64, polynomial
 
 _TOLERANCE = 1e-15
 _LARGE = 1e5
@@ -15,7 +31,7 @@ _LARGE = 1e5
 
 
 def _any(condition: Value) -> Value:
-    return ops.reduce("max", condition)
+    return reduce("max", condition)
 
 
 def _lower_series(a: Value, x: Value) -> Value:
@@ -25,7 +41,7 @@ def _lower_series(a: Value, x: Value) -> Value:
         term = term * x / divisor
         return [_any(term > _TOLERANCE * total), divisor + 1, term, total + term]
 
-    return ops.while_loop(ops.constant(True), [a + 1, 1 / a, 1 / a], step)[-1]
+    return while_loop(constant(True), [a + 1, 1 / a, 1 / a], step)[-1]
 
 
 def _upper_fraction(a: Value, x: Value) -> Value:
@@ -38,33 +54,34 @@ def _upper_fraction(a: Value, x: Value) -> Value:
         return [_any(abs(change) > _TOLERANCE * total), k + 1, next_ratio, change, total + change]
 
     first = 1 / (x - a + 1)
-    carried = [ops.constant(1, FLOAT64), first, first, first]
-    return ops.while_loop(ops.constant(True), carried, step)[-1]
+    carried = [constant(1, FLOAT64), first, first, first]
+    return while_loop(constant(True), carried, step)[-1]
 
 
 def _asymptotic_tail(a: Value, x: Value, below: Value) -> Value:
     """P where `below` holds, else Q, by the leading terms of Temme's uniform expansion."""
     excess = (x - a) / a
-    eta = ops.sign(excess) * ops.sqrt(2 * ops.relu(excess - ops.log1p(excess)))
-    weight = polynomial([-1 / 3, 1 / 12, -2 / 135, 1 / 864], ops.clip(eta, -1, 1))
-    remainder = weight * ops.exp(-a * eta * eta / 2) / ops.sqrt(2 * math.pi * a)
-    side = ops.where(below, ops.constant(-1, FLOAT64), 1)
-    return ops.erfc(side * eta * ops.sqrt(a / 2)) / 2 + side * remainder
+    eta = sign(excess) * sqrt(2 * relu(excess - log1p(excess)))
+    weight = polynomial([-1 / 3, 1 / 12, -2 / 135, 1 / 864], clip(eta, -1, 1))
+    remainder = weight * exp(-a * eta * eta / 2) / sqrt(2 * math.pi * a)
+    side = where(below, constant(-1, FLOAT64), 1)
+    return erfc(side * eta * sqrt(a / 2)) / 2 + side * remainder
 
 
 def _iterated_tail(a: Value, x: Value, below: Value) -> Value:
     """P where `below` holds, else Q. Elements that a loop is not for get easy arguments in it."""
     regular = (a > 0) & (a <= _LARGE) & (x > 0) & (x < math.inf)
     low, high = regular & below, regular & ~below
-    series = _lower_series(ops.where(low, a, 1), ops.where(low, x, 0))
-    fraction = _upper_fraction(ops.where(high, a, 1), ops.where(high, x, 2))
-    return ops.exp(a * ops.log(x) - x - log_gamma(a)) * ops.where(below, series, fraction)
+    series = _lower_series(where(low, a, 1), where(low, x, 0))
+    fraction = _upper_fraction(where(high, a, 1), where(high, x, 2))
+    return exp(a * log(x) - x - log_gamma(a)) * where(below, series, fraction)
 
 
+@in_float64
 def incomplete_gamma(a: Value, x: Value, *, upper: bool) -> Value:
     """The share of the integral for `gamma(a)` that lies below `x`, or with `upper` above it."""
     below = (x < a + 1) & (a > 0)
-    tail = ops.where(a > _LARGE, _asymptotic_tail(a, x, below), _iterated_tail(a, x, below))
-    tail = ops.where(ops.equal(a, math.inf) | ops.equal(x, math.inf), 0, tail)
-    defined = (ops.minimum(a, x) >= 0) & (ops.minimum(a, x) < math.inf) & (ops.maximum(a, x) > 0)
-    return ops.where(defined, ops.where(~below if upper else below, tail, 1 - tail), math.nan)
+    tail = where(a > _LARGE, _asymptotic_tail(a, x, below), _iterated_tail(a, x, below))
+    tail = where(equal(a, math.inf) | equal(x, math.inf), 0, tail)
+    defined = (minimum(a, x) >= 0) & (minimum(a, x) < math.inf) & (maximum(a, x) > 0)
+    return where(defined, where(~below if upper else below, tail, 1 - tail), math.nan)

@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import Literal
 
 import numpy as np
 
-from ferrule import ops
 from ferrule.ir import Value
-from ferrule_pytorch.special.series import polynomial, sum_terms, with_term_axis
+from ferrule.ops.elementwise import asinh, cos, cosh, equal, exp, log, sign, sin, sqrt, where
+from ferrule.ops.literals import constant
+from ferrule.ops.special.series import in_float64, polynomial, sum_terms, with_term_axis
+
+Order = Literal[0, 1]
 
 _SERIES_TERMS = 36
 _HANKEL_TERMS = 26
@@ -27,27 +31,27 @@ def _series_coefficients(order: float) -> list[float]:
     return [1 / (math.factorial(k) * math.gamma(k + order + 1)) for k in range(_SERIES_TERMS)]
 
 
-def _power_series(coefficients: list[float], order: int, x: Value, sign: int) -> Value:
-    total = polynomial(coefficients, x * x * (sign / 4))
+def _power_series(coefficients: list[float], order: int, x: Value, ratio: int) -> Value:
+    total = polynomial(coefficients, x * x * (ratio / 4))
     return total * x / 2 if order else total
 
 
-def _first_kind_near(order: int, x: Value, sign: int) -> Value:
-    """J for a `sign` of -1, and I for 1."""
-    return _power_series(_series_coefficients(order), order, x, sign)
+def _first_kind_near(order: int, x: Value, ratio: int) -> Value:
+    """J for a `ratio` of -1, and I for 1."""
+    return _power_series(_series_coefficients(order), order, x, ratio)
 
 
-def _second_kind_near(order: int, x: Value, sign: int) -> Value:
-    """`pi / 2 * Y` for a `sign` of -1, and `(-1) ** (order + 1) * K` for 1."""
+def _second_kind_near(order: int, x: Value, ratio: int) -> Value:
+    """`pi / 2 * Y` for a `ratio` of -1, and `(-1) ** (order + 1) * K` for 1."""
     steps = (1 / k for k in range(1, _SERIES_TERMS + 1))
     digamma = list(itertools.accumulate(steps, initial=-float(np.euler_gamma)))
     weighted = [
         coefficient * (digamma[k] + digamma[k + order]) / 2
         for k, coefficient in enumerate(_series_coefficients(order))
     ]
-    logarithmic = ops.log(x / 2) * _first_kind_near(order, x, sign)
-    total = logarithmic - _power_series(weighted, order, x, sign)
-    return ops.where(ops.equal(x, 0), sign * math.inf, total + sign / x) if order else total
+    logarithmic = log(x / 2) * _first_kind_near(order, x, ratio)
+    total = logarithmic - _power_series(weighted, order, x, ratio)
+    return where(equal(x, 0), ratio * math.inf, total + ratio / x) if order else total
 
 
 def _hankel_coefficients(order: float) -> list[float]:
@@ -63,37 +67,41 @@ def _wave(order: float, x: Value, lag: float) -> Value:
     even, odd = polynomial(coefficients[::2], step), polynomial(coefficients[1::2], step) / x
     # Subtracting the lag from a large x would round the phase away.
     cosine, sine = math.cos(math.pi * lag), math.sin(math.pi * lag)
-    wave = (even * cosine + odd * sine) * ops.cos(x) + (even * sine - odd * cosine) * ops.sin(x)
-    return wave * ops.sqrt(2 / math.pi / x)
+    wave = (even * cosine + odd * sine) * cos(x) + (even * sine - odd * cosine) * sin(x)
+    return wave * sqrt(2 / math.pi / x)
 
 
 def _with_parity(order: int, x: Value, of_magnitude: Value) -> Value:
-    return of_magnitude * ops.sign(x) if order else of_magnitude
+    return of_magnitude * sign(x) if order else of_magnitude
 
 
-def bessel_j(order: int, x: Value) -> Value:
+@in_float64
+def bessel_j(order: Order, x: Value) -> Value:
     """The Bessel function of the first kind."""
     far = _with_parity(order, x, _wave(order, abs(x), order / 2 + 1 / 4))
-    return ops.where(abs(x) < _FAR, _first_kind_near(order, x, -1), far)
+    return where(abs(x) < _FAR, _first_kind_near(order, x, -1), far)
 
 
-def bessel_y(order: int, x: Value) -> Value:
+@in_float64
+def bessel_y(order: Order, x: Value) -> Value:
     """The Bessel function of the second kind."""
     near = 2 / math.pi * _second_kind_near(order, x, -1)
-    return ops.where(x < _FAR, near, _wave(order, x, order / 2 + 3 / 4))
+    return where(x < _FAR, near, _wave(order, x, order / 2 + 3 / 4))
 
 
-def scaled_bessel_i(order: int, x: Value) -> Value:
+@in_float64
+def scaled_bessel_i(order: Order, x: Value) -> Value:
     """`exp(-abs(x))` times the modified Bessel function of the first kind."""
     size = abs(x)
-    near = _first_kind_near(order, x, 1) * ops.exp(-size)
-    far = polynomial(_hankel_coefficients(order), -1 / size) / ops.sqrt(2 * math.pi * size)
-    return ops.where(size < _FAR_FOR_I, near, _with_parity(order, x, far))
+    near = _first_kind_near(order, x, 1) * exp(-size)
+    far = polynomial(_hankel_coefficients(order), -1 / size) / sqrt(2 * math.pi * size)
+    return where(size < _FAR_FOR_I, near, _with_parity(order, x, far))
 
 
-def bessel_i(order: int, x: Value) -> Value:
+@in_float64
+def bessel_i(order: Order, x: Value) -> Value:
     """The modified Bessel function of the first kind."""
-    return scaled_bessel_i(order, x) * ops.exp(abs(x))
+    return scaled_bessel_i(order, x) * exp(abs(x))
 
 
 def _scaled_k_far(order: float, x: Value) -> Value:
@@ -105,30 +113,33 @@ def _scaled_k_far(order: float, x: Value) -> Value:
     step = 0.3
     nodes = step * np.arange(22)
     weights = 2 * step * np.exp(-(nodes**2)) * np.where(nodes == 0, 0.5, 1)
-    s, twice = ops.constant(nodes), with_term_axis(2 * x)
-    terms = ops.constant(weights) / ops.sqrt(twice + s * s)
+    s, twice = constant(nodes), with_term_axis(2 * x)
+    terms = constant(weights) / sqrt(twice + s * s)
     if order:
-        terms = terms * ops.cosh(2 * order * ops.asinh(s / ops.sqrt(twice)))
+        terms = terms * cosh(2 * order * asinh(s / sqrt(twice)))
     return sum_terms(terms)
 
 
-def scaled_bessel_k(order: int, x: Value) -> Value:
+@in_float64
+def scaled_bessel_k(order: Order, x: Value) -> Value:
     """`exp(x)` times the modified Bessel function of the second kind."""
-    near = (-1) ** (order + 1) * _second_kind_near(order, x, 1) * ops.exp(x)
-    return ops.where(x < _FAR_FOR_K, near, _scaled_k_far(order, x))
+    near = (-1) ** (order + 1) * _second_kind_near(order, x, 1) * exp(x)
+    return where(x < _FAR_FOR_K, near, _scaled_k_far(order, x))
 
 
-def bessel_k(order: int, x: Value) -> Value:
+@in_float64
+def bessel_k(order: Order, x: Value) -> Value:
     """The modified Bessel function of the second kind."""
-    return scaled_bessel_k(order, x) * ops.exp(-x)
+    return scaled_bessel_k(order, x) * exp(-x)
 
 
+@in_float64
 def airy_ai(x: Value) -> Value:
-    """Airy's function, through Bessel functions of order 1/3. As in PyTorch, NaN at infinity."""
-    root, cube = ops.sqrt(abs(x)), x * x * x / 9
+    """Airy's function, through Bessel functions of order 1/3. It is NaN at infinity."""
+    root, cube = sqrt(abs(x)), x * x * x / 9
     z = 2 / 3 * abs(x) * root
     even, odd = (polynomial(_series_coefficients(order), cube) for order in (-1 / 3, 1 / 3))
     near = even / 3 ** (2 / 3) - x * odd / 3 ** (4 / 3)
-    decaying = _scaled_k_far(1 / 3, z) * ops.exp(-z) / math.pi
-    far = ops.where(x > 0, decaying, _wave(1 / 3, z, 1 / 4)) * root / math.sqrt(3)
-    return ops.where(ops.where(x > 0, z < _FAR_FOR_K, z < _FAR), near, far)
+    decaying = _scaled_k_far(1 / 3, z) * exp(-z) / math.pi
+    far = where(x > 0, decaying, _wave(1 / 3, z, 1 / 4)) * root / math.sqrt(3)
+    return where(where(x > 0, z < _FAR_FOR_K, z < _FAR), near, far)
