@@ -127,7 +127,7 @@ def test_sizes_that_cannot_be_freed(function, reason):
         (lambda x: -x if x.shape[0] == 77 else x + 0, (77, 4), "branches on a size"),
         (lambda x: x + divmod(x.shape[1], 70)[0], (2, 70), "same in every trace"),
         (lambda x: x * min(x.shape[1], 50), (2, 51), "branches on a size"),
-        (lambda x: x[:, :100] + 1, (2, 101), "branches on a size"),
+        (lambda x: x[:, :100] + 1, (2, 101), "a slice at .* reaches the end"),
         (lambda x: x + x.shape[1] // 64, (2, 64), "same in every trace"),
         (lambda x: x.sum(1, keepdim=True).squeeze(), (1, 4), "squeeze"),
     ],

@@ -144,9 +144,15 @@ class Watch:
                     size = self._shape(tensor)[axis]
                     reach = -bound if bound < 0 else bound
                     if int(reach) >= int(size):
-                        _ = reach >= size
+                        self._note_whole_axis(reach, size)
                     elif int(bound) < 0:
                         _ = size - reach
+
+    def _note_whole_axis(self, reach: int, size: int) -> None:
+        holds = dims.less_equal(_formula(size), _formula(reach))
+        if not isinstance(holds, int):
+            reason = f"a slice at {_caller()[1]} reaches the end of its axis in the example"
+            self.record.branches.append(Assumption(holds, reason))
 
 
 def _slices(index: object) -> Iterator[tuple[int, slice]]:
