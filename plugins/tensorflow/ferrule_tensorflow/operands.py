@@ -42,8 +42,7 @@ def fixed(x: Value, what: str) -> tuple[int, ...]:
 
 def widths_in(x: Value, count: int) -> tuple[Shape, Shape]:
     """The widths before and after each axis, from a matrix of paddings or crops."""
-    require_shape(x, (count, 2), "paddings or crops")
-    widths = sizes_in(x)
+    widths = sizes_in(shaped(x, (count, 2), "paddings or crops"))
     require(dims.all_of(*(dims.less_equal(0, w) for w in widths)), "negative width in {}", widths)
     return widths[0::2], widths[1::2]
 
@@ -58,6 +57,12 @@ def require_shape(x: Value, shape: Sequence[Dim], what: str) -> None:
     """Insist on a shape, for an operand that would otherwise broadcast."""
     fits = dims.all_of(*map(dims.equal, x.shape, shape)) if x.rank == len(shape) else 0
     require(fits, f"the {what} must have shape {{}}, not {{}}", tuple(shape), x.shape)
+
+
+def shaped(x: Value, shape: Sequence[Dim], what: str) -> Value:
+    """`x` in the shape that it must have, which its own sizes may leave open."""
+    require_shape(x, shape, what)
+    return ops.reshape(x, shape)
 
 
 def require_all(condition: Value, message: str) -> None:

@@ -37,7 +37,10 @@ def to_array(tensor: Any) -> Array:
 
 
 def decode_tensor(proto: Any) -> Array:
-    """The elements of a `TensorProto`."""
+    """The elements of a `TensorProto`. Quantised ones become plain integers, for `Dequantize`."""
+    if tf.as_dtype(proto.dtype).is_quantized:
+        levels = np.asarray(tf.make_ndarray(proto))
+        return levels.view(levels.dtype[0]) if levels.dtype.names else levels
     element_type(proto.dtype)
     return to_array(tf.make_ndarray(proto))
 

@@ -212,6 +212,8 @@ class Translation:
         bodies = self._bodies(
             operation, *(["then_branch", "else_branch"] if is_if else ["branches"])
         )
+        if is_if and (known := self._known_truth(inputs[0])) is not None:
+            return self._inline(scope, name, bodies[0 if known else 1], inputs[1:])
         graphs, counts = zip(
             *(
                 self._subgraph(scope, f"{name}/{i}", body, inputs[1:])
@@ -226,6 +228,11 @@ class Translation:
         op_type = "If" if is_if else "Case"
         self._add_control(scope, SourceNode(name, op_type, inputs[0], flatten(outputs), attributes))
         return outputs
+
+    def _known_truth(self, condition: Parts) -> bool | None:
+        """The value of a constant such as `is_training`. The branch not taken may hold any op."""
+        value = self.constants.get(condition[0])
+        return None if value is None or value.ndim else bool(value)
 
     def _loop(self, scope: _Scope, operation: Operation, inputs: Sequence[Parts]) -> list[Parts]:
         """What the body hands back untouched, as it does every weight, is not carried."""

@@ -285,3 +285,19 @@ def test_a_recurrent_cell_as_tensorflow_1_unrolled_it():
     compare(
         in_frames, function, (noise(5, 2, 3), np.int32([5, 2])), (noise(1, 1, 2), np.int32([0]))
     )
+
+
+def test_a_branch_that_a_constant_rules_out_may_change_state():
+    with frames(), tf.Graph().as_default() as graph:
+        x, mean = v1.placeholder(tf.float32, [2], "x"), v1.Variable([0.0, 1], use_resource=False)
+
+        def train():
+            with tf.control_dependencies([v1.assign_sub(mean, x)]):
+                return x * 2
+
+        is_training = v1.placeholder_with_default(False, [], "is_training")
+        tf.identity(tf.cond(is_training, train, lambda: x + 1), "y")
+    model = ferrule.compile(graph, outputs=["y"])
+    testing.assert_close(model(noise(2, seed=1)), noise(2, seed=1) + 1)
+    with pytest.raises(ferrule.UnsupportedError, match="AssignSub changes"):
+        ferrule.compile(graph, outputs=["y"], shapes={"is_training": ()})

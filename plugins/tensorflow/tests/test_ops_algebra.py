@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from harness import check, noise
-from opcases import covers, int32, ramp
+from opcases import covers, int32, ramp, rejects
 
 raw = tf.raw_ops
 
@@ -194,3 +194,37 @@ def test_quantize_and_dequantize():
 
     x = np.concatenate([noise(2, 20) * 2, np.arange(-8, 8, dtype=np.float32).reshape(2, 8) / 4], 1)
     check(function, x, np.float32([-2, -0.5]), np.float32([1, 3]), free=True)
+
+
+@covers("MatrixSolve MatrixInverse MatrixTriangularSolve LogMatrixDeterminant Cholesky")
+def test_solvers():
+    def function(a, b):
+        factor = tf.linalg.band_part(raw.Cholesky(input=a), -1, 0)  # on failure the rest is unset
+        results = [raw.LogMatrixDeterminant(input=a), factor]
+        for adjoint in (False, True):
+            results += [tf.linalg.solve(a, b, adjoint), tf.linalg.inv(a, adjoint)]
+            results += [tf.linalg.triangular_solve(a, b, low, adjoint) for low in (False, True)]
+        return results
+
+    a, b = (
+        noise(2, 3, 3) + np.float32([6, -6])[:, None, None] * np.eye(3, dtype="f"),
+        noise(2, 3, 2),
+    )
+    check(function, a, b, free=True, others=[(a[:0], b[:0]), (a[:, :1, :1], b[:, :1])])
+    rejects(tf.linalg.inv, [a], [a * 0], "singular")
+
+
+@covers("Dequantize")
+@pytest.mark.parametrize("dtype", [tf.quint8, tf.qint8])
+def test_quantised_weights(dtype):
+    levels = np.array([[0, 1, 127], [128, 200, 255]], np.uint8).view(dtype.name[1:])
+
+    def function(low, high):
+        weights = tf.constant(levels, dtype)
+        each = {"min_range": low, "max_range": high, "axis": 0, "narrow_range": True}
+        return [raw.Dequantize(input=weights, mode="SCALED", **each)] + [
+            raw.Dequantize(input=weights, min_range=low[0], max_range=high[0], mode=mode)
+            for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED")
+        ]
+
+    check(function, np.float32([-0.83, -3]), np.float32([1.9, 0.4]))

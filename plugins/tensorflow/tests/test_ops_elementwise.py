@@ -164,10 +164,10 @@ def test_bitcast():
     check(function, noise(3, 2), free=[[None, 2]])
 
 
-@covers("StopGradient PreventGradient Snapshot DeepCopy EnsureShape")
+@covers("StopGradient PreventGradient Snapshot DeepCopy GuaranteeConst EnsureShape")
 def test_identities():
     def function(x):
-        copies = each("StopGradient PreventGradient Snapshot", input=x)
+        copies = each("StopGradient PreventGradient Snapshot GuaranteeConst", input=x)
         return *copies, raw.DeepCopy(x=x), tf.ensure_shape(x, [None, 3])
 
     check(function, noise(2, 3), free=True)

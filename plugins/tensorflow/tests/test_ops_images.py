@@ -155,3 +155,30 @@ def test_suppression_by_class(boxes_per_anchor):
 
     inputs = random_boxes(2, 12, boxes_per_anchor), noise(2, 12, 3), np.int32(4)
     check(function, *inputs, free=True, others=[(*inputs[:2], np.int32(20))])
+
+
+@covers("AdjustHue AdjustSaturation")
+def test_adjusting_colours():
+    def function(x, amount):
+        return raw.AdjustHue(images=x, delta=amount), raw.AdjustSaturation(images=x, scale=amount)
+
+    others = [(abs(IMAGES), np.float32(-0.9)), (np.ones_like(IMAGES), np.float32(0.5))]
+    check(function, IMAGES, np.float32(0.7), others=others)
+
+
+@covers("FusedPadConv2D FusedResizeAndPadConv2D")
+def test_convolutions_fused_for_inference():
+    shared = {"paddings": [[0, 0], [1, 2], [2, 0], [0, 0]], "filter": noise(3, 2, 3, 2)}
+
+    def function(x):
+        resizing = {"size": [4, 9], "resize_align_corners": True, **shared}
+        return [
+            raw.FusedPadConv2D(
+                input=x, mode="SYMMETRIC", strides=[1, 2, 1, 1], padding="SAME", **shared
+            ),
+            raw.FusedResizeAndPadConv2D(
+                input=x, mode="REFLECT", strides=[1, 1, 2, 1], padding="VALID", **resizing
+            ),
+        ]
+
+    check(function, IMAGES[:1])  # TensorFlow's kernels are wrong from the second image on

@@ -297,3 +297,19 @@ def test_one_operand_shared_by_several_nodes():
 def test_an_operand_that_decides_a_rank_must_be_known():
     with pytest.raises(ferrule.FerruleError, match="Reshape"):
         compiled(tf.reshape, ramp(4), int32(2, 2), free=True)
+
+
+def test_the_length_of_an_operand_may_follow_from_a_rank():
+    def function(x, order, sizes):
+        return [
+            tf.transpose(x, order),
+            tf.tile(x, order),
+            tf.slice(x, order * 0, order),
+            tf.pad(x, tf.stack([order, order], 1)),
+            tf.split(x, sizes, 1, num=2),
+            tf.transpose(x, tf.concat([tf.range(sizes[0], 3), tf.range(sizes[0])], 0)),
+        ]
+
+    good = noise(2, 3, 4), int32(2, 0, 1), int32(1, -1)
+    check(function, *good, free=True)
+    rejects(function, good, (good[0], int32(1, 0), good[2]), "must have shape", free=True)

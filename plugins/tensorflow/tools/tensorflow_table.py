@@ -21,11 +21,10 @@ NOT_CONVERTED = {
 """The reason for each op that the importer of Apache TVM 0.19 knows, and that does not convert."""
 
 _OTHER_GAPS = {
-    "`CudnnRNNV3`": "Keras emits it when it traces with a GPU in sight. Export without one.",
     "`StatelessRandom*`": "Their results are exact sequences of TensorFlow's generators.",
-    "`Cholesky`, `MatrixInverse`, `MatrixSolve`, `Qr`, `Svd`": "No factorisation converts.",
-    "`Lgamma` and other special functions": "Of these, only `Erf` and `Erfc` convert.",
-    "`QuantizeV2`, `Dequantize`, `Quantized*`": "Ferrule has no `qint8` or the like.",
+    "`Eig`, `Lu`, `Qr`, `SelfAdjointEigV2`, `Svd`": "No factorisation but Cholesky's converts.",
+    "`Betainc`, `Dawsn`, `Expint`, `Fresnel*`, `Spence`": "Ferrule lacks these special functions.",
+    "`QuantizeV2`, `Quantized*`": "Ferrule has no `qint8` or the like.",
     "`ParseExampleV2`": "A string in Ferrule is text, and cannot hold a serialised message.",
 }
 
@@ -36,8 +35,16 @@ _LIMITS = {
     "`QuantizeAndDequantizeV3`": "So is `num_bits`.",
     "`Squeeze` without axes": "A free size that turns out to be 1 is an `InputError`.",
     "`Conv2D`, `Conv3D`": "A grouped convolution needs a fixed number of channels.",
+    "`CudnnRNN*`": (
+        "One LSTM or GRU layer of one direction, as Keras makes them beside an NVIDIA GPU. "
+        "The tests compare with Keras's plain layers, not with cuDNN."
+    ),
+    "`FusedPadConv2D`, `FusedResizeAndPadConv2D`": (
+        "They equal the ops that they fuse. TensorFlow's own may not, past a batch's first image."
+    ),
+    "`Dequantize`": "Its operand comes from a constant.",
     "`Random*`, `TruncatedNormal`, `Multinomial`": "TensorFlow's distributions, not its numbers.",
-    "Fourier transforms, complex numbers, strings": "They run as host kernels, in Python.",
+    "Solvers, Fourier transforms, complex numbers, strings": "They run as host kernels, in Python.",
     "Ops that change, split, join or hash strings": (
         "A model that has one cannot be saved as a `.ferrule` file."
     ),
@@ -53,7 +60,7 @@ layer and activation that Keras has built in, at inference. To find out about a 
 the error names every op that is missing.
 
 An axis, shape, padding, permutation, split size or range may be a constant, be computed from
-shapes, or be fed at run time. Only its length must be fixed, since that decides a rank. The
+shapes, or be fed at run time. Its length must be fixed, unless another operand's rank gives it. The
 exceptions are under [Limits](#limits).
 
 A convolution between `SpaceToBatchND` and `BatchToSpaceND` becomes one dilated convolution, at

@@ -4,7 +4,7 @@ A converter is registered under the op's name, as in `tf.raw_ops`, with no versi
 
 Its positional parameters are the op's inputs in the order of its definition. An input that is a
 list of tensors arrives as one tuple: `concat(values: Sequence[Value], axis: Value)`. Its results
-are the op's outputs in one flat sequence, and may end after the last that the model reads.
+are the op's outputs in one flat sequence.
 
 Its keyword-only parameters are the op's attributes under their own names. All of them arrive, with
 the definition's defaults filled in, except for:

@@ -12,7 +12,9 @@ from ferrule_tensorflow.operands import require_all, require_shape
 converters = ConverterMap()
 
 
-@converters.add("StopGradient", "PreventGradient", "Snapshot", "DeepCopy", ignores=["message"])
+@converters.add(
+    "StopGradient", "PreventGradient", "Snapshot", "DeepCopy", "GuaranteeConst", ignores=["message"]
+)
 def identity(x: Value) -> Value:
     return x
 

@@ -12,6 +12,8 @@ from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import Dim, Value, dims
 from ferrule_tensorflow.converters.blocks import batch_to_space, space_to_batch, spread_over_axes
+from ferrule_tensorflow.converters.resizing import resize_bilinear
+from ferrule_tensorflow.converters.slicing import mirror_pad
 from ferrule_tensorflow.dilation import DILATED_CONVOLUTION
 from ferrule_tensorflow.operands import fixed, require_rank, require_shape, sizes_in, widths_in
 from ferrule_tensorflow.windows import Layout
@@ -106,6 +108,23 @@ def _with_channels(x: Value, layout: Layout, channels: Dim) -> Value:
 @converters.add("Conv2D", "Conv3D")
 def convolve(x: Value, filters: Value, **attributes: Any) -> Value:
     return _read(**attributes)(x, filters)
+
+
+@converters.add("FusedPadConv2D")
+def pad_and_convolve(
+    x: Value, paddings: Value, filters: Value, *, mode: str, strides: Sequence[int], padding: str
+) -> Value:
+    """`optimize_for_inference` writes this op and the next."""
+    convolution = _read(strides=strides, padding=padding, data_format="NHWC", dilations=())
+    return convolution(mirror_pad(x, paddings, mode=mode), filters)
+
+
+@converters.add("FusedResizeAndPadConv2D")
+def resize_pad_and_convolve(
+    x: Value, size: Value, *operands: Value, resize_align_corners: bool, **attributes: Any
+) -> Value:
+    resized = resize_bilinear(x, size, align_corners=resize_align_corners, half_pixel_centers=False)
+    return pad_and_convolve(ops.cast(resized, x.dtype), *operands, **attributes)
 
 
 @converters.add("DepthwiseConv2dNative")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ferrule import ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT32, INT64, Dim, Value, dims
-from ferrule_tensorflow.operands import require_rank, require_shape, scalar, sizes_in
+from ferrule_tensorflow.operands import require_rank, scalar, shaped, sizes_in
 
 converters = ConverterMap()
 
@@ -61,8 +61,7 @@ def warp(
     taps = choose("interpolation", interpolation, {"NEAREST": _nearest, "BILINEAR": _either_side})
     mapped = choose("fill_mode", fill_mode, _FILL_MODES)
     entries = ops.split(ops.unsqueeze(ops.broadcast_to(transforms, [batch, 8]), [1, 2]), [1] * 8, 3)
-    require_shape(size, [2], "size")
-    grid = (*sizes_in(size), 1)
+    grid = (*sizes_in(shaped(size, [2], "size")), 1)
     down, across = (ops.cast(ops.positions(grid, axis), FLOAT32) for axis in (0, 1))
     depth = entries[6] * across + entries[7] * down + 1
     columns = (entries[0] * across + entries[1] * down + entries[2]) / depth
@@ -114,3 +113,22 @@ def from_hsv(x: Value) -> Value:
 def adjust_contrast(x: Value, factor: Value) -> Value:
     mean = ops.mean(x, [-3, -2], keepdims=True)
     return (x - mean) * ops.cast(scalar(factor), x.dtype) + mean
+
+
+@converters.add("AdjustHue")
+def adjust_hue(x: Value, turn: Value) -> Value:
+    hue, saturation, value = _channels(to_hsv(_above_zero(x)))
+    hue = (hue + ops.cast(scalar(turn), x.dtype)) % 1
+    return from_hsv(ops.concat([hue, saturation, value], -1)) + (x - _above_zero(x))
+
+
+def _above_zero(x: Value) -> Value:
+    """Pixels with the same hue, whose least channel is 0. HSV cannot hold a negative one."""
+    return x - ops.reduce("min", x, [-1], keepdims=True)
+
+
+@converters.add("AdjustSaturation")
+def adjust_saturation(x: Value, factor: Value) -> Value:
+    hue, saturation, value = _channels(to_hsv(x))
+    saturation = ops.clip(saturation * ops.cast(scalar(factor), x.dtype), 0, 1)
+    return from_hsv(ops.concat([hue, saturation, value], -1))

@@ -19,7 +19,8 @@ def _matrix_shape(x: Value) -> tuple[Dim, Dim]:
     return x.shape[-2], x.shape[-1]
 
 
-def _transposed(x: Value, wanted: bool) -> Value:
+def transposed(x: Value, wanted: bool) -> Value:
+    """Each matrix of `x`, transposed if that is `wanted`."""
     _matrix_shape(x)
     return ops.move_axis(x, -1, -2) if wanted else x
 
@@ -37,7 +38,7 @@ def batch_matmul(
 ) -> Value:
     if Tout is not None:
         a, b = ops.cast(a, Tout), ops.cast(b, Tout)
-    return ops.matmul(_transposed(a, adj_x), _transposed(b, adj_y))
+    return ops.matmul(transposed(a, adj_x), transposed(b, adj_y))
 
 
 @converters.add("Einsum")
@@ -54,9 +55,6 @@ def cross(a: Value, b: Value) -> Value:
         return ops.gather(x, (ops.iota(3) + by) % 3, -1)
 
     return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
-
-
-converters.add("MatrixDeterminant")(ops.determinant)
 
 
 @converters.add("MatrixBandPart")

@@ -1,10 +1,10 @@
-"""Ops that round floats to the levels of a quantised type, and leave them floats."""
+"""Ops that round floats to the levels of a quantised type, or read weights kept in one."""
 
 from __future__ import annotations
 
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, choose
-from ferrule.ir import FLOAT32, Value, finite_range
+from ferrule.ir import FLOAT32, DType, Value, finite_range
 from ferrule_tensorflow.operands import fixed, require_shape
 
 converters = ConverterMap()
@@ -99,3 +99,29 @@ def quantize_and_dequantize_by_operand(
         narrow_range=narrow_range,
         axis=axis,
     )
+
+
+@converters.add("Dequantize")
+def dequantize(
+    x: Value, low: Value, high: Value, *, mode: str, narrow_range: bool, axis: int, dtype: DType
+) -> Value:
+    """The `quantize_weights` transform leaves this op behind each large constant."""
+    least, most = map(float, finite_range(x.dtype))
+    shape = [] if axis == -1 else [x.shape[axis], *[1] * (x.rank - 1 - axis)]
+    levels, low, high = ops.cast(x, FLOAT32), ops.reshape(low, shape), ops.reshape(high, shape)
+    step = (high - low) / (most - least)
+
+    def from_minimum_on_a_level() -> Value:
+        start = ops.sign(low) * _round_half_up(abs(low) / step) * step
+        return ops.where(ops.equal(low, high), low, (levels - least) * step + start)
+
+    def scaled() -> Value:
+        above = high / most
+        return levels * (ops.maximum(low / (least + narrow_range), above) if least else above)
+
+    formulas = {
+        "MIN_COMBINED": lambda: (levels - least) * step + low,
+        "MIN_FIRST": from_minimum_on_a_level,
+        "SCALED": scaled,
+    }
+    return ops.cast(choose("mode", mode, formulas)(), dtype)

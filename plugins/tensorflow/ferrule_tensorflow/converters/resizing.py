@@ -19,6 +19,7 @@ from ferrule_tensorflow.operands import (
     require_all,
     require_rank,
     require_shape,
+    shaped,
     size_in,
     sizes_in,
 )
@@ -67,8 +68,7 @@ class _Axis:
 def _axes(x: Value, size: Value) -> list[_Axis]:
     """The width and then the height, since whole rows are the cheaper to gather."""
     require_rank(x, 4)
-    require_shape(size, [2], "size")
-    sizes = sizes_in(size)
+    sizes = sizes_in(shaped(size, [2], "size"))
     positive = dims.all_of(*(dims.less(0, side) for side in x.shape[1:3] + sizes))
     require(positive, "cannot resize images of {} to {}", x.shape[1:3], sizes)
     return [_Axis(index, x.shape[index], sizes[index - 1]) for index in (2, 1)]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ferrule import ModelError, ops
+from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import INT32, Dim, DType, Shape, Value, dims, require
 from ferrule_tensorflow.axes import marks_of, pick
-from ferrule_tensorflow.operands import sizes_in
+from ferrule_tensorflow.operands import shaped, sizes_in
 
 converters = ConverterMap()
 
@@ -98,9 +98,7 @@ def squeeze(x: Value, *, squeeze_dims: Sequence[int]) -> Value:
 @converters.add("Transpose")
 def transpose(x: Value, permutation: Value) -> Value:
     """An order that is known only at run time cannot be strides, so its elements are gathered."""
-    order = ops.to_dims(permutation)
-    if len(order) != x.rank:
-        raise ModelError(f"{len(order)} axes are not a permutation of {x.rank}")
+    order = ops.to_dims(shaped(permutation, [x.rank], "permutation"))
     known = [axis for axis in order if isinstance(axis, int)]
     if len(known) == x.rank:
         return ops.transpose(x, known)
@@ -118,4 +116,4 @@ def broadcast_to(x: Value, shape: Value) -> Value:
 
 @converters.add("Tile")
 def tile(x: Value, multiples: Value) -> Value:
-    return ops.tile(x, sizes_in(multiples))
+    return ops.tile(x, sizes_in(shaped(multiples, [x.rank], "multiples")))

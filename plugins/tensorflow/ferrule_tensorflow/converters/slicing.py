@@ -12,6 +12,7 @@ from ferrule_tensorflow.axes import exposed, marks_of, pick, restored
 from ferrule_tensorflow.operands import (
     put_rows,
     require_shape,
+    shaped,
     sizes_in,
     widths_in,
 )
@@ -21,8 +22,7 @@ converters = ConverterMap()
 
 @converters.add("Slice")
 def slice_by_sizes(x: Value, begin: Value, size: Value) -> Value:
-    require_shape(begin, [x.rank], "starts")
-    require_shape(size, [x.rank], "sizes")
+    begin, size = shaped(begin, [x.rank], "starts"), shaped(size, [x.rank], "sizes")
     for axis, (start, count) in enumerate(zip(sizes_in(begin), ops.to_dims(size), strict=True)):
         rest = x.shape[axis] - start
         x = ops.narrow(x, axis, start, dims.select(dims.equal(count, -1), rest, count))
@@ -127,8 +127,7 @@ def split_evenly(axis: Value, x: Value, *, num_split: int) -> list[Value]:
 
 @converters.add("SplitV")
 def split(x: Value, size_splits: Value, axis: Value, *, num_split: int) -> list[Value]:
-    require_shape(size_splits, [num_split], "sizes")
-    along, given = ops.to_dim(axis), ops.to_dims(size_splits)
+    along, given = ops.to_dim(axis), ops.to_dims(shaped(size_splits, [num_split], "sizes"))
     inferred = [dims.equal(size, -1) for size in given]
     require(dims.less_equal(sum(inferred), 1), "only one size of {} can be -1", given)
     rest = pick(x.shape, along) - sum(given) - 1
@@ -163,8 +162,7 @@ def reverse(x: Value, axes: Value) -> Value:
 
 @converters.add("Reverse")
 def reverse_by_mask(x: Value, marks: Value) -> Value:
-    require_shape(marks, [x.rank], "mask")
-    return _reverse(x, ops.to_dims(marks))
+    return _reverse(x, ops.to_dims(shaped(marks, [x.rank], "mask")))
 
 
 @converters.add("ReverseSequence")
