@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from google.protobuf import message, text_format
 
-from ferrule import ModelError
-from ferrule.frontend import ReadOptions, printable
+from ferrule import InputError, ModelError
+from ferrule.frontend import ReadOptions, SourceInput, printable, quoted
 from ferrule.ir import Signature
 from ferrule_tensorflow.frames import rebuild_control_flow
 from ferrule_tensorflow.nodes import part_counts
@@ -40,31 +40,70 @@ def parse(proto: Any, source: Path | bytes, *, is_text: bool) -> Any:
 
 
 def graph_program(graph_def: Any, options: ReadOptions) -> Program:
-    """A `GraphDef`. A placeholder with a default is an input only if `shapes` names it."""
+    """A `GraphDef`. Any other node than a placeholder is an input if `shapes` names it."""
     library = Library(graph_def.library.function)
     operations = library.graph(graph_def.node)
-    inputs = {
-        name: Input(name, declared_input(item.attributes["dtype"].type, _sizes(item, graph_def)))
-        for name, item in operations.items()
-        if _is_input(item, options)
-    }
     outputs = {
         str(endpoint).removesuffix(":0"): endpoint
         for endpoint in (_unread(operations) if options.outputs is None else ())
     }
     if not outputs and options.outputs is None:
         raise ModelError("the graph has no node that looks like an output; name one in `outputs`")
+    fed = [name for name in options.shapes if name in operations]
+    _require_outside_control_flow(operations, fed)
+    unused = _cut_off(operations, outputs.values(), fed) if outputs else set()
+    inputs = {
+        name: Input(name, _declared(item, graph_def))
+        for name, item in operations.items()
+        if name in fed or (_is_input(item) and name not in unused)
+    }
     runner = functools.partial(_run, graph_def)
     signature = Signature.flat(inputs, outputs, "tensorflow")
     return Program(operations, library, inputs, outputs, runner, signature)
 
 
-def _is_input(operation: Operation, options: ReadOptions) -> bool:
+def _is_input(operation: Operation) -> bool:
     """A placeholder is, unless it is a variable's handle or was left behind by freezing."""
     if operation.op not in _PLACEHOLDERS:
-        return operation.op == "PlaceholderWithDefault" and operation.name in options.shapes
+        return False
     is_handle = operation.attributes["dtype"].type == tf.resource.as_datatype_enum
     return not is_handle and not operation.name.startswith("unused_control_flow_input")
+
+
+def _require_outside_control_flow(operations: Mapping[str, Operation], fed: Iterable[str]) -> None:
+    inner = {name for name in fed if operations[name].op not in _PLACEHOLDERS}
+    if inner and (within := inner & rebuild_control_flow(operations)[1]):
+        raise InputError(f"`shapes` has {quoted(min(within))}, which is within a branch or loop")
+
+
+def _cut_off(
+    operations: Mapping[str, Operation], outputs: Iterable[Endpoint], fed: Collection[str]
+) -> set[str]:
+    """The operations that the outputs need only by way of those that are fed."""
+    ends = [output.operation for output in outputs]
+    return _ancestors(operations, fed, ()) - _ancestors(operations, ends, fed)
+
+
+def _ancestors(
+    operations: Mapping[str, Operation], ends: Iterable[str], stops: Collection[str]
+) -> set[str]:
+    found, waiting = set(), list(ends)
+    while waiting:
+        if (name := waiting.pop()) in operations and name not in found:
+            found.add(name)
+            waiting += [] if name in stops else operations[name].predecessors()
+    return found
+
+
+def _declared(operation: Operation, graph_def: Any) -> SourceInput:
+    if operation.op in (*_PLACEHOLDERS, "PlaceholderWithDefault"):
+        return declared_input(operation.attributes["dtype"].type, _sizes(operation, graph_def))
+    if part_counts(operation) != [1]:
+        raise InputError(
+            f"`shapes` has {quoted(operation.name)}, but only a node "
+            "that is known to give one tensor can become an input"
+        )
+    return declared_input(operation.output_types()[0], None)
 
 
 def _sizes(placeholder: Operation, graph_def: Any) -> Sizes | None:

@@ -301,3 +301,10 @@ def test_a_branch_that_a_constant_rules_out_may_change_state():
     testing.assert_close(model(noise(2, seed=1)), noise(2, seed=1) + 1)
     with pytest.raises(ferrule.UnsupportedError, match="AssignSub changes"):
         ferrule.compile(graph, outputs=["y"], shapes={"is_training": ()})
+
+
+def test_a_node_within_a_loop_cannot_become_an_input():
+    with frames(), tf.Graph().as_default() as graph:
+        tf.while_loop(lambda i: i < 3, lambda i: tf.add(i, 1, "step"), [0])
+    with pytest.raises(ferrule.InputError, match="within a branch or loop"):
+        ferrule.compile(graph, shapes={"while/step": ()})

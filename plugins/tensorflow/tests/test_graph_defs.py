@@ -72,6 +72,27 @@ def test_shapes_gives_or_frees_a_placeholders_shape(declared, add_shapes):
     testing.assert_close(model(X, 5), X @ WEIGHTS * 5)
 
 
+def test_shapes_makes_an_input_of_any_node():
+    with tf.Graph().as_default() as graph:
+        pixels = tf.raw_ops.DecodeJpeg(contents=v1.placeholder(tf.string, []), name="pixels")
+        halves = tf.split(tf.cast(pixels, tf.float32), 2, name="halves")
+        tf.multiply(halves[0] - halves[1], v1.placeholder(tf.float32, [], "gain"), "y")
+    model = ferrule.compile(graph, shapes={"pixels": (2, None, 3)})
+    assert [port.name for port in model.inputs] == ["pixels", "gain"]
+    image = noise(2, 4, 3, dtype=np.uint8)
+    testing.assert_close(model(image, 3), (np.float32(image[:1]) - image[1:]) * 3)
+    with pytest.raises(ferrule.InputError, match="one tensor"):
+        ferrule.compile(graph, shapes={"halves": (1, 4, 3)})
+
+
+def test_a_placeholder_that_also_bypasses_such_a_node_stays():
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, [], "x")
+        tf.subtract(x, tf.exp(x, "middle"), "y")
+    for outputs in (None, ["y"]):
+        assert ferrule.compile(graph, shapes={"middle": ()}, outputs=outputs)(5, 2) == 3
+
+
 def test_a_placeholder_without_a_rank_asks_for_shapes():
     with pytest.raises(ferrule.ModelError, match="'x' has no declared rank"):
         ferrule.import_model(graph_def(None))

@@ -228,3 +228,7 @@ def test_quantised_weights(dtype):
         ]
 
     check(function, np.float32([-0.83, -3]), np.float32([1.9, 0.4]))
+
+
+def test_cosine_transform():
+    check(lambda x: tf.signal.dct(x, norm="ortho"), noise(2, 5), free=True)

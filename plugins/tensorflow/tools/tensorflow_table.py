@@ -16,7 +16,7 @@ from ferrule_tensorflow.translation import STRUCTURAL_OPS
 PAGE = Path(__file__).resolve().parents[3] / "docs" / "tensorflow-operators.md"
 
 NOT_CONVERTED = {
-    "DecodeJpeg": "Ferrule has no image codec. Decode outside the model, and feed it the pixels.",
+    "DecodeJpeg": "Ferrule has no image codec. Name the node in `shapes`, and feed it the pixels.",
 }
 """The reason for each op that the importer of Apache TVM 0.19 knows, and that does not convert."""
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import STRING, Value
+from ferrule.ir import STRING, Kind, Value, kind
 from ferrule_tensorflow.operands import is_float, require_shape
 from ferrule_tensorflow.text import JoinStrings
 
@@ -24,7 +24,7 @@ def _inverse_root(x: Value) -> Value:
 
 
 _SAME_IN_FERRULE = """
-    Sign Floor Ceil Sqrt Exp Expm1 Log Log1p Erf Erfc Sigmoid
+    Sign Floor Ceil Sqrt Expm1 Log Log1p Erf Erfc Sigmoid
     Sin Cos Tan Asin Acos Atan Atan2 Sinh Cosh Tanh Asinh Acosh Atanh Minimum Maximum
 """
 _FORMULAS: dict[str, Callable[..., Value]] = {
@@ -49,6 +49,17 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
 }
 for _names, _formula in _FORMULAS.items():
     converters.add(*_names.split())(_formula)
+
+
+@converters.add("Exp")
+def exp(x: Value) -> Value:
+    """`tf.signal.dct`, and so every MFCC, takes that of a complex number."""
+    if kind(x.dtype) is not Kind.COMPLEX:
+        return ops.exp(x)
+    real, angle = ops.complex_parts(x)
+    length = ops.exp(real)
+    imaginary = ops.where(ops.equal(angle, 0), angle, length * ops.sin(angle))
+    return ops.complex_from(length * ops.cos(angle), imaginary)
 
 
 @converters.add("Add", "AddV2")
