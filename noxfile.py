@@ -10,7 +10,6 @@ from pathlib import Path
 import nox
 
 nox.needs_version = ">=2025.2.9"
-nox.options.default_venv_backend = "venv"
 nox.options.sessions = [
     "lint", "types", "core", "cuda", "onnx", "pytorch", "tensorflow", "oneflow(saved)", "kit",
 ]  # fmt: skip
@@ -37,6 +36,12 @@ PYTHON_310 = str(max(Path.home().glob(".pyenv/versions/3.10.*/bin/python"), defa
 _wheels: dict[tuple[str, ...], Path] = {}
 
 
+def install(session: nox.Session, *packages: str) -> None:
+    """Little of a framework is ever imported, so bytecode is made only on first use."""
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    session.install("--no-compile", *packages)
+
+
 def core_wheel(session: nox.Session, *switches: str) -> str:
     """The core, built with these CMake switches on, once however many sessions install it."""
     key = ("py310" if session.python == PYTHON_310 else "default", *switches)
@@ -54,7 +59,7 @@ def core_wheel(session: nox.Session, *switches: str) -> str:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check style, formatting and the direction of imports."""
-    session.install(*LINTERS)
+    install(session, *LINTERS)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     sources = [
@@ -72,28 +77,28 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """Check the source with mypy."""
     needs = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
-    session.install(MYPY, *needs, "nox", ONNX[1], TORCH, "pillow", "types-protobuf", *HUB)
+    install(session, MYPY, *needs, "nox", ONNX[1], TORCH, "pillow", "types-protobuf", *HUB)
     session.run("mypy")
 
 
 @nox.session
 def core(session: nox.Session) -> None:
     """Test the core, with no plugin and no framework installed."""
-    session.install(core_wheel(session), *PYTEST)
+    install(session, core_wheel(session), *PYTEST)
     session.run("pytest", "-n", "auto", "--ignore=tests/cuda", *session.posargs)
 
 
 @nox.session
 def cuda(session: nox.Session) -> None:
     """Test the CUDA target with no GPU: under NVRTC, and on a stand-in for the driver."""
-    session.install(f"{core_wheel(session)}[cuda]", *CUDA_HEADERS, *PYTEST)
+    install(session, f"{core_wheel(session)}[cuda]", *CUDA_HEADERS, *PYTEST)
     session.run("pytest", "-n", "auto", "--dist=worksteal", "tests/cuda", *session.posargs)
 
 
 def test_frontend(session: nox.Session, name: str, *needs: str) -> None:
     """Install a plugin beside the core alone, and run its tests and its snippets in the manual."""
-    session.install(core_wheel(session), f"./plugins/{name}", *needs, *PYTEST)
-    session.env |= {"OMP_NUM_THREADS": "1", "TF_CPP_MIN_LOG_LEVEL": "3", "MANUAL_NEEDS": name}
+    install(session, core_wheel(session), f"./plugins/{name}", *needs, *PYTEST)
+    session.env.update(OMP_NUM_THREADS="1", TF_CPP_MIN_LOG_LEVEL="3", MANUAL_NEEDS=name)
     session.run("pytest", "-n", "auto", "-rfEs", f"plugins/{name}", *session.posargs)
     session.run("pytest", "tests/docs", "-k", "snippets")
 
@@ -137,7 +142,7 @@ def require_oneflow(session: nox.Session) -> None:
 def kit(session: nox.Session) -> None:
     """Install the example plugins as packages, and follow the tutorial for frontends."""
     examples = ["./examples/plugins/squash", "./examples/plugins/hadamard"]
-    session.install(core_wheel(session), "./plugins/onnx", *examples, "pytest")
+    install(session, core_wheel(session), "./plugins/onnx", *examples, "pytest")
     for example in examples:
         session.run("pytest", example)
     session.run("pytest", "tests/frontend/test_guide.py", env={"FERRULE_TEST_PIP": "1"})
@@ -159,35 +164,35 @@ def models(session: nox.Session, plugin: str) -> None:
     }
     if plugin == "oneflow":
         require_oneflow(session)
-    session.install(core_wheel(session), f"./plugins/{plugin}", *needs[plugin], "pytest")
+    install(session, core_wheel(session), f"./plugins/{plugin}", *needs[plugin], "pytest")
     session.run("pytest", f"plugins/{plugin}", "-m", "pretrained", *session.posargs)
 
 
 @nox.session
 def wide_vectors(session: nox.Session) -> None:
     """Test the AVX-512 tiles on a CPU that has only AVX2, built from its instructions."""
-    session.install(core_wheel(session, "EMULATE_AVX512"), "pytest")
+    install(session, core_wheel(session, "EMULATE_AVX512"), "pytest")
     session.run("pytest", "tests/runtime", "-k", "avx512", *session.posargs)
 
 
 @nox.session
 def browser(session: nox.Session) -> None:
     """Test the page of `ferrule inspect --html` in Chromium, which must be installed."""
-    session.install(core_wheel(session), "pytest", "playwright")
+    install(session, core_wheel(session), "pytest", "playwright")
     session.run("pytest", "tests/tools/test_browser.py", *session.posargs)
 
 
 @nox.session
 def ray(session: nox.Session) -> None:
     """Test the example of batch inference on a local Ray cluster."""
-    session.install(core_wheel(session), "ray[data]==2.61.0", "pytest")
+    install(session, core_wheel(session), "ray[data]==2.61.0", "pytest")
     session.run("pytest", "examples/tests", *session.posargs)
 
 
 @nox.session
 def dist(session: nox.Session) -> None:
     """Build every sdist and wheel, install them elsewhere, and ship a model from each frontend."""
-    session.install("build", "numpy", "pip>=22.3")
+    install(session, "build", "numpy", "pip>=22.3")
     folder = ROOT / "dist"
     shutil.rmtree(folder, ignore_errors=True)
     for project in (ROOT, *(ROOT / "plugins" / name for name in FRONTENDS)):
@@ -198,12 +203,13 @@ def dist(session: nox.Session) -> None:
 @nox.session
 def benchmark(session: nox.Session) -> None:
     """Export the benchmark models, and time them beside ONNX Runtime, OpenVINO and PyTorch."""
-    peers = ["openvino", TORCH, "transformers", "onnxscript"]
-    session.install(core_wheel(session), *ONNX, "./plugins/pytorch", *peers)
+    peers = ["openvino", *TORCH_WITH_VISION, "transformers", "onnxscript", "matplotlib"]
+    install(session, core_wheel(session), *ONNX, "./plugins/pytorch", *peers)
     session.run("python", "-m", "pip", "uninstall", "-qy", "openvino-telemetry")
     folder = session.cache_dir / "models"
     session.run("python", "benchmarks/export.py", folder)
     session.run("python", "benchmarks/compare.py", folder, *session.posargs)
+    session.run("python", "benchmarks/single_ops.py")
     session.run("python", "benchmarks/new_shapes.py", folder / "minilm")
     session.run("python", "benchmarks/first_result.py", folder / "resnet50")
     session.run("python", "benchmarks/from_pytorch.py", folder)
@@ -212,7 +218,7 @@ def benchmark(session: nox.Session) -> None:
 @nox.session
 def benchmark_tensorflow(session: nox.Session) -> None:
     """Time Keras's ResNet50 beside `tf.function`, with and without XLA."""
-    session.install(core_wheel(session), "./plugins/tensorflow", *TENSORFLOW)
+    install(session, core_wheel(session), "./plugins/tensorflow", *TENSORFLOW)
     session.run("python", "benchmarks/from_tensorflow.py")
 
 
@@ -220,5 +226,5 @@ def benchmark_tensorflow(session: nox.Session) -> None:
 def benchmark_oneflow(session: nox.Session) -> None:
     """Time flowvision's ResNet-50 beside OneFlow's `nn.Graph`."""
     require_oneflow(session)
-    session.install(core_wheel(session), ONEFLOW, FLOWVISION)
+    install(session, core_wheel(session), ONEFLOW, FLOWVISION)
     session.run("python", "benchmarks/from_oneflow.py")

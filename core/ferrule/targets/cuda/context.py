@@ -80,7 +80,7 @@ class CudaLowering(RuleLowering):
         """The graph lets go of its array, so the only copy of a weight is on the GPU."""
         if (value, arrangement) not in self._placed:
             source = arrangement.of(self.strings.encode(value.constant))
-            tensor = self.gpu.upload(np.require(source, None, "CA"), dtype_name(value.dtype))
+            tensor = self.gpu.upload(np.require(source, None, ["C", "A"]), dtype_name(value.dtype))
             if value.dtype != STRING:
                 value.relocate(
                     functools.partial(_recover, self.gpu, tensor, value.shape, arrangement)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 
 from ferrule import ops
-from ferrule.ir import FLOAT32, Dim, DType, dims
+from ferrule.ir import FLOAT32, Dim, DType, Shape, dims
 from ferrule.ops.convolution import Conv
 from ferrule.ops.products import MatMul
 from ferrule.targets.arrangement import Arrangement
@@ -46,7 +46,7 @@ def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
     *batch, rows, columns = product.shape
     depth = right.shape[-2]
     if all(size == 1 for size in right.shape[:-2]):
-        shape = (1, dims.product(batch) * rows, columns)
+        shape: Shape = (1, dims.product(batch) * rows, columns)
     else:
         shape, right = (dims.product(batch), rows, columns), batched(right, tuple(batch))
     operands = [
