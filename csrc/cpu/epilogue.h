@@ -18,6 +18,7 @@ class Epilogue {
   // The epilogue for a result of a known layout, which is seen as a matrix by its last axis.
   class Planned {
    public:
+    bool has_program() const { return loop_.has_value(); }
     int64_t scratch_bytes() const { return loop_ ? loop_->scratch_bytes() : 0; }
 
     // The block of the result that starts at a row and column.

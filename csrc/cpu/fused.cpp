@@ -41,7 +41,22 @@ FusedProgram::FusedProgram(const Routines& routines, const Attributes& attribute
       if (*value >= operands_ && is_last_use)
         free_slots.push_back(instructions_[*value - operands_].slot);
     }
+    if (functions[index] == "multiply" && from == DType::kFloat32)
+      join_silu(routines, functions, arguments);
   }
+}
+
+// Has the last instruction, if it is `x * sigmoid(x)`, do the sigmoid too, where nothing else reads
+// that.
+void FusedProgram::join_silu(const Routines& routines, const std::vector<std::string>& functions,
+                             const Dims& arguments) {
+  Instruction& product = instructions_.back();
+  const auto [x, gate] = std::minmax({product.arguments[0], product.arguments[1]});
+  if (gate < operands_ || functions[gate - operands_] != "sigmoid") return;
+  Instruction& sigmoid = instructions_[gate - operands_];
+  if (sigmoid.arguments[0] != x || std::ranges::count(arguments, gate) != 1) return;
+  sigmoid.loop = nullptr;
+  product = {routines.element_loop("silu"), {x}, product.slot};
 }
 
 FusedLoop::FusedLoop(std::shared_ptr<const FusedProgram> program, std::span<const Layout> operands,
@@ -98,6 +113,7 @@ void FusedLoop::run_block(std::span<std::byte* const> operands, std::byte* scrat
   for (const FusedProgram::Instruction& instruction : program.instructions_) {
     *next = &instruction == &program.instructions_.back() ? values[0] : slot(instruction.slot);
     Strip strips[1 + kMaxArity] = {*next++};
+    if (instruction.loop == nullptr) continue;
     bool one_run = is_one_run(strips[0], block.columns);
     for (size_t i = 0; i < instruction.arguments.size(); ++i) {
       strips[1 + i] = values[instruction.arguments[i]];

@@ -8,13 +8,13 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kLongestPass = 768;
-constexpr int64_t kBlockFloats =
-    64 * 1024;  // of the left matrix in one pass: half a small L2 cache
+constexpr int64_t kBlockFloats = 64 << 10;  // of the left matrix in one pass: half a small L2
 constexpr int64_t kMostRows = 144;
 constexpr int64_t kStripeColumns = 256;  // finished together, while they are in the cache
-constexpr int64_t kTasksPerThread = 4;
-constexpr int64_t kLeastTaskWork = 48 * 1024;  // multiply-adds
-constexpr int64_t kRowsWorthOfLoading = 8;     // a cold weight costs as much as using it this often
+constexpr int64_t kTasksPerThread = 16;
+constexpr int64_t kColumnsWorthARow = 8;  // in choosing which of the two to share out
+constexpr int64_t kLeastThreadWork = 48 << 10, kSmallTaskWork = 192 << 10;  // multiply-adds
+constexpr int64_t kRowsWorthOfLoading = 8;  // a cold weight costs as much as using it this often
 
 // The size of each of the fewest even parts of `total` that are no larger than `most`.
 int64_t even_part(int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)); }
@@ -55,24 +55,25 @@ void Gemm::plan_tasks(int threads) {
   const int64_t work =
       product(Dims{shape_.groups, shape_.rows + kRowsWorthOfLoading,
                    panels_ * routines_.panel_width, shape_.segments, shape_.depth + 1});
-  threads_ = static_cast<int>(std::clamp<int64_t>(work / kLeastTaskWork, 1, threads));
+  threads_ = static_cast<int>(std::clamp<int64_t>(work / kLeastThreadWork, 1, threads));
   if (threads_ == 1) return;
-  // Cutting the larger matrix spares each thread from reading all of it.
-  const int64_t wanted = ceil_div(
-      std::min(work / kLeastTaskWork / threads_, kTasksPerThread) * threads_, shape_.groups);
-  if (shape_.rows > shape_.columns)
-    row_blocks_ = std::min(round_up(std::max(row_blocks_, wanted), threads_), tiles);
+  // Threads that share out rows each read all the weights, but find their rows in their own cache,
+  // where the layer before left them.
+  rows_lead_ = shape_.rows * kColumnsWorthARow > shape_.columns && tiles >= threads_;
+  if (rows_lead_) row_blocks_ = std::min(round_up(row_blocks_, threads_), tiles);
+  // Many small tasks let the threads finish together, even if one of them is slower.
+  const int64_t wanted =
+      ceil_div(std::min(ceil_div(work, kSmallTaskWork * threads_), kTasksPerThread) * threads_,
+               shape_.groups);
   panel_ranges_ = std::min(ceil_div(wanted, row_blocks_), panels_);
-  if (shape_.rows <= shape_.columns)
-    panel_ranges_ = std::min(round_up(panel_ranges_, threads_), panels_);
+  if (!rows_lead_) panel_ranges_ = std::min(round_up(panel_ranges_, threads_), panels_);
   row_blocks_ = std::clamp(ceil_div(wanted, panel_ranges_), row_blocks_, tiles);
 }
 
 Gemm::Task Gemm::task_at(int64_t index) const {
   const int64_t per_group = row_blocks_ * panel_ranges_, within = index % per_group;
-  const bool rows_lead = shape_.rows > shape_.columns;
-  const int64_t block = rows_lead ? within / panel_ranges_ : within % row_blocks_;
-  const int64_t range = rows_lead ? within % panel_ranges_ : within / row_blocks_;
+  const int64_t block = rows_lead_ ? within / panel_ranges_ : within % row_blocks_;
+  const int64_t range = rows_lead_ ? within % panel_ranges_ : within / row_blocks_;
   const int64_t tiles = ceil_div(shape_.rows, routines_.tile_rows);
   const auto start = [&](int64_t i) {
     return std::min(tiles * i / row_blocks_ * routines_.tile_rows, shape_.rows);
@@ -118,7 +119,7 @@ void Gemm::run_task(const Frame& frame, const Operands& operands, Task task,
               {{table + segment * task.rows, task.rows, task.rows, segments, offset + k},
                depth,
                weights,
-               panel + 1 < end ? weights + panel_size : after_pass,
+               {panel + 1 < end ? weights + panel_size : after_pass, width},
                start > 0,
                output});
         }

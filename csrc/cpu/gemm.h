@@ -58,6 +58,7 @@ class Gemm {
   int64_t row_blocks_, panel_ranges_;
   int64_t table_bytes_;
   int threads_;
+  bool rows_lead_ = true;  // neighbouring tasks have the same rows, and not the same panels
 };
 
 }  // namespace ferrule::cpu

@@ -38,13 +38,19 @@ struct Output {
   float low, high;
 };
 
+// Memory to fetch into the cache during a product: `width` floats for each row of its panel.
+struct Lookahead {
+  const float* start;
+  int64_t width;
+};
+
 // The rows of a table times one panel: `segments * depth` rows of `panel_width` floats.
 struct PanelProduct {
   RowTable left;
   int64_t depth;
   const float* panel;
-  const float* next_panel;  // as much of it as of `panel` is fetched into the cache meanwhile
-  bool resumes;             // the sums are added to what `output` holds, not to its bias
+  Lookahead ahead;
+  bool resumes;  // the sums are added to what `output` holds, not to its bias
   Output output;
 };
 
@@ -55,14 +61,42 @@ struct Exponentials {
   float shift, sum;
 };
 
+// One of Winograd's algorithms, for a window with these taps and a tile with these outputs along
+// two axes. Each transform reads or writes a vector for each point, `point_stride` apart.
+struct WinogradForm {
+  int64_t taps[2], outputs[2];
+
+  // `count` floats of each tap, a whole number of vectors.
+  void (*transform_weights)(const float* taps, int64_t tap_stride, int64_t count, float* points,
+                            int64_t point_stride);
+
+  // `count` channels of each pixel. It writes whole vectors.
+  void (*transform_inputs)(const float* const* pixels, int64_t first, int64_t count, float* points,
+                           int64_t point_stride);
+
+  // Into the rows of `output` that `places` name, passing over any -1. False if a sum is not
+  // finite.
+  bool (*transform_outputs)(const float* points, int64_t point_stride, const int64_t* places,
+                            const Output& output);
+};
+
+// Like `depthwise`, for at least kLeastRun places in a line. The table holds each pixel once, and
+// its segments are the window's lines.
+using DepthwiseRun = void (*)(const RowTable& pixels, const float* weights, const Output& output);
+constexpr int64_t kLeastRun = 7;
+
 struct Routines {
   const char* name;
   int64_t tile_rows, panel_width;
 
   void (*multiply_panel)(const PanelProduct& product);
 
+  const WinogradForm* winograd_forms;
+  int64_t winograd_count;
+
   // Each output row is the sum over segments of the table's row times `weights[segment][column]`.
   void (*depthwise)(const RowTable& taps, const float* weights, const Output& output);
+  DepthwiseRun (*depthwise_run)(int64_t width, int64_t stride);  // null for an unusual window
   void (*pool)(Reduction reduction, const RowTable& taps, const Output& output);
 
   // These take kSum, kMin and kMax.

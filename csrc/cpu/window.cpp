@@ -19,6 +19,17 @@ Window::Window(const Attributes& attributes, const Signature& signature, float f
   padding_.assign(std::max<int64_t>(image.shape.back(), 1), fill);
 }
 
+Window Window::by_pixels() const {
+  Window window = *this;
+  Axis& last = window.axes_.back();
+  const int64_t span = (last.places - 1) * last.stride + (last.width - 1) * last.dilation + 1;
+  window.places_ = places_ / last.places * span;
+  window.taps_ = taps_ / last.width;
+  last.places = span;
+  last.width = last.stride = 1;
+  return window;
+}
+
 void Window::locate(const float* image, int64_t place, int64_t count,
                     const float** pointers) const {
   const int64_t length = axes_.back().places;

@@ -12,21 +12,27 @@ namespace ferrule::cpu {
 // then the padding before each axis.
 class Window {
  public:
+  struct Axis {
+    int64_t places, width, stride, dilation, before;
+    int64_t size, step;  // of the image
+  };
+
   // Taps that fall on padding see `fill` in every channel.
   Window(const Attributes& attributes, const Signature& signature, float fill);
 
+  const std::vector<Axis>& axes() const { return axes_; }
+  int64_t batch_step() const { return batch_step_; }
+  const float* padding() const { return padding_.data(); }
   int64_t taps() const { return taps_; }
   int64_t places() const { return places_; }  // over the whole batch
 
   // Fills `pointers[tap * count + i]` for the places from `place` on.
   void locate(const float* image, int64_t place, int64_t count, const float** pointers) const;
 
- private:
-  struct Axis {
-    int64_t places, width, stride, dilation, before;
-    int64_t size, step;  // of the image
-  };
+  // The window with each pixel of the padded last axis as a place that sees only itself there.
+  Window by_pixels() const;
 
+ private:
   void locate_line(const float* image, int64_t line, int64_t first, int64_t count,
                    int64_t table_stride, const float** pointers) const;
 

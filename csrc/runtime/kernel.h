@@ -91,7 +91,7 @@ struct Frame {
   // of one item, so that work too small to be worth sharing stays on the caller's thread.
   template <class Body>
   void for_ranges(int64_t count, int64_t cycles, const Body& body) const {
-    constexpr int64_t kCyclesPerTask = 4000, kTasksPerThread = 4;
+    constexpr int64_t kCyclesPerTask = 4000, kTasksPerThread = 16;
     const int64_t worthwhile = saturating_multiply(count, cycles) / kCyclesPerTask;
     const int64_t tasks = std::min({worthwhile, count, threads * kTasksPerThread});
     if (threads == 1 || tasks <= 1) return body(int64_t{0}, count, 0);

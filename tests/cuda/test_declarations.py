@@ -73,6 +73,8 @@ def struct_checks(name, body):
     for measure in ("sizeof", "alignof"):
         yield holds(f"{measure}(ours::{name}) == {measure}({name})", name)
     for field in FIELD.findall(body):
+        if field == "reserved":  # later versions carve new fields out of it, whose default is 0
+            continue
         offsets = f"offsetof(ours::{name}, {field}) == offsetof({name}, {field})"
         types = f"same<decltype(ours::{name}::{field}), decltype({name}::{field})>"
         yield holds(f"{offsets} && {types}", f"{name}.{field}")

@@ -19,6 +19,13 @@ erf, erfc = (np.vectorize(function, otypes=[float]) for function in (math.erf, m
 # The function in float64, and the relative and absolute error that are allowed.
 BOUNDS = {
     "exp": (np.exp, 2e-7, 2e-45),
+    "expm1": (np.expm1, 4e-7, 2e-45),
+    "log": (np.log, 3e-7, 0),
+    "log1p": (np.log1p, 3e-7, 0),
+    "floor": (np.floor, 0, 0),
+    "ceil": (np.ceil, 0, 0),
+    "round": (np.rint, 0, 0),
+    "silu": (lambda x: x / (1 + np.exp(-x)), 6e-7, 6e-8),
     "tanh": (np.tanh, 3e-7, 2e-45),
     "erf": (erf, 3e-7, 2e-45),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 6e-7, 1e-9),

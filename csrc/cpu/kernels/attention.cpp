@@ -7,7 +7,7 @@
 #include "cpu/gemm.h"
 #include "cpu/kernels.h"
 #include "cpu/nest.h"
-#include "runtime/memory.h"
+#include "cpu/scratch.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -32,8 +32,7 @@ class Attention {
     queries_ = operands[kQuery].shape[rank - 2], depth_ = operands[kQuery].shape[rank - 1];
     keys_ = operands[kValue].shape[rank - 2], features_ = operands[kValue].shape[rank - 1];
     padded_keys_ = round_up(keys_, routines.panel_width);
-    // An odd number of cache lines, or the rows of a tile would fall into one cache set.
-    score_stride_ = (ceil_div(keys_, 16) | 1) * 16;
+    score_stride_ = staggered(keys_);
     const int64_t tiles =
         std::clamp(kScoreFloats / score_stride_ / routines.tile_rows, kFewestTiles, kMostTiles);
     blocks_ = ceil_div(queries_, tiles * routines.tile_rows);
@@ -45,9 +44,11 @@ class Attention {
   void operator()(const Frame& frame) const {
     const int64_t cycles =
         std::min(block_rows_, queries_) * (keys_ + 16) * (depth_ + features_ + 32) / 16;
+    std::vector<std::pair<const float*, const float*>> packed(
+        frame.threads);  // in each one's scratch
     frame.for_ranges(heads_.count() * blocks_, cycles, [&](int64_t begin, int64_t end, int thread) {
       const Scratch scratch = carve(frame.scratch(thread));
-      const float *packed_key = nullptr, *packed_value = nullptr;
+      auto& [packed_key, packed_value] = packed[thread];
       for (int64_t item = begin; item < end; ++item) {
         const Nest::Offsets offsets = heads_.offsets(item / blocks_);
         const auto head = [&](size_t operand) {
@@ -73,17 +74,13 @@ class Attention {
   };
 
   Scratch carve(std::byte* start) const {
-    int64_t bytes = 0;
-    const auto take = [&]<class T>(T, int64_t count) {
-      const int64_t offset = std::exchange(bytes, bytes + round_up(count * sizeof(T), kAlignment));
-      return reinterpret_cast<T*>(start == nullptr ? nullptr : start + offset);
-    };
-    return {take(0.0f, padded_keys_ * depth_),
-            take(0.0f, keys_ * round_up(features_, routines_.panel_width)),
-            take(0.0f, block_rows_ * score_stride_),
-            take(0.0f, block_rows_),
-            take(static_cast<const float*>(nullptr), block_rows_),
-            bytes};
+    Carver memory(start);
+    return {memory.take<float>(padded_keys_ * depth_),
+            memory.take<float>(keys_ * round_up(features_, routines_.panel_width)),
+            memory.take<float>(block_rows_ * score_stride_),
+            memory.take<float>(block_rows_),
+            memory.take<const float*>(block_rows_),
+            memory.bytes()};
   }
 
   void pack(const float* key, const float* value, const Scratch& scratch) const {
@@ -128,8 +125,12 @@ class Attention {
       const Output output = {
           result + at, result_stride, std::min(width, columns - at), nullptr, nullptr, false, 0, 0};
       const float* next = panels + (at + width < columns ? at + width : 0) * depth;
-      routines_.multiply_panel(
-          {{scratch.rows, rows, rows, 1, 0}, depth, panels + at * depth, next, false, output});
+      routines_.multiply_panel({{scratch.rows, rows, rows, 1, 0},
+                                depth,
+                                panels + at * depth,
+                                {next, width},
+                                false,
+                                output});
     }
   }
 

@@ -3,7 +3,9 @@
 #include "cpu/combining.h"
 #include "cpu/gemm.h"
 #include "cpu/kernels.h"
+
 #include "cpu/window.h"
+#include "cpu/winograd.h"
 #include "runtime/memory.h"
 
 namespace ferrule::cpu {
@@ -33,6 +35,40 @@ Launch for_each_block(const Window& window, int64_t channels, int64_t scratch_by
   return {run, table_bytes + scratch_bytes};
 }
 
+// Each line of places is cut into runs, short enough for their epilogue to find them in the cache.
+Launch depthwise_by_runs(DepthwiseRun along, const Window& window, int64_t channels,
+                         const Epilogue::Planned& epilogue) {
+  constexpr int64_t kRunFloats = 4096, kMostTiles = 16;
+  const Window::Axis last = window.axes().back();
+  const int64_t tiles = last.places / kLeastRun;  // in a line; its last run takes what is over
+  const int64_t most_tiles = std::clamp<int64_t>(kRunFloats / channels / kLeastRun, 2, kMostTiles);
+  const int64_t runs = ceil_div(tiles, most_tiles), longest = (most_tiles + 1) * kLeastRun;
+  const Window pixels = window.by_pixels();
+  const int64_t table_bytes = round_up(
+      pixels.taps() * (longest * last.stride + last.width) * sizeof(const float*), kAlignment);
+  const auto compute = [=](const Frame& frame, int64_t line, int64_t run, std::byte* scratch) {
+    const int64_t first = tiles * run / runs * kLeastRun;
+    const int64_t count =
+        (run + 1 < runs ? tiles * (run + 1) / runs * kLeastRun : last.places) - first;
+    const int64_t span = (count - 1) * last.stride + last.width, place = line * last.places + first;
+    const auto** pointers = reinterpret_cast<const float**>(scratch);
+    pixels.locate(frame.operand<float>(1), line * pixels.axes().back().places + first * last.stride,
+                  span, pointers);
+    along({pointers, span, count, pixels.taps(), 0}, frame.operand<float>(2),
+          epilogue.output(frame, place, 0, channels));
+    epilogue.finish(frame, scratch + table_bytes, {place, count, 0, channels});
+  };
+  const int64_t items = window.places() / last.places * runs;
+  const int64_t cycles = last.places / runs * window.taps() * (1 + channels / 8);
+  const auto launch = [=](const Frame& frame) {
+    frame.for_ranges(items, cycles, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t item = begin; item < end; ++item)
+        compute(frame, item / runs, item % runs, frame.scratch(thread));
+    });
+  };
+  return {launch, table_bytes + epilogue.scratch_bytes()};
+}
+
 }  // namespace
 
 Kernel make_conv(const Routines& routines, const Attributes& attributes) {
@@ -44,9 +80,14 @@ Kernel make_conv(const Routines& routines, const Attributes& attributes) {
     const GemmShape shape = {
         groups,        window.places(), signature.operands[0].shape.back() / groups,
         window.taps(), depth,           true};
-    const Gemm gemm(routines, shape, epilogue.plan(signature), signature.threads);
+    const Epilogue::Planned planned = epilogue.plan(signature);
+    const Gemm gemm(routines, shape, planned, signature.threads);
+    const auto winograd =
+        groups == 1 ? Winograd::plan(routines, window, signature, planned) : std::nullopt;
 
-    const auto run = [gemm, window, depth, group_size = weights.strides[0]](const Frame& frame) {
+    const auto run = [gemm, winograd, window, depth,
+                      group_size = weights.strides[0]](const Frame& frame) {
+      if (winograd && winograd->run(frame)) return;
       const auto locate = [&](int64_t group, int64_t place, int64_t count, const float** pointers) {
         window.locate(frame.operand<float>(1), place, count, pointers);
         return group * depth;
@@ -56,7 +97,7 @@ Kernel make_conv(const Routines& routines, const Attributes& attributes) {
       };
       gemm.run(frame, {locate, panels});
     };
-    return Launch{run, gemm.scratch_bytes()};
+    return Launch{run, std::max(gemm.scratch_bytes(), winograd ? winograd->scratch_bytes() : 0)};
   };
 }
 
@@ -65,13 +106,17 @@ Kernel make_depthwise(const Routines& routines, const Attributes& attributes) {
           epilogue = Epilogue(routines, attributes)](const Signature& signature) {
     const int64_t channels = signature.operands[0].shape.back();
     const Epilogue::Planned planned = epilogue.plan(signature);
+    const Window window(attributes, signature, 0);
+    const Window::Axis& last = window.axes().back();
+    const DepthwiseRun along = routines.depthwise_run(last.width, last.stride);
+    if (along && last.dilation == 1 && last.places >= kLeastRun)
+      return depthwise_by_runs(along, window, channels, planned);
     const auto body = [&routines, planned, channels](const Frame& frame, const RowTable& taps,
                                                      int64_t place, std::byte* scratch) {
       routines.depthwise(taps, frame.operand<float>(2), planned.output(frame, place, 0, channels));
       planned.finish(frame, scratch, {place, taps.rows, 0, channels});
     };
-    return for_each_block(Window(attributes, signature, 0), channels, planned.scratch_bytes(),
-                          body);
+    return for_each_block(window, channels, planned.scratch_bytes(), body);
   };
 }
 

@@ -29,18 +29,79 @@ class RowReader {
   float repeated_[kLanes];
 };
 
+// A polynomial is one long chain, so this many are interleaved to keep the vector units busy.
+constexpr int kTogether = 4;
+
 template <auto kFunction, int... kOperands>
 [[gnu::flatten]] void loop(const Strip* strips, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
     float* result = reinterpret_cast<float*>(strips[0].data) + row * strips[0].row_stride;
     const RowReader operands[] = {{strips[1 + kOperands], row}...};
-    for_each_vector(columns, [&](int64_t index, int64_t lanes) {
-      store_first(result + index, kFunction(operands[kOperands](index, lanes)...), lanes);
+    const auto compute = [&](int64_t index, int64_t lanes) {
+      return kFunction(operands[kOperands](index, lanes)...);
+    };
+    int64_t done = 0;
+    for (; done + kTogether * kLanes <= columns; done += kTogether * kLanes) {
+      Vec values[kTogether];
+#pragma GCC unroll 4
+      for (int i = 0; i < kTogether; ++i) values[i] = compute(done + i * kLanes, kLanes);
+      for (int i = 0; i < kTogether; ++i) store(result + done + i * kLanes, values[i]);
+    }
+    for_each_vector(columns - done, [&](int64_t index, int64_t lanes) {
+      store_first(result + done + index, compute(done + index, lanes), lanes);
     });
   }
 }
 
+// A plain loop for the compiler to vectorise, since booleans take a quarter of a float's lane. Each
+// operand is tested once for whether it repeats, outside the loop.
+template <class Result, auto kFunction, class... Operands>
+struct PlainLoop {
+  template <class T>
+  struct Repeated {
+    T value;
+    T operator[](int64_t) const { return value; }
+  };
+
+  template <class Next = void, class... Rest>
+  static void row(const Strip* strips, int64_t at, int64_t columns, auto... read) {
+    if constexpr (sizeof...(read) == sizeof...(Operands)) {
+      Result* result = reinterpret_cast<Result*>(strips[0].data) + at * strips[0].row_stride;
+
+      for (int64_t i = 0; i < columns; ++i) result[i] = kFunction(read[i]...);
+    } else {
+      const Strip& strip = strips[1 + sizeof...(read)];
+      const Next* data = reinterpret_cast<const Next*>(strip.data) + at * strip.row_stride;
+      strip.step == 0 ? row<Rest...>(strips, at, columns, read..., Repeated<Next>{*data})
+                      : row<Rest...>(strips, at, columns, read..., data);
+    }
+  }
+
+  static void run(const Strip* strips, int64_t rows, int64_t columns) {
+    for (int64_t at = 0; at < rows; ++at) row<Operands...>(strips, at, columns);
+  }
+};
+
+inline bool equal(float a, float b) { return a == b; }
+inline bool not_equal(float a, float b) { return a != b; }
+inline bool less(float a, float b) { return a < b; }
+inline bool less_equal(float a, float b) { return a <= b; }
+inline float where(uint8_t condition, float a, float b) { return condition ? a : b; }
+
+template <auto kFunction>
+constexpr ElementLoop kComparison = PlainLoop<uint8_t, kFunction, float, float>::run;
+
 inline Vec negative(Vec x) { return -x; }
+
+inline Vec round(Vec x) {
+  constexpr float kWhole = 0x1p23f;  // every float from here up is
+  const Vec size = absolute(x);
+  return with_sign_of(size < kWhole ? (size + kWhole) - kWhole : size, x);
+}
+
+inline Vec floor(Vec x) { return round(x) > x ? round(x) - 1 : round(x); }
+inline Vec ceil(Vec x) { return -floor(-x); }
+
 inline Vec add(Vec a, Vec b) { return a + b; }
 inline Vec subtract(Vec a, Vec b) { return a - b; }
 inline Vec multiply(Vec a, Vec b) { return a * b; }
@@ -56,6 +117,13 @@ inline ElementLoop element_loop(const char* function) {
       {"sqrt", loop<square_root, 0>},
       {"exp", loop<exp, 0>},
       {"sigmoid", loop<sigmoid, 0>},
+      {"expm1", loop<expm1, 0>},
+      {"log", loop<log, 0>},
+      {"log1p", loop<log1p, 0>},
+      {"round", loop<round, 0>},
+      {"floor", loop<floor, 0>},
+      {"ceil", loop<ceil, 0>},
+      {"silu", loop<silu, 0>},
       {"tanh", loop<tanh, 0>},
       {"erf", loop<erf, 0>},
       {"gelu", loop<gelu, 0>},
@@ -66,6 +134,11 @@ inline ElementLoop element_loop(const char* function) {
       {"divide", loop<divide, 0, 1>},
       {"minimum", loop<minimum, 0, 1>},
       {"maximum", loop<maximum, 0, 1>},
+      {"equal", kComparison<equal>},
+      {"not_equal", kComparison<not_equal>},
+      {"less", kComparison<less>},
+      {"less_equal", kComparison<less_equal>},
+      {"where", PlainLoop<float, where, uint8_t, float, float>::run},
   };
   for (const auto& entry : kLoops) {
     if (__builtin_strcmp(entry.name, function) == 0) return entry.loop;

@@ -16,35 +16,51 @@ constexpr int kTileRows = 8, kTileVectors = 3;
 constexpr int kTileRows = 6, kTileVectors = 2;
 #endif
 constexpr int kPanelWidth = kTileVectors * kLanes;
+constexpr int kStepsPerFetch = 2, kFloatsPerFetch = 16;  // one cache line
+constexpr int kStepsWorthAFetch = 64;                    // of a tile's own part of the result
 
-// `ahead` moves on by `pace` floats at each step of the sum.
+// Tiles of one height, from `row` to `end`. Each fetches the next part of what is to be fetched,
+// `pace` floats at each step of its sum.
 template <int kRows, int kVectors, bool kWhole>
-void multiply_tile(const PanelProduct& product, int64_t row, const float* ahead, int64_t pace) {
+void multiply_tiles(const PanelProduct& product, int64_t row, int64_t end_row, Lookahead& fetching,
+                    int64_t most_pace) {
   const Output& output = product.output;
-  Tile<kRows, kVectors, kWhole> tile;
-  tile.row = row, tile.column = 0, tile.last_lanes = output.columns - (kVectors - 1) * kLanes;
-  tile.start(product.resumes ? nullptr : output.bias);
-
-  const float* panel = product.panel;
-  const float* const* pointers = product.left.pointers + row;
   const int64_t begin = product.left.offset, end = begin + product.depth;
-  for (int64_t segment = product.left.segments; segment > 0;
-       --segment, pointers += product.left.stride) {
-    const float* left[kRows];
-    for (int r = 0; r < kRows; ++r) left[r] = pointers[r];
-#pragma GCC unroll 2
-    for (int64_t k = begin; k < end; ++k, panel += kPanelWidth, ahead += pace) {
-      __builtin_prefetch(ahead, 0, 2);
-      Vec right[kVectors];
-      for (int v = 0; v < kVectors; ++v) right[v] = load(panel + v * kLanes);
-      tile.for_each([&](Vec& sum, int r, int v) { sum += splat(left[r][k]) * right[v]; });
+  const bool is_long = product.depth * product.left.segments >= kStepsWorthAFetch;
+  for (; row < end_row; row += kRows) {
+    Tile<kRows, kVectors, kWhole> tile;
+    tile.row = row, tile.column = 0, tile.last_lanes = output.columns - (kVectors - 1) * kLanes;
+    tile.start(product.resumes ? nullptr : output.bias);
+
+    if (is_long) tile.fetch(output);
+    const int64_t pace = lesser(fetching.width, most_pace);
+    const float *panel = product.panel, *ahead = pace > 0 ? fetching.start : panel;
+    const float* const* pointers = product.left.pointers + row;
+    for (int64_t segment = product.left.segments; segment > 0;
+         --segment, pointers += product.left.stride) {
+      const float* left[kRows];
+      for (int r = 0; r < kRows; ++r) left[r] = pointers[r];
+      const auto step = [&](int64_t k) {
+        Vec right[kVectors];
+        for (int v = 0; v < kVectors; ++v) right[v] = load(panel + v * kLanes);
+        tile.for_each([&](Vec& sum, int r, int v) { sum += splat(left[r][k]) * right[v]; });
+        panel += kPanelWidth;
+      };
+      int64_t k = begin;
+      for (; k + kStepsPerFetch <= end; k += kStepsPerFetch, ahead += kStepsPerFetch * pace) {
+        __builtin_prefetch(ahead, 0, 2);
+#pragma GCC unroll 4
+        for (int i = 0; i < kStepsPerFetch; ++i) step(k + i);
+      }
+      for (; k < end; ++k, ahead += pace) step(k);
     }
+    fetching = {ahead, fetching.width - pace};
+    if (product.resumes) tile.add(output.data, output.row_stride);
+    tile.finish(output);
   }
-  if (product.resumes) tile.add(output.data, output.row_stride);
-  tile.finish(output);
 }
 
-using TileFunction = void (*)(const PanelProduct&, int64_t, const float*, int64_t);
+using TileFunction = void (*)(const PanelProduct&, int64_t, int64_t, Lookahead&, int64_t);
 
 template <int kRows = kTileRows, int kVectors = kTileVectors>
 TileFunction tile_function(int64_t rows, int64_t columns) {
@@ -55,24 +71,20 @@ TileFunction tile_function(int64_t rows, int64_t columns) {
     if (columns <= (kVectors - 1) * kLanes)
       return tile_function<kRows, kVectors - 1>(rows, columns);
   }
-  return columns == kVectors * kLanes ? multiply_tile<kRows, kVectors, true>
-                                      : multiply_tile<kRows, kVectors, false>;
+  return columns == kVectors * kLanes ? multiply_tiles<kRows, kVectors, true>
+                                      : multiply_tiles<kRows, kVectors, false>;
 }
 
 inline void multiply_panel(const PanelProduct& product) {
-  constexpr int64_t kFloatsPerLine = 16;
-  const int64_t rows = product.left.rows, steps = product.left.segments * product.depth;
+  const uint32_t rows = product.left.rows, tiles = (rows + kTileRows - 1) / kTileRows;
   // Even tiles: a last one of a row or two would wait on the latency of its few sums.
-  const int64_t tiles = (rows + kTileRows - 1) / kTileRows, height = rows / tiles,
-                taller = rows % tiles;
-  const TileFunction tall = tile_function(height + 1, product.output.columns);
-  const TileFunction plain = tile_function(height, product.output.columns);
-  const int64_t pace = lesser((kPanelWidth + tiles - 1) / tiles, kFloatsPerLine);
-  for (int64_t tile = 0, row = 0; tile < tiles; row += height + (tile < taller), ++tile) {
-    const bool fetches = tile * pace < kPanelWidth;
-    const float* ahead = fetches ? product.next_panel + tile * pace * steps : product.panel;
-    (tile < taller ? tall : plain)(product, row, ahead, fetches ? pace : 0);
-  }
+  const uint32_t height = rows / tiles, middle = rows % tiles * (height + 1);
+  Lookahead fetching = product.ahead;
+  const int64_t pace = lesser((static_cast<uint32_t>(fetching.width) + tiles - 1) / tiles,
+                              kFloatsPerFetch / kStepsPerFetch);
+  if (middle > 0)
+    tile_function(height + 1, product.output.columns)(product, 0, middle, fetching, pace);
+  tile_function(height, product.output.columns)(product, middle, rows, fetching, pace);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,5 +1,6 @@
 // Transcendental functions. Each keeps NaN and is right at the infinities. The polynomials are
-// minimax fits on the stated ranges; tests/runtime/test_accuracy.py holds the error bounds.
+// series, or minimax fits on the stated ranges; tests/runtime/test_accuracy.py holds the error
+// bounds.
 #pragma once
 
 #include "cpu/vector/vec.h"
@@ -7,6 +8,7 @@
 namespace ferrule::cpu::FERRULE_ISA {
 
 constexpr float kLog2E = 1.44269504f;
+constexpr float kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;  // n * kLn2High is exact
 
 // Adding this to a small float rounds it to a whole number, and leaves that in its low bits.
 constexpr float kRounder = 0x1.8p23f;
@@ -19,11 +21,11 @@ inline Vec polynomial(Vec x, float leading, Floats... rest) {
   return sum;
 }
 
-// 2^n for -127 <= n <= 127, where 2^-127 counts as 0, given n + kRounder.
+// 2^n for -127 <= n <= 128, where the ends count as 0 and infinity, given n + kRounder.
 inline Vec power_of_two(Vec rounded) { return from_bits((to_bits(rounded) + 127) << 23); }
 
-// 2^x for x <= 0. Results that would be subnormal, which are slow to compute with, become 0.
-inline Vec exp2_nonpositive(Vec x) {
+// 2^x for x <= 128. Results that would be subnormal, which are slow to compute with, become 0.
+inline Vec exp2_bounded(Vec x) {
   x = at_least(x, splat(-127));
   const Vec rounded = x + kRounder, fraction = x - (rounded - kRounder);
   return power_of_two(rounded) * polynomial(fraction, 0.00132644549f, 0.00967172533f, 0.0555073619f,
@@ -31,7 +33,6 @@ inline Vec exp2_nonpositive(Vec x) {
 }
 
 inline Vec exp(Vec x) {
-  constexpr float kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;  // n * kLn2High is exact
   x = at_most(at_least(x, splat(-105)), splat(89));
   const Vec n = (x * kLog2E + kRounder) - kRounder;
   const Vec r = x - n * kLn2High - n * kLn2Low;
@@ -42,8 +43,35 @@ inline Vec exp(Vec x) {
   return e * power_of_two(half) * power_of_two(n - (half - kRounder) + kRounder);
 }
 
+inline Vec expm1(Vec x) {
+  const Vec series = polynomial(x, 1 / 362880.f, 1 / 40320.f, 1 / 5040.f, 1 / 720.f, 1 / 120.f,
+                                1 / 24.f, 1 / 6.f, 0.5f);
+  return absolute(x) < 0.7f ? with_sign_of(absolute(x + x * x * series), x) : exp(x) - 1;
+}
+
+// With x = m * 2^n and m within a factor of sqrt(2) of 1, log(m) is 2 * atanh((m - 1) / (m + 1)).
+inline Vec log(Vec x) {
+  constexpr uint32_t kOne = 0x3f80'0000, kRootHalf = 0x3f35'04f3, kMantissa = 0x007f'ffff;
+  const auto subnormal = x < 0x1p-126f;
+  const Bits bits = to_bits(subnormal ? x * 0x1p23f : x) + (kOne - kRootHalf);
+  const Vec m = from_bits((bits & kMantissa) + kRootHalf);
+  const Vec biased = from_bits(to_bits(splat(kRounder)) + (bits >> 23)) - kRounder;
+  const Vec n = biased - (subnormal ? splat(127 + 23) : splat(127));
+  const Vec s = (m - 1) / (m + 1),
+            rest = s * s * s * polynomial(s * s, 2 / 9.f, 2 / 7.f, 2 / 5.f, 2 / 3.f);
+  const Vec finite = n * kLn2High + (2 * s + (rest + n * kLn2Low));
+  const Vec positive = x < kInfinity ? finite : x;
+  return x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nanf("")) : positive;
+}
+
+// The second term makes up for what rounding took from the sum.
+inline Vec log1p(Vec x) {
+  const Vec sum = 1 + x, lost = (x - (sum - 1)) / sum;
+  return sum == 1 ? x : log(sum) + (lost == lost ? lost : Vec{});
+}
+
 inline Vec sigmoid(Vec x) {
-  const Vec e = exp2_nonpositive(absolute(x) * -kLog2E);
+  const Vec e = exp2_bounded(absolute(x) * -kLog2E);
   return (x < 0 ? e : splat(1)) / (1 + e);
 }
 
@@ -52,16 +80,16 @@ inline Vec tanh(Vec x) {
   const Vec near = size + size * square *
                               polynomial(square, -0.005704985f, 0.0206390861f, -0.0537397154f,
                                          0.133314416f, -0.333332807f);
-  const Vec e = exp2_nonpositive(size * (-2 * kLog2E));
+  const Vec e = exp2_bounded(size * (-2 * kLog2E));
   return with_sign_of(size < 0.625f ? near : (1 - e) / (1 + e), x);
 }
 
 // The share of the normal distribution above x >= 0. Its logarithm is fitted on [0, 6], and falls
 // to -inf beyond.
 inline Vec normal_tail(Vec x) {
-  return exp2_nonpositive(polynomial(x, -1.89049206e-06f, 2.85596234e-05f, -0.000137626994f,
-                                     -0.000245942181f, 0.00719289947f, -0.0525751337f,
-                                     -0.459186345f, -1.15110719f, -1.0f));
+  return exp2_bounded(polynomial(x, -1.89049206e-06f, 2.85596234e-05f, -0.000137626994f,
+                                 -0.000245942181f, 0.00719289947f, -0.0525751337f, -0.459186345f,
+                                 -1.15110719f, -1.0f));
 }
 
 inline Vec erf(Vec x) {
@@ -76,9 +104,16 @@ inline Vec gelu(Vec x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
+// x * sigmoid(y), given -y * log2(e).
+inline Vec gated(Vec x, Vec exponent) {
+  return x / (1 + exp2_bounded(at_most(exponent, splat(128))));
+}
+
+inline Vec silu(Vec x) { return gated(x, x * -kLog2E); }
+
 inline Vec gelu_tanh(Vec x) {
-  constexpr float kSlope = 1.59576912f;  // 2 * sqrt(2 / pi)
-  return x * sigmoid(x * (kSlope + kSlope * 0.044715f * x * x));
+  constexpr float kSlope = -1.59576912f * kLog2E;  // the first is 2 * sqrt(2 / pi)
+  return gated(x, x * (kSlope + kSlope * 0.044715f * x * x));
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

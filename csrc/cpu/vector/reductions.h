@@ -83,7 +83,7 @@ inline Exponentials exponentiate(const float* row, float scale, const float* bia
   });
   const float shift = greatest == -kInfinity ? 0 : greatest;
   const float sum = fold_row(Sum{}, count, [&](int64_t i, int64_t lanes) {
-    const Vec e = exp2_nonpositive((load_first(result + i, lanes) - shift) * kLog2E);
+    const Vec e = exp2_bounded((load_first(result + i, lanes) - shift) * kLog2E);
     store_first(result + i, e, lanes);
     return e;
   });

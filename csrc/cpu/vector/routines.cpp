@@ -5,6 +5,7 @@
 #include "cpu/vector/gemm.h"
 #include "cpu/vector/reductions.h"
 #include "cpu/vector/windows.h"
+#include "cpu/vector/winograd.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
@@ -13,7 +14,10 @@ constinit const Routines kRoutines = {
     .tile_rows = kTileRows,
     .panel_width = kPanelWidth,
     .multiply_panel = multiply_panel,
+    .winograd_forms = kWinogradForms,
+    .winograd_count = sizeof kWinogradForms / sizeof *kWinogradForms,
     .depthwise = depthwise,
+    .depthwise_run = depthwise_run,
     .pool = pool,
     .reduce_row = reduce_row,
     .reduce_columns = reduce_columns,

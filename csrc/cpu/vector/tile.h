@@ -36,6 +36,16 @@ struct Tile {
     for_each([&](Vec& sum, int, int v) { sum = read(bias, v); });
   }
 
+  // Brings what `finish` will touch into the cache.
+  [[gnu::always_inline]] void fetch(const Output& output) {
+    for_each([&](Vec&, int r, int v) {
+      if (v * sizeof(Vec) % 64 != 0) return;
+      const int64_t at = (row + r) * output.row_stride + column + v * kLanes;
+      __builtin_prefetch(output.data + at, 1);
+      if (output.addend != nullptr) __builtin_prefetch(output.addend + at);
+    });
+  }
+
   [[gnu::always_inline]] void add(const float* matrix, int64_t stride) {
     for_each([&](Vec& sum, int r, int v) { sum += read(matrix + (row + r) * stride, v); });
   }

@@ -43,6 +43,45 @@ template <class Fill>
   });
 }
 
+// Neighbouring places see mostly the same pixels, so each is loaded once for all of a tile's sums.
+template <int kWidth, int kStride>
+[[gnu::flatten]] void depthwise_along(const RowTable& pixels, const float* weights,
+                                      const Output& given) {
+  const Output output = given;  // which no store can change
+  const auto compute = [&](auto tile, int64_t row, int64_t column) {
+    tile.row = row, tile.column = column, tile.last_lanes = output.columns - column;
+    tile.start(output.bias);
+    for (int64_t line = 0; line < pixels.segments; ++line) {
+      const float* const* seen = pixels.pointers + line * pixels.stride + row * kStride;
+      Vec taps[kWidth];
+      for (int i = 0; i < kWidth; ++i)
+        taps[i] = tile.read(weights + (line * kWidth + i) * output.columns, 0);
+#pragma GCC unroll 32
+      for (int x = 0; x < (kLeastRun - 1) * kStride + kWidth; ++x) {
+        const Vec pixel = tile.read(seen[x], 0);
+        tile.for_each([&](Vec& sum, int r, int) {
+          if (const int tap = x - r * kStride; 0 <= tap && tap < kWidth) sum += pixel * taps[tap];
+        });
+      }
+    }
+    tile.finish(output);
+  };
+  for (int64_t next = 0; next < pixels.rows; next += kLeastRun) {
+    const int64_t row = lesser(next, pixels.rows - kLeastRun);  // the last tile may overlap
+    int64_t column = 0;
+    for (; column + kLanes <= output.columns; column += kLanes)
+      compute(Tile<kLeastRun, 1, true>{}, row, column);
+    if (column < output.columns) compute(Tile<kLeastRun, 1, false>{}, row, column);
+  }
+}
+
+inline DepthwiseRun depthwise_run(int64_t width, int64_t stride) {
+  if (stride > 2) return nullptr;
+  if (width == 3) return stride == 1 ? depthwise_along<3, 1> : depthwise_along<3, 2>;
+  if (width == 5) return stride == 1 ? depthwise_along<5, 1> : depthwise_along<5, 2>;
+  return width == 7 && stride == 1 ? depthwise_along<7, 1> : nullptr;
+}
+
 [[gnu::flatten]] inline void pool(Reduction reduction, const RowTable& taps, const Output& output) {
   with_reduction(reduction, [&](auto combine) {
     for_each_tile(taps.rows, output, [&](auto& tile) {

@@ -1,0 +1,60 @@
+"""Convolution's special kernels, at sizes that choose them and at their edges."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule import ops
+from ferrule.ir import evaluate
+from samples.sample import Sample, assert_close, noise, spoiled, weights
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+# The image, the window, and the options.
+WINOGRAD = [
+    ((2, 40, 21, 18), (3, 3), {"padding": ([1, 1], [1, 1])}),
+    ((1, 70, 17, 19), (3, 3), {"padding": ([2, 0], [0, 3])}),
+    ((1, 200, 6, 6), (3, 3), {"padding": "same_upper"}),
+    ((1, 48, 25, 27), (3, 3), {"padding": "same_lower", "dilations": [2, 3]}),
+    ((1, 33, 15, 16), (5, 5), {"padding": ([2, 2], [2, 2])}),
+    ((1, 64, 9, 30), (1, 7), {"strides": [2, 1]}),
+    ((1, 64, 30, 9), (7, 1), {"padding": "same_upper", "dilations": [1, 2]}),
+    ((2, 37, 2001), (3,), {"padding": ([1], [1])}),
+    ((1, 300, 97), (5,), {"padding": ([12], [12]), "dilations": [6]}),
+    ((1, 48, 3, 14, 13), (1, 3, 3), {"padding": ([1, 1, 1], [0, 1, 1])}),
+]
+
+
+def check(build, *operands, **options):
+    graph, feeds = Sample("", build, *operands).graph(**options)
+    results = list(ferrule.compile(graph, threads=1).run(feeds).values())
+    assert_close(results, list(evaluate(graph, feeds).values()), atol=2e-5)
+    np.testing.assert_equal(list(ferrule.compile(graph).run(feeds).values()), results)
+    return results[0]
+
+
+@pytest.mark.parametrize(("shape", "window", "options"), WINOGRAD, ids=str)
+def test_winograd_matches_the_reference_with_each_epilogue(shape, window, options):
+    def build(x):
+        y = ops.conv(x, weights(53, shape[1], *window), weights(53), **options)
+        other = ops.conv(x, weights(53, shape[1], *window, seed=2), **options)
+        return y, ops.tanh(ops.relu(other + weights(1, 53, *[1] * len(window)) + y))
+
+    x = noise(*shape)
+    plain = check(build, x)
+    # A NaN sends the kernel down its direct path, whose sums round otherwise.
+    direct = check(build, spoiled(x, np.nan, np.inf, -np.inf))
+    assert 0 < np.isnan(direct).mean() < 0.7
+    assert (plain != direct)[np.isfinite(direct)].mean() > 0.5
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("width", [3, 5, 7])
+@pytest.mark.parametrize(("channels", "length"), [(3, 250), (19, 13), (32, 7), (600, 43)])
+def test_depthwise_runs_match_the_reference(channels, length, width, stride):
+    def build(x):
+        options = {"strides": [2, stride], "dilations": [2, 1], "padding": ([1, width // 2],) * 2}
+        y = ops.conv(x, weights(channels, 1, 2, width), weights(channels), groups=channels, **options)
+        return y * ops.sigmoid(y)
+
+    check(build, spoiled(noise(2, channels, 4, length * stride), np.nan, np.inf))
