@@ -1,6 +1,6 @@
 """Time Ferrule beside ONNX Runtime and OpenVINO, and print a Markdown table.
 
-    python benchmarks/compare.py FOLDER [MODEL ...] [--threads N]
+    python benchmarks/compare.py FOLDER [MODEL ...] [--threads N] [--chart FILE.svg]
 
 FOLDER is laid out as export.py writes it. The engines take turns, so that a machine whose speed
 drifts slows all alike; only the ratios within one run mean anything. Keep the machine idle.
@@ -34,8 +34,8 @@ def operations(model: Path, feeds: Feeds) -> int:
     return 2 * sum(cost for cost in costs if isinstance(cost, int))
 
 
-def measure(case: Path, threads: int, peak: float) -> tuple[list[str], float]:
-    """The cells of a case's row, and Ferrule's relative error against ONNX Runtime."""
+def measure(case: Path, threads: int, peak: float) -> tuple[list[str], float, float]:
+    """The cells of a case's row, Ferrule's speed-up, and its error against ONNX Runtime."""
     model, feeds = case.with_name("model.onnx"), dict(np.load(case))
     engines = [Engine(name, model, feeds, threads) for name in LOADERS]
     samples: list[list[float]] = [[] for _ in engines]
@@ -56,7 +56,25 @@ def measure(case: Path, threads: int, peak: float) -> tuple[list[str], float]:
         " / ".join(f"{size:.0f}" for size in megabytes),
         f"{error:.0e}",
     ]
-    return cells, error
+    return cells, min(peers) / ours, error
+
+
+def draw(speed_ups: dict[str, float], path: Path) -> None:
+    """A bar for each case, from parity with the faster peer."""
+    from matplotlib import figure, rc_context  # noqa: PLC0415
+
+    names, values = zip(*sorted(speed_ups.items(), key=lambda item: item[1]), strict=True)
+    chart = figure.Figure((7, 0.8 + 0.24 * len(names)), layout="constrained")
+    axes = chart.subplots()
+    colours = ["#2a6fb0" if value >= 1 else "#c0472f" for value in values]
+    bars = axes.barh(names, [value - 1 for value in values], left=1, color=colours)
+    axes.bar_label(bars, [f"{value:.2f}" for value in values], padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.margins(0.1, 0.01)
+    axes.set_xlabel("Speed-up over the faster of ONNX Runtime and OpenVINO")
+    axes.spines[["top", "right"]].set_visible(False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "ferrule"}):
+        chart.savefig(path, metadata={"Date": None})
 
 
 def main() -> None:
@@ -65,6 +83,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", nargs="*")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--chart", type=Path)
     arguments = parser.parse_args()
     cases = [
         case
@@ -89,12 +108,15 @@ def main() -> None:
         "Error",
     ]
     print("|", " | ".join(headers), "|\n" + "|---" * len(headers) + "|")
-    errors = []
+    errors, speed_ups = {}, {}
     for case in cases:
-        cells, error = measure(case, arguments.threads, peak)
-        errors.append(error)
+        cells, speed_up, error = measure(case, arguments.threads, peak)
+        speed_ups[cells[0]], errors[cells[0]] = speed_up, error
         print("|", " | ".join(cells), "|", flush=True)
-    if not all(error <= MOST_ERROR for error in errors):
+    print(f"\nThe geometric mean is {statistics.geometric_mean(speed_ups.values()):.2f}.")
+    if arguments.chart:
+        draw(speed_ups, arguments.chart)
+    if not all(error <= MOST_ERROR for error in errors.values()):
         sys.exit(f"A result differs from ONNX Runtime's by more than {MOST_ERROR}.")
 
 

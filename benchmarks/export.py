@@ -3,7 +3,7 @@
     python benchmarks/export.py FOLDER [MODEL ...]
 
 Each model gets FOLDER/MODEL/model.onnx and one CASE.npz for each input size. Those already there
-are kept. The weights come from Hugging Face.
+are kept. The weights come from Hugging Face, but for those of torchvision's networks.
 """
 
 from __future__ import annotations
@@ -72,27 +72,54 @@ class Exported:
         return model
 
     def write(self, path: Path) -> None:
-        import torch  # noqa: PLC0415
-
-        # An example of size 1 would pin the batch.
-        example = {
-            name: torch.from_numpy(np.concatenate([array, array]))
-            for name, array in next(iter(self.cases.values())).items()
-        }
-        shapes = {name: dict(enumerate(self.free)) for name in example}
-        torch.onnx.export(
-            self.load(),
-            (),
-            path,
-            kwargs=example,
-            dynamic_shapes=shapes,
-            external_data=False,
-            verbose=False,
-        )
+        export(self.load(), path, next(iter(self.cases.values())), self.free)
 
 
+@dataclass(frozen=True)
+class Untrained:
+    """One of torchvision's networks, with random weights."""
+
+    name: str
+    cases: dict[str, Feeds] = field(
+        default_factory=lambda: {"batch1": features("x", 1, 3, 224, 224)}
+    )
+
+    def write(self, path: Path) -> None:
+        from untrained import classifier  # noqa: PLC0415
+
+        export(classifier(self.name), path, next(iter(self.cases.values())), ("batch",))
+
+
+def export(net: Any, path: Path, feeds: Feeds, free: tuple[str, ...]) -> None:
+    """Write a module, with the first axes of its inputs named `free`."""
+    import torch  # noqa: PLC0415
+
+    # An example of size 1 would pin the batch.
+    example = {name: torch.from_numpy(np.concatenate([x, x])) for name, x in feeds.items()}
+    shapes = {name: dict(enumerate(free)) for name in example}
+    torch.onnx.export(
+        net, (), path, kwargs=example, dynamic_shapes=shapes, external_data=False, verbose=False
+    )
+
+
+VISION = """
+    resnet18 vgg11 densenet121 mobilenet_v2 mobilenet_v3_large efficientnet_b0 regnet_y_800mf
+    shufflenet_v2_x1_0 convnext_tiny
+"""
 CLASSIFIER = "AutoModelForImageClassification"
-MODELS: dict[str, Published | Exported] = {
+MODELS: dict[str, Published | Exported | Untrained] = {
+    **{name: Untrained(name) for name in VISION.split()},
+    "piper": Published(
+        "rhasspy/piper-voices",
+        "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+        {
+            "60phonemes": {
+                "input": np.random.default_rng(1).integers(14, 60, (1, 60)),
+                "input_lengths": np.array([60]),
+                "scales": np.array([0, 1, 0], np.float32),  # no noise, so that results compare
+            }
+        },
+    ),
     "resnet50": Exported(
         "microsoft/resnet-50",
         CLASSIFIER,

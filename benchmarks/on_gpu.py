@@ -18,11 +18,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torchvision
 import transformers
 
 import ferrule
 from engines import median_seconds
+from untrained import classifier
 
 ROUNDS, SECONDS_PER_TURN = 7, 0.1
 MOST_ERROR = {"float32": 1e-4, "tf32": 2e-2, "float16": 2e-2}
@@ -32,15 +32,9 @@ Case = tuple[Any, tuple[int | str, ...], list[torch.Tensor]]
 
 
 def resnet50() -> Case:
-    """With statistics from one batch, or its outputs would hardly depend on its input."""
-    net = torchvision.models.resnet50(
-        norm_layer=functools.partial(torch.nn.BatchNorm2d, momentum=1)
-    )
-    for name, scale in net.named_parameters():
-        if name.endswith("bn3.weight"):
-            scale.fill_(0.2)  # as training leaves them; at 1, rounding errors grow with each block
-    net(torch.randn(4, 3, 224, 224))
-    return net, ("batch", 3, 224, 224), [torch.randn(n, 3, 224, 224) for n in (1, 3)]
+    """It returns the logits."""
+    images = [torch.randn(n, 3, 224, 224) for n in (1, 3)]
+    return classifier("resnet50"), ("batch", 3, 224, 224), images
 
 
 def bert_base() -> Case:
