@@ -45,7 +45,11 @@ ElementLoop codec(DType narrow, DType wide, bool encodes) {
 
 }  // namespace
 
-ElementLoop cast_loop(DType from, DType to) {
+ElementLoop cast_loop(const Routines& routines, DType from, DType to) {
+  if (std::minmax({from, to}) == std::pair(DType::kFloat16, DType::kFloat32)) {
+    const char* name = to == DType::kFloat16 ? "to_float16" : "from_float16";
+    if (const ElementLoop loop = routines.element_loop(name)) return loop;
+  }
   if (const ElementLoop decode = codec(from, to, false)) return decode;
   if (const ElementLoop encode = codec(to, from, true)) return encode;
   return with_native_type(from, [&]<class From>(From) {

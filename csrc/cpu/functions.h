@@ -13,6 +13,6 @@ ElementLoop function_loop(const Routines& routines, const std::string& function,
 
 // A narrow float converts only to and from float32, and float16 from float64 too. A sub-byte
 // integer converts only to and from int32.
-ElementLoop cast_loop(DType from, DType to);
+ElementLoop cast_loop(const Routines& routines, DType from, DType to);
 
 }  // namespace ferrule::cpu

@@ -31,7 +31,7 @@ FusedProgram::FusedProgram(const Routines& routines, const Attributes& attribute
     const DType from = dtype_named(dtypes.at(taken.back())),
                 to = dtype_named(dtypes[operands_ + index]);
     const ElementLoop loop = functions[index] == "cast"
-                                 ? cast_loop(from, to)
+                                 ? cast_loop(routines, from, to)
                                  : function_loop(routines, functions[index], from);
     if (free_slots.empty()) free_slots.push_back(slots_++);
     instructions_.push_back({loop, taken, free_slots.back()});

@@ -112,7 +112,8 @@ struct Routines {
   void (*layer_norm)(const float* row, const float* scale, const float* bias, int64_t count,
                      float epsilon, bool center, float* result);
 
-  // The float32 loop for a function of the IR, or null if there is only the scalar one.
+  // The float32 loop for a function of the IR, or null if there is only the scalar one. There may
+  // also be loops for "silu", "from_float16" and "to_float16".
   ElementLoop (*element_loop)(const char* function);
 };
 

@@ -24,7 +24,7 @@ BOUNDS = {
     "log1p": (np.log1p, 3e-7, 0),
     "floor": (np.floor, 0, 0),
     "ceil": (np.ceil, 0, 0),
-    "round": (np.rint, 0, 0),
+    "round_even": (np.rint, 0, 0),
     "silu": (lambda x: x / (1 + np.exp(-x)), 6e-7, 6e-8),
     "tanh": (np.tanh, 3e-7, 2e-45),
     "erf": (erf, 3e-7, 2e-45),
@@ -83,7 +83,17 @@ def assert_same_floats(actual, expected):
     np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
 
 
+@pytest.mark.parametrize("reduction", ["min", "max"])
+@pytest.mark.usefixtures("isa")
+def test_the_first_extreme_of_a_long_row_is_found(reduction):
+    x = np.random.default_rng(0).integers(-900, 900, (6, 5000)).astype(np.float32)
+    x[0, [4100, 4999]], x[1], x[2], x[3, 4999], x[4, 2048] = np.nan, np.inf, -np.inf, 1e9, -1e9
+    found = run(lambda x: ops.arg_reduce(reduction, x, 1), x)
+    assert found.tolist() == getattr(x, f"arg{reduction}")(1).tolist()
+
+
 @pytest.mark.parametrize("dtype", NARROW_FLOATS, ids=str)
+@pytest.mark.usefixtures("isa")
 def test_narrow_floats_convert_as_ml_dtypes_does(dtype):
     values = every_value(dtype)
     assert_same_floats(run(lambda x: ops.cast(x, "float32"), values), values)

@@ -7,16 +7,25 @@
 namespace ferrule::cpu {
 namespace {
 
-// Adds a multiple of each row of `right` in turn, so that the inner loop runs along memory.
+// Adds multiples of the rows of `right` in turn, so that the inner loop runs along memory.
 template <class T>
 void multiply_row(T* __restrict result, const T* left, int64_t left_step, const T* right,
                   int64_t right_stride, int64_t depth, int64_t columns) {
   std::fill_n(result, columns, T{0});
-  for (int64_t k = 0; k < depth; ++k, right += right_stride) {
-    const T factor = left[k * left_step];
-    for (int64_t column = 0; column < columns; ++column)
-      result[column] = scalar::add(result[column], scalar::multiply(factor, right[column]));
-  }
+  const auto add_rows = [&]<int kRows>(int64_t k) {
+    T factors[kRows];
+    for (int i = 0; i < kRows; ++i) factors[i] = left[(k + i) * left_step];
+    for (int64_t column = 0; column < columns; ++column) {
+      T sum = result[column];
+      for (int i = 0; i < kRows; ++i)
+        sum =
+            scalar::add(sum, scalar::multiply(factors[i], right[(k + i) * right_stride + column]));
+      result[column] = sum;
+    }
+  };
+  int64_t k = 0;
+  for (; k + 4 <= depth; k += 4) add_rows.template operator()<4>(k);
+  for (; k < depth; ++k) add_rows.template operator()<1>(k);
 }
 
 }  // namespace

@@ -102,6 +102,22 @@ void find_extremes(bool largest, const T* source, int64_t* result, Columns block
   }
 }
 
+// The vector routines find the first stretch that holds it, and only that is searched.
+int64_t find_extreme(const Routines& routines, Reduction reduction, const float* row,
+                     int64_t size) {
+  float best = identity_of<float>(reduction);
+  const float* start = row;
+  for (int64_t at = 0; at < size && !scalar::is_nan(best); at += kRowStretch) {
+    const float extreme =
+        routines.reduce_row(reduction, row + at, std::min(kRowStretch, size - at));
+    if (reduction == Reduction::kMax ? extreme <= best : extreme >= best) continue;
+    best = extreme;
+    start = row + at;
+  }
+  return std::find_if(start, row + size, [&](float x) { return x == best || scalar::is_nan(x); }) -
+         row;
+}
+
 }  // namespace
 
 Kernel make_reduce(const Routines& routines, const Attributes& attributes) {
@@ -122,8 +138,17 @@ Kernel make_cumulative(const Routines&, const Attributes& attributes) {
              const Signature& signature) { return plan_accumulation(signature, reduction, true); };
 }
 
-Kernel make_arg_reduce(const Routines&, const Attributes& attributes) {
-  return [largest = attributes.get<std::string>("reduction") == "max"](const Signature& signature) {
+Kernel make_arg_reduce(const Routines& routines, const Attributes& attributes) {
+  return [&routines,
+          largest = attributes.get<std::string>("reduction") == "max"](const Signature& signature) {
+    const Layout& source = signature.operands[1];
+    if (source.dtype == DType::kFloat32 && source.shape[2] == 1 && source.shape[1] > kStretch) {
+      return for_each_block(signature, [&routines, largest](const Frame& frame, Columns row) {
+        frame.operand<int64_t>(0)[row.result] =
+            find_extreme(routines, largest ? Reduction::kMax : Reduction::kMin,
+                         frame.operand<float>(1) + row.source, row.size);
+      });
+    }
     return with_native_type(signature.operands[1].dtype, [&]<class T>(T) {
       return for_each_block(signature, [largest](const Frame& frame, Columns block) {
         find_extremes(largest, frame.operand<T>(1) + block.source,

@@ -107,6 +107,35 @@ inline Vec subtract(Vec a, Vec b) { return a - b; }
 inline Vec multiply(Vec a, Vec b) { return a * b; }
 inline Vec divide(Vec a, Vec b) { return a / b; }
 
+#if defined(__F16C__)
+template <class Result, class Operand>
+void convert_halves(const Strip* strips, int64_t rows, int64_t columns) {
+  constexpr bool kWidens = sizeof(Result) == sizeof(float);
+  for (int64_t row = 0; row < rows; ++row) {
+    Result* to = reinterpret_cast<Result*>(strips[0].data) + row * strips[0].row_stride;
+    const Operand* from =
+        reinterpret_cast<const Operand*>(strips[1].data) + row * strips[1].row_stride;
+    int64_t i = 0;
+    for (; strips[1].step == 1 && i + 8 <= columns; i += 8) {
+      if constexpr (kWidens) {
+        _mm256_storeu_ps(
+            to + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i))));
+      } else {
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+      }
+    }
+    for (; i < columns; ++i) {
+      if constexpr (kWidens) {
+        to[i] = _cvtsh_ss(from[i * strips[1].step]);
+      } else {
+        to[i] = _cvtss_sh(from[i * strips[1].step], _MM_FROUND_TO_NEAREST_INT);
+      }
+    }
+  }
+}
+#endif
+
 inline ElementLoop element_loop(const char* function) {
   static constexpr struct {
     const char* name;
@@ -134,6 +163,11 @@ inline ElementLoop element_loop(const char* function) {
       {"divide", loop<divide, 0, 1>},
       {"minimum", loop<minimum, 0, 1>},
       {"maximum", loop<maximum, 0, 1>},
+
+#if defined(__F16C__)
+      {"from_float16", convert_halves<float, uint16_t>},
+      {"to_float16", convert_halves<uint16_t, float>},
+#endif
       {"equal", kComparison<equal>},
       {"not_equal", kComparison<not_equal>},
       {"less", kComparison<less>},
