@@ -1,6 +1,7 @@
 #include "cpu/gemm.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "runtime/memory.h"
 
@@ -23,6 +24,14 @@ int64_t even_part(int64_t total, int64_t most) { return ceil_div(total, ceil_div
 
 void pack_panel(float* panel, int64_t panel_width, const float* source, Steps steps, int64_t depth,
                 int64_t columns) {
+  constexpr int64_t kQuad = 4;  // whole rows go by moves of a fixed size, which are not calls
+  if (columns == panel_width && steps.column == 1) {
+    for (int64_t k = 0; k < depth; ++k, panel += panel_width, source += steps.row) {
+      for (int64_t i = 0; i < panel_width; i += kQuad)
+        std::memcpy(panel + i, source + i, kQuad * sizeof(float));
+    }
+    return;
+  }
   if (columns < panel_width) std::fill_n(panel, depth * panel_width, 0.0f);
   copy_block(panel, {panel_width, 1}, source, steps, depth, columns, sizeof(float));
 }

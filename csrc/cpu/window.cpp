@@ -16,6 +16,12 @@ Window::Window(const Attributes& attributes, const Signature& signature, float f
   taps_ = checked_count(std::span(parameters).first(strides.size()));
   batch_step_ = image.strides[0];
   places_ = result.count() / result.shape.back();
+  int64_t step = axes_.back().step;
+  for (auto axis = axes_.rbegin(); axis != axes_.rend(); step *= axis->size, ++axis) {
+    is_pointwise_ &= axis->width == 1 && axis->stride == 1 && axis->before == 0 &&
+                     axis->places == axis->size && axis->step == step;
+  }
+  is_pointwise_ &= batch_step_ == step;
   padding_.assign(std::max<int64_t>(image.shape.back(), 1), fill);
 }
 
@@ -32,6 +38,10 @@ Window Window::by_pixels() const {
 
 void Window::locate(const float* image, int64_t place, int64_t count,
                     const float** pointers) const {
+  if (is_pointwise_) {
+    for (int64_t i = 0; i < count; ++i) pointers[i] = image + (place + i) * axes_.back().step;
+    return;
+  }
   const int64_t length = axes_.back().places;
   for (int64_t done = 0, run; done < count; done += run) {
     const int64_t first = (place + done) % length;

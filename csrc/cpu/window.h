@@ -39,6 +39,7 @@ class Window {
   std::vector<Axis> axes_;
   int64_t batch_step_, taps_ = 1, places_;
   std::vector<float> padding_;
+  bool is_pointwise_ = true;  // each place sees its own pixel alone, and those are evenly spaced
 };
 
 }  // namespace ferrule::cpu

@@ -14,7 +14,7 @@ namespace {
 
 enum Operand : size_t { kResult, kQuery, kKey, kValue, kBias };
 
-constexpr int64_t kScoreFloats = 32 * 1024, kMostTiles = 8, kFewestTiles = 2;
+constexpr int64_t kScoreFloats = 32 * 1024, kMostTiles = 12, kFewestTiles = 2;
 
 class Attention {
  public:
@@ -54,12 +54,16 @@ class Attention {
         const auto head = [&](size_t operand) {
           return frame.operand<float>(operand) + offsets[operand];
         };
-        if (head(kKey) != packed_key || head(kValue) != packed_value)
+        if (head(kKey) != packed_key || head(kValue) != packed_value) {
+          fetch(head(kKey), keys_, depth_, steps_[kKey]);
+          fetch(head(kValue), keys_, features_, steps_[kValue]);
           pack(packed_key = head(kKey), packed_value = head(kValue), scratch);
+        }
         const int64_t row = item % blocks_ * block_rows_;
         const auto block = [&](size_t operand) {
           return head(operand) + row * steps_[operand].row;
         };
+        fetch(block(kQuery), std::min(block_rows_, queries_ - row), depth_, steps_[kQuery]);
         attend(block(kQuery), has_bias_ ? block(kBias) : nullptr,
                std::min(block_rows_, queries_ - row), block(kResult), scratch);
       }
@@ -81,6 +85,14 @@ class Attention {
             memory.take<float>(block_rows_),
             memory.take<const float*>(block_rows_),
             memory.bytes()};
+  }
+
+  // A head's rows are short and far apart, which the CPU does not foresee.
+  static void fetch(const float* matrix, int64_t rows, int64_t columns, Steps steps) {
+    for (int64_t row = 0; row < rows && steps.column == 1; ++row) {
+      for (int64_t i = 0; i < columns; i += kFloatsPerLine)
+        __builtin_prefetch(matrix + row * steps.row + i, 0, 2);
+    }
   }
 
   void pack(const float* key, const float* value, const Scratch& scratch) const {

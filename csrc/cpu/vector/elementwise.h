@@ -29,9 +29,7 @@ class RowReader {
   float repeated_[kLanes];
 };
 
-// A polynomial is one long chain, so this many are interleaved to keep the vector units busy.
-constexpr int kTogether = 4;
-
+// A function that takes bundles gets them.
 template <auto kFunction, int... kOperands>
 [[gnu::flatten]] void loop(const Strip* strips, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
@@ -41,11 +39,17 @@ template <auto kFunction, int... kOperands>
       return kFunction(operands[kOperands](index, lanes)...);
     };
     int64_t done = 0;
-    for (; done + kTogether * kLanes <= columns; done += kTogether * kLanes) {
-      Vec values[kTogether];
-#pragma GCC unroll 4
-      for (int i = 0; i < kTogether; ++i) values[i] = compute(done + i * kLanes, kLanes);
-      for (int i = 0; i < kTogether; ++i) store(result + done + i * kLanes, values[i]);
+    for (; done + kBundled * kLanes <= columns; done += kBundled * kLanes) {
+      const auto read = [&](const RowReader& operand) {
+        return bundle_of([&](int i) { return operand(done + i * kLanes, kLanes); });
+      };
+      Bundle values;
+      if constexpr (requires { kFunction(values); }) {
+        values = kFunction(read(operands[kOperands])...);
+      } else {
+        values = each(kFunction, read(operands[kOperands])...);
+      }
+      for (int i = 0; i < kBundled; ++i) store(result + done + i * kLanes, values.at[i]);
     }
     for_each_vector(columns - done, [&](int64_t index, int64_t lanes) {
       store_first(result + done + index, compute(done + index, lanes), lanes);

@@ -3,7 +3,7 @@
 // bounds.
 #pragma once
 
-#include "cpu/vector/vec.h"
+#include "cpu/vector/bundle.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
@@ -13,11 +13,14 @@ constexpr float kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;  // n * kLn2
 // Adding this to a small float rounds it to a whole number, and leaves that in its low bits.
 constexpr float kRounder = 0x1.8p23f;
 
-// Coefficients go from the highest power down.
-template <class... Floats>
-inline Vec polynomial(Vec x, float leading, Floats... rest) {
-  Vec sum = splat(leading);
-  ((sum = sum * x + rest), ...);
+// Coefficients go from the highest power down. V is a Vec or a Bundle, here and below.
+template <class V, class... Floats>
+inline V polynomial(V x, float leading, Floats... rest) {
+  V sum = each([&](Vec) { return splat(leading); }, x);
+  const auto step = [&](float next) {
+    sum = each([&](Vec s, Vec y) { return s * y + next; }, sum, x);
+  };
+  (step(rest), ...);
   return sum;
 }
 
@@ -25,11 +28,14 @@ inline Vec polynomial(Vec x, float leading, Floats... rest) {
 inline Vec power_of_two(Vec rounded) { return from_bits((to_bits(rounded) + 127) << 23); }
 
 // 2^x for x <= 128. Results that would be subnormal, which are slow to compute with, become 0.
-inline Vec exp2_bounded(Vec x) {
-  x = at_least(x, splat(-127));
-  const Vec rounded = x + kRounder, fraction = x - (rounded - kRounder);
-  return power_of_two(rounded) * polynomial(fraction, 0.00132644549f, 0.00967172533f, 0.0555073619f,
-                                            0.240222394f, 0.693147004f, 1.0f);
+template <class V>
+inline V exp2_bounded(V x) {
+  x = each([](Vec y) { return at_least(y, splat(-127)); }, x);
+  const V rounded = each([](Vec y) { return y + kRounder; }, x);
+  const V fraction = each([](Vec y, Vec whole) { return y - (whole - kRounder); }, x, rounded);
+  const V rest = polynomial(fraction, 0.00132644549f, 0.00967172533f, 0.0555073619f, 0.240222394f,
+                            0.693147004f, 1.0f);
+  return each([](Vec whole, Vec factor) { return power_of_two(whole) * factor; }, rounded, rest);
 }
 
 inline Vec exp(Vec x) {
@@ -86,7 +92,8 @@ inline Vec tanh(Vec x) {
 
 // The share of the normal distribution above x >= 0. Its logarithm is fitted on [0, 6], and falls
 // to -inf beyond.
-inline Vec normal_tail(Vec x) {
+template <class V>
+inline V normal_tail(V x) {
   return exp2_bounded(polynomial(x, -1.89049206e-06f, 2.85596234e-05f, -0.000137626994f,
                                  -0.000245942181f, 0.00719289947f, -0.0525751337f, -0.459186345f,
                                  -1.15110719f, -1.0f));
@@ -99,21 +106,23 @@ inline Vec erf(Vec x) {
   return with_sign_of(size < 1 ? near : 1 - 2 * normal_tail(size * 1.41421356f), x);
 }
 
-inline Vec gelu(Vec x) {
-  const Vec tail = normal_tail(absolute(x));
-  return x * (x < 0 ? tail : 1 - tail);
+constexpr auto gelu = [](auto x) {
+  const auto tail = normal_tail(each([](Vec y) { return absolute(y); }, x));
+  return each([](Vec y, Vec share) { return y * (y < 0 ? share : 1 - share); }, x, tail);
+};
+
+// x * sigmoid(y), where `exponent(x)` is -y * log2(e).
+template <class V>
+inline V gated(V x, auto exponent) {
+  const V power = exp2_bounded(each([&](Vec y) { return at_most(exponent(y), splat(128)); }, x));
+  return each([](Vec y, Vec e) { return y / (1 + e); }, x, power);
 }
 
-// x * sigmoid(y), given -y * log2(e).
-inline Vec gated(Vec x, Vec exponent) {
-  return x / (1 + exp2_bounded(at_most(exponent, splat(128))));
-}
+constexpr auto silu = [](auto x) { return gated(x, [](Vec y) { return y * -kLog2E; }); };
 
-inline Vec silu(Vec x) { return gated(x, x * -kLog2E); }
-
-inline Vec gelu_tanh(Vec x) {
+constexpr auto gelu_tanh = [](auto x) {
   constexpr float kSlope = -1.59576912f * kLog2E;  // the first is 2 * sqrt(2 / pi)
-  return gated(x, x * (kSlope + kSlope * 0.044715f * x * x));
-}
+  return gated(x, [](Vec y) { return y * (kSlope + kSlope * 0.044715f * y * y); });
+};
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -73,8 +73,8 @@ inline void reduce_columns(Reduction reduction, const float* block, int64_t rows
   });
 }
 
-inline Exponentials exponentiate(const float* row, float scale, const float* bias, int64_t count,
-                                 float* result) {
+[[gnu::flatten]] inline Exponentials exponentiate(const float* row, float scale, const float* bias,
+                                                  int64_t count, float* result) {
   const float greatest = fold_row(MaxOfNumbers{}, count, [&](int64_t i, int64_t lanes) {
     Vec y = load_first(row + i, lanes) * scale;
     if (bias != nullptr) y += load_first(bias + i, lanes);
@@ -82,12 +82,23 @@ inline Exponentials exponentiate(const float* row, float scale, const float* bia
     return y;
   });
   const float shift = greatest == -kInfinity ? 0 : greatest;
-  const float sum = fold_row(Sum{}, count, [&](int64_t i, int64_t lanes) {
-    const Vec e = exp2_bounded((load_first(result + i, lanes) - shift) * kLog2E);
-    store_first(result + i, e, lanes);
-    return e;
+  const auto exponent = [&](int64_t i, int64_t lanes) {
+    return (load_first(result + i, lanes) - shift) * kLog2E;
+  };
+  Vec sums = {};
+  int64_t done = 0;
+  for (; done + kBundled * kLanes <= count; done += kBundled * kLanes) {
+    const Bundle e =
+        exp2_bounded(bundle_of([&](int i) { return exponent(done + i * kLanes, kLanes); }));
+    for (int i = 0; i < kBundled; ++i) store(result + done + i * kLanes, e.at[i]);
+    sums += (e.at[0] + e.at[1]) + (e.at[2] + e.at[3]);
+  }
+  for_each_vector(count - done, [&](int64_t i, int64_t lanes) {
+    const Vec e = exp2_bounded(exponent(done + i, lanes));
+    store_first(result + done + i, e, lanes);
+    sums += first_lanes(lanes) ? e : Vec{};
   });
-  return {shift, sum};
+  return {shift, sum_lanes(sums)};
 }
 
 inline void scale_row(const float* row, float factor, int64_t count, float* result) {

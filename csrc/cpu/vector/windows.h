@@ -48,17 +48,20 @@ template <int kWidth, int kStride>
 [[gnu::flatten]] void depthwise_along(const RowTable& pixels, const float* weights,
                                       const Output& given) {
   const Output output = given;  // which no store can change
+  const int64_t next_tile = kLeastRun * kStride * output.columns;
   const auto compute = [&](auto tile, int64_t row, int64_t column) {
     tile.row = row, tile.column = column, tile.last_lanes = output.columns - column;
     tile.start(output.bias);
     for (int64_t line = 0; line < pixels.segments; ++line) {
       const float* const* seen = pixels.pointers + line * pixels.stride + row * kStride;
+      const bool is_new = line + kStride >= pixels.segments;  // no earlier run has read it
       Vec taps[kWidth];
       for (int i = 0; i < kWidth; ++i)
         taps[i] = tile.read(weights + (line * kWidth + i) * output.columns, 0);
 #pragma GCC unroll 32
       for (int x = 0; x < (kLeastRun - 1) * kStride + kWidth; ++x) {
         const Vec pixel = tile.read(seen[x], 0);
+        if (is_new && x < kLeastRun * kStride) __builtin_prefetch(seen[x] + column + next_tile);
         tile.for_each([&](Vec& sum, int r, int) {
           if (const int tap = x - r * kStride; 0 <= tap && tap < kWidth) sum += pixel * taps[tap];
         });
