@@ -54,7 +54,9 @@ def test_winograd_matches_the_reference_with_each_epilogue(shape, window, option
 def test_depthwise_runs_match_the_reference(channels, length, width, stride):
     def build(x):
         options = {"strides": [2, stride], "dilations": [2, 1], "padding": ([1, width // 2],) * 2}
-        y = ops.conv(x, weights(channels, 1, 2, width), weights(channels), groups=channels, **options)
+        y = ops.conv(
+            x, weights(channels, 1, 2, width), weights(channels), groups=channels, **options
+        )
         return y * ops.sigmoid(y)
 
     check(build, spoiled(noise(2, channels, 4, length * stride), np.nan, np.inf))
