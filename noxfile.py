@@ -96,11 +96,12 @@ def cuda(session: nox.Session) -> None:
 
 
 def test_frontend(session: nox.Session, name: str, *needs: str) -> None:
-    """Install a plugin beside the core alone, and run its tests and its snippets in the manual."""
+    """Test a plugin beside the core alone, and with a framework also its snippets in the manual."""
     install(session, core_wheel(session), f"./plugins/{name}", *needs, *PYTEST)
     session.env.update(OMP_NUM_THREADS="1", TF_CPP_MIN_LOG_LEVEL="3", MANUAL_NEEDS=name)
     session.run("pytest", "-n", "auto", "-rfEs", f"plugins/{name}", *session.posargs)
-    session.run("pytest", "tests/docs", "-k", "snippets")
+    if needs:
+        session.run("pytest", "tests/docs", "-k", "snippets")
 
 
 @nox.session

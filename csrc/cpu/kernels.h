@@ -74,6 +74,7 @@ KernelMaker make_matmul;
 KernelMaker make_plain_matmul;
 
 // A Window's, then packed weights [groups, panels, taps * depth, panel_width], then an Epilogue's.
+// With `direct`, it never uses Winograd's method.
 KernelMaker make_conv;
 
 // A Window's, then dense weights [taps, channels], then an Epilogue's.

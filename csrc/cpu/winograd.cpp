@@ -2,8 +2,6 @@
 
 #include <atomic>
 
-#include <ranges>
-
 #include "cpu/scratch.h"
 
 namespace ferrule::cpu {
@@ -12,9 +10,10 @@ namespace {
 constexpr int64_t kPassRows = 36 * 64;      // of transformed weights: the points times the channels
 constexpr int64_t kBlockFloats = 16 << 10;  // of transformed pixels, unless that is too few tiles
 constexpr int64_t kFewestTiles = 56;        // to repay the transform of the weights
-constexpr int64_t kFewColumns = 64,
-                  kManyBlocks = 4;  // then the weights stay in each thread's cache
 constexpr int64_t kLeastChannels = 8;
+
+// With so few filters, and so many blocks for each thread, the weights stay in the cache.
+constexpr int64_t kFewColumns = 64, kManyBlocks = 4;
 
 // Rough costs of the transforms, in vector multiply-adds for each point of one vector.
 constexpr double kWeightCost = 4, kInputCost = 7, kOutputCost = 7;
@@ -169,10 +168,10 @@ Fetcher Winograd::plan_fetches(const Frame& frame, int64_t tiles, const Scratch&
   const Output output = epilogue_.output(frame, first, 0, filters_);
   fetcher.add(output.addend, count * filters_);
   fetcher.add(output.data, count * filters_);
-  const auto seen = std::span(scratch.pixels, tiling_.points()) | std::views::reverse;
-  const auto last =
-      std::ranges::find_if(seen, [&](const float* pixel) { return pixel != tiling_.padding(); });
-  fetcher.add(last == seen.end() ? nullptr : *last, count * channels_);
+  const auto seen = std::span(scratch.pixels, tiling_.points());
+  const auto last = std::find_if(seen.rbegin(), seen.rend(),
+                                 [&](const float* pixel) { return pixel != tiling_.padding(); });
+  fetcher.add(last == seen.rend() ? nullptr : *last, count * channels_);
   return fetcher;
 }
 

@@ -60,3 +60,11 @@ def test_depthwise_runs_match_the_reference(channels, length, width, stride):
         return y * ops.sigmoid(y)
 
     check(build, spoiled(noise(2, channels, 4, length * stride), np.nan, np.inf))
+
+
+def test_a_convolution_that_counts_is_exact():
+    def count(mask):
+        return ops.conv(mask, ops.constant(np.ones((48, 40, 3, 3), np.float32)))
+
+    graph, feeds = Sample("", count, (noise(1, 40, 30, 30) > 2.8).astype(np.float32)).graph()
+    np.testing.assert_equal(ferrule.compile(graph).run(feeds), evaluate(graph, feeds))

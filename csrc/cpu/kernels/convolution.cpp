@@ -82,8 +82,9 @@ Kernel make_conv(const Routines& routines, const Attributes& attributes) {
         window.taps(), depth,           true};
     const Epilogue::Planned planned = epilogue.plan(signature);
     const Gemm gemm(routines, shape, planned, signature.threads);
-    const auto winograd =
-        groups == 1 ? Winograd::plan(routines, window, signature, planned) : std::nullopt;
+    const auto winograd = groups == 1 && !attributes.flag("direct")
+                              ? Winograd::plan(routines, window, signature, planned)
+                              : std::nullopt;
 
     const auto run = [gemm, winograd, window, depth,
                       group_size = weights.strides[0]](const Frame& frame) {

@@ -30,7 +30,7 @@ def compile_for_cpu(
         machine.default_threads() if threads is None else min(threads, machine.schedulable_cores())
     )
     rules = RuleSet(_own_rule, _leads, fuse=opt_level >= 2)
-    lowering = CpuLowering(rules, seed, machine.instruction_set(), width)
+    lowering = CpuLowering(rules, seed, machine.instruction_set(), width, reorders=opt_level >= 2)
     graph = expanded(graph, rules.expansion, fold=opt_level >= 1)
     return lowering.program(graph, _native.cpu_device(), width)
 

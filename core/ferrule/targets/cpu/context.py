@@ -13,11 +13,17 @@ from ferrule.targets.views import View
 
 
 class CpuLowering(RuleLowering):
-    """Calls the kernels of one instruction set."""
+    """Calls the kernels of one instruction set.
 
-    def __init__(self, rules: Rules, seed: int | None, isa: str, threads: int) -> None:
+    Attributes:
+        reorders: Whether a kernel may use an algorithm that rounds otherwise than the plain sum.
+    """
+
+    def __init__(
+        self, rules: Rules, seed: int | None, isa: str, threads: int, *, reorders: bool
+    ) -> None:
         super().__init__(rules, seed)
-        self._isa = isa
+        self._isa, self.reorders = isa, reorders
         self._weights = Weights(isa, threads, self.strings)
 
     def call(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ferrule import ops
-from ferrule.ir import Dim, dims
+from ferrule.ir import Dim, Value, dims
 from ferrule.ops.convolution import Conv
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu.context import CpuLowering
@@ -14,6 +16,7 @@ from ferrule.targets.rules.windows import channels_last, is_depthwise
 from ferrule.targets.views import View
 
 _FEW_CHANNELS = 8
+_GLANCE = 16  # weights, which is enough to tell most that they are trained
 
 
 def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
@@ -22,7 +25,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     x, weights = group.leader.inputs
     order, (filters, depth), window = channels_last(x.rank), weights.shape[:2], weights.shape[2:]
     image, taps = cpu.view(x).transpose(order), dims.product(window)
-    strides, before = op.strides, op.before
+    strides, before, direct = op.strides, op.before, not cpu.reorders or _counts(weights)
     if is_depthwise(op, weights.shape):
         kernel, matrix = "depthwise", cpu.arranged(weights, Arrangement((filters, taps), (1, 0)))
     else:
@@ -44,9 +47,17 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         [*window, *before],
         strides=strides,
         dilations=op.dilations,
+        direct=direct,
         **epilogue.attributes,
     )
     return epilogue.result.untranspose(order)
+
+
+def _counts(weights: Value) -> bool:
+    """Whole weights are for counting, as in a mask, where a sum that is 0 must be exactly that."""
+    if (array := weights.constant) is None:
+        return False
+    return all((part == np.rint(part)).all() for part in (array.flat[:_GLANCE], array))
 
 
 def _with_taps_as_channels(
