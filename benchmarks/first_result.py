@@ -47,7 +47,7 @@ def main() -> None:
     """Print each engine's median and range."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("feeds", nargs="?", default="b1.npz")
+    parser.add_argument("feeds", nargs="?", default="batch1.npz")
     parser.add_argument("--trials", type=int, default=TRIALS)
     arguments = parser.parse_args()
     source, feeds = arguments.folder / "model.onnx", arguments.folder / arguments.feeds

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 import ferrule
 from engines import median_seconds
 
-ROUNDS, SECONDS_PER_TURN, SECONDS_TO_SETTLE = 3, 0.02, 0.04
+ROUNDS, SECONDS_PER_TURN, SECONDS_TO_SETTLE = 3, 0.03, 0.15
 
 Array = NDArray[Any]
 
