@@ -3,13 +3,15 @@
     python benchmarks/export.py FOLDER [MODEL ...]
 
 Each model gets FOLDER/MODEL/model.onnx and one CASE.npz for each input size. Those already there
-are kept. The weights come from Hugging Face, but for those of torchvision's networks.
+are kept. The weights come from Hugging Face, but for those of torchvision's networks. The int8
+models are quantised by ONNX Runtime's own tools.
 """
 
 from __future__ import annotations
 
 import shutil
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -90,6 +92,46 @@ class Untrained:
         export(classifier(self.name), path, next(iter(self.cases.values())), ("batch",))
 
 
+@dataclass(frozen=True)
+class Quantized:
+    """Another model in 8 bits: in the `form` Dynamic, or calibrated, in QDQ or QOperator."""
+
+    original: str
+    form: str
+    cases: dict[str, Feeds]
+
+    def write(self, path: Path) -> None:
+        original = write_model(path.parent.parent, self.original)
+        quantize(original, path, self.form, self.cases.values())
+
+
+class _Calibration:
+    """Inputs, as ONNX Runtime's quantiser asks for them."""
+
+    def __init__(self, samples: Iterable[Feeds]) -> None:
+        self._samples = iter(samples)
+
+    def get_next(self) -> Feeds | None:
+        return next(self._samples, None)
+
+
+def quantize(original: Path, path: Path, form: str, samples: Iterable[Feeds]) -> None:
+    """Write a model with uint8 activations and int8 weights, ONNX Runtime's fastest pair on x86."""
+    from onnxruntime import quantization  # noqa: PLC0415
+
+    if form == "Dynamic":
+        quantization.quantize_dynamic(original, path)
+        return
+    quantization.quantize_static(
+        original,
+        path,
+        _Calibration(samples),
+        quant_format=quantization.QuantFormat[form],
+        activation_type=quantization.QuantType.QUInt8,
+        per_channel=True,
+    )
+
+
 def export(net: Any, path: Path, feeds: Feeds, free: tuple[str, ...]) -> None:
     """Write a module, with the first axes of its inputs named `free`."""
     import torch  # noqa: PLC0415
@@ -107,7 +149,7 @@ VISION = """
     shufflenet_v2_x1_0 convnext_tiny
 """
 CLASSIFIER = "AutoModelForImageClassification"
-MODELS: dict[str, Published | Exported | Untrained] = {
+MODELS: dict[str, Published | Exported | Untrained | Quantized] = {
     **{name: Untrained(name) for name in VISION.split()},
     "piper": Published(
         "rhasspy/piper-voices",
@@ -160,18 +202,31 @@ MODELS: dict[str, Published | Exported | Untrained] = {
         {"30s": features("input_features", 1, 80, 3000)},
         part="encoder",
     ),
+    "minilm_int8": Quantized("minilm", "Dynamic", {"1x128": sentences(1, 128, segments=True)}),
+    **{
+        f"resnet50_int8_{form.lower()}": Quantized(
+            "resnet50", form, {"batch1": features("pixel_values", 1, 3, 224, 224)}
+        )
+        for form in ("QDQ", "QOperator")
+    },
 }
+
+
+def write_model(parent: Path, name: str) -> Path:
+    """Write a model's folder in `parent`, unless it is there, and return the model's path."""
+    folder = parent / name
+    if not any(folder.glob("*.npz")):
+        folder.mkdir(parents=True, exist_ok=True)
+        MODELS[name].write(folder / "model.onnx")
+        for case, feeds in MODELS[name].cases.items():
+            np.savez(folder / f"{case}.npz", allow_pickle=False, **feeds)
+    return folder / "model.onnx"
 
 
 def main() -> None:
     """Write the models that the command line names, or all."""
     for name in sys.argv[2:] or MODELS:
-        folder = Path(sys.argv[1], name)
-        if not any(folder.glob("*.npz")):
-            folder.mkdir(parents=True, exist_ok=True)
-            MODELS[name].write(folder / "model.onnx")
-            for case, feeds in MODELS[name].cases.items():
-                np.savez(folder / f"{case}.npz", allow_pickle=False, **feeds)
+        write_model(Path(sys.argv[1]), name)
 
 
 if __name__ == "__main__":
