@@ -1,10 +1,28 @@
 """One table of calls for every op. Tests of shape functions, references and kernels share it."""
 
-from samples import complex_numbers, elementwise, movement, products, reductions, structure, windows
+from samples import (
+    complex_numbers,
+    elementwise,
+    integers,
+    movement,
+    products,
+    reductions,
+    structure,
+    windows,
+)
 from samples.sample import Sample
 
 SAMPLES: list[Sample] = [
     sample
-    for family in (complex_numbers, elementwise, movement, products, reductions, structure, windows)
+    for family in (
+        complex_numbers,
+        elementwise,
+        integers,
+        movement,
+        products,
+        reductions,
+        structure,
+        windows,
+    )
     for sample in family.samples()
 ]

@@ -36,9 +36,11 @@ from ferrule.ops.detection import Suppress
 from ferrule.ops.elementwise import Elementwise, Where
 from ferrule.ops.factorization import Cholesky, FactorLU, LogDeterminant, Solve, SolveTriangular
 from ferrule.ops.indexing import Gather, Scatter, WrapIndex
+from ferrule.ops.integer import IntegerConv, IntegerMatMul
 from ferrule.ops.linear_algebra import Determinant
 from ferrule.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from ferrule.ops.normalization import LayerNorm, Softmax
+from ferrule.ops.packed import PackedMatMul
 from ferrule.ops.pooling import Pool
 from ferrule.ops.products import MatMul
 from ferrule.ops.reduction import ArgReduce, Cumulative, Reduce, TopK
@@ -111,12 +113,15 @@ VOCABULARY: Mapping[str, Entry] = {
     "fourier": Entry(Fourier, {"axis": AXIS, "length": DIM, "inverse": _OFF, "onesided": _OFF}),
     "gather": Entry(Gather, {"axis": AXIS}),
     "if": Entry(If, regions=2),
+    "integer_conv": Entry(IntegerConv, {**_WINDOW, "groups": COUNT.by_default(1)}),
+    "integer_matmul": Entry(IntegerMatMul),
     "iota": Entry(Iota, {"size": DIM}),
     "layer_norm": Entry(LayerNorm, {"epsilon": FLOAT, "center": _ON}),
     "log_determinant": Entry(LogDeterminant),
     "make_sequence": Entry(MakeSequence, {"optional": _OFF, "element": TYPE.by_default(None)}),
     "matmul": Entry(MatMul),
     "overlap_add": Entry(OverlapAdd, _WINDOW),
+    "packed_matmul": Entry(PackedMatMul, {"bits": COUNT, "block": COUNT}),
     "pad": Entry(Pad, {"before": DIMS, "after": DIMS}),
     "parse_numbers": Entry(ParseNumbers, {"dtype": DTYPE}),
     "pool": Entry(Pool, {**_WINDOW, "reduction": choice("sum", "max"), "kernel": COUNTS}),

@@ -90,12 +90,14 @@ from ferrule.ops.indexing import (
     scatter_nd,
     wrap_index,
 )
+from ferrule.ops.integer import integer_conv, integer_matmul
 from ferrule.ops.linear_algebra import determinant
 from ferrule.ops.literals import constant, from_dims, to_dim, to_dims
 from ferrule.ops.logsums import cumulative_log_sum_exp, log_sum_exp
 from ferrule.ops.masks import nonzero, one_hot, triangle
 from ferrule.ops.movement import broadcast_to, concat, move_axis, narrow, reshape, transpose
 from ferrule.ops.normalization import batch_norm, layer_norm, log_softmax, softmax
+from ferrule.ops.packed import packed_matmul
 from ferrule.ops.pooling import average_pool, pool
 from ferrule.ops.products import matmul
 from ferrule.ops.quantization import dequantize, quantize
@@ -232,6 +234,8 @@ __all__ = [
     "if_else",
     "incomplete_gamma",
     "insert_axes",
+    "integer_conv",
+    "integer_matmul",
     "inverse_erf",
     "iota",
     "is_finite",
@@ -265,6 +269,7 @@ __all__ = [
     "optional",
     "over_axes",
     "overlap_add",
+    "packed_matmul",
     "pad",
     "parse_numbers",
     "patches",
