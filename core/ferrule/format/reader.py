@@ -28,10 +28,11 @@ from ferrule.ir import (
     Type,
     Value,
     kind,
-    verify,
 )
-from ferrule.ir.builder import MAX_RANK
+from ferrule.ir.builder import require_distinct
 from ferrule.ir.op import ReadDims
+from ferrule.ir.types import require_within_limits
+from ferrule.ir.verifier import verify_scopes
 
 _GRAPH = ("name", "metadata", "outputs", "signature", "dims", "literals", "body", "origins")
 _BLOCK = ("parameters", "nodes", "checks", "results")
@@ -53,24 +54,31 @@ class GraphReader:
         self.literals = literals.LiteralReader(self._sizes, weights)
         self.graph = Graph(record.get("name", str))
         self._read_graph(record)
-        verify(self.graph)
+        verify_scopes(self.graph)
 
     def _read_graph(self, record: Record) -> None:
         graph, body = self.graph, Record(record.get("body", dict), *_BLOCK)
         builder = Builder(graph)
         for symbol in self._sizes.symbols():
             graph.claim_symbol(symbol)
-        for item in body.get("parameters", list):
-            parameter = Record(item, "id", "name", "type")
-            value = builder.input(parameter.get("name", str), self._sizes.type(parameter["type"]))
-            self._define(parameter, value)
-        self._bound.update(graph.body.binds)
-        results = self._read_block(body, graph.body, 0)
-        for name, value in zip(_strings(record.get("outputs", list)), results, strict=True):
-            builder.output(name, value)
+        self._read_inputs(body, builder)
+        results, names = (
+            self._read_block(body, graph.body, 0),
+            _strings(record.get("outputs", list)),
+        )
+        require_distinct("outputs", names)
+        builder.outputs(dict(zip(names, results, strict=True)))
         graph.metadata = {key: text for key, text in map(_strings, record.get("metadata", list))}  # noqa: C416
         if "signature" in record:
             graph.signature = read_signature(record["signature"], graph.inputs, graph.outputs)
+
+    def _read_inputs(self, body: Record, builder: Builder) -> None:
+        records = [Record(item, "id", "name", "type") for item in body.get("parameters", list)]
+        require_distinct("inputs", [record.get("name", str) for record in records])
+        types = {record.get("name", str): self._sizes.type(record["type"]) for record in records}
+        for record, value in zip(records, builder.inputs(types), strict=True):
+            self._define(record, value)
+        self._bound.update(self.graph.body.binds)
 
     def _read_block(self, record: Record, block: Block, depth: int) -> list[Value]:
         """Add the nodes and checks of a block that has its parameters, and return its results."""
@@ -150,10 +158,11 @@ class GraphReader:
 
     def _named(self, type_: Type, definition: Record, binds: list[Symbol]) -> Type:
         """`type_` with a symbol for each size that depends on data; those are added to `binds`."""
-        if not isinstance(type_, TensorType):
+        require_within_limits(type_)
+        if not isinstance(type_, TensorType) or not (
+            "binds" in definition or UNKNOWN in type_.shape
+        ):
             return type_
-        if type_.rank > MAX_RANK:
-            raise ModelError(f"a tensor may have at most {MAX_RANK} dimensions")
         named = {
             integer(axis, 0, type_.rank - 1): self._bind(symbol, signed=False)
             for axis, symbol in definition.get("binds", list)

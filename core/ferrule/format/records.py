@@ -8,9 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from ferrule.errors import ModelError, UnsupportedError, printable
-
-MAX_DEPTH = 64
-"""How deeply regions, sequence types or a signature's trees may nest."""
+from ferrule.limits import MAX_FILE_NESTING
 
 _T = TypeVar("_T")
 _NAMES = {
@@ -60,8 +58,8 @@ def write_float(number: float) -> float | str:
 
 def deeper(depth: int) -> int:
     """The next level of nesting."""
-    if depth >= MAX_DEPTH:
-        raise ModelError(f"it nests more than {MAX_DEPTH} deep")
+    if depth >= MAX_FILE_NESTING:
+        raise ModelError(f"it nests more than {MAX_FILE_NESTING} deep")
     return depth + 1
 
 

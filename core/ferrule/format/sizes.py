@@ -7,7 +7,6 @@ form, and cannot lie about an expression's bounds.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,12 +26,10 @@ from ferrule.ir import (
     as_dtype,
     dims,
 )
-from ferrule.ir.builder import MAX_RANK
 from ferrule.ir.dtypes import KINDS, dtype_name
-from ferrule.ir.expr import Call, postorder, terms
-
-# A few lines could otherwise describe a polynomial or a bound that fills the memory.
-_MOST_TERMS, _HIGHEST_DEGREE, _WIDEST_BOUND = 4096, 256, 2**16
+from ferrule.ir.expr import Call, postorder, terms, total
+from ferrule.ir.types import span
+from ferrule.limits import MAX_RANK, MAX_SIZE
 
 
 def read_dtype(item: object) -> DType:
@@ -91,7 +88,7 @@ class SizeReader:
         self._table: dict[str, Dim] = {}
         self._replaced: dict[Symbol, Dim] = {}
         for index, entry in enumerate(table):
-            self._table[f"${index}"] = _modest(self._entry(entry))
+            self._table[f"${index}"] = self._entry(entry)
 
     def symbols(self) -> set[Symbol]:
         """Every symbol that the file mentions."""
@@ -108,7 +105,7 @@ class SizeReader:
         if not isinstance(item, str) or item not in self._table:
             raise ModelError(f"expected a dim, not {shown(item)}")
         dim = self._table[item]
-        return _modest(dims.substitute(dim, self._replaced)) if self._replaced else dim
+        return dims.substitute(dim, self._replaced) if self._replaced else dim
 
     def dims(self, item: object) -> tuple[Dim, ...]:
         """A list of dims."""
@@ -123,9 +120,8 @@ class SizeReader:
         record = Record(content, "dtype", "shape")
         sizes = expect(record["shape"], list)
         shape = tuple(UNKNOWN if size is None else self.dim(size) for size in sizes)
-        if len(shape) > MAX_RANK or any(
-            isinstance(size, int) and not 0 <= size <= dims.MAX_SIZE for size in shape
-        ):
+        is_negative = any(isinstance(size, int) and size < 0 for size in shape)
+        if len(shape) > MAX_RANK or is_negative or span(shape) > MAX_SIZE:
             raise ModelError(f"no tensor has the shape {shown(sizes)}")
         return TensorType(read_dtype(record["dtype"]), shape)
 
@@ -136,19 +132,5 @@ class SizeReader:
                 raise ModelError(f"a symbol cannot be called {content!r}")
             return Symbol(content, tag == "number")
         if tag == "sum":
-            return sum(_product(self.dims(term)) for term in expect(content, list))
+            return total(dims.product(self.dims(term)) for term in expect(content, list))
         return dims.FUNCTIONS[tag](*self.dims(content))  # type: ignore[index]
-
-
-def _product(factors: tuple[Dim, ...]) -> Dim:
-    if len(factors) > _HIGHEST_DEGREE or math.prod(len(terms(f)) for f in factors) > _MOST_TERMS:
-        raise ModelError("a dim is a product of too many terms")
-    return dims.product(factors)
-
-
-def _modest(dim: Dim) -> Dim:
-    degree = max(map(len, terms(dim)), default=0)
-    width = max(bound.bit_length() for bound in dims.bounds(dim))
-    if degree > _HIGHEST_DEGREE or width > _WIDEST_BOUND:
-        raise ModelError("a dim is too large to work with")
-    return dim

@@ -6,7 +6,7 @@ say more, or whose algebra has another canonical form, still reads the file.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from ferrule.errors import UnsupportedError, printable
@@ -31,7 +31,7 @@ class GraphWriter:
         self._numbers: dict[Value, int] = {}
         self._origins: dict[Origin, int] = {}
         self.literals = LiteralWriter(self._sizes)
-        body = self._block(graph.body, [])
+        body = self._block(graph.body, set())
         self.description = without_empty(
             name=graph.name,
             metadata=[list(pair) for pair in graph.metadata.items()],
@@ -43,10 +43,9 @@ class GraphWriter:
             origins=[[origin.name, origin.op_type, origin.location] for origin in self._origins],
         )
 
-    def _block(self, block: Block, binds: Sequence[Symbol]) -> dict[str, Any]:
+    def _block(self, block: Block, binds: set[Symbol]) -> dict[str, Any]:
         parameters = [
-            self._definition(value, binds)
-            | {"type": self._sizes.type(forget(value.type, set(binds)))}
+            self._definition(value, binds) | {"type": self._sizes.type(forget(value.type, binds))}
             for value in block.parameters
         ]
         nodes = list(map(self._node, block))
@@ -62,12 +61,13 @@ class GraphWriter:
         return without_empty(parameters=parameters, nodes=nodes, checks=checks, results=results)
 
     def _node(self, node: Node) -> dict[str, Any]:
+        binds = set(node.binds)
         return without_empty(
             op=node.op.mnemonic,
             attributes=self._attributes(node),
             operands=list(map(self._number, node.inputs)),
-            regions=[self._block(region, region.binds) for region in node.regions],
-            results=[self._definition(value, node.binds) for value in node.outputs],
+            regions=[self._block(region, set(region.binds)) for region in node.regions],
+            results=[self._definition(value, binds) for value in node.outputs],
             reads=self._sizes.dims(node.binds) if isinstance(node.op, ReadDims) else [],
             origins=self._origin_numbers(node.origins),
         )
@@ -85,7 +85,7 @@ class GraphWriter:
             if form.default is REQUIRED or given[name] != form.default
         }
 
-    def _definition(self, value: Value, binds: Sequence[Symbol]) -> dict[str, Any]:
+    def _definition(self, value: Value, binds: set[Symbol]) -> dict[str, Any]:
         shape = value.shape if isinstance(value.type, TensorType) else ()
         bound = [[axis, self._sizes.dim(dim)] for axis, dim in enumerate(shape) if dim in binds]
         return without_empty(id=self._number(value), name=value.name, binds=bound)

@@ -12,11 +12,12 @@ from ferrule import ops
 from ferrule.errors import FerruleError, ModelError, UnsupportedError, quoted
 from ferrule.frontend.converters import ConverterMap, Results
 from ferrule.frontend.plugin import ReadOptions
-from ferrule.frontend.schedule import MAX_NESTING, Scheduler
+from ferrule.frontend.schedule import Scheduler
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import Argument, Reference, SourceGraph, SourceModel, SourceNode
 from ferrule.frontend.survey import by_operator, chosen_outputs, refusal, unsupported_operators
 from ferrule.ir import Builder, Graph, Origin, Signature, TensorType, Value
+from ferrule.limits import MAX_SOURCE_NESTING
 
 _Scope = ChainMap[str, Value]
 
@@ -39,8 +40,7 @@ def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: 
     types = input_types(model.inputs, options.shapes, source.inputs)
     with Builder(Graph(name, metadata=dict(model.metadata), signature=signature)) as builder:
         results = driver.run(source, builder.inputs(types), ChainMap())
-        for output, value in zip(outputs, results, strict=True):
-            builder.output(output, value)
+        builder.outputs(dict(zip(outputs, results, strict=True)))
     return builder.graph
 
 
@@ -118,9 +118,9 @@ class _Driver:
             self._caller = outer
 
     def _run(self, graph: SourceGraph, scope: _Scope) -> list[Value]:
-        if self._depth > MAX_NESTING:
+        if self._depth > MAX_SOURCE_NESTING:
             raise UnsupportedError(
-                f"subgraphs and functions are nested more than {MAX_NESTING} deep"
+                f"subgraphs and functions are nested more than {MAX_SOURCE_NESTING} deep"
             )
         schedule = self.schedule(graph)
         for name in schedule.free:
@@ -139,7 +139,7 @@ class _Driver:
             with Builder.current().origins(self._caller or node.origin):
                 _assign(node, self._convert(node, scope), scope)
         except Exception as error:
-            if error is self._located or self._caller is not None:
+            if error is self._located or isinstance(error, MemoryError) or self._caller is not None:
                 raise
             self._located = _locate(error, node, scope)
             raise self._located from error
@@ -177,13 +177,21 @@ _ABSENT = ops.constant(False, name="an input that is left out")
 
 
 def _operand(scope: _Scope, name: str) -> Value | None:
-    return None if scope.get(name) is _ABSENT else _look_up(scope, name)
+    try:
+        value = scope[name]
+    except KeyError:
+        raise _undefined(name) from None
+    return None if value is _ABSENT else value
 
 
 def _look_up(scope: _Scope, name: str) -> Value:
-    if scope.get(name, _ABSENT) is _ABSENT:
-        raise ModelError(f"nothing defines the tensor {quoted(name)}")
-    return scope[name]
+    if (value := _operand(scope, name)) is None:
+        raise _undefined(name)
+    return value
+
+
+def _undefined(name: str) -> ModelError:
+    return ModelError(f"nothing defines the tensor {quoted(name)}")
 
 
 def _assign(node: SourceNode, results: Results, scope: _Scope) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule.errors import FerruleError, InputError, ModelError, quoted
+from ferrule.errors import DeviceError, FerruleError, InputError, ModelError, quoted
 from ferrule.frontend import discovery
 from ferrule.frontend.driver import build_graph
 from ferrule.frontend.plugin import Frontend, ReadOptions, Shapes
@@ -123,5 +123,7 @@ def _reported(failure: str) -> Iterator[None]:
         yield
     except FerruleError:
         raise
+    except MemoryError:
+        raise DeviceError(f"{failure}: there is not enough memory") from None
     except Exception as error:
         raise ModelError(f"{failure}: {error!r}") from error

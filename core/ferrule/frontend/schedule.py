@@ -8,9 +8,7 @@ from dataclasses import dataclass
 
 from ferrule.errors import ModelError, UnsupportedError, quoted
 from ferrule.frontend.source import SourceGraph, SourceNode
-
-MAX_NESTING = 40
-"""How deep subgraphs and function bodies may stand within each other."""
+from ferrule.limits import MAX_SOURCE_NESTING
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,8 @@ class Scheduler:
     def __call__(self, graph: SourceGraph) -> Schedule:
         """The schedule for a graph's outputs. It keeps to the source's order where it can."""
         if graph not in self._schedules:
-            if self._depth > MAX_NESTING:
-                raise UnsupportedError(f"subgraphs are nested more than {MAX_NESTING} deep")
+            if self._depth > MAX_SOURCE_NESTING:
+                raise UnsupportedError(f"subgraphs are nested more than {MAX_SOURCE_NESTING} deep")
             self._depth += 1
             try:
                 self._schedules[graph] = self._schedule(graph)
@@ -42,8 +40,8 @@ class Scheduler:
 
     def captured(self, graph: SourceGraph) -> list[str]:
         """The tensors that a graph's outputs need from around it."""
-        free = self(graph).free
-        return [name for name in free if name not in graph.inputs and name not in graph.constants]
+        free, inputs = self(graph).free, set(graph.inputs)
+        return [name for name in free if name not in inputs and name not in graph.constants]
 
     def _reads(self, node: SourceNode) -> list[str]:
         names = node.reads()

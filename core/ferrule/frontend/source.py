@@ -77,7 +77,10 @@ class SourceNode:
 
     def _leaves(self) -> Iterator[object]:
         for item in (*self.inputs, *self.attributes.values()):
-            yield from item.leaves() if isinstance(item, Argument) else [item]
+            if isinstance(item, Argument):
+                yield from item.leaves()
+            elif isinstance(item, (SourceGraph, Reference)):
+                yield item
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@
 
 from ferrule.ir import dims
 from ferrule.ir.arithmetic import Operand
-from ferrule.ir.builder import MAX_RANK, Builder, require
+from ferrule.ir.builder import Builder, require
 from ferrule.ir.dtypes import (
     BOOL,
     FLOAT32,
@@ -30,6 +30,7 @@ from ferrule.ir.op import Op, register
 from ferrule.ir.signature import Signature, Slot
 from ferrule.ir.types import UNKNOWN, OptionalType, SequenceType, Shape, TensorType, Type
 from ferrule.ir.verifier import verify as verify
+from ferrule.limits import MAX_RANK
 
 __all__ = [
     "BOOL",

@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar, Token
 
 import numpy as np
 
-from ferrule.errors import InputError, ModelError, UnsupportedError, quoted
+from ferrule.errors import InputError, ModelError, quoted
 from ferrule.ir import dims
 from ferrule.ir.dtypes import INT32, Kind, finite_range, kind
-from ferrule.ir.expr import Dim, Symbol
+from ferrule.ir.expr import Dim, OvergrownError, Symbol
 from ferrule.ir.graph import DIM_DTYPES, SMALL, Block, Check, Graph, Node, Origin, Value
 from ferrule.ir.interpreter import run_reference
 from ferrule.ir.op import Op, ReadDims
-from ferrule.ir.types import UNKNOWN, Shape, TensorType, Type, dims_of, map_dims
+from ferrule.ir.types import (
+    UNKNOWN,
+    Shape,
+    TensorType,
+    Type,
+    dims_of,
+    map_dims,
+    require_within_limits,
+    span,
+)
 
-MAX_RANK = 32
-"""As many as NumPy 1 allows."""
+_MOST_WORKSPACE = 2**22
+"""The elements that folding may use on the way to a result."""
 
 _current: ContextVar[Builder] = ContextVar("builder")
 
@@ -76,38 +85,30 @@ class Builder:
 
     def inputs(self, types: Mapping[str, Type]) -> list[Value]:
         """Add several inputs. A size that one leaves unnamed cannot take a name from another."""
+        body = self.graph.body
+        require_distinct("inputs", [*self.graph.inputs, *types])
         for symbol in dims.symbols_in(dim for type_ in types.values() for dim in dims_of(type_)):
             self.graph.claim_symbol(symbol)
-        return [self.input(name, type_) for name, type_ in types.items()]
+        values = [Value(self._input_type(*item), name=item[0]) for item in types.items()]
+        sizes = (dim for x in values if isinstance(x.type, TensorType) for dim in x.shape)
+        symbols = (dim for dim in sizes if isinstance(dim, Symbol))
+        body.binds = list(dict.fromkeys([*body.binds, *symbols]))
+        body.parameters += values
+        return values
 
     def input(self, name: str, type_: Type) -> Value:
         """Add an input. Each size is an int, a symbol, or `UNKNOWN` for a symbol of its own."""
-        body = self.graph.body
-        if any(parameter.name == name for parameter in body.parameters):
-            raise ModelError(f"two inputs are called {quoted(name)}")
-        for dim in dims_of(type_):
-            if isinstance(dim, Symbol):
-                self.graph.claim_symbol(dim)
-            elif not isinstance(dim, int) or not 0 <= dim <= dims.MAX_SIZE:
-                raise ModelError(f"input {quoted(name)} cannot have a size of {dim}")
-        if isinstance(type_, TensorType):
-            type_ = type_.with_shape(
-                self.graph.new_symbol(f"{name}.{axis}") if dim is UNKNOWN else dim
-                for axis, dim in enumerate(type_.shape)
-            )
-            symbols = dict.fromkeys(dim for dim in type_.shape if isinstance(dim, Symbol))
-            body.binds += [symbol for symbol in symbols if symbol not in body.binds]
-        else:  # its items need not agree, and an empty one could bind nothing
-            type_ = map_dims(type_, lambda dim: dim if isinstance(dim, int) else UNKNOWN)
-        body.parameters.append(Value(type_, name=name))
-        return body.parameters[-1]
+        return self.inputs({name: type_})[0]
+
+    def outputs(self, values: Mapping[str, Value]) -> None:
+        """Add several outputs."""
+        require_distinct("outputs", [*self.graph.output_names, *values])
+        self.graph.output_names += values
+        self.graph.body.terminator.add_inputs(tuple(values.values()))
 
     def output(self, name: str, value: Value) -> None:
         """Add an output."""
-        if name in self.graph.output_names:
-            raise ModelError(f"two outputs are called {quoted(name)}")
-        self.graph.output_names.append(name)
-        self.graph.body.results = (*self.graph.body.results, value)
+        self.outputs({name: value})
 
     def emit(
         self, op: Op, inputs: Sequence[Value], regions: Sequence[Block] = ()
@@ -115,8 +116,8 @@ class Builder:
         """Apply `op`. A small result that is known now comes back as a literal, with no node."""
         inferred = op.infer(*regions, *(value.type for value in inputs))
         types = inferred if isinstance(inferred, tuple) else (inferred,)
-        if any(isinstance(type_, TensorType) and type_.rank > MAX_RANK for type_ in types):
-            raise UnsupportedError(f"a tensor may have at most {MAX_RANK} dimensions")
+        for type_ in types:
+            require_within_limits(type_)
         if not regions and (known := self._known_results(op, inputs, types)) is not None:
             return known
         node = Node(op, inputs, self._origins)
@@ -162,11 +163,26 @@ class Builder:
 
     def require(self, condition: Dim, message: str, *arguments: Dim | Shape) -> None:
         """See `require`."""
+        if isinstance(condition, int) and condition:
+            return
         check = Check(condition, message, arguments, self._origins)
         if condition == 0:
             raise ModelError(check.explain(check.dims()))
-        if not isinstance(condition, int):
-            self.block.checks.setdefault(condition, check)
+        self.block.checks.setdefault(condition, check)
+
+    def _input_type(self, name: str, type_: Type) -> Type:
+        for dim in dims_of(type_):
+            is_size = isinstance(dim, int) and 0 <= dim <= dims.MAX_SIZE
+            if not is_size and not isinstance(dim, Symbol):
+                raise ModelError(f"input {quoted(name)} cannot have a size of {dim}")
+        require_within_limits(type_)
+        if isinstance(type_, TensorType):
+            return type_.with_shape(
+                self.graph.new_symbol(f"{name}.{axis}") if dim is UNKNOWN else dim
+                for axis, dim in enumerate(type_.shape)
+            )
+        # Its items need not agree, and an empty one could bind nothing.
+        return map_dims(type_, lambda dim: dim if isinstance(dim, int) else UNKNOWN)
 
     def _name_unknowns(self, type_: Type, binds: list[Symbol]) -> Type:
         def named(dim: Dim) -> Dim:
@@ -175,7 +191,8 @@ class Builder:
             binds.append(self.graph.new_symbol())
             return binds[-1]
 
-        return map_dims(type_, named) if isinstance(type_, TensorType) else type_
+        is_open = isinstance(type_, TensorType) and UNKNOWN in type_.shape
+        return map_dims(type_, named) if is_open else type_
 
     def _known_results(
         self, op: Op, inputs: Sequence[Value], types: Sequence[Type]
@@ -187,6 +204,8 @@ class Builder:
             return None
         if not all(isinstance(type_.size, int) and type_.size <= SMALL for type_ in tensors):
             return None
+        if not is_affordable(op, inputs, tensors):
+            return None
         if all(value.is_constant for value in inputs):
             return fold(op, inputs)
         contents = [value.contents for value in inputs]
@@ -196,7 +215,10 @@ class Builder:
             or any(c is None for c in contents)
         ):
             return None
-        result = op.symbolic(*contents)
+        try:
+            result = op.symbolic(*contents)
+        except OvergrownError:
+            result = None
         if result is None:
             return None
         result = np.asarray(result, object)
@@ -215,6 +237,23 @@ class Builder:
         for condition, item in zip(fits, items, strict=True):
             self.require(condition, "the size {} overflows the model's int32 arithmetic", item)
         return True
+
+
+def require_distinct(what: str, names: Sequence[str]) -> None:
+    """Refuse inputs or outputs that share a name."""
+    if len(set(names)) < len(names):
+        ((name, _),) = Counter(names).most_common(1)
+        raise ModelError(f"two {what} are called {quoted(name)}")
+
+
+def is_affordable(op: Op, inputs: Sequence[Value], results: Iterable[TensorType]) -> bool:
+    """Whether the reference's work is in proportion to its operands and results.
+
+    A wide padding breaks that, and so does an empty tensor whose other axes are long.
+    """
+    types = [value.tensor for value in inputs]
+    empty = (span(type_.shape) for type_ in (*types, *results) if 0 in type_.shape)
+    return max([dims.bounds(op.workspace(*types))[1], *empty]) <= _MOST_WORKSPACE
 
 
 def fold(op: Op, inputs: Sequence[Value]) -> tuple[Value, ...] | None:

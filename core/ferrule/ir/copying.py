@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ferrule.ir import dims
 from ferrule.ir.builder import Builder
 from ferrule.ir.expr import Dim, Symbol
@@ -24,8 +26,7 @@ def copy_graph(graph: Graph, input_types: Sequence[Type] | None = None) -> Graph
         Graph(graph.name, metadata=dict(graph.metadata), signature=graph.signature)
     ) as builder:
         inputs = builder.inputs(dict(zip(graph.inputs, types, strict=True)))
-        for name, value in zip(graph.output_names, inline(graph.body, inputs), strict=True):
-            builder.output(name, value)
+        builder.outputs(dict(zip(graph.output_names, inline(graph.body, inputs), strict=True)))
     return builder.graph
 
 
@@ -33,6 +34,7 @@ class _Copier:
     def __init__(self) -> None:
         self._builder = Builder.current()
         self._symbols: dict[Symbol, Dim] = {}
+        self._dims: dict[Dim, Dim] = {}
         self._values: dict[Value, Value] = {}
 
     def copy(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
@@ -75,19 +77,21 @@ class _Copier:
     def _match(
         self, originals: Sequence[Value], copies: Sequence[Value], binds: Sequence[Symbol]
     ) -> None:
+        bound = set(binds)
         for original, copy in zip(originals, copies, strict=True):
             self._values[original] = copy
             copy.name = copy.name or original.name
             for old, new in zip(dims_of(original.type), dims_of(copy.type), strict=False):
-                if isinstance(old, Symbol) and old in binds:
+                if isinstance(old, Symbol) and old in bound:
                     self._symbols[old] = new
 
     def _dim(self, dim: Dim) -> Dim:
-        return dims.substitute(dim, self._symbols)
+        return dims.substitute_again(dim, self._symbols, self._dims)
 
     def _value(self, value: Value) -> Value:
         if value not in self._values and value.is_constant:
             self._values[value] = value.twin()
-        elif value not in self._values and (data := value.elements(self._symbols)) is not None:
+        elif value not in self._values and (data := value.elements({})) is not None:
+            data = np.array(list(map(self._dim, data.flat)), object).reshape(data.shape)
             self._values[value] = Value.literal(data, value.dtype, value.name)
         return self._values.get(value, value)

@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 
 from ferrule.ir.expr import (
-    MAX_SIZE,
     Call,
     Dim,
     Expr,
@@ -26,7 +25,9 @@ from ferrule.ir.expr import (
     postorder,
     remembered,
     terms,
+    total,
 )
+from ferrule.limits import MAX_SIZE
 
 __all__ = [
     "MAX_SIZE",
@@ -51,6 +52,7 @@ __all__ = [
 ]
 
 _PROOF_DEPTH = 3
+_SPARE_DIVISION_STEPS = 16
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -129,17 +131,19 @@ def _split_multiples(a: Dim, b: int) -> tuple[Dim, Dim]:
 
 
 def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
-    """`a / b` by long division of polynomials, if it leaves no remainder."""
+    """`a / b` by long division of polynomials, if that soon leaves no remainder."""
     divisor_atoms, divisor_factor = next(iter(terms(b).items()))
     quotient: Dim = 0
-    while a != 0:
+    for _ in range(len(terms(a)) + _SPARE_DIVISION_STEPS):
+        if a == 0:
+            return quotient
         atoms, factor = next(iter(terms(a).items()))
         remaining = _without(atoms, divisor_atoms)
         if remaining is None or factor % divisor_factor:
             return None
         step = polynomial({remaining: factor // divisor_factor})
         quotient, a = quotient + step, a - step * b
-    return quotient
+    return None
 
 
 def _without(atoms: Monomial, removed: Monomial) -> Monomial | None:
@@ -299,21 +303,29 @@ FUNCTIONS: Mapping[Function, Callable[..., Dim]] = {
 
 def symbols_in(dims: Iterable[Dim]) -> set[Symbol]:
     """The symbols that `dims` mention."""
-    return set().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    found: set[Symbol] = set()
+    for dim in dims:
+        if isinstance(dim, Expr):
+            found |= dim.symbols
+    return found
 
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     """`dim` with symbols replaced by their `values`, simplified; an `int` if all are known."""
+    return substitute_again(dim, values, {})
+
+
+def substitute_again(dim: Dim, values: Mapping[Symbol, Dim], results: dict[Dim, Dim]) -> Dim:
+    """`substitute`, which adds to and reuses the `results` of earlier calls with these values."""
     if isinstance(dim, int):
         return dim
-    results: dict[Dim, Dim] = {}
     for expr in postorder([dim], results.__contains__):
         if isinstance(expr, Symbol):
             results[expr] = values.get(expr, expr)
         elif isinstance(expr, Call):
             results[expr] = FUNCTIONS[expr.function](*(results.get(a, a) for a in expr.arguments))
         elif isinstance(expr, Polynomial):
-            results[expr] = sum(
+            results[expr] = total(
                 factor * product(results[a] for a in atoms) for atoms, factor in expr.terms
             )
     return results[dim]

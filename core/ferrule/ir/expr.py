@@ -15,14 +15,12 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, cast
 
-from ferrule.errors import printable
+from ferrule.errors import ModelError, printable
+from ferrule.limits import MAX_BOUND_BITS, MAX_DEGREE, MAX_SIZE, MAX_TERMS
 
 Dim: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Expr, ...]"
 Function: TypeAlias = Literal["floordiv", "mod", "min", "max", "broadcast", "select"]
-
-MAX_SIZE = 2**48
-"""No dimension of a tensor exceeds this; the runtime refuses one that would."""
 
 _LONGEST_TEXT = 160
 
@@ -30,6 +28,15 @@ _E = TypeVar("_E", bound="Expr")
 _F = TypeVar("_F", bound=Callable[..., object])
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+
+
+class OvergrownError(ModelError):
+    """An expression is past a limit. Squaring a sum a few times would fill the memory."""
+
+
+def _require_at_most(limit: int, count: int, what: str) -> None:
+    if count > limit:
+        raise OvergrownError(f"a dim is too large to work with: it has more than {limit:,} {what}")
 
 
 def remembered(function: _F) -> _F:
@@ -65,6 +72,7 @@ class Expr:
     _text: str
 
     def _describe(self, text: str, span: tuple[int, int], parts: Iterable[Dim]) -> None:
+        _require_at_most(MAX_BOUND_BITS, max(map(int.bit_length, span)), "bits")
         parts = tuple(parts)
         self.low, self.high = span
         self.operands = tuple(part for part in parts if isinstance(part, Expr))
@@ -117,17 +125,16 @@ class Expr:
 
 @remembered
 def _add(a: Expr, b: Dim) -> Dim:
-    total = terms(a)
-    for monomial, coefficient in terms(b).items():
-        total[monomial] = total.get(monomial, 0) + coefficient
-    return polynomial(total)
+    return total((a, b))
 
 
 @remembered
 def _multiply(a: Expr, b: Dim) -> Dim:
+    lefts, rights = terms(a), terms(b)
+    _require_at_most(MAX_TERMS, len(lefts) * len(rights), "terms")
     product: dict[Monomial, int] = {}
-    for left, left_factor in terms(a).items():
-        for right, right_factor in terms(b).items():
+    for left, left_factor in lefts.items():
+        for right, right_factor in rights.items():
             monomial = tuple(sorted(left + right, key=order))
             product[monomial] = product.get(monomial, 0) + left_factor * right_factor
     return polynomial(product)
@@ -238,6 +245,8 @@ def polynomial(coefficients: Mapping[Monomial, int]) -> Dim:
         if len(monomial) == 1 and factor == 1:
             return monomial[0]
     items.sort(key=lambda item: (-len(item[0]), [atom.order for atom in item[0]]))
+    _require_at_most(MAX_TERMS, len(items), "terms")
+    _require_at_most(MAX_DEGREE, len(items[0][0]), "factors")
     key = tuple(items)
 
     def create() -> Polynomial:
@@ -251,6 +260,15 @@ def polynomial(coefficients: Mapping[Monomial, int]) -> Dim:
         return self
 
     return _intern(key, create)
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum of `dims`. Unlike `sum`, it builds no expression for the partial sums."""
+    coefficients: dict[Monomial, int] = {}
+    for dim in dims:
+        for monomial, factor in terms(dim).items():
+            coefficients[monomial] = coefficients.get(monomial, 0) + factor
+    return polynomial(coefficients)
 
 
 def postorder(roots: Iterable[Dim], done: Callable[[Expr], bool]) -> Iterator[Expr]:

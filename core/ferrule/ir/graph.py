@@ -15,7 +15,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -172,6 +172,8 @@ class Value(Arithmetic):
         if self._elements is None or not self._elements.symbolic:
             return self.constant
         contents = self._elements.load()
+        if not sizes:
+            return contents
         items = [dims.substitute(dim, sizes) for dim in contents.flat]
         return np.array(items, object).reshape(contents.shape)
 
@@ -193,12 +195,18 @@ class Value(Arithmetic):
         self._elements.load = load
 
     def replace_with(self, other: Value) -> None:
-        """Make every user read `other` instead, in time proportional to their operands."""
-        for user in list(self.users):
-            user.inputs = tuple(other if operand is self else operand for operand in user.inputs)
+        """Make every user read `other` instead, in time proportional to their number."""
+        users, self.users = self.users, {}
+        for user, count in users.items():
+            other.users[user] = other.users.get(user, 0) + count
+            user._replacements = (self, other, user._replacements)
 
     def __repr__(self) -> str:
         return f"<Value {printable(self.name)}: {self.type}>"
+
+
+_Replacements: TypeAlias = "tuple[Value, Value, _Replacements] | None"
+"""An operand and what takes its place, followed by those that were replaced earlier."""
 
 
 class Node:
@@ -215,6 +223,7 @@ class Node:
         "_inputs",
         "_next",
         "_previous",
+        "_replacements",
         "binds",
         "block",
         "op",
@@ -233,22 +242,36 @@ class Node:
         self.block: Block | None = None
         self._previous = self._next = self
         self._inputs: tuple[Value, ...] = ()
-        self.inputs = tuple(inputs)
+        self._replacements: _Replacements = None
+        self.add_inputs(tuple(inputs))
 
     @property
     def inputs(self) -> tuple[Value, ...]:
         """The operands. Assigning them keeps every value's `users` right."""
+        if self._replacements is not None:
+            self._catch_up()
         return self._inputs
 
     @inputs.setter
     def inputs(self, values: tuple[Value, ...]) -> None:
-        for value in self._inputs:
-            value.users[self] -= 1
-            if not value.users[self]:
-                del value.users[self]
-        self._inputs = values
+        for value in self.inputs:
+            value.users.pop(self, None)
+        self._inputs = ()
+        self.add_inputs(values)
+
+    def add_inputs(self, values: tuple[Value, ...]) -> None:
+        """Append operands."""
+        self._inputs = self.inputs + values
         for value in values:
             value.users[self] = value.users.get(self, 0) + 1
+
+    def _catch_up(self) -> None:
+        """Replacements wait until the operands are read, as a node may have thousands."""
+        final: dict[Value, Value] = {}
+        while self._replacements is not None:
+            old, new, self._replacements = self._replacements
+            final[old] = final.get(new, new)
+        self._inputs = tuple(final.get(value, value) for value in self._inputs)
 
     @property
     def output(self) -> Value:
@@ -258,8 +281,10 @@ class Node:
 
     def symbols(self) -> set[Symbol]:
         """The symbols that the node mentions, leaving aside its regions."""
-        values = (*self._inputs, *self.outputs)
-        return dims.symbols_in(self.op.expressions()).union(*(value.symbols() for value in values))
+        found = dims.symbols_in(self.op.expressions())
+        for value in (*self.inputs, *self.outputs):
+            found |= value.symbols()
+        return found
 
     def insert_before(self, other: Node) -> None:
         """Put this new node into `other`'s block."""

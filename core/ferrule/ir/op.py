@@ -13,6 +13,7 @@ from ferrule.errors import ModelError
 from ferrule.ir.dtypes import Array
 from ferrule.ir.expr import Dim, Expr
 from ferrule.ir.types import TensorType, Type
+from ferrule.limits import MAX_READ_DIMS
 
 if TYPE_CHECKING:
     from ferrule.ir.graph import Value
@@ -59,6 +60,13 @@ class Op:
 
     def cost(self, *_: Any, **__: Any) -> Dim:
         """The multiply-accumulates that the op takes, from its operand types."""
+        return 0
+
+    def workspace(self, *_: Any, **__: Any) -> Dim:
+        """From its operand types, the elements that `reference` makes if far more than its results.
+
+        An op that needs many is left to its kernel even where its operands are constants.
+        """
         return 0
 
     def attributes(self) -> dict[str, Any]:
@@ -113,6 +121,8 @@ class ReadDims(Op):
         """It has no results but the symbols that its node binds."""
         if not isinstance(x.size, int):
             raise ModelError(f"a tensor that gives sizes or axes needs a fixed length, not {x}")
+        if x.size > MAX_READ_DIMS:
+            raise ModelError(f"{x} gives more than {MAX_READ_DIMS:,} sizes or axes")
         return ()
 
     def reference(self, x: Array) -> tuple[()]:  # noqa: ARG002

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.ir import dims
 from ferrule.ir.dtypes import STRING, DType, dtype_name
 from ferrule.ir.expr import Dim, Symbol
+from ferrule.limits import MAX_RANK, MAX_SIZE
 
 Shape: TypeAlias = tuple[Dim, ...]
 
@@ -74,6 +75,25 @@ Type: TypeAlias = TensorType | SequenceType
 _T = TypeVar("_T", bound=Type)
 
 
+def span(shape: Shape) -> int:
+    """The product of the fixed sizes that are not 0. Strides and loops reach this far."""
+    result = 1
+    for size in shape:
+        if isinstance(size, int) and size:
+            result *= size
+    return result
+
+
+def require_within_limits(type_: Type) -> None:
+    """Refuse a type that no tensor may have."""
+    if (tensor := innermost(type_)) is None:
+        return
+    if tensor.rank > MAX_RANK:
+        raise UnsupportedError(f"a tensor may have at most {MAX_RANK} dimensions")
+    if span(tensor.shape) > MAX_SIZE:
+        raise ModelError(f"{tensor} is too large: a tensor has at most {MAX_SIZE:,} elements")
+
+
 def innermost(type_: Type | None) -> TensorType | None:
     """The type of the tensors in a value, unless it is a sequence that has none yet."""
     while isinstance(type_, SequenceType):
@@ -94,13 +114,15 @@ def dims_of(type_: Type | None) -> Iterator[Dim]:
 def map_dims(type_: _T, function: Callable[[Dim], Dim]) -> _T:
     """A type with `function` applied to each of its dims."""
     if isinstance(type_, TensorType):
-        return dataclasses.replace(type_, shape=tuple(map(function, type_.shape)))
+        return cast("_T", type_.with_shape(map(function, type_.shape)))
     assert isinstance(type_, SequenceType)
     return dataclasses.replace(type_, element=type_.element and map_dims(type_.element, function))
 
 
 def forget(type_: _T, symbols: set[Symbol]) -> _T:
     """A type as seen where `symbols` are out of scope: sizes that mention them are `UNKNOWN`."""
+    if not symbols:
+        return type_
     return map_dims(type_, lambda dim: UNKNOWN if dims.symbols_in([dim]) & symbols else dim)
 
 

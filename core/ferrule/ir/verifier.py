@@ -15,7 +15,12 @@ def verify(graph: Graph) -> None:
     """Raise `ModelError` unless every type is right and `ferrule.ir.graph`'s invariants hold."""
     _expect(len(graph.output_names) == len(graph.body.results), graph, "has unnamed outputs")
     with Builder():  # takes the checks that the shape functions make again
-        _Verifier().block(graph.body)
+        _Verifier(retypes=True).block(graph.body)
+
+
+def verify_scopes(graph: Graph) -> None:
+    """`verify` for a graph whose types have just been inferred."""
+    _Verifier(retypes=False).block(graph.body)
 
 
 def _expect(condition: bool, subject: object, problem: str, *shown: object) -> None:
@@ -25,8 +30,16 @@ def _expect(condition: bool, subject: object, problem: str, *shown: object) -> N
         raise ModelError(f"malformed graph: {subject!r}{source} {problem.format(*shown)}")
 
 
+def _verify_types(node: Node) -> None:
+    inferred = node.op.infer(*node.regions, *(value.type for value in node.inputs))
+    expected, binds = inferred if isinstance(inferred, tuple) else (inferred,), set(node.binds)
+    actual = tuple(forget(output.type, binds) for output in node.outputs)
+    _expect(actual == expected, node, "has types {}, but its operands give {}", actual, expected)
+
+
 class _Verifier:
-    def __init__(self) -> None:
+    def __init__(self, *, retypes: bool) -> None:
+        self._retypes = retypes
         self._values: set[Value] = set()
         self._symbols: set[Symbol] = {UNKNOWN}
 
@@ -53,12 +66,8 @@ class _Verifier:
         _expect(self._symbols.isdisjoint(node.binds), node, "binds a symbol that is already bound")
         self._symbols.update(node.binds)
         self._operands(node)
-        inferred = node.op.infer(*node.regions, *(value.type for value in node.inputs))
-        expected = inferred if isinstance(inferred, tuple) else (inferred,)
-        actual = tuple(forget(output.type, set(node.binds)) for output in node.outputs)
-        _expect(
-            actual == expected, node, "has types {}, but its operands give {}", actual, expected
-        )
+        if self._retypes:
+            _verify_types(node)
         _expect(all(output.producer is node for output in node.outputs), node, "disowns a result")
         self._values.update(node.outputs)
 

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule.errors import ModelError
+from ferrule.errors import ModelError, UnsupportedError
 from ferrule.ir import BOOL, Array, Block, Builder, Dim, Op, TensorType, Type, Value, register
 from ferrule.ir.types import forget, join
+from ferrule.limits import MAX_LOOP_IMPORTS
 from ferrule.ops.literals import from_dims
 from ferrule.ops.movement import reshape
 
 _CONDITION = TensorType(BOOL, ())
+_repeats = ContextVar("repeats", default=1)
 
 
 def _result_types(region: Block) -> list[Type]:
@@ -110,13 +115,29 @@ def while_loop(
         return [reshape(again, []), *results]
 
     types = [value.type for value in initial]
-    while True:
-        region = builder.region(types, step)
+    for attempt in itertools.count(1):
+        with _repeating(attempt):
+            region = builder.region(types, step)
         wider = list(map(join, types, _result_types(region)[1:]))
         if wider == types:
-            return list(builder.emit(While(), [reshape(condition, []), *initial], [region]))
+            break
         region.discard()
         types = wider
+    return list(builder.emit(While(), [reshape(condition, []), *initial], [region]))
+
+
+@contextlib.contextmanager
+def _repeating(attempt: int) -> Iterator[None]:
+    """Count an attempt at a loop's body, which repeats all that the loops within it make."""
+    if (repeats := _repeats.get() * attempt) > MAX_LOOP_IMPORTS:
+        raise UnsupportedError(
+            f"the types that its nested loops carry do not settle in {MAX_LOOP_IMPORTS:,} passes"
+        )
+    token = _repeats.set(repeats)
+    try:
+        yield
+    finally:
+        _repeats.reset(token)
 
 
 def for_loop(

@@ -58,6 +58,9 @@ class Conv(Windowed):
         product = matmul(reshape(weights, [self.groups, filters // self.groups, depth]), columns)
         return reshape(product, [x.shape[0], filters, *places])
 
+    def workspace(self, x: TensorType, weights: TensorType) -> Dim:
+        return self.reach(x, weights.shape[2:])
+
     def cost(self, x: TensorType, weights: TensorType) -> Dim:
         return self.infer(x, weights).size * dims.product(weights.shape[1:])
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule.errors import ModelError
 from ferrule.ir import Array, Dim, Op, Shape, TensorType, Value, dims, register, require
+from ferrule.ir.expr import total
 from ferrule.ops.common import (
     ANY_KIND,
     apply,
@@ -143,7 +144,7 @@ class Concat(Movement):
         columns = zip(*(part.shape for part in parts), strict=True)
         shape = tuple(min(sizes, key=lambda size: not isinstance(size, int)) for sizes in columns)
         return TensorType(
-            dtype, with_axis(shape, self.axis, sum(part.shape[self.axis] for part in parts))
+            dtype, with_axis(shape, self.axis, total(part.shape[self.axis] for part in parts))
         )
 
     def reference(self, *parts: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from ferrule.ir import Array, Kind, TensorType, Value, dims, register
+from ferrule.ir import Array, Dim, Kind, TensorType, Value, dims, register
 from ferrule.ops.casting import cast, precise, rounded
 from ferrule.ops.common import apply, common_dtype
 from ferrule.ops.convolution import patches
@@ -39,6 +39,9 @@ class Pool(Windowed):
             for _, seen in self.taps(self.kernel, self.concrete_places(padded, self.kernel))
         ]
         return rounded((np.maximum if self.reduction == "max" else np.add).reduce(windows), x.dtype)
+
+    def workspace(self, x: TensorType) -> Dim:
+        return self.reach(x, self.kernel)
 
     def decompose(self, x: Value) -> Value:
         fill = identity_of(self.reduction, x.dtype)

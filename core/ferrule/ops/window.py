@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.ir import Array, Dim, Op, Shape, dims, require
+from ferrule.ir import Array, Dim, Op, Shape, TensorType, dims, require
 from ferrule.ops.common import as_shape, require_sizes
 from ferrule.ops.movement import Pad
 
@@ -55,6 +55,11 @@ class Windowed(Op):
                 image,
             )
         return result
+
+    def reach(self, x: TensorType, kernel: Shape) -> Dim:
+        """For `workspace`: the padded tensor's elements, once for each tap of the window."""
+        image = map(sum, zip(self.before, x.shape[2:], self.after, strict=True))
+        return dims.product(dims.maximum(size, 1) for size in (*x.shape[:2], *image, *kernel))
 
     def padded(self, x: Array, fill: float) -> Array:
         """For a reference: `x` with its padding."""

@@ -2,26 +2,51 @@
 
 from __future__ import annotations
 
-from ferrule.ir import Graph, Node, TensorType
-from ferrule.ir.builder import fold
+from collections.abc import Iterable
+
+from ferrule.ir import Graph, Node, TensorType, Value, dims
+from ferrule.ir.builder import fold, is_affordable
 from ferrule.passes.dead_code import replace
 
 MOST_GROWTH = 4096
 """A folded result has at most this many elements, or else no more than its operands had."""
 
+_SPARE_ROOM = 2**22
+
 
 def fold_constants(graph: Graph) -> None:
     """Replace each pure node that reads only constants by its results, unless they are larger."""
+    folder = Folder(graph)
     for node in graph.body.walk():
-        try_folding(node)
+        folder.fold(node)
 
 
-def try_folding(node: Node) -> bool:
-    """Fold one node if that is possible and wise. A transposed weight stays a view of the old."""
-    results = fold(node.op, node.inputs) if _is_foldable(node) else None
-    if results is not None:
+class Folder:
+    """Folds the nodes of a graph, while that no more than doubles its constants.
+
+    A constant that has other readers stays beside what is made of it, so a few nodes could
+    otherwise ask for any amount of memory.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        read = {value for node in graph.body.walk() for value in node.inputs if value.is_constant}
+        self._room = _elements(read) + _SPARE_ROOM
+
+    def fold(self, node: Node) -> bool:
+        """Fold a node if that is possible and wise. A transposed weight stays a view of the old."""
+        if not _is_foldable(node):
+            return False
+        freed = _elements({value for value in node.inputs if len(value.users) == 1})
+        growth = _elements(node.outputs) - freed
+        if growth > max(self._room, MOST_GROWTH) or not (results := fold(node.op, node.inputs)):
+            return False
+        self._room -= growth
         replace(node, results)
-    return results is not None
+        return True
+
+
+def _elements(values: Iterable[Value]) -> int:
+    return sum(dims.bounds(value.size)[1] for value in values)
 
 
 def _is_foldable(node: Node) -> bool:
@@ -31,7 +56,7 @@ def _is_foldable(node: Node) -> bool:
         return False
     if not all(isinstance(value.type, TensorType) for value in node.outputs):
         return False
-    before = sum(value.size for value in set(node.inputs))
-    sizes = [value.size for value in node.outputs]
-    assert isinstance(before, int)
-    return all(isinstance(size, int) and size <= max(before, MOST_GROWTH) for size in sizes)
+    most = max(_elements(set(node.inputs)), MOST_GROWTH)
+    return all(_elements([value]) <= most for value in node.outputs) and is_affordable(
+        node.op, node.inputs, (value.tensor for value in node.outputs)
+    )

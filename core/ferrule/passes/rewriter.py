@@ -15,7 +15,7 @@ from typing import TypeVar
 from ferrule.errors import ModelError
 from ferrule.ir import Block, Builder, Graph, Node, Op, Origin, Value
 from ferrule.passes.dead_code import replace
-from ferrule.passes.folding import try_folding
+from ferrule.passes.folding import Folder
 from ferrule.passes.patterns import Head, Match, Pattern, head_of, matches
 
 _F = TypeVar("_F", bound=Callable[..., Value])
@@ -88,11 +88,12 @@ def sweep(graph: Graph, rewrites: Iterable[Rewrite], *, fold: bool = True) -> No
     for rewrite in rewrites:
         for head in rewrite.pattern.heads():
             by_head.setdefault(head, []).append(rewrite)
+    folder = Folder(graph)
     for original in graph.body.walk():
         waiting = [(original, 0)]
         while waiting:
             node, generation = waiting.pop()
-            if node.block is None or (fold and try_folding(node)):
+            if node.block is None or (fold and folder.fold(node)):
                 continue
             if generation < _MOST_GENERATIONS:
                 built = _rewrite(graph, node, by_head.get(head_of(node.op), ()))

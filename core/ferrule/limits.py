@@ -1,0 +1,40 @@
+"""What a model may ask for. `docs/limits.md` lists these; a release may raise one, never lower it.
+
+Each is far above what real models need, and keeps a small damaged file from taking all the
+memory or time that there is.
+"""
+
+from __future__ import annotations
+
+MAX_RANK = 32
+"""The dimensions of a tensor: as many as NumPy 1 allows."""
+
+MAX_SIZE = 2**48
+"""The length of an axis, and the elements of a tensor. Empty axes do not excuse the others."""
+
+MAX_READ_DIMS = 2**16
+"""The elements of a tensor that gives sizes, axes or bounds at run time."""
+
+MAX_TERMS = 4096
+"""The terms of a symbolic size, with its products multiplied out."""
+
+MAX_DEGREE = 256
+"""The factors of one term."""
+
+MAX_BOUND_BITS = 2**16
+"""The bits of the greatest value that a symbolic size could have."""
+
+MAX_SOURCE_NESTING = 40
+"""How deeply the subgraphs and functions of a source nest."""
+
+MAX_FILE_NESTING = 64
+"""How deeply the regions, the sequence types or the signature of a .ferrule file nest."""
+
+MAX_INLINED_NODES = 2_000_000
+"""The nodes of a source once its calls are inlined. Calling the next function twice doubles it."""
+
+MAX_LOOP_IMPORTS = 1024
+"""How often a loop's body is imported to settle its types. Each loop around it multiplies that."""
+
+MAX_EXPANDED_BYTES = 2**32
+"""What a sparse, repeated or compressed tensor may expand to, where a file gives little of it."""
