@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ferrule import _native
-from ferrule.ir import Dim, Node, Origin, Symbol
+from ferrule.ir import Block, Dim, Node, Origin, Symbol
 from ferrule.ir.graph import Check
 from ferrule.targets.views import Cell, View
 
@@ -72,3 +72,14 @@ class Schedule:
             if isinstance(step, Action):
                 for region in step.regions:
                     yield from region.walk()
+
+
+def due_checks(block: Block) -> dict[Node | None, list[Check]]:
+    """A block's checks, each under the last node that binds a symbol of it, or else `None`."""
+    nodes = [None, *block]
+    places = {symbol: place for place, node in enumerate(block, 1) for symbol in node.binds}
+    due: dict[Node | None, list[Check]] = {}
+    for check in block.checks.values():
+        place = max((places.get(symbol, 0) for symbol in check.symbols()), default=0)
+        due.setdefault(nodes[place], []).append(check)
+    return due
