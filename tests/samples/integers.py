@@ -48,3 +48,16 @@ def samples():
     )
     for bits, zeros in [(2, noise(19, 3)), (4, None), (8, codes(19, 1))]:
         yield Sample(f"packed-matmul-{bits}", _packed(bits, zeros), noise(2, 3, 37))
+    yield Sample(
+        "dequantize-rows",
+        lambda x, scale, zero: ops.dequantize(x, scale, zero, "float32"),
+        codes(5, 19),
+        noise(5, 1),
+        codes(19),
+    )
+    yield Sample(
+        "dequantize-blocks",
+        lambda x, scale: ops.dequantize(x, scale, _known(3, 1), "float32", axis=1, block=4),
+        codes(2, 11, 5, dtype="int8"),
+        noise(2, 3, 5),
+    )

@@ -43,6 +43,7 @@ from ferrule.ops.normalization import LayerNorm, Softmax
 from ferrule.ops.packed import PackedMatMul
 from ferrule.ops.pooling import Pool
 from ferrule.ops.products import MatMul
+from ferrule.ops.quantization import Dequantize
 from ferrule.ops.reduction import ArgReduce, Cumulative, Reduce, TopK
 from ferrule.ops.sequences import (
     MakeSequence,
@@ -107,6 +108,7 @@ VOCABULARY: Mapping[str, Entry] = {
     "concat": Entry(Concat, {"axis": AXIS}),
     "conv": Entry(Conv, {**_WINDOW, "groups": COUNT.by_default(1)}),
     "cumulative": Entry(Cumulative, {"reduction": _REDUCTION, "axis": AXIS}),
+    "dequantize": Entry(Dequantize, {"axis": COUNT.by_default(0), "block": COUNT.by_default(1)}),
     "determinant": Entry(Determinant),
     "factor_lu": Entry(FactorLU),
     "format_numbers": Entry(FormatNumbers),

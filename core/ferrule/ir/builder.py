@@ -207,7 +207,7 @@ class Builder:
         if not is_affordable(op, inputs, tensors):
             return None
         if all(value.is_constant for value in inputs):
-            return fold(op, inputs)
+            return fold(op, inputs) if op.is_worth_folding(*(x.type for x in inputs)) else None
         contents = [value.contents for value in inputs]
         if (
             len(tensors) != 1

@@ -69,6 +69,10 @@ class Op:
         """
         return 0
 
+    def is_worth_folding(self, *_: Any, **__: Any) -> bool:
+        """Whether constant operands of these types should give way to the op's results."""
+        return True
+
     def attributes(self) -> dict[str, Any]:
         """The attributes by name."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

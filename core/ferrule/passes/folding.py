@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ferrule.ir import Graph, Node, TensorType, Value, dims
+from ferrule.ir import FLOAT32, Graph, Node, TensorType, Value, dims
 from ferrule.ir.builder import fold, is_affordable
+from ferrule.ops.casting import Cast
+from ferrule.ops.integer import CODE_DTYPES
+from ferrule.ops.quantization import is_matrix
 from ferrule.passes.dead_code import replace
 
 MOST_GROWTH = 4096
@@ -45,6 +48,18 @@ class Folder:
         return True
 
 
+def widens_weights(node: Node) -> bool:
+    """Whether a node casts a large constant matrix from 8-bit integers to float32.
+
+    A target may fold that. A portable graph is smaller and quicker with the integers.
+    """
+    if not isinstance(node.op, Cast) or node.op.dtype != FLOAT32:
+        return False
+    (codes,) = node.inputs
+    is_large = codes.is_constant and _elements([codes]) > MOST_GROWTH
+    return is_large and codes.dtype in CODE_DTYPES and is_matrix(codes.shape)
+
+
 def _elements(values: Iterable[Value]) -> int:
     return sum(dims.bounds(value.size)[1] for value in values)
 
@@ -55,6 +70,8 @@ def _is_foldable(node: Node) -> bool:
     if not node.op.pure or node.binds or node.symbols():
         return False
     if not all(isinstance(value.type, TensorType) for value in node.outputs):
+        return False
+    if not node.op.is_worth_folding(*(value.type for value in node.inputs)):
         return False
     most = max(_elements(set(node.inputs)), MOST_GROWTH)
     return all(_elements([value]) <= most for value in node.outputs) and is_affordable(

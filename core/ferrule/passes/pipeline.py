@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from types import MappingProxyType
 
 from ferrule.errors import FerruleError, InputError, UnsupportedError, quoted
 from ferrule.ir import Graph, Value
+from ferrule.ops.quantization import Dequantize
 from ferrule.passes.dead_code import remove_dead_code
 from ferrule.passes.merging import merge_common_subexpressions
 from ferrule.passes.rewriter import DeclinedError, Rewrite, sweep
-from ferrule.passes.rewrites import CLEAN_UP, RECOVERY, WEIGHTS
+from ferrule.passes.rewrites import CLEAN_UP, QUANTIZED, RECOVERY, WEIGHTS
 
 _FOLDING, _MERGING = "fold_constants", "merge_common_subexpressions"
 _NONE: Mapping[str, Rewrite] = MappingProxyType({})
@@ -19,7 +20,7 @@ _NONE: Mapping[str, Rewrite] = MappingProxyType({})
 
 def rewrite_names(added: Mapping[str, Rewrite] = _NONE) -> list[str]:
     """Everything that `optimize` can be told to leave out."""
-    built_in = (rewrite.name for rewrite in CLEAN_UP + RECOVERY + WEIGHTS)
+    built_in = (rewrite.name for rewrite in CLEAN_UP + RECOVERY + QUANTIZED + WEIGHTS)
     return [_FOLDING, _MERGING, *built_in, *added]
 
 
@@ -35,7 +36,8 @@ def optimize(
     Args:
         graph: The graph. Its constants' arrays are never written to.
         level: 0 only removes dead code. 1 also folds constants, merges common subexpressions and
-            cleans up. 2 also recovers composite ops and folds scales and biases into weights.
+            cleans up. 2 also recovers composite ops, brings quantised products to the integer
+            ops, and folds scales and biases into weights.
         disabled: Names from `rewrite_names` to leave out.
         added: Plugins' rewrites by name, for level 2.
     """
@@ -47,7 +49,7 @@ def optimize(
     remove_dead_code(graph)
     if level == 0:
         return
-    for rewrites in _sweeps(level, added):
+    for rewrites in _sweeps(graph, level, added):
         # Merging comes first: a weight is then folded once, and a pattern sees one value twice.
         if _MERGING not in disabled:
             merge_common_subexpressions(graph)
@@ -58,12 +60,18 @@ def optimize(
     remove_dead_code(graph)
 
 
-def _sweeps(level: int, added: Mapping[str, Rewrite]) -> list[tuple[Rewrite, ...]]:
+def _sweeps(
+    graph: Graph, level: int, added: Mapping[str, Rewrite]
+) -> Iterator[tuple[Rewrite, ...]]:
     """Composites are recovered before scales are folded, which could break up their patterns."""
+    yield CLEAN_UP
     if level == 1:
-        return [CLEAN_UP]
+        return
     plugins = tuple(_blamed(name, rewrite) for name, rewrite in added.items())
-    return [CLEAN_UP, CLEAN_UP + plugins + RECOVERY, CLEAN_UP + WEIGHTS]
+    yield CLEAN_UP + plugins + RECOVERY
+    if any(isinstance(node.op, Dequantize) for node in graph.body.walk()):
+        yield CLEAN_UP + QUANTIZED
+    yield CLEAN_UP + WEIGHTS
 
 
 def _blamed(name: str, rewrite: Rewrite) -> Rewrite:

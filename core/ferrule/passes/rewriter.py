@@ -15,7 +15,7 @@ from typing import TypeVar
 from ferrule.errors import ModelError
 from ferrule.ir import Block, Builder, Graph, Node, Op, Origin, Value
 from ferrule.passes.dead_code import replace
-from ferrule.passes.folding import Folder
+from ferrule.passes.folding import Folder, widens_weights
 from ferrule.passes.patterns import Head, Match, Pattern, head_of, matches
 
 _F = TypeVar("_F", bound=Callable[..., Value])
@@ -93,7 +93,7 @@ def sweep(graph: Graph, rewrites: Iterable[Rewrite], *, fold: bool = True) -> No
         waiting = [(original, 0)]
         while waiting:
             node, generation = waiting.pop()
-            if node.block is None or (fold and folder.fold(node)):
+            if node.block is None or (fold and not widens_weights(node) and folder.fold(node)):
                 continue
             if generation < _MOST_GENERATIONS:
                 built = _rewrite(graph, node, by_head.get(head_of(node.op), ()))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from ferrule import ops
 from ferrule.ir import FLOAT32, INT32, Kind, Value, dims, kind, require
 
+_BYTES = ("uint8", "int8")
+
 
 def along(parameter: Value, x: Value, axis: int) -> Value:
     """A scale or zero point for all of `x`, or for each index of `axis`, shaped to broadcast."""
@@ -26,20 +28,21 @@ def of_matrices(parameter: Value, x: Value, axis: int) -> Value:
     return parameter if parameter.rank > 1 else along(parameter, x, axis)
 
 
-def centered(codes: Value, zero_point: Value | None, axis: int) -> Value:
-    """Codes less their zero point, in a type that holds their products: int32 or float32."""
-    wide = FLOAT32 if kind(codes.dtype) is Kind.FLOAT else INT32
-    if zero_point is None:
-        return ops.cast(codes, wide)
-    offset = ops.cast(of_matrices(zero_point, codes, axis), wide)
-    return ops.cast(codes, wide) - offset
-
-
 def integer_matmul(
     a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
 ) -> Value:
     """The product of codes, with zero points for the rows of `a` and the columns of `b`."""
-    return ops.matmul(centered(a, a_zero_point, -2), centered(b, b_zero_point, -1))
+    a_zero = None if a_zero_point is None else of_matrices(a_zero_point, a, -2)
+    b_zero = None if b_zero_point is None else of_matrices(b_zero_point, b, -1)
+    if a.dtype.name in _BYTES and b.dtype.name in _BYTES:
+        return ops.integer_matmul(a, b, a_zero, b_zero)
+    return ops.matmul(_centered(a, a_zero), _centered(b, b_zero))
+
+
+def _centered(codes: Value, zero: Value | None) -> Value:
+    """Codes less their zero point, in a type that holds their products: int32 or float32."""
+    wide = FLOAT32 if kind(codes.dtype) is Kind.FLOAT else INT32
+    return ops.cast(codes, wide) if zero is None else ops.cast(codes, wide) - ops.cast(zero, wide)
 
 
 def product_scale(a: Value, a_scale: Value, b: Value, b_scale: Value) -> Value:

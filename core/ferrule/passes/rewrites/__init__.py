@@ -1,11 +1,13 @@
-"""The rewrites, one module per family, in the three groups that the pipeline runs."""
+"""The rewrites, one module per family, in the groups that the pipeline runs."""
 
 from ferrule.passes.rewrites import (
     activations,
     arithmetic,
     attention,
     broadcasts,
+    codes,
     corrected_norms,
+    integer_products,
     movement,
     normalization,
     pooling,
@@ -13,11 +15,12 @@ from ferrule.passes.rewrites import (
     weights,
 )
 
-CLEAN_UP = (*movement.rewrites, *broadcasts.rewrites, *arithmetic.rewrites)
+CLEAN_UP = (*movement.rewrites, *broadcasts.rewrites, *arithmetic.rewrites, *codes.casts)
 RECOVERY = (
     *activations.rewrites,
     *normalization.rewrites,
     *corrected_norms.rewrites,
     *attention.rewrites,
 )
-WEIGHTS = (*transposes.rewrites, *pooling.rewrites, *weights.rewrites)
+QUANTIZED = (*codes.rewrites, *integer_products.rewrites)
+WEIGHTS = (*transposes.rewrites, *pooling.rewrites, *weights.rewrites, *integer_products.neighbours)

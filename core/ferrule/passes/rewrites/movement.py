@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+from typing import TypeVar
 
 from ferrule import ops
 from ferrule.ir import Shape, Value, dims
 from ferrule.ops.convolution import Conv
 from ferrule.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from ferrule.ops.window import Windowed
 from ferrule.passes.patterns import capture, node
 from ferrule.passes.rewriter import DeclinedError, Rewrites, guard
 from ferrule.passes.rewrites.queries import filled, op_of, operands_of
 
 rewrites = Rewrites()
 
+_W = TypeVar("_W", bound=Windowed)
 _X = capture("x")
 
 
@@ -84,8 +87,12 @@ def _merged_axes(fine: Shape, coarse: Shape) -> list[range] | None:
 @rewrites.add(node(Conv, node(Pad, _X, filled(0), name="padded", shared=True), capture("weights")))
 def pad_into_conv(root: Value, padded: Value, x: Value, weights: Value) -> Value:
     """A convolution pads with zeros itself. A pool does not: its padding takes no part."""
-    pad, conv = op_of(padded, Pad), op_of(root, Conv)
+    return ops.apply(with_padding(op_of(root, Conv), op_of(padded, Pad)), x, weights)
+
+
+def with_padding(conv: _W, pad: Pad) -> _W:
+    """A convolution whose own padding includes that of `pad`."""
     guard(pad.before[:2] == pad.after[:2] == (0, 0), "it pads the batch or the channels")
     before = tuple(map(operator.add, conv.before, pad.before[2:]))
     after = tuple(map(operator.add, conv.after, pad.after[2:]))
-    return ops.apply(dataclasses.replace(conv, before=before, after=after), x, weights)
+    return dataclasses.replace(conv, before=before, after=after)

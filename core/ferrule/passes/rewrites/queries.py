@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from ferrule.ir import Array, Kind, Op, Value, kind
+import numpy as np
+
+from ferrule.ir import FLOAT32, FLOAT64, Array, Kind, Op, Value, kind
+from ferrule.ops.functions import FUNCTIONS
 from ferrule.ops.movement import Broadcast
 from ferrule.passes.folding import MOST_GROWTH
 from ferrule.passes.patterns import Pattern, capture
+from ferrule.passes.rewriter import DeclinedError, guard
 
 _O = TypeVar("_O", bound=Op)
 
@@ -65,3 +69,15 @@ def varies_only_along(operand: Value, result: Value, axis: int) -> bool:
     return operand.rank <= result.rank and all(
         size == 1 or (place == axis and size == result.shape[axis]) for place, size in places
     )
+
+
+def combine(function: str, a: Array, b: Array) -> Array:
+    """Arithmetic on constants. It declines rather than make or lose a NaN, infinity or zero."""
+    guard(a.dtype in (FLOAT32, FLOAT64), "it is not in float32 or float64")
+    guard(np.isfinite(b).all(), "a constant is not finite")
+    guard(np.broadcast(a, b).size <= max(a.size, b.size), "a constant would grow")
+    try:
+        with np.errstate(all="raise"):
+            return np.asarray(FUNCTIONS[function].reference(a, b))
+    except FloatingPointError as error:
+        raise DeclinedError(str(error)) from None

@@ -15,14 +15,16 @@ from ferrule.ops.casting import Cast
 from ferrule.ops.convolution import Conv
 from ferrule.ops.elementwise import Elementwise, Where
 from ferrule.ops.functions import FUNCTIONS
+from ferrule.ops.integer import IntegerConv
 from ferrule.ops.movement import Pad, Transpose
+from ferrule.ops.quantization import Dequantize
 from ferrule.passes.patterns import capture, node
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.queries import array_of, is_from, op_of, operands_of
 
 rewrites = Rewrites()
 
-_TAKE_AN_EPILOGUE = (Conv, Elementwise, Cast, Where)
+_TAKE_AN_EPILOGUE = (Conv, IntegerConv, Elementwise, Cast, Where, Dequantize)
 
 
 def _moves_channels_last(value: Value) -> bool:
@@ -40,7 +42,7 @@ def _with_channels_first(operand: Value, rank: int) -> Value:
     return ops.constant(np.moveaxis(aligned, -1, 1), name=operand.name)
 
 
-@rewrites.add(node((*FUNCTIONS, Cast, Where)))
+@rewrites.add(node((*FUNCTIONS, Cast, Where, Dequantize)))
 def elementwise_of_transpose(root: Value) -> Value:
     """Compute before the channels are moved last, if they are in every operand but constants."""
     operands = operands_of(root)
@@ -49,7 +51,9 @@ def elementwise_of_transpose(root: Value) -> Value:
     guard(computed and are_moved, "an operand does not have its channels moved last")
     can_join = any(is_from(operands_of(x)[0], op) for x in computed for op in _TAKE_AN_EPILOGUE)
     guard(can_join, "there is nothing for it to join")
-    result = ops.apply(op_of(root, Op), *(_with_channels_first(x, root.rank) for x in operands))
+    op = op_of(root, Op)
+    guard(not isinstance(op, Dequantize) or op.block == 1, "its blocks lie along an axis")
+    result = ops.apply(op, *(_with_channels_first(x, root.rank) for x in operands))
     return ops.move_axis(result, 1, -1)
 
 

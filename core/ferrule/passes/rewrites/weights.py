@@ -6,18 +6,22 @@ addition. Narrow floats are left alone, since rounding their scaled weights cost
 
 from __future__ import annotations
 
-import numpy as np
-
 from ferrule import ops
-from ferrule.ir import FLOAT32, FLOAT64, Array, Op, Value, dims
+from ferrule.ir import Array, Op, Value, dims
 from ferrule.ops.convolution import Conv
 from ferrule.ops.elementwise import Elementwise
-from ferrule.ops.functions import FUNCTIONS
 from ferrule.ops.movement import Reshape
 from ferrule.ops.products import MatMul
 from ferrule.passes.patterns import capture, constant, node
-from ferrule.passes.rewriter import DeclinedError, Rewrites, guard
-from ferrule.passes.rewrites.queries import array_of, is_from, op_of, operands_of, varies_only_along
+from ferrule.passes.rewriter import Rewrites, guard
+from ferrule.passes.rewrites.queries import (
+    array_of,
+    combine,
+    is_from,
+    op_of,
+    operands_of,
+    varies_only_along,
+)
 
 rewrites = Rewrites()
 
@@ -39,10 +43,10 @@ def scale_into_weights(
     guard(sum(weights.users.values()) == 1, "the weights are shared, so they would be held twice")
     guard(weights.size != 0, "there are no weights")
     function = op_of(root, Elementwise).function
-    bias = None if biased is None else _combine(function, _addend(biased), array_of(factor))
+    bias = None if biased is None else combine(function, _addend(biased), array_of(factor))
     later_axes = weights.rank - 1 if is_conv else int(on_left)
     factors = array_of(factor).reshape(-1, *[1] * later_axes)
-    scaled = ops.constant(_combine(function, array_of(weights), factors), name=weights.name)
+    scaled = ops.constant(combine(function, array_of(weights), factors), name=weights.name)
     operands = (scaled if operand is weights else operand for operand in operands_of(product))
     result = ops.apply(op_of(product, Op), *operands)
     return result if bias is None else result + ops.constant(bias)
@@ -51,25 +55,13 @@ def scale_into_weights(
 @rewrites.add(node(("add", "subtract"), _BIASED, constant("shift")))
 def merge_biases(root: Value, product: Value, biased: Value) -> Value:
     """`x @ w + a + b` is `x @ w + (a + b)`."""
-    return product + ops.constant(_combine("add", _addend(biased), _addend(root)))
+    return product + ops.constant(combine("add", _addend(biased), _addend(root)))
 
 
 def _addend(total: Value) -> Array:
     """The constant that an addition or subtraction adds."""
     array = array_of(next(value for value in operands_of(total) if value.is_constant))
     return array if op_of(total, Elementwise).function == "add" else -array
-
-
-def _combine(function: str, a: Array, b: Array) -> Array:
-    """Arithmetic on constants. It declines rather than make or lose a NaN, infinity or zero."""
-    guard(a.dtype in (FLOAT32, FLOAT64), "it is not in float32 or float64")
-    guard(np.isfinite(b).all(), "a constant is not finite")
-    guard(np.broadcast(a, b).size <= max(a.size, b.size), "a constant would grow")
-    try:
-        with np.errstate(all="raise"):
-            return np.asarray(FUNCTIONS[function].reference(a, b))
-    except FloatingPointError as error:
-        raise DeclinedError(str(error)) from None
 
 
 _FLAT_PRODUCT = node(

@@ -87,6 +87,19 @@ def qlinear_concat(y_scale: Value, y_zero_point: Value, *triples: Value, axis: i
     return ops.concat(codes, axis)
 
 
+@converters.add("com.microsoft::QLinearWhere")
+def qlinear_where(
+    condition: Value,
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value,
+    y: Value,
+    *parameters: Value | None,
+) -> Value:
+    if_true = _decoded(x, x_scale, x_zero_point)
+    return _through_floats(lambda if_false: ops.where(condition, if_true, if_false), y, parameters)
+
+
 @converters.add("com.microsoft::QLinearGlobalAveragePool")
 def qlinear_global_average_pool(x: Value, *parameters: Value, channels_last: int = 0) -> Value:
     axes = range(1, x.rank - 1) if channels_last else range(2, x.rank)

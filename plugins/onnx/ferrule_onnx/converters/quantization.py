@@ -11,7 +11,6 @@ from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT32, FLOAT64, DType, Kind, Value, dims, kind, require
 from ferrule_onnx.quantized import (
     along,
-    centered,
     dynamic_quantize,
     integer_matmul,
     product_scale,
@@ -23,8 +22,8 @@ from ferrule_onnx.windows import padding_of, require_kernel_shape
 converters = ConverterMap()
 
 
-def _spread(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
-    """A scale or zero point per tensor, per axis or per block, shaped to broadcast against `x`."""
+def _fitted(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """A scale or zero point per tensor or axis, shaped to broadcast; or one per block, checked."""
     if block_size < 0:
         raise ModelError(f"block_size cannot be {block_size}")
     if not block_size or parameter.size == 1:
@@ -37,6 +36,14 @@ def _spread(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
         parameter.shape,
         x.shape,
     )
+    return parameter
+
+
+def _spread(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """Any scale or zero point, shaped to broadcast against `x`."""
+    parameter = _fitted(parameter, x, axis, block_size)
+    if not block_size or not parameter.rank:
+        return parameter
     return ops.gather(parameter, ops.iota(x.shape[axis]) // block_size, axis)
 
 
@@ -81,10 +88,14 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Value:
     dtype = element_type(output_dtype) if output_dtype else _arithmetic_type(x_scale.dtype)
-    zero_point = None if x_zero_point is None else _spread(x_zero_point, x, axis, block_size)
-    return ops.dequantize(x, _spread(x_scale, x, axis, block_size), zero_point, dtype)
+    scale = _fitted(x_scale, x, axis, block_size)
+    zero_point = None if x_zero_point is None else _fitted(x_zero_point, x, axis, block_size)
+    block = block_size if block_size and x.size != 1 else 1
+    return ops.dequantize(x, scale, zero_point, dtype, axis=axis, block=block)
 
 
+converters.add("com.microsoft::QuantizeLinear")(quantize_linear)
+converters.add("com.microsoft::DequantizeLinear")(dequantize_linear)
 converters.add("DynamicQuantizeLinear", since=11)(dynamic_quantize)
 converters.add("MatMulInteger", since=10)(integer_matmul)
 
@@ -119,9 +130,11 @@ def conv_integer(
     strides: Sequence[int] | None = None,
 ) -> Value:
     require_kernel_shape(w, kernel_shape)
-    return ops.conv(
-        centered(x, None if x_zero_point is None else ops.reshape(x_zero_point, []), 1),
-        centered(w, w_zero_point, 0),
+    return ops.integer_conv(
+        x,
+        w,
+        None if x_zero_point is None else ops.reshape(x_zero_point, []),
+        None if w_zero_point is None else ops.reshape(w_zero_point, [w_zero_point.size]),
         strides=strides,
         dilations=dilations,
         padding=padding_of(auto_pad, pads, x.rank - 2),

@@ -1,0 +1,135 @@
+"""Computing products of dequantised tensors from their codes.
+
+A scale can be taken out of a sum only if all the terms share it. A bias stays in floats, so it may
+have any scale of its own.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.ir import FLOAT32, INT32, Array, Dim, Kind, Value, dims, finite_range, kind
+from ferrule.ir.dtypes import is_narrow
+from ferrule.ops.casting import Cast
+from ferrule.ops.convolution import Conv
+from ferrule.ops.elementwise import Elementwise
+from ferrule.ops.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
+from ferrule.ops.movement import Pad
+from ferrule.ops.packed import pack_codes
+from ferrule.ops.products import MatMul
+from ferrule.ops.quantization import Dequantize
+from ferrule.passes.patterns import capture, constant, node
+from ferrule.passes.rewriter import Rewrites, guard
+from ferrule.passes.rewrites.coded import Coded
+from ferrule.passes.rewrites.movement import with_padding
+from ferrule.passes.rewrites.queries import array_of, combine, fill_of, op_of
+
+rewrites, neighbours = Rewrites(), Rewrites()
+
+_MOST_TERMS = int(finite_range(INT32)[1]) // (255 * 255)
+_FACTORS = node(Dequantize, name="left", shared=True), node(Dequantize, name="right", shared=True)
+
+
+@rewrites.add(node(MatMul, *_FACTORS))
+def integer_matmul(left: Value, right: Value) -> Value:
+    """The parameters may differ from row to row on the left, and by column on the right."""
+    a, b = _in_bytes(left), _in_bytes(right)
+    guard(left.rank - 1 not in a.axes, "the left parameters vary along the sum")
+    guard(right.rank - 2 not in b.axes, "the right parameters vary along the sum")
+    _guard_depth(left.shape[-1], right.shape[-2])
+    return _scaled(ops.integer_matmul(a.codes, b.codes, a.zero, b.zero), a.scale, b.scale)
+
+
+@rewrites.add(node(Conv, *_FACTORS))
+def integer_conv(root: Value, left: Value, right: Value) -> Value:
+    """The weights' parameters may differ by filter, and the input's scale from image to image."""
+    x, weights = _in_bytes(left), _in_bytes(right)
+    guard(x.axes <= {0} and x.zero.rank == 0, "the input's parameters vary within an image")
+    guard(weights.axes <= {0}, "the weights' parameters vary within a filter")
+    _guard_depth(dims.product(right.shape[1:]))
+    scale, zero = weights.scale, weights.zero  # each a scalar, or of shape [filters, 1, ...]
+    op = IntegerConv(**op_of(root, Conv).attributes())
+    sums = ops.apply(op, x.codes, weights.codes, x.zero, ops.reshape(zero, zero.shape[:1]))
+    return _scaled(sums, x.scale, ops.reshape(scale, scale.shape[:-1]))
+
+
+def _in_bytes(real: Value) -> Coded:
+    coded = Coded.of(real)
+    guard(coded.op.block == 1, "it is quantised in blocks")
+    if kind(coded.codes.dtype) in Kind.INTEGER and is_narrow(coded.codes.dtype):
+        codes, zero = (ops.cast(value, np.int8) for value in (coded.codes, coded.zero))
+        return coded._replace(codes=codes, zero=zero)
+    guard(coded.codes.dtype in CODE_DTYPES, "the codes are not integers of up to 8 bits")
+    return coded
+
+
+def _guard_depth(*depths: Dim) -> None:
+    fits = any(dims.less_equal(depth, _MOST_TERMS) == 1 for depth in depths)
+    guard(fits, "a sum could pass the range of int32")
+
+
+def _scaled(sums: Value, first: Value, second: Value) -> Value:
+    real = ops.cast(sums, FLOAT32)
+    if first.rank and second.rank:
+        return real * second * first
+    if first.is_constant and second.is_constant:
+        return real * ops.constant(combine("multiply", array_of(first), array_of(second)))
+    return real * (first * second)
+
+
+@rewrites.add(node(MatMul, capture("x"), node(Dequantize, name="weights")))
+def packed_matmul(x: Value, weights: Value) -> Value:
+    """Floats times constant codes, whose parameters go by column and perhaps by block of rows."""
+    coded = Coded.of(weights)
+    guard(weights.rank == 2 and all(item.is_constant for item in coded[1:]), "it is no weight")
+    codes, depth = array_of(coded.codes), weights.shape[0]
+    guard(kind(codes.dtype) in Kind.INTEGER and codes.itemsize == 1, "its codes are not small")
+    guard(codes.size and x.shape[-1] == depth, "the sum may be empty, or of another length")
+    in_blocks = coded.op.block > 1
+    guard(coded.op.axis == 0 if in_blocks else 0 not in coded.axes, "a scale spans columns")
+    low, high = map(int, finite_range(codes.dtype))
+    bits = (high - low).bit_length()
+
+    def unsigned(array: Array) -> Array:
+        return np.atleast_2d(array.astype(np.int16) - low).T.astype(np.uint8)
+
+    return ops.packed_matmul(
+        x,
+        ops.constant(pack_codes(unsigned(codes), bits), name=coded.codes.name),
+        ops.constant(np.atleast_2d(array_of(coded.scale)).T),
+        ops.constant(unsigned(array_of(coded.zero))),
+        bits=bits,
+        block=coded.op.block if in_blocks else len(codes),
+    )
+
+
+_SUMS = node(Cast, node((IntegerConv, IntegerMatMul), shared=True), name="sums", shared=True)
+_SCALED = _SUMS * constant("scale")
+
+
+@neighbours.add(
+    node(("multiply", "divide"), _SCALED | _SCALED + constant("bias"), constant("factor"))
+)
+def merge_scales(
+    root: Value, sums: Value, scale: Value, factor: Value, bias: Value | None = None
+) -> Value:
+    """`(sums * s + b) / f` is `sums * (s / f) + b / f`, which spares requantising its division."""
+    function = op_of(root, Elementwise).function
+    result = sums * ops.constant(combine(function, array_of(scale), array_of(factor)))
+    if bias is None:
+        return result
+    return result + ops.constant(combine(function, array_of(bias), array_of(factor)))
+
+
+_PADDED = node(Pad, capture("x"), constant("fill"), name="padded", shared=True)
+
+
+@neighbours.add(node(IntegerConv, _PADDED, capture("weights"), constant("zero"), capture("zeros")))
+def pad_into_integer_conv(
+    *, root: Value, padded: Value, x: Value, fill: Value, weights: Value, zero: Value, zeros: Value
+) -> Value:
+    """An integer convolution pads with its zero point itself."""
+    guard(fill_of(fill) == fill_of(zero), "it is not padded with the zero point")
+    conv = with_padding(op_of(root, IntegerConv), op_of(padded, Pad))
+    return ops.apply(conv, x, weights, zero, zeros)
