@@ -17,9 +17,6 @@ constexpr int64_t kColumnsWorthARow = 8;  // in choosing which of the two to sha
 constexpr int64_t kLeastThreadWork = 48 << 10, kSmallTaskWork = 192 << 10;  // multiply-adds
 constexpr int64_t kRowsWorthOfLoading = 8;  // a cold weight costs as much as using it this often
 
-// The size of each of the fewest even parts of `total` that are no larger than `most`.
-int64_t even_part(int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)); }
-
 }  // namespace
 
 void pack_panel(float* panel, int64_t panel_width, const float* source, Steps steps, int64_t depth,

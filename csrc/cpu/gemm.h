@@ -14,6 +14,11 @@
 
 namespace ferrule::cpu {
 
+// The size of each of the fewest even parts of `total` that are no larger than `most`.
+constexpr int64_t even_part(int64_t total, int64_t most) {
+  return ceil_div(total, ceil_div(total, most));
+}
+
 // Packs `depth` rows of up to `panel_width` columns.
 void pack_panel(float* panel, int64_t panel_width, const float* source, Steps steps, int64_t depth,
                 int64_t columns);

@@ -61,6 +61,23 @@ struct Exponentials {
   float shift, sum;
 };
 
+// Attention by some queries to a block of keys. A panel here has a column for each query.
+struct AttentionStep {
+  const float* queries;  // a panel of `depth` rows
+  int64_t columns, depth;
+  const float *keys, *values;  // `count` rows each, of `depth` and of `features`
+  int64_t count, features, key_stride, value_stride;
+  float* scores;  // a panel of `count` rows to work in, which holds the bias if there is one
+  float scale;
+  bool has_bias;
+
+  // Carried from block to block: each query's greatest score, the total of its weights, and a panel
+  // of `features` weighted sums. The last block divides the sums by the total.
+  float *greatest, *totals, *sums;
+  bool is_first, is_last;
+  float total_of_nothing;  // stands for a total of 0, which means that every score is -inf
+};
+
 // One of Winograd's algorithms, for a window with these taps and a tile with these outputs along
 // two axes. Each transform reads or writes a vector for each point, `point_stride` apart.
 struct WinogradForm {
@@ -91,6 +108,10 @@ struct Routines {
 
   void (*multiply_panel)(const PanelProduct& product);
 
+  void (*attend)(const AttentionStep& step);
+  void (*transpose)(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
+                    float* target, int64_t target_stride);
+
   const WinogradForm* winograd_forms;
   int64_t winograd_count;
 
@@ -104,10 +125,9 @@ struct Routines {
   void (*reduce_columns)(Reduction reduction, const float* block, int64_t rows, int64_t row_stride,
                          int64_t columns, float* result);
 
-  // Writes exp(y - max(y)) for y = row * scale + bias; `bias` may be null, and `result` be `row`.
-  // If every y is -inf it writes zeros, and that is the only way for the sum to be 0.
-  Exponentials (*exponentiate)(const float* row, float scale, const float* bias, int64_t count,
-                               float* result);
+  // Writes exp(row - max(row)). If all of the row is -inf it writes zeros, and that is the only way
+  // for the sum to be 0.
+  Exponentials (*exponentiate)(const float* row, int64_t count, float* result);
   void (*scale_row)(const float* row, float factor, int64_t count, float* result);
   void (*layer_norm)(const float* row, const float* scale, const float* bias, int64_t count,
                      float epsilon, bool center, float* result);

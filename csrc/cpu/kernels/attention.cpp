@@ -1,7 +1,7 @@
-// Attention without the matrix of scores. A thread packs one head's keys and values into panels,
-// then takes its queries in blocks: scores, softmax and the product with the values all happen
-// while the block is in the cache. Rows are normalised last, when they are shortest. The operands
-// are read through their strides, so the transposes around attention cost nothing.
+// Attention without the matrix of scores. A task takes a few panels of one head's queries through
+// the keys, a block at a time, and rescales its sums whenever a greater score turns up. All that it
+// touches stays in the cache however many keys there are. The operands are read through their
+// strides, so the transposes around attention cost nothing.
 #include <cmath>
 
 #include "cpu/gemm.h"
@@ -14,12 +14,13 @@ namespace {
 
 enum Operand : size_t { kResult, kQuery, kKey, kValue, kBias };
 
-constexpr int64_t kScoreFloats = 32 * 1024, kMostTiles = 12, kFewestTiles = 2;
+constexpr int64_t kMostKeys = 192, kMostQueries = 144;
 
 class Attention {
  public:
   Attention(const Routines& routines, const Signature& signature, const Attributes& attributes)
       : routines_(routines),
+        width_(routines.panel_width),
         scale_(static_cast<float>(attributes.get<double>("scale"))),
         zero_nan_(attributes.get<std::string>("zero_rows") == "nan"),
         zero_masked_(attributes.get<std::string>("zero_rows") != "none"),
@@ -31,128 +32,142 @@ class Attention {
       steps_[i] = {operands[i].strides[rank - 2], operands[i].strides[rank - 1]};
     queries_ = operands[kQuery].shape[rank - 2], depth_ = operands[kQuery].shape[rank - 1];
     keys_ = operands[kValue].shape[rank - 2], features_ = operands[kValue].shape[rank - 1];
-    padded_keys_ = round_up(keys_, routines.panel_width);
-    score_stride_ = staggered(keys_);
-    const int64_t tiles =
-        std::clamp(kScoreFloats / score_stride_ / routines.tile_rows, kFewestTiles, kMostTiles);
-    blocks_ = ceil_div(queries_, tiles * routines.tile_rows);
-    block_rows_ = round_up(ceil_div(queries_, blocks_), routines.tile_rows);
+    block_keys_ = round_up(even_part(std::max<int64_t>(keys_, 1), kMostKeys), routines.tile_rows);
+    panels_ = ceil_div(queries_, width_);
+    const int64_t busy = ceil_div(signature.threads, heads_.count());
+    blocks_ = std::min(round_up(ceil_div(queries_, kMostQueries), busy), panels_);
   }
 
   int64_t scratch_bytes() const { return carve(nullptr).bytes; }
 
   void operator()(const Frame& frame) const {
-    const int64_t cycles =
-        std::min(block_rows_, queries_) * (keys_ + 16) * (depth_ + features_ + 32) / 16;
-    std::vector<std::pair<const float*, const float*>> packed(
-        frame.threads);  // in each one's scratch
+    const int64_t cycles = queries_ / blocks_ * (keys_ + 8) * (depth_ + features_ + 8) / 16 +
+                           keys_ * (depth_ + features_) / 2;
     frame.for_ranges(heads_.count() * blocks_, cycles, [&](int64_t begin, int64_t end, int thread) {
-      const Scratch scratch = carve(frame.scratch(thread));
-      auto& [packed_key, packed_value] = packed[thread];
-      for (int64_t item = begin; item < end; ++item) {
-        const Nest::Offsets offsets = heads_.offsets(item / blocks_);
-        const auto head = [&](size_t operand) {
-          return frame.operand<float>(operand) + offsets[operand];
-        };
-        if (head(kKey) != packed_key || head(kValue) != packed_value) {
-          fetch(head(kKey), keys_, depth_, steps_[kKey]);
-          fetch(head(kValue), keys_, features_, steps_[kValue]);
-          pack(packed_key = head(kKey), packed_value = head(kValue), scratch);
-        }
-        const int64_t row = item % blocks_ * block_rows_;
-        const auto block = [&](size_t operand) {
-          return head(operand) + row * steps_[operand].row;
-        };
-        fetch(block(kQuery), std::min(block_rows_, queries_ - row), depth_, steps_[kQuery]);
-        attend(block(kQuery), has_bias_ ? block(kBias) : nullptr,
-               std::min(block_rows_, queries_ - row), block(kResult), scratch);
-      }
+      for (int64_t item = begin; item < end; ++item)
+        attend(task_at(frame, item), carve(frame.scratch(thread)));
     });
   }
 
  private:
+  // Each operand from the first of `queries` on.
+  struct Task {
+    float* operands[kBias + 1];
+    int64_t queries;
+  };
+
+  // The last four have a panel for each of a task's panels of queries.
   struct Scratch {
-    float *keys, *values, *scores, *sums;
-    const float** rows;
+    float *keys, *values, *scores, *queries, *sums, *greatest, *totals;
     int64_t bytes;
   };
 
   Scratch carve(std::byte* start) const {
     Carver memory(start);
-    return {memory.take<float>(padded_keys_ * depth_),
-            memory.take<float>(keys_ * round_up(features_, routines_.panel_width)),
-            memory.take<float>(block_rows_ * score_stride_),
-            memory.take<float>(block_rows_),
-            memory.take<const float*>(block_rows_),
+    const int64_t lanes = ceil_div(panels_, blocks_) * width_;
+    return {memory.take<float>(block_keys_ * depth_),
+            memory.take<float>(block_keys_ * staggered(features_)),
+            memory.take<float>(block_keys_ * width_),
+            memory.take<float>(lanes * depth_),
+            memory.take<float>(lanes * features_),
+            memory.take<float>(lanes),
+            memory.take<float>(lanes),
             memory.bytes()};
   }
 
-  // A head's rows are short and far apart, which the CPU does not foresee.
-  static void fetch(const float* matrix, int64_t rows, int64_t columns, Steps steps) {
-    for (int64_t row = 0; row < rows && steps.column == 1; ++row) {
-      for (int64_t i = 0; i < columns; i += kFloatsPerLine)
-        __builtin_prefetch(matrix + row * steps.row + i, 0, 2);
+  Task task_at(const Frame& frame, int64_t item) const {
+    const auto start = [&](int64_t block) {
+      return std::min(panels_ * block / blocks_ * width_, queries_);
+    };
+    const int64_t first = start(item % blocks_);
+    const Nest::Offsets offsets = heads_.offsets(item / blocks_);
+    Task task = {{}, start(item % blocks_ + 1) - first};
+    for (size_t i = 0; i < frame.data.size(); ++i) {
+      const int64_t row = i == kKey || i == kValue ? 0 : first;
+      task.operands[i] = frame.operand<float>(i) + offsets[i] + row * steps_[i].row;
+    }
+    return task;
+  }
+
+  // Calls `body(first, count)` for each panel of queries.
+  void for_each_panel(const Task& task, auto body) const {
+    for (int64_t first = 0; first < task.queries; first += width_)
+      body(first, std::min(width_, task.queries - first));
+  }
+
+  const float* row(const Task& task, Operand operand, int64_t index) const {
+    return task.operands[operand] + index * steps_[operand].row;
+  }
+
+  void attend(const Task& task, const Scratch& scratch) const {
+    for_each_panel(task, [&](int64_t first, int64_t count) {
+      float* const panel = scratch.queries + first * depth_;
+      if (count < width_) std::fill_n(panel, depth_ * width_, 0.0f);
+      routines_.transpose(row(task, kQuery, first), steps_[kQuery].row, count, depth_, panel,
+                          width_);
+    });
+    for (int64_t key = 0; key == 0 || key < keys_; key += block_keys_)
+      attend_to_block(task, key, std::min(block_keys_, keys_ - key), scratch);
+    for_each_panel(task, [&](int64_t first, int64_t count) {
+      routines_.transpose(scratch.sums + first * features_, width_, features_, count,
+                          task.operands[kResult] + first * steps_[kResult].row,
+                          steps_[kResult].row);
+    });
+    for (int64_t query = 0; zero_nan_ && query < task.queries; ++query) {
+      if (std::isnan(scratch.totals[query])) weigh_by_zero(task, query);
     }
   }
 
-  void pack(const float* key, const float* value, const Scratch& scratch) const {
-    const int64_t width = routines_.panel_width;
-    const Steps transposed = {steps_[kKey].column, steps_[kKey].row};
-    for (int64_t at = 0; at < keys_; at += width) {
-      pack_panel(scratch.keys + at * depth_, width, key + at * transposed.column, transposed,
-                 depth_, std::min(width, keys_ - at));
-    }
-    for (int64_t at = 0; at < features_; at += width) {
-      pack_panel(scratch.values + at * keys_, width, value + at * steps_[kValue].column,
-                 steps_[kValue], keys_, std::min(width, features_ - at));
-    }
-  }
-
-  void attend(const float* query, const float* bias, int64_t rows, float* result,
-              const Scratch& scratch) const {
-    multiply(query, steps_[kQuery].row, rows, depth_, scratch.keys, keys_, scratch.scores,
-             score_stride_, scratch);
-    for (int64_t row = 0; row < rows; ++row) {
-      float* scores = scratch.scores + row * score_stride_;
-      const float* row_bias = bias == nullptr ? nullptr : bias + row * steps_[kBias].row;
-      float& sum = scratch.sums[row] =
-          routines_.exponentiate(scores, scale_, row_bias, keys_, scores).sum;
-      if (keys_ == 0 || (zero_masked_ && sum == 0) || (zero_nan_ && std::isnan(sum))) {
-        std::fill_n(scores, keys_, 0.0f);
-        sum = 1;
+  // Keys and values are copied, since in place their rows would all fall into a few cache sets.
+  void attend_to_block(const Task& task, int64_t key, int64_t keys, const Scratch& scratch) const {
+    copy_block(scratch.keys, {depth_, 1}, row(task, kKey, key), steps_[kKey], keys, depth_,
+               sizeof(float));
+    copy_block(scratch.values, {staggered(features_), 1}, row(task, kValue, key), steps_[kValue],
+               keys, features_, sizeof(float));
+    for_each_panel(task, [&](int64_t first, int64_t count) {
+      if (has_bias_) {
+        routines_.transpose(row(task, kBias, first) + key, steps_[kBias].row, count, keys,
+                            scratch.scores, width_);
       }
-    }
-    multiply(scratch.scores, score_stride_, rows, keys_, scratch.values, features_, result,
-             steps_[kResult].row, scratch);
-    for (int64_t row = 0; row < rows; ++row, result += steps_[kResult].row) {
-      routines_.scale_row(result, 1 / scratch.sums[row], features_, result);
-    }
+      routines_.attend({.queries = scratch.queries + first * depth_,
+                        .columns = count,
+                        .depth = depth_,
+                        .keys = scratch.keys,
+                        .values = scratch.values,
+                        .count = keys,
+                        .features = features_,
+                        .key_stride = depth_,
+                        .value_stride = staggered(features_),
+                        .scores = scratch.scores,
+                        .scale = scale_,
+                        .has_bias = has_bias_,
+                        .greatest = scratch.greatest + first,
+                        .totals = scratch.totals + first,
+                        .sums = scratch.sums + first * features_,
+                        .is_first = key == 0,
+                        .is_last = key + keys == keys_,
+                        .total_of_nothing = zero_masked_ || keys_ == 0 ? 1.0f : 0.0f});
+    });
   }
 
-  void multiply(const float* left, int64_t left_stride, int64_t rows, int64_t depth,
-                const float* panels, int64_t columns, float* result, int64_t result_stride,
-                const Scratch& scratch) const {
-    for (int64_t row = 0; row < rows; ++row) scratch.rows[row] = left + row * left_stride;
-    for (int64_t at = 0, width = routines_.panel_width; at < columns; at += width) {
-      const Output output = {
-          result + at, result_stride, std::min(width, columns - at), nullptr, nullptr, false, 0, 0};
-      const float* next = panels + (at + width < columns ? at + width : 0) * depth;
-      routines_.multiply_panel({{scratch.rows, rows, rows, 1, 0},
-                                depth,
-                                panels + at * depth,
-                                {next, width},
-                                false,
-                                output});
+  // The result is 0, or NaN where a value is not finite.
+  void weigh_by_zero(const Task& task, int64_t query) const {
+    float* const result = task.operands[kResult] + query * steps_[kResult].row;
+    std::fill_n(result, features_, 0.0f);
+    for (int64_t key = 0; key < keys_; ++key) {
+      for (int64_t i = 0; i < features_; ++i)
+        result[i] += 0 * row(task, kValue, key)[i * steps_[kValue].column];
     }
   }
 
   const Routines& routines_;
+  int64_t width_;
   float scale_;
   bool zero_nan_, zero_masked_, has_bias_;
   Nest heads_;
   Steps steps_[kBias + 1] = {};
   int64_t queries_, keys_, depth_, features_;
-  int64_t padded_keys_, score_stride_, blocks_, block_rows_;
+  int64_t block_keys_, panels_, blocks_;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ Kernel make_softmax(const Routines& routines, const Attributes& attributes) {
   return [&routines, log = attributes.flag("log")](const Signature& signature) {
     return for_each_row(signature, [&routines, log](const Frame&, const float* source, int64_t size,
                                                     float* result) {
-      const auto [shift, sum] = routines.exponentiate(source, 1, nullptr, size, result);
+      const auto [shift, sum] = routines.exponentiate(source, size, result);
       if (!log) return routines.scale_row(result, 1 / sum, size, result);
       if (!(sum > 0)) return static_cast<void>(std::fill_n(result, size, NAN));
       // The sum is 1 and a rest, which must not be rounded away where it is all of the result.

@@ -12,6 +12,7 @@ constexpr float kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;  // n * kLn2
 
 // Adding this to a small float rounds it to a whole number, and leaves that in its low bits.
 constexpr float kRounder = 0x1.8p23f;
+constexpr float kBiasedRounder = kRounder + 127;  // leaves it as the exponent of a float
 
 // Coefficients go from the highest power down. V is a Vec or a Bundle, here and below.
 template <class V, class... Floats>
@@ -24,15 +25,18 @@ inline V polynomial(V x, float leading, Floats... rest) {
   return sum;
 }
 
-// 2^n for -127 <= n <= 128, where the ends count as 0 and infinity, given n + kRounder.
-inline Vec power_of_two(Vec rounded) { return from_bits((to_bits(rounded) + 127) << 23); }
+// 2^n for -127 <= n <= 128, where the ends count as 0 and infinity, given n + kBiasedRounder.
+inline Vec power_of_two(Vec rounded) { return from_bits(to_bits(rounded) << 23); }
 
-// 2^x for x <= 128. Results that would be subnormal, which are slow to compute with, become 0.
+// 2^(x * scale), for exponents up to 128. Results that would be subnormal, which are slow to
+// compute with, become 0.
 template <class V>
-inline V exp2_bounded(V x) {
-  x = each([](Vec y) { return at_least(y, splat(-127)); }, x);
-  const V rounded = each([](Vec y) { return y + kRounder; }, x);
-  const V fraction = each([](Vec y, Vec whole) { return y - (whole - kRounder); }, x, rounded);
+[[gnu::always_inline]] inline V exp2_bounded(V x, float scale = 1) {
+  const Vec bound = splat(-127 / scale);
+  x = each([&](Vec y) { return scale > 0 ? at_least(y, bound) : at_most(y, bound); }, x);
+  const V rounded = each([&](Vec y) { return y * scale + kBiasedRounder; }, x);
+  const V fraction =
+      each([&](Vec y, Vec whole) { return y * scale - (whole - kBiasedRounder); }, x, rounded);
   const V rest = polynomial(fraction, 0.00132644549f, 0.00967172533f, 0.0555073619f, 0.240222394f,
                             0.693147004f, 1.0f);
   return each([](Vec whole, Vec factor) { return power_of_two(whole) * factor; }, rounded, rest);
@@ -45,8 +49,8 @@ inline Vec exp(Vec x) {
   const Vec e = polynomial(r, 0.00138144672f, 0.00836878084f, 0.0416683927f, 0.166665196f,
                            0.49999994f, 1.0f, 1.0f);
   // In two steps, 2^n reaches the subnormals and infinity.
-  const Vec half = n * 0.5f + kRounder;
-  return e * power_of_two(half) * power_of_two(n - (half - kRounder) + kRounder);
+  const Vec half = n * 0.5f + kBiasedRounder;
+  return e * power_of_two(half) * power_of_two(n - (half - kBiasedRounder) + kBiasedRounder);
 }
 
 inline Vec expm1(Vec x) {
@@ -77,7 +81,7 @@ inline Vec log1p(Vec x) {
 }
 
 inline Vec sigmoid(Vec x) {
-  const Vec e = exp2_bounded(absolute(x) * -kLog2E);
+  const Vec e = exp2_bounded(absolute(x), -kLog2E);
   return (x < 0 ? e : splat(1)) / (1 + e);
 }
 
@@ -86,7 +90,7 @@ inline Vec tanh(Vec x) {
   const Vec near = size + size * square *
                               polynomial(square, -0.005704985f, 0.0206390861f, -0.0537397154f,
                                          0.133314416f, -0.333332807f);
-  const Vec e = exp2_bounded(size * (-2 * kLog2E));
+  const Vec e = exp2_bounded(size, -2 * kLog2E);
   return with_sign_of(size < 0.625f ? near : (1 - e) / (1 + e), x);
 }
 
@@ -111,18 +115,19 @@ constexpr auto gelu = [](auto x) {
   return each([](Vec y, Vec share) { return y * (y < 0 ? share : 1 - share); }, x, tail);
 };
 
-// x * sigmoid(y), where `exponent(x)` is -y * log2(e).
+// x * sigmoid(gate)
 template <class V>
-inline V gated(V x, auto exponent) {
-  const V power = exp2_bounded(each([&](Vec y) { return at_most(exponent(y), splat(128)); }, x));
+inline V gated(V x, V gate) {
+  const V power =
+      exp2_bounded(each([](Vec y) { return at_least(y, splat(-128 / kLog2E)); }, gate), -kLog2E);
   return each([](Vec y, Vec e) { return y / (1 + e); }, x, power);
 }
 
-constexpr auto silu = [](auto x) { return gated(x, [](Vec y) { return y * -kLog2E; }); };
+constexpr auto silu = [](auto x) { return gated(x, x); };
 
 constexpr auto gelu_tanh = [](auto x) {
-  constexpr float kSlope = -1.59576912f * kLog2E;  // the first is 2 * sqrt(2 / pi)
-  return gated(x, [](Vec y) { return y * (kSlope + kSlope * 0.044715f * y * y); });
+  constexpr float kSlope = 1.59576912f;  // 2 * sqrt(2 / pi)
+  return gated(x, each([](Vec y) { return y * (kSlope + kSlope * 0.044715f * y * y); }, x));
 };
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -73,28 +73,23 @@ inline void reduce_columns(Reduction reduction, const float* block, int64_t rows
   });
 }
 
-[[gnu::flatten]] inline Exponentials exponentiate(const float* row, float scale, const float* bias,
-                                                  int64_t count, float* result) {
-  const float greatest = fold_row(MaxOfNumbers{}, count, [&](int64_t i, int64_t lanes) {
-    Vec y = load_first(row + i, lanes) * scale;
-    if (bias != nullptr) y += load_first(bias + i, lanes);
-    store_first(result + i, y, lanes);
-    return y;
-  });
+[[gnu::flatten]] inline Exponentials exponentiate(const float* row, int64_t count, float* result) {
+  const float greatest = fold_row(
+      MaxOfNumbers{}, count, [&](int64_t i, int64_t lanes) { return load_first(row + i, lanes); });
   const float shift = greatest == -kInfinity ? 0 : greatest;
   const auto exponent = [&](int64_t i, int64_t lanes) {
-    return (load_first(result + i, lanes) - shift) * kLog2E;
+    return load_first(row + i, lanes) - shift;
   };
   Vec sums = {};
   int64_t done = 0;
   for (; done + kBundled * kLanes <= count; done += kBundled * kLanes) {
     const Bundle e =
-        exp2_bounded(bundle_of([&](int i) { return exponent(done + i * kLanes, kLanes); }));
+        exp2_bounded(bundle_of([&](int i) { return exponent(done + i * kLanes, kLanes); }), kLog2E);
     for (int i = 0; i < kBundled; ++i) store(result + done + i * kLanes, e.at[i]);
     sums += (e.at[0] + e.at[1]) + (e.at[2] + e.at[3]);
   }
   for_each_vector(count - done, [&](int64_t i, int64_t lanes) {
-    const Vec e = exp2_bounded(exponent(done + i, lanes));
+    const Vec e = exp2_bounded(exponent(done + i, lanes), kLog2E);
     store_first(result + done + i, e, lanes);
     sums += first_lanes(lanes) ? e : Vec{};
   });

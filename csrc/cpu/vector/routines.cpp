@@ -1,9 +1,11 @@
 // The one file that is compiled for each instruction set.
 #include "cpu/routines.h"
 
+#include "cpu/vector/attention.h"
 #include "cpu/vector/elementwise.h"
 #include "cpu/vector/gemm.h"
 #include "cpu/vector/reductions.h"
+#include "cpu/vector/transpose.h"
 #include "cpu/vector/windows.h"
 #include "cpu/vector/winograd.h"
 
@@ -14,6 +16,8 @@ constinit const Routines kRoutines = {
     .tile_rows = kTileRows,
     .panel_width = kPanelWidth,
     .multiply_panel = multiply_panel,
+    .attend = attend,
+    .transpose = transpose,
     .winograd_forms = kWinogradForms,
     .winograd_count = sizeof kWinogradForms / sizeof *kWinogradForms,
     .depthwise = depthwise,

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -87,6 +88,14 @@ inline Vec with_sign_of(Vec magnitude, Vec x) {
 inline Vec square_root(Vec x) {
   for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
   return x;
+}
+
+// Lane `i` is lane `choose(i)` of `a` and `b` side by side.
+template <class Choose>
+inline Vec shuffled(Vec a, Vec b, Choose) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, Choose{}(kLane)...);
+  }(std::make_integer_sequence<int, kLanes>{});
 }
 
 // Folds the lanes in halves with `combine`, which leaves the result in every lane.
