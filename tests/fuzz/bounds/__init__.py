@@ -1,0 +1,214 @@
+"""The reference interpreter with a running error analysis.
+
+Each tensor gets a radius for each element: its operands' radii carried through the op, plus what
+the op itself may round. So integers, data movement and correctly rounded arithmetic on exact
+operands must match to the bit, a cancellation is allowed just what it amplifies, and a comparison,
+a rounding or an argmax is left open only for the elements that lie on its edge.
+"""
+
+import math
+
+import numpy as np
+
+from ferrule.ir import Builder, Kind, TensorType, Value, kind, widened
+from ferrule.ir.interpreter import _Interpreter
+from ferrule.ops.movement import Movement
+from fuzz.bounds import combining, elementwise
+from fuzz.bounds.ball import ANYTHING, Ball, UndecidedError, opened, rounding
+
+__all__ = ["Ball", "UndecidedError", "bound", "first_difference"]
+
+_PASS_ON = {"if", "while", "make_sequence", "sequence_at", "sequence_insert", "sequence_erase"}
+_MOVE = {"gather", "scatter", "where", "sequence_concat", "cast"}
+
+
+def bound(graph, feeds, *, foreign=False):
+    """A `Ball`, or a list of them, for each output. `foreign` allows for another engine's ways."""
+    analysis = _Analysis(foreign)
+    with np.errstate(all="ignore"):
+        results = analysis.run(graph.body, *(feeds[name] for name in graph.inputs))
+    return dict(zip(graph.output_names, map(analysis.ball, results), strict=True))
+
+
+def first_difference(actual, expected):
+    """What is wrong with one output, if anything."""
+    if isinstance(expected, list):
+        if len(actual) != len(expected):
+            return f"{len(actual)} items, not {len(expected)}"
+        return next(filter(None, map(first_difference, actual, expected)), None)
+    center = expected.center
+    if (actual.dtype, actual.shape) != (center.dtype, center.shape):
+        return f"{actual.dtype}{actual.shape}, not {center.dtype}{center.shape}"
+    with np.errstate(all="ignore"):
+        wrong = np.argwhere(expected.excludes(actual))
+    if not len(wrong):
+        return None
+    at = tuple(map(int, wrong[0]))
+    return (
+        f"{len(wrong)} of {center.size} elements are wrong; {at} is {actual[at]!s}, "
+        f"not {center[at]!s} ± {expected.radius[at]:.2g}"
+    )
+
+
+class _Analysis(_Interpreter):
+    """Balls are found by their centers' identity, so they pass through regions and sequences."""
+
+    def __init__(self, foreign):
+        super().__init__()
+        self._foreign, self._balls = foreign, {}
+
+    def ball(self, item):
+        if isinstance(item, list):
+            return list(map(self.ball, item))
+        return self._balls.setdefault(id(item), None) or self._keep(Ball.exactly(item))
+
+    def _keep(self, ball):
+        self._balls[id(ball.center)] = ball
+        return ball
+
+    def run(self, block, *arguments):
+        results = super().run(block, *arguments)
+        if any(node.op.name == "while" and block in node.regions for node in self._running):
+            self.ball(results[0]).insist()
+        return results
+
+    _running = ()
+
+    def _run_node(self, node):
+        operands = [self.ball(self._read(value)) for value in node.inputs]
+        for index in _steering(node):
+            operands[index].insist()
+        outer, self._running = self._running, (node,)
+        super()._run_node(node)
+        self._running = outer
+        if node.op.name in _PASS_ON or not node.outputs:
+            return
+        op = node.op.map_dims(self._size)
+        results = [self._values[value].view() for value in node.outputs]
+        radii = self._radii(op, results, operands)
+        for value, result, radius in zip(node.outputs, results, radii, strict=True):
+            self._values[value] = result
+            self._keep(_settled(result, radius, _signs_zeros(op, result, operands)))
+
+    def _radii(self, op, results, operands):
+        if (radius := _by_rule(op, results[0], operands, self._foreign)) is not None:
+            return radius if isinstance(radius, tuple) else (radius,)
+        if (parts := _decomposition(op, operands)) is None:
+            return [_by_the_same_code(result, operands) for result in results]
+        inner = _Analysis(self._foreign)
+        balls = map(inner.ball, inner.run(parts, *(inner._keep(x).center for x in operands)))
+        # The op's own reference is one correct result, and a kernel's is another.
+        return [2 * ball.radius for ball in balls]
+
+
+def _steering(node):
+    """The operands that are indices, sizes or conditions."""
+    match node.op.name:
+        case "if" | "while" | "read_dims" | "wrap_index":
+            return [0]
+        case "gather" | "scatter" | "sequence_at" | "sequence_erase":
+            return [1]
+        case "sequence_insert":
+            return range(2, len(node.inputs))
+    return []
+
+
+def _by_rule(op, result, operands, foreign):
+    x = operands[0] if operands else None
+    if isinstance(op, Movement):
+        return op.reference(*(operand.radius for operand in operands))
+    match op.name:
+        case "elementwise" if kind(x.center.dtype) is not Kind.COMPLEX:
+            return elementwise.elementwise(op, result, *operands, foreign=foreign)
+        case "where":
+            return elementwise.where(op, result, *operands)
+        case "cast":
+            return elementwise.cast(op, result, x)
+        case "bitcast" | "format_numbers" | "parse_numbers":
+            return elementwise.representation(op, result, x)
+        case "gather":
+            return op.reference(x.radius, operands[1].center)
+        case "sequence_concat":
+            return op.reference([item.radius for item in x]) if x else 0
+        case "sequence_length":
+            return 0
+        case "scatter":
+            return _scatter(op, result, *operands)
+        case "reduce" | "cumulative" | "pool" | "overlap_add":
+            how = getattr(op, "reduction", "sum")
+            return combining.combination(how, op.reference, result, operands, _terms(op, x.center))
+        case "matmul" | "conv":
+            return combining.bilinear(op, result, *operands)
+        case "softmax":
+            return combining.softmax(op, result, x)
+        case "arg_reduce":
+            return combining.ranks(x, op.axis, 1, largest=op.reduction == "max")
+        case "top_k":
+            values = combining.monotonic(lambda x: op.reference(x)[0], operands)
+            values = opened(values, np.isnan(x.radius).any(op.axis, keepdims=True))
+            return values, combining.ranks(x, op.axis, op.k, largest=op.largest)
+        case "random":
+            return 1 if op.distribution == "uniform" else 16
+    return None
+
+
+def _terms(op, x):
+    match op.name:
+        case "reduce":
+            return math.prod(x.shape[axis] for axis in op.axes)
+        case "cumulative":
+            return x.shape[op.axis]
+        case "pool":
+            return math.prod(op.kernel)
+    return math.prod(x.shape[2 : 2 + len(op.strides)])
+
+
+def _scatter(op, result, x, indices, updates):
+    def function(base, rows):
+        return op.reference(base, indices.center, rows)
+
+    if op.combine == "replace":
+        return function(x.radius, updates.radius)
+    terms = len(indices.center) + 1
+    return combining.combination(op.combine, function, result, [x, updates], terms)
+
+
+def _decomposition(op, operands):
+    with Builder() as builder:
+        types = [TensorType(x.center.dtype, x.center.shape) for x in operands]
+        results = op.decompose(*builder.inputs({f"x{i}": t for i, t in enumerate(types)}))
+        if results is None:
+            return None
+        builder.block.results = [results] if isinstance(results, Value) else results
+    return builder.graph.body
+
+
+def _by_the_same_code(result, operands):
+    """A host kernel is its reference, though strides may change the order of that one's sums."""
+    if not all(x.is_exact for x in operands):
+        return ANYTHING
+    if kind(result.dtype) not in Kind.FLOAT | Kind.COMPLEX:
+        return 0
+    sizes = np.abs(result.astype(np.complex128))
+    real = np.finfo(widened(result.dtype)).dtype if result.dtype.kind == "c" else result.dtype
+    return rounding(real, sizes[np.isfinite(sizes)].max(initial=0), 16)
+
+
+def _signs_zeros(op, result, operands):
+    if kind(result.dtype) is not Kind.FLOAT:
+        return True
+    keeps = isinstance(op, Movement) or op.mnemonic in _MOVE | elementwise.KEEP_SIGNS_OF_ZEROS
+    tensors = operands[0] if op.name == "sequence_concat" else operands
+    is_plain = keeps and getattr(op, "combine", "replace") == "replace"
+    return is_plain and all(x.signs_zeros and x.is_exact for x in tensors)
+
+
+def _settled(center, radius, signs_zeros):
+    """A NaN or an infinity is either certain or open, and so is anything at an infinite radius."""
+    radius = np.broadcast_to(np.asarray(radius, np.float64), center.shape)
+    if not radius.any():
+        return Ball(center, radius, signs_zeros)
+    radius = opened(radius, np.isinf(radius))
+    if kind(center.dtype) in Kind.FLOAT | Kind.COMPLEX:
+        radius = np.where(np.isfinite(center), radius, radius * 0)
+    return Ball(center, radius, False)

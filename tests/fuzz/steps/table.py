@@ -1,0 +1,10 @@
+STEPS = {}
+"""Each step, with how often it is drawn."""
+
+
+def step(weight):
+    def add(function):
+        STEPS[function] = weight
+        return function
+
+    return add
