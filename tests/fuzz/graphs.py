@@ -35,9 +35,9 @@ class Case:
         return "\n".join([str(self.graph), *arrays])
 
 
-def draw_case(seed):
+def draw_case(seed, steps=STEPS):
     with Builder() as builder:
-        draw = Draw(seed, builder, STEPS)
+        draw = Draw(seed, builder, steps)
         for _ in range(draw.pick(1, 2, 2, 3, 3, 4, 6)):
             draw.step()
         while not draw.values:

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ferrule.ir import Builder, Kind, TensorType, Value, kind, widened
+from ferrule.ir import FLOAT32, Builder, Kind, TensorType, Value, kind, widened
 from ferrule.ir.interpreter import _Interpreter
 from ferrule.ops.movement import Movement
 from fuzz.bounds import combining, elementwise
@@ -55,12 +55,12 @@ class _Analysis(_Interpreter):
 
     def __init__(self, foreign):
         super().__init__()
-        self._foreign, self._balls = foreign, {}
+        self._foreign, self._balls, self._loop_bodies = foreign, {}, set()
 
     def ball(self, item):
         if isinstance(item, list):
             return list(map(self.ball, item))
-        return self._balls.setdefault(id(item), None) or self._keep(Ball.exactly(item))
+        return self._balls.get(id(item)) or self._keep(Ball.exactly(item))
 
     def _keep(self, ball):
         self._balls[id(ball.center)] = ball
@@ -68,24 +68,24 @@ class _Analysis(_Interpreter):
 
     def run(self, block, *arguments):
         results = super().run(block, *arguments)
-        if any(node.op.name == "while" and block in node.regions for node in self._running):
+        if block in self._loop_bodies:
             self.ball(results[0]).insist()
         return results
-
-    _running = ()
 
     def _run_node(self, node):
         operands = [self.ball(self._read(value)) for value in node.inputs]
         for index in _steering(node):
             operands[index].insist()
-        outer, self._running = self._running, (node,)
+        if node.op.name == "while":
+            self._loop_bodies.update(node.regions)
         super()._run_node(node)
-        self._running = outer
         if node.op.name in _PASS_ON or not node.outputs:
             return
         op = node.op.map_dims(self._size)
         results = [self._values[value].view() for value in node.outputs]
         radii = self._radii(op, results, operands)
+        if _ends_integer_sums(node):  # the scales and biases that follow may be regrouped
+            radii = [radii[0] + rounding(op.dtype, np.abs(results[0].astype(np.float64)), 1)]
         for value, result, radius in zip(node.outputs, results, radii, strict=True):
             self._values[value] = result
             self._keep(_settled(result, radius, _signs_zeros(op, result, operands)))
@@ -99,6 +99,13 @@ class _Analysis(_Interpreter):
         balls = map(inner.ball, inner.run(parts, *(inner._keep(x).center for x in operands)))
         # The op's own reference is one correct result, and a kernel's is another.
         return [2 * ball.radius for ball in balls]
+
+
+def _ends_integer_sums(node):
+    if node.op.name != "cast" or node.op.dtype != FLOAT32:
+        return False
+    producer = node.inputs[0].producer
+    return producer is not None and producer.op.name in ("integer_matmul", "integer_conv")
 
 
 def _steering(node):

@@ -113,7 +113,7 @@ def winograd_sized(draw):
     return layer(draw, x, "dense", draw.pick(shape[1], 16, 24, 33), same=draw.chance(0.8))
 
 
-def _padded(draw, x):
+def padded(draw, x):
     def widths():
         return [0, draw.usually(0, 1), *(draw.pick(0, 1, 1, 2) for _ in x.shape[2:])]
 
@@ -126,7 +126,7 @@ def _padded(draw, x):
 
 @step(1.5)
 def padded_convolution(draw):
-    return layer(draw, _padded(draw, image(draw)))
+    return layer(draw, padded(draw, image(draw)))
 
 
 @step(2)
@@ -180,7 +180,7 @@ def branches_joined(draw):
 def pool(draw):
     x = image(draw)
     if draw.chance(0.3):
-        x = _padded(draw, draw.usually(ops.relu(x), x, ops.maximum(x, 1)))
+        x = padded(draw, draw.usually(ops.relu(x), x, ops.maximum(x, 1)))
         kernel = [min(draw.pick(2, 3, 4), draw.estimate(size)) for size in x.shape[2:]]
         return ops.pool(draw.usually("max", "sum"), x, kernel, strides=[2] * len(kernel))
     kernel, options = window(draw, x)
