@@ -170,6 +170,16 @@ def models(session: nox.Session, plugin: str) -> None:
 
 
 @nox.session
+@nox.parametrize("source", ["graphs", "onnx"], ["graphs", "onnx"])
+def fuzz(session: nox.Session, source: str) -> None:
+    """Hold random graphs against their references, and random ONNX models against ONNX Runtime."""
+    module, needs = ("fuzz_onnx", ONNX) if source == "onnx" else ("fuzz", [])
+    install(session, core_wheel(session), *needs)
+    session.env.update(PYTHONPATH="tests:plugins/onnx/tests", OPENBLAS_NUM_THREADS="1")
+    session.run("python", "-m", module, *session.posargs)
+
+
+@nox.session
 def wide_vectors(session: nox.Session) -> None:
     """Test the AVX-512 tiles on a CPU that has only AVX2, built from its instructions."""
     install(session, core_wheel(session, "EMULATE_AVX512"), "pytest")

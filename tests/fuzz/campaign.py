@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import itertools
 import multiprocessing
 import os
@@ -24,11 +25,15 @@ class MismatchError(Exception):
 
 
 class Fuzzer(NamedTuple):
-    """`draw` makes a case from a seed, `check` raises or returns counts, `smaller` yields cases."""
+    """`draw` makes a case from a seed, `check` raises or returns counts, `smaller` yields cases.
+
+    A full campaign fails unless each of the `goals` is among the counts.
+    """
 
     draw: Callable
     check: Callable
     smaller: Callable
+    goals: frozenset = frozenset()
 
 
 class _Child:
@@ -62,6 +67,7 @@ class _Child:
 
 def _work(function, items, patience, sender):
     faulthandler.disable()
+    gc.freeze()  # or each collection would copy the parent's pages
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     for item in items:
         signal.setitimer(signal.ITIMER_REAL, patience)
@@ -140,5 +146,9 @@ def main(fuzzer, description, count):
     seeds = options.seed or range(options.first, options.first + options.count)
     sys.stdout.reconfigure(line_buffering=True)
     tally = run(fuzzer, seeds, options.jobs, shrink=options.shrink)
-    print(", ".join(f"{name}: {tally[name]:.0f}" for name in sorted({"failures", *tally})))
-    sys.exit(bool(tally["failures"]))
+    names = sorted({"failures", *tally} - fuzzer.goals)
+    print(", ".join(f"{name}: {tally[name]:.0f}" for name in names))
+    missed = sorted(fuzzer.goals - tally.keys()) if len(seeds) >= count // 10 else []
+    if missed:
+        print(f"never reached: {', '.join(missed)}")
+    sys.exit(bool(tally["failures"] or (missed and len(seeds) >= count)))

@@ -10,6 +10,17 @@ STYLES = ("plain", "ties", "special")
 _SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 30.0, -30.0, 1e-6]
 
 
+class Table(dict):
+    """Functions, each with how often it is drawn."""
+
+    def add(self, weight):
+        def enter(function):
+            self[function] = weight
+            return function
+
+        return enter
+
+
 class Dice:
     def __init__(self, seed):
         self.reseed(seed)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import ModelError, UnsupportedError
-from ferrule.ir import FLOAT32, Kind, TensorType, Value, as_dtype, dims, kind
+from ferrule.ir import BOOL, FLOAT32, Kind, TensorType, Value, as_dtype, dims, kind
 from fuzz.data import Dice
 
 _FLOATS = {"float32": 16, "float64": 1, "float16": 1, "bfloat16": 0.5}
@@ -16,8 +16,12 @@ _RARE = dict.fromkeys(["int16", "uint16", "uint32", "uint64", "int4", "uint4"], 
 DTYPES = {as_dtype(name): weight for name, weight in (_FLOATS | _OTHERS | _RARE).items()}
 
 NUMERIC = Kind.REAL | Kind.BOOL
-MOST_ELEMENTS = 30_000
+_MOST_ELEMENTS, _MOST_IF_LARGE = 30_000, 120_000
 _GUESS = 4  # for a size that data decides
+
+
+class _TooLargeError(Exception):
+    pass
 
 
 class Draw(Dice):
@@ -25,6 +29,7 @@ class Draw(Dice):
 
     Attributes:
         example: A size for each of the inputs' symbols, at which the graph is meant to be valid.
+        is_large: Whether sizes may pass those of the kernels' tiles, panels and blocks.
         makers: For each input, a function of dice, shape and style that gives its elements.
     """
 
@@ -32,12 +37,12 @@ class Draw(Dice):
         super().__init__(seed)
         self.builder, self._steps = builder, steps
         self.values, self.example, self.makers = [], {}, {}
-        self.depth = 0
+        self.depth, self.is_large = 0, self.chance(0.12)
         self._freedom = self.pick(0.15, 0.4, 0.9)
 
     def step(self):
         """Add one step's results. One that its operands turn out not to allow adds nothing."""
-        with contextlib.suppress(ModelError, UnsupportedError):
+        with contextlib.suppress(ModelError, UnsupportedError, _TooLargeError):
             results = self.weighted(self._steps)(self)
             for value in [results] if isinstance(results, Value) else results:
                 if not isinstance(value.type, TensorType) or self.fits(value.shape):
@@ -57,7 +62,20 @@ class Draw(Dice):
         return dims.substitute(dim, dict.fromkeys(dims.symbols_in([dim]), _GUESS) | self.example)
 
     def fits(self, shape):
-        return len(shape) <= 6 and math.prod(map(self.estimate, shape)) <= MOST_ELEMENTS
+        most = _MOST_IF_LARGE if self.is_large else _MOST_ELEMENTS
+        return len(shape) <= 6 and math.prod(map(self.estimate, shape)) <= most
+
+    def afford(self, shape):
+        """Give up the step, unless a tensor of this shape fits."""
+        if not self.fits(shape):
+            raise _TooLargeError
+
+    def size(self, *usual, most):
+        """A usual size, or in a large graph often any up to `most`, round or next to round."""
+        if not self.is_large or self.chance(0.35):
+            return self.pick(*usual)
+        size, unit = round(most ** self.generator.uniform(0.55, 1)), self.pick(1, 1, 8, 16)
+        return max(size // unit, 1) * unit + self.pick(0, 0, 0, 1, -1)
 
     def dtype(self, kinds=NUMERIC):
         return self.weighted({each: share for each, share in DTYPES.items() if kind(each) in kinds})
@@ -77,15 +95,17 @@ class Draw(Dice):
         """Mostly short axes, and one that may be longer than a vector or a tile."""
         sizes = [self.pick(1, 2, 2, 3, 3, 4, 5, 6) for _ in range(rank)]
         if rank and self.chance(0.5):
-            sizes[self.pick(-1, self.between(0, rank - 1))] = self.pick(7, 8, 9, 16, 17, 33, 70)
+            longer = self.size(7, 8, 9, 16, 17, 33, 70, most=5000)
+            sizes[self.pick(-1, self.between(0, rank - 1))] = longer
         if rank and self.chance(0.03):
             sizes[self.between(0, rank - 1)] = 0
         if 0 < rank < 3 and self.chance(0.06):  # enough work to share among threads
-            sizes[self.between(0, rank - 1)] = MOST_ELEMENTS // 8 // max(*sizes, 1) + 1
+            sizes[self.between(0, rank - 1)] = _MOST_ELEMENTS // 8 // max(*sizes, 1) + 1
         return [self.free(size) for size in sizes]
 
     def input(self, dtype, shape, maker=None):
         """A new input. It is repeated along the sizes that no input can have."""
+        self.afford(shape)
         name, dtype = f"x{len(self.makers)}", as_dtype(dtype)
         own = tuple(size if isinstance(size, int) or size in self.example else 1 for size in shape)
         self.makers[name] = maker or (lambda dice, shape, style: dice.array(dtype, shape, style))
@@ -99,6 +119,7 @@ class Draw(Dice):
 
     def weights(self, dtype, shape, depth):
         """For sums of `depth` terms that stay near 1. Now and then they are not constant."""
+        self.afford(shape)
         if kind(dtype) is not Kind.FLOAT or not all(isinstance(size, int) for size in shape):
             return self.operand(dtype, shape)
         if self.chance(0.1):
@@ -120,7 +141,7 @@ class Draw(Dice):
             number = self.pick(0, 0, 1, 1, 2, 3, 6, *[-0.0, -1, 0.5] * (kind(dtype) is Kind.FLOAT))
             return ops.full(
                 self.usually([], x.shape, [1] * (x.rank + 1)),
-                min(number, 1) if dtype == bool else number,
+                min(number, 1) if dtype == BOOL else number,
                 dtype,
             )
         if form == "axis" and x.rank:

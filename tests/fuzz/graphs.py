@@ -13,11 +13,14 @@ import ferrule
 from ferrule import _native
 from ferrule.errors import InputError
 from ferrule.ir import BOOL, Builder, Graph, dims, verify
-from ferrule.passes import remove_dead_code
-from fuzz.bounds import Ball, UndecidedError, bound, first_difference
+from ferrule.ir.copying import copy_graph
+from ferrule.passes import optimize, remove_dead_code
+from ferrule.runtime.options import Options
+from fuzz.bounds import Ball, UndecidedError, bound, first_difference, sharpness
 from fuzz.campaign import MismatchError
 from fuzz.data import STYLES, Dice
 from fuzz.drawing import Draw
+from fuzz.reach import GOALS, reached_by
 from fuzz.steps import STEPS
 
 
@@ -38,7 +41,7 @@ class Case:
 def draw_case(seed, steps=STEPS):
     with Builder() as builder:
         draw = Draw(seed, builder, steps)
-        for _ in range(draw.pick(1, 2, 2, 3, 3, 4, 6)):
+        for _ in range(draw.pick(1, 2) if draw.is_large else draw.pick(1, 2, 2, 3, 3, 4, 6)):
             draw.step()
         while not draw.values:
             draw.step()
@@ -96,32 +99,37 @@ def _feed(draw, graph, sizes, style):
 
 
 def check_case(case):
-    """Raise `MismatchError` for a wrong result. Returns counts of what was compared."""
+    """Raise `MismatchError` for a wrong result. Returns counts of what was compared and reached."""
     verify(case.graph)
     tally, runs = Counter(), []
     for feed in case.feeds:
         try:
             runs.append((feed, bound(case.graph, feed)))
-            tally += _sharpness(list(runs[-1][1].values()))
+            tally += sharpness(list(runs[-1][1].values()))
         except InputError as error:
             runs.append((feed, error))
             tally["feeds refused"] += 1
         except UndecidedError:
             tally["feeds undecided"] += 1
     tally["feeds"] += len(case.feeds)
-    _check_symbolic(case, runs)
-    _check_static(case, [run for run in runs if not isinstance(run[1], InputError)])
-    return tally
+    with reached_by(case.graph) as reached:
+        _check_symbolic(case, runs)
+        _check_static(case, [run for run in runs if not isinstance(run[1], InputError)])
+    return tally + Counter(reached & GOALS)
 
 
 def _check_symbolic(case, runs):
+    """The passes do not depend on the machine, so they run once for all the instruction sets."""
     dice, instruction_sets = Dice(case.seed), _native.instruction_sets()
     configurations = [(dice.pick(0, 0, 0, 1), dice.pick(*instruction_sets))]
     configurations += [(2, isa) for isa in instruction_sets]
-    saved = dice.pick(*configurations, configurations[-1])
+    saved, graphs = dice.pick(*configurations, configurations[-1]), {}
     for level, isa in configurations:
         with _configured(f"opt_level {level}, {isa}", isa):
-            model = ferrule.compile(case.graph, opt_level=level, threads=1, seed=0)
+            if level not in graphs:
+                graphs[level] = copy_graph(case.graph)
+                optimize(graphs[level], level)
+            model = ferrule.Model(graphs[level], Options(threads=1, opt_level=level, seed=0))
             results = [_check_run(model, *run) for run in runs]
         if (level, isa) == saved:
             with _configured(f"opt_level {level}, {isa}, loaded, two threads", isa):
@@ -149,13 +157,13 @@ def _check_static(case, runs):
         return
     dice = Dice(case.seed + 1)
     shapes = _shapes(dice.pick(*runs)[0])
-    for level in (0, 2):
-        isa, threads = dice.pick(*_native.instruction_sets()), dice.pick(1, 2)
-        with _configured(f"static, opt_level {level}, {isa}, {threads} threads", isa):
-            model = ferrule.compile(case.graph, shapes=shapes, opt_level=level, threads=threads)
-            for feed, expected in runs:
-                if _shapes(feed) == shapes:
-                    _check_run(model, feed, expected)
+    level, threads = dice.pick(0, 2, 2, 2), dice.pick(1, 2)
+    isa = dice.pick(*_native.instruction_sets())
+    with _configured(f"static, opt_level {level}, {isa}, {threads} threads", isa):
+        model = ferrule.compile(case.graph, shapes=shapes, opt_level=level, threads=threads)
+        for feed, expected in runs:
+            if _shapes(feed) == shapes:
+                _check_run(model, feed, expected)
 
 
 def _shapes(feed):
@@ -187,14 +195,3 @@ def _check_run(model, feed, expected):
         if difference := first_difference(actual, expected[name]):
             raise MismatchError(f"{name}: {difference}")
     return results
-
-
-def _sharpness(balls):
-    """How many outputs' elements are held exactly, closely, loosely or not at all, in shares."""
-    tally = Counter()
-    for ball in balls:
-        if isinstance(ball, list):
-            tally += _sharpness(ball)
-        elif ball.center.size:
-            tally.update(ball.sharpness())
-    return tally

@@ -7,6 +7,7 @@ a rounding or an argmax is left open only for the elements that lie on its edge.
 """
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -14,16 +15,20 @@ from ferrule.ir import FLOAT32, Builder, Kind, TensorType, Value, kind, widened
 from ferrule.ir.interpreter import _Interpreter
 from ferrule.ops.movement import Movement
 from fuzz.bounds import combining, elementwise
-from fuzz.bounds.ball import ANYTHING, Ball, UndecidedError, opened, rounding
+from fuzz.bounds.ball import ANYTHING, Ball, UndecidedError, is_float, opened, rounding
 
-__all__ = ["Ball", "UndecidedError", "bound", "first_difference"]
+__all__ = ["Ball", "UndecidedError", "bound", "first_difference", "sharpness"]
 
 _PASS_ON = {"if", "while", "make_sequence", "sequence_at", "sequence_insert", "sequence_erase"}
 _MOVE = {"gather", "scatter", "where", "sequence_concat", "cast"}
 
 
 def bound(graph, feeds, *, foreign=False):
-    """A `Ball`, or a list of them, for each output. `foreign` allows for another engine's ways."""
+    """A `Ball`, or a list of them, for each output.
+
+    A `foreign` engine may also approximate functions more coarsely, lose a NaN or the sign of a
+    zero, and cast in any way what an integer cannot hold.
+    """
     analysis = _Analysis(foreign)
     with np.errstate(all="ignore"):
         results = analysis.run(graph.body, *(feeds[name] for name in graph.inputs))
@@ -50,6 +55,17 @@ def first_difference(actual, expected):
     )
 
 
+def sharpness(balls):
+    """How many outputs' elements are held exactly, closely, loosely or not at all, in shares."""
+    tally = Counter()
+    for ball in balls:
+        if isinstance(ball, list):
+            tally += sharpness(ball)
+        elif ball.center.size:
+            tally.update(ball.sharpness())
+    return tally
+
+
 class _Analysis(_Interpreter):
     """Balls are found by their centers' identity, so they pass through regions and sequences."""
 
@@ -63,6 +79,8 @@ class _Analysis(_Interpreter):
         return self._balls.get(id(item)) or self._keep(Ball.exactly(item))
 
     def _keep(self, ball):
+        if self._foreign and is_float(ball.center.dtype):
+            ball = Ball(ball.center, opened(ball.radius, np.isnan(ball.center)))
         self._balls[id(ball.center)] = ball
         return ball
 
@@ -130,7 +148,7 @@ def _by_rule(op, result, operands, foreign):
         case "where":
             return elementwise.where(op, result, *operands)
         case "cast":
-            return elementwise.cast(op, result, x)
+            return elementwise.cast(op, result, x, foreign=foreign)
         case "bitcast" | "format_numbers" | "parse_numbers":
             return elementwise.representation(op, result, x)
         case "gather":

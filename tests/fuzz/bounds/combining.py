@@ -119,7 +119,7 @@ def softmax(op, result, x):
 
 
 def ranks(x, axis, count, *, largest):
-    """For the indices of the first `count` in order: an element's rank is settled if it is apart."""
+    """For the indices of the first `count` in order: an element that is apart has its rank."""
     if x.is_exact:
         return 0
     order = TopK(axis, x.center.shape[axis], largest).reference(x.center)[1]

@@ -22,7 +22,7 @@ _ABSOLUTE_ERROR = {"sigmoid", "gelu", "gelu_tanh", "erfc"}
 
 
 def elementwise(op, result, *operands, foreign=False):
-    """A `foreign` implementation may fuse a multiply with an add, and approximates more coarsely."""
+    """A `foreign` implementation may fuse a multiply with an add, and approximate coarsely."""
     name, dtype = op.function, operands[0].center.dtype
     is_inexact = functools.reduce(np.logical_or, [x.radius != 0 for x in operands])
     is_open = functools.reduce(np.logical_or, [np.isnan(x.radius) for x in operands])
@@ -104,16 +104,14 @@ def where(_op, _result, condition, if_true, if_false):
     return opened(chosen, condition.radius != 0)
 
 
-def cast(op, result, x):
+def cast(op, result, x, *, foreign=False):
+    if foreign and is_float(x.center.dtype) and kind(op.dtype) in Kind.INTEGER:
+        return opened(cast(op, result, x), may_wrap(op.dtype, x.wide, 0))
     if x.is_exact or Kind.COMPLEX in (kind(op.dtype), kind(x.center.dtype)):
         return opened(0, x.radius != 0)
     if op.dtype == BOOL:
         return opened(0, np.isnan(x.radius) | ((x.radius > 0) & x.may_change_sign))
-    if is_float(op.dtype):
-        convert = op.reference
-    else:
-        convert = np.trunc
-    center, spread = _spread(convert, [x])
+    center, spread = _spread(op.reference if is_float(op.dtype) else np.trunc, [x])
     if not is_float(op.dtype):
         spread = opened(spread, may_wrap(result.dtype, center, spread))
     return np.where(x.radius != 0, opened(spread, np.isnan(x.radius)), 0)

@@ -7,7 +7,9 @@ from ferrule.ir import Kind, dims, kind
 from fuzz.steps.single import activated
 from fuzz.steps.table import step
 
-_CHANNELS = (1, 2, 3, 4, 6, 8, 8, 9, 12, 16, 16, 17, 24, 32, 33)
+
+def _channels(draw):
+    return draw.size(1, 2, 3, 4, 6, 8, 8, 9, 12, 16, 16, 17, 24, 32, 33, most=300)
 
 
 def image(draw, dtype=None):
@@ -20,8 +22,8 @@ def image(draw, dtype=None):
 
     if (found := draw.earlier(accepts)) is not None:
         return found
-    rank, channels = draw.pick(1, 2, 2, 2, 2, 2, 3), draw.pick(*_CHANNELS)
-    longest = {1: 60, 2: 13, 3: 5}[rank]
+    rank, channels = draw.pick(1, 2, 2, 2, 2, 2, 3), _channels(draw)
+    longest = {1: 60, 2: 13, 3: 5}[rank] * (draw.pick(1, 2, 3) if draw.is_large else 1)
     sizes = [draw.free(draw.between(2, longest)) for _ in range(rank)]
     batch, dtype = draw.free(draw.pick(1, 1, 2)), dtype or draw.real_dtype()
     if draw.chance(0.3):
@@ -52,14 +54,14 @@ def conv_shape(draw, x, form=None, filters=None, *, same=False):
     channels = x.shape[1]
     form = form or draw.pick("dense", "dense", "pointwise", "depthwise", "grouped")
     kernel, options = window(draw, x, same=same)
-    groups, filters = 1, filters or draw.pick(*_CHANNELS)
+    groups, filters = 1, filters or _channels(draw)
     if form == "pointwise":
         kernel, options = [1] * len(kernel), {"strides": options["strides"]}
     elif form == "depthwise":
         groups, filters = channels, channels * (1 if same else draw.usually(1, 2))
     elif form == "grouped":
-        groups = draw.pick(*(n for n in (1, 2, 3, 4, 8) if channels % n == 0))
-        filters = groups * draw.pick(1, 2, 3, 8, 9)
+        groups = draw.pick(*(n for n in (1, 2, 3, 4, 8, 16, 32) if channels % n == 0))
+        filters = groups * draw.size(1, 2, 3, 4, 8, 9, channels // groups, most=60)
     return [filters, channels // groups, *kernel], options | {"groups": groups}
 
 
@@ -106,11 +108,12 @@ def convolution(draw):
 
 @step(2)
 def winograd_sized(draw):
-    sizes = [draw.free(draw.between(8, 18)) for _ in range(2)]
-    shape = [draw.free(draw.pick(1, 1, 2)), draw.pick(8, 9, 16, 20, 32), *sizes]
+    sizes = [draw.free(draw.size(*range(8, 19), most=45)) for _ in range(2)]
+    shape = [draw.free(draw.pick(1, 1, 2)), draw.size(8, 9, 16, 20, 32, most=150), *sizes]
     x = draw.input("float32", shape if draw.chance(0.8) else [*shape[:2], draw.free(90)])
     draw.values.append(x)
-    return layer(draw, x, "dense", draw.pick(shape[1], 16, 24, 33), same=draw.chance(0.8))
+    filters = draw.size(shape[1], 16, 24, 33, 48, most=150)
+    return layer(draw, x, "dense", filters, same=draw.chance(0.8))
 
 
 def padded(draw, x):
@@ -221,15 +224,15 @@ def resized(draw):
 
 def rows(draw):
     """The left operand of a product."""
-    if draw.chance(0.7):
+    if draw.chance(0.2 if draw.is_large else 0.7):
         x = draw.value(Kind.REAL, 2)
         if draw.estimate(x.shape[-1]) <= 300:
             return x
     sizes = [
         *(draw.pick(1, 2, 3) for _ in range(draw.pick(0, 1, 2))),
-        draw.pick(1, 2, 5, 7, 13, 30),
+        draw.size(1, 2, 5, 7, 13, 30, most=320),
     ]
-    depth = draw.pick(1, 3, 8, 16, 32, 33, 64, 130)
+    depth = draw.size(1, 3, 8, 16, 32, 33, 64, 130, most=1700)
     return draw.input(draw.real_dtype(), [*map(draw.free, sizes), depth])
 
 
@@ -244,7 +247,7 @@ def projected(draw, x, columns):
 @step(5)
 def dense(draw):
     x = rows(draw)
-    columns = draw.pick(x.shape[-1], 1, 3, 8, 16, 17, 40, 65)
+    columns = draw.size(x.shape[-1], 1, 3, 8, 16, 17, 40, 65, most=600)
     if draw.chance(0.7):
         return epilogue(draw, projected(draw, x, columns), -1)
     flat = projected(draw, ops.reshape(x, [dims.product(x.shape[:-1]), x.shape[-1]]), columns)
@@ -258,7 +261,10 @@ def product(draw):
     """Operands on either side, whose leading axes broadcast."""
     x = rows(draw)
     batch = [size if draw.chance(0.6) else 1 for size in x.shape[:-2]]
-    batch, free = batch[draw.between(0, len(batch)) :], draw.free(draw.pick(1, 2, 5, 9, 17))
+    batch, free = (
+        batch[draw.between(0, len(batch)) :],
+        draw.free(draw.size(1, 2, 5, 9, 17, most=300)),
+    )
     if draw.chance(0.4):
         left = draw.weights(x.dtype, [*batch, free, x.shape[-2]], draw.estimate(x.shape[-2]))
         return epilogue(draw, ops.matmul(left, x), -2)

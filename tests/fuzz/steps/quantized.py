@@ -20,6 +20,7 @@ def _given(draw, dtype, shape, elements):
     def make(dice, shape, _style=None):
         return np.asarray(elements(dice.generator, shape)).astype(dtype)
 
+    draw.afford(shape)
     if draw.chance(0.1) or not all(isinstance(size, int) for size in shape):
         return draw.input(dtype, shape, make)
     return ops.constant(make(draw, shape))
@@ -93,7 +94,7 @@ def quantized_convolution(draw):
 def quantized_product(draw):
     """With floats on the left, only the weights are quantised."""
     x = ops.cast(layers.rows(draw), FLOAT32)
-    depth, columns = x.shape[-1], draw.pick(1, 3, 8, 16, 17, 40)
+    depth, columns = x.shape[-1], draw.size(1, 3, 8, 16, 17, 40, most=400)
     x = draw.pick(lambda: x, lambda: _requantized(draw, x), lambda: _dynamic(draw, x))()
     if draw.chance(0.3):
         weights = ops.transpose(_weights(draw, [columns, depth], 0, draw.estimate(depth)), [1, 0])
@@ -160,8 +161,11 @@ def _scaled(draw, sums, axis):
 @step(1.2)
 def integer_product(draw):
     (left, right), batch = _byte_dtypes(draw), [draw.free(2)][: draw.pick(0, 1)]
-    rows, columns = draw.free(draw.pick(1, 2, 5, 7, 13, 30)), draw.pick(1, 3, 8, 16, 17, 40, 65)
-    depth = draw.pick(1, 3, 4, 8, 17, 33, 64, 130)
+    rows, columns = (
+        draw.free(draw.size(1, 2, 5, 7, 13, 30, most=200)),
+        draw.size(1, 3, 8, 16, 17, 40, 65, most=400),
+    )
+    depth = draw.size(1, 3, 4, 8, 17, 33, 64, 130, most=2200)
     depth = draw.usually(depth, draw.free(depth))
     a = draw.input(left, [*batch, rows, depth])
     b = _codes(draw, right, [*draw.usually([], batch), depth, columns])
@@ -180,9 +184,13 @@ def integer_convolution(draw):
 
 @step(1)
 def packed_product(draw):
-    bits, depth = draw.pick(2, 4, 4, 8), draw.pick(1, 7, 16, 32, 33, 64, 96, 130)
-    block, columns = draw.pick(3, 8, 16, 32, 32, depth), draw.pick(1, 3, 8, 16, 17, 40)
-    rows = [draw.free(draw.pick(1, 1, 2, 5, 13)) for _ in range(draw.pick(0, 1, 1, 2))]
+    bits, depth = draw.pick(2, 4, 4, 8), draw.size(1, 7, 16, 32, 33, 64, 96, 130, most=2200)
+    block, columns = (
+        draw.pick(3, 8, 16, 32, 32, 64, 128, depth),
+        draw.size(1, 3, 8, 16, 17, 40, most=400),
+    )
+    rows = [draw.free(draw.size(1, 1, 2, 5, 13, most=200)) for _ in range(draw.pick(0, 1, 1, 2))]
+    draw.afford([columns, depth])
     codes = pack_codes(draw.generator.integers(0, 2**bits, (columns, depth)), bits)
     each = draw.usually([columns, -(-depth // block)], [], [columns, 1])
     zeros = _given(

@@ -74,12 +74,13 @@ def _heads(draw):
     """A query, a key and a value, which may be views of one projection, or share heads."""
     dtype = draw.dtype(Kind.FLOAT)
     batch, heads = draw.free(draw.pick(1, 2)), draw.pick(1, 2, 3)
-    length, width = draw.free(draw.pick(1, 2, 4, 7, 8, 17, 40)), draw.pick(1, 4, 8, 8, 17)
+    length = draw.free(draw.size(1, 2, 4, 7, 8, 17, 40, most=200))
+    width = draw.size(1, 4, 8, 8, 17, most=130)
     if draw.chance(0.4):
         joined = projected(draw, draw.input(dtype, [batch, length, 8]), 3 * heads * width)
         parts = ops.split(joined, [heads * width] * 3, -1)
         return [ops.move_axis(ops.reshape(x, [batch, length, heads, width]), 2, 1) for x in parts]
-    keys = draw.pick(length, draw.free(draw.pick(1, 3, 8, 19, 70, 150)))
+    keys = draw.pick(length, draw.free(draw.size(1, 3, 8, 19, 70, 150, most=1100)))
     outer = [batch, heads][draw.pick(0, 0, 1, 2) :]
     shared = [size if draw.chance(0.8) else 1 for size in outer]
     shapes = [[*outer, length, width], [*shared, keys, width], [*shared, keys, draw.pick(width, 5)]]
@@ -108,6 +109,7 @@ def _scaled(draw, x, probability):
 def attention(draw):
     query, key, value = _heads(draw)
     shape, query = [*query.shape[:-1], key.shape[-2]], _scaled(draw, query, 0.3)
+    draw.afford(shape)
     if draw.chance(0.3):
         bias = _bias(draw, shape, query.dtype) if draw.chance(0.7) else None
         options = {

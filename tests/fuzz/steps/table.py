@@ -1,10 +1,4 @@
-STEPS = {}
-"""Each step, with how often it is drawn."""
+from fuzz.data import Table
 
-
-def step(weight):
-    def add(function):
-        STEPS[function] = weight
-        return function
-
-    return add
+STEPS = Table()
+step = STEPS.add
