@@ -3,6 +3,8 @@ project(ferrule LANGUAGES CXX)
 
 option(FERRULE_WERROR "Treat warnings as errors" OFF)
 option(FERRULE_EMULATE_AVX512 "For tests: build the AVX-512 routines from AVX2 instructions" OFF)
+option(FERRULE_ASAN "For tests on the CPU: build with AddressSanitizer and UBSan" OFF)
+option(FERRULE_TSAN "For tests on the CPU: build with ThreadSanitizer" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -22,6 +24,16 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-psabi $<$<BOOL:${FERRULE_WERROR}
 # Outside the vector routines every operation rounds as it is written, on every CPU.
 add_compile_options(-fno-math-errno -ffp-contract=off)
 
+if(FERRULE_ASAN)
+  set(sanitizers address,undefined,float-cast-overflow)
+elseif(FERRULE_TSAN)
+  set(sanitizers thread)
+endif()
+if(sanitizers)
+  add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -O1 -g1 -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${sanitizers})
+endif()
+
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/api/*.cpp)
@@ -30,6 +42,8 @@ file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
 pybind11_add_module(_native ${runtime_sources} ${cpu_sources} ${cuda_sources} ${python_sources})
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(_native PRIVATE FERRULE_EMULATE_AVX512=$<BOOL:${FERRULE_EMULATE_AVX512}>)
+set_source_files_properties(${runtime_sources}
+  PROPERTIES COMPILE_DEFINITIONS FERRULE_ASAN=$<BOOL:${FERRULE_ASAN}>)
 # These do no arithmetic, and build much sooner so.
 set_source_files_properties(${cuda_sources} ${python_sources}
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)

@@ -9,9 +9,14 @@ namespace {
 
 // The commonest types by NumPy's numbers for them. The others go by name, which is slower.
 constexpr std::pair<DType, int> kNumpyTypes[] = {
-    {DType::kFloat32, py::dtype::num_of<float>()},  {DType::kInt64, py::dtype::num_of<int64_t>()},
-    {DType::kInt32, py::dtype::num_of<int32_t>()},  {DType::kBool, py::dtype::num_of<bool>()},
-    {DType::kUInt8, py::dtype::num_of<uint8_t>()},  {DType::kFloat64, py::dtype::num_of<double>()},
+    {DType::kFloat32, py::dtype::num_of<float>()},
+    {DType::kInt64, py::dtype::num_of<int64_t>()},
+    {DType::kInt32, py::dtype::num_of<int32_t>()},
+    {DType::kBool, py::dtype::num_of<bool>()},
+    {DType::kUInt8, py::dtype::num_of<uint8_t>()},
+    {DType::kFloat64, py::dtype::num_of<double>()},
+    {DType::kUInt32, py::dtype::num_of<uint32_t>()},
+    {DType::kUInt64, py::dtype::num_of<uint64_t>()},
     {DType::kString, py::dtype::num_of<int64_t>()},
 };
 
@@ -27,7 +32,8 @@ DType dtype_of(const py::array& array) {
   for (const auto& [known, number] : kNumpyTypes) {
     if (number == dtype.normalized_num()) return known;
   }
-  return dtype_named(dtype.attr("name").cast<std::string>());
+  // `dtype.name` is computed by Python code, during which a thread may be ended; see gil.h.
+  return dtype_named(dtype.attr("type").attr("__name__").cast<std::string>());
 }
 
 std::shared_ptr<Tensor> duplicate(const Tensor& tensor) {

@@ -6,6 +6,7 @@
 #include "python/bindings.h"
 #include "python/convert.h"
 #include "python/gil.h"
+#include "runtime/headroom.h"
 
 namespace py = pybind11;
 
@@ -18,12 +19,18 @@ class PythonHost : public Host {
   explicit PythonHost(py::handle callback) : callback_(callback) {}
 
   Data call(int index, Data inputs) override {
-    return gil_.holding([&] { return copy(callback_(index, release(std::move(inputs)))); });
+    return gil_.holding([&] {
+      const py::tuple arguments = py::make_tuple(index, release(std::move(inputs)));
+      const auto results = py::reinterpret_steal<py::object>(
+          or_sleep_at_exit([&] { return PyObject_CallObject(callback_.ptr(), arguments.ptr()); }));
+      if (!results) throw py::error_already_set();
+      return copy(results);
+    });
   }
 
   void poll() override {
     gil_.holding([] {
-      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      if (or_sleep_at_exit(PyErr_CheckSignals) != 0) throw py::error_already_set();
     });
   }
 
@@ -62,6 +69,8 @@ void bind_executor(py::module_& module) {
     }
   });
 
+  module.def("headroom", &headroom);
+  module.def("require_room", &require_room);
   py::classh<QueueMaker>(module, "Device");
   module.def("cpu_device", [] { return QueueMaker([] { return std::make_unique<Queue>(); }); });
   py::classh<Executor>(module, "Executor")

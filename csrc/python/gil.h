@@ -5,11 +5,21 @@
 
 namespace ferrule::python {
 
-// Lets go of the GIL for a scope, and can take it back for parts of that scope.
+// Makes a call into Python's C API that may ask for the GIL, as all that run Python code may.
 //
-// Before Python 3.14, a daemon thread that asks for the GIL while the interpreter exits is unwound
-// by force, which aborts the process at the first destructor that may not throw. Such a thread
+// Before Python 3.14, a daemon thread that asks while the interpreter exits is unwound by force,
+// which would run destructors that need the GIL, or abort at one that may not throw. Such a thread
 // sleeps here until the process ends, as it does in later versions.
+template <class Call>
+auto or_sleep_at_exit(Call call) noexcept {
+  try {
+    return call();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+// Lets go of the GIL for a scope, and can take it back for parts of that scope.
 class ReleasedGil {
  public:
   ReleasedGil() : state_(PyEval_SaveThread()) {}
@@ -28,11 +38,7 @@ class ReleasedGil {
 
  private:
   void take() noexcept {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      for (;;) pause();
-    }
+    or_sleep_at_exit([&] { PyEval_RestoreThread(state_); });
   }
 
   PyThreadState* state_;

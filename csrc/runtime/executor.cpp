@@ -3,6 +3,7 @@
 #include <chrono>
 #include <string>
 
+#include "runtime/fences.h"
 #include "runtime/fork.h"
 #include "runtime/sequence.h"
 
@@ -12,6 +13,11 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kPollInterval = std::chrono::milliseconds(50);
+
+// An arena up to this size is kept for good. A larger one is given back after
+// so many runs that need under a quarter of it, or one outsized input would hold memory for ever.
+constexpr int64_t kModestArena = int64_t{64} << 20;
+constexpr int kMostSlackRuns = 16;
 
 // Replaces each tensor, in sequences too, by `change(tensor)`.
 template <class Change>
@@ -46,6 +52,8 @@ class Executor::Run {
 
   ~Run() {
     registers_.clear();  // while the queue that their memory goes back to is still this run's
+    const bool is_slack = workspace_.capacity > kModestArena && needed_ < workspace_.capacity / 4;
+    workspace_.slack_runs = is_slack ? workspace_.slack_runs + 1 : 0;
     queue_.end();
     const std::lock_guard lock(shared_state_mutex());
     executor_.spare_workspaces_.push_back(std::move(workspace_));
@@ -92,13 +100,18 @@ class Executor::Run {
     for (Datum& input : inputs) input = queue_.resident(std::get<TensorPointer>(std::move(input)));
     Data results = bind_buffers(segment, *plan, inputs);
     const auto launch_all = [&] {
-      for (const Plan::Step& step : plan->steps) launch(step, *plan);
+      for (const Plan::Step& step : plan->steps) {
+        if (FERRULE_ASAN) set_fences(segment, *plan, step, true);
+        launch(step, *plan);
+        if (FERRULE_ASAN) set_fences(segment, *plan, step, false);
+      }
     };
     options_.timings ? launch_all() : queue_.submit(plan, starts_, launch_all);
     return results;
   }
 
   Data perform(const BindShape& action, Data inputs) {
+    checked_count(as_tensor(inputs[0]).shape);  // an empty array can have any other sizes
     for (const auto& [symbol, axis] : action.bindings)
       symbols_[symbol] = as_tensor(inputs[0]).shape.at(axis);
     return {};
@@ -153,14 +166,28 @@ class Executor::Run {
   }
 
   void reserve(int64_t bytes) {
-    if (bytes <= workspace_.capacity) return;
-    // Room to grow is free until it is touched, and spares slowly rising sizes a new arena each.
-    const int64_t capacity = std::max(bytes, workspace_.capacity + workspace_.capacity / 2);
+    needed_ = std::max(needed_, bytes);
+    const bool fits = bytes <= workspace_.capacity;
+    if (fits && workspace_.slack_runs < kMostSlackRuns) return;
+    // Room to grow spares slowly rising sizes a new arena each.
+    const int64_t growth = std::min(workspace_.capacity / 2, kModestArena);
+    const int64_t capacity = fits ? bytes : std::max(bytes, workspace_.capacity + growth);
     queue_.wait();
     workspace_.arena = {};
-    workspace_.capacity = 0;
+    workspace_.capacity = workspace_.slack_runs = 0;
     workspace_.arena = queue_.allocate_arena(capacity);
     workspace_.capacity = capacity;
+    set_accessible(workspace_.arena.get(), capacity, false);
+  }
+
+  // Opens or closes the parts of the arena that a launch may touch.
+  void set_fences(const Segment& segment, const Plan& plan, const Plan::Step& step, bool open) {
+    for (const auto& [buffer, offset] : step.operands) {
+      if (segment.buffers[buffer].kind == Buffer::Kind::kTemporary)
+        set_accessible(starts_[buffer], plan.buffers[buffer].bytes, open);
+    }
+    for (int thread = 0; thread < executor_.threads_; ++thread)
+      set_accessible(starts_.back() + thread * plan.scratch_bytes, step.launch.scratch_bytes, open);
   }
 
   // Finds where each buffer starts, and then the scratch. Returns the results that this makes.
@@ -226,6 +253,7 @@ class Executor::Run {
   Queue& queue_;
   Data registers_;
   Dims symbols_;
+  int64_t needed_ = 0;            // the most of the arena that a segment has used
   int site_ = RunError::kNoSite;  // of the latest step to start
   Clock::time_point next_poll_ = Clock::now() + kPollInterval;
 

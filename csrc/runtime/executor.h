@@ -48,6 +48,7 @@ class Executor {
     std::unique_ptr<Queue> queue;
     Memory arena;
     int64_t capacity = 0;
+    int slack_runs = 0;  // how many runs in a row have needed little of the arena
   };
 
   Workspace borrow_workspace() const;

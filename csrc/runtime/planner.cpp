@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/fences.h"
 #include "runtime/fork.h"
 
 namespace ferrule {
@@ -12,7 +13,7 @@ namespace {
 class ArenaLayout {
  public:
   int64_t place(int64_t bytes) {
-    bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
+    bytes = round_up(std::max<int64_t>(bytes, 1) + kFenceBytes, kAlignment);
     int64_t offset = 0;
     for (const auto& [start, end] : live_) {
       if (start - offset >= bytes) break;
@@ -62,14 +63,14 @@ class Planner {
     std::vector<Plan::Address> addresses;
     for (const View& view : call.operands) {
       if (!sized_[view.buffer]) place(view.buffer);
-      signature.operands.push_back({view.dtype, values(view.shape), values(view.strides)});
+      signature.operands.push_back(layout_of(view));
       addresses.push_back(locate(view, signature.operands.back()));
     }
     const auto results = std::span(signature.operands).first(call.results);
     if (std::ranges::any_of(results, [](const Layout& result) { return result.count() > 0; })) {
       Launch launch = (*call.kernel)(signature);
       plan_.scratch_bytes =
-          std::max(plan_.scratch_bytes, round_up(launch.scratch_bytes, kAlignment));
+          std::max(plan_.scratch_bytes, round_up(launch.scratch_bytes + kFenceBytes, kAlignment));
       plan_.steps.push_back({std::move(launch), std::move(addresses), call.site});
     }
     for (const View& view : call.operands) {
@@ -86,6 +87,19 @@ class Planner {
     placement.bytes = checked_count(placement.shape) * size_of(buffer.dtype);
     if (is_temporary(index)) placement.offset = arena_.place(placement.bytes);
     sized_[index] = true;
+  }
+
+  // A stride that leads to no element may be anything, as in a slice with an enormous step.
+  // Kernels get a modest one in its place, so that their arithmetic cannot overflow.
+  Layout layout_of(const View& view) const {
+    Layout layout{view.dtype, values(view.shape), values(view.strides)};
+    const bool is_empty = layout.count() == 0;
+    for (int axis = 0; axis < layout.rank(); ++axis) {
+      int64_t& stride = layout.strides[axis];
+      if ((is_empty || layout.shape[axis] == 1) && (stride > kMaxSize || stride < -kMaxSize))
+        stride = 0;
+    }
+    return layout;
   }
 
   // Kernels trust their layouts, so this is the one place where a stray view would be caught.

@@ -1,6 +1,7 @@
 #include "runtime/thread_pool.h"
 
 #include <pthread.h>
+#include <signal.h>
 
 #include <algorithm>
 #include <array>
@@ -32,6 +33,23 @@ void relax() {
   asm volatile("yield");
 #endif
 }
+
+// Threads that start while this lives take no signal from outside. Those are the application's, and
+// one that it blocks and waits for would otherwise reach a worker and end the process.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t signals;
+    sigfillset(&signals);
+    for (int own : {SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV}) sigdelset(&signals, own);
+    pthread_sigmask(SIG_BLOCK, &signals, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_;
+};
 
 // The state of the current job in one word, so that a worker can join it only while it is open.
 struct alignas(8) Gate {
@@ -76,6 +94,7 @@ class Pool {
     while (static_cast<int>(workers_.size()) < count) {
       Worker& worker = workers_.emplace_back();
       try {
+        const SignalsBlocked blocked;
         std::thread(&Pool::serve, this, std::ref(worker), static_cast<int>(workers_.size()))
             .detach();
       } catch (const std::system_error&) {  // the system allows no more; those we have will do

@@ -30,7 +30,7 @@ Kernel make_softmax(const Routines& routines, const Attributes& attributes) {
       if (!log) return routines.scale_row(result, 1 / sum, size, result);
       if (!(sum > 0)) return static_cast<void>(std::fill_n(result, size, NAN));
       // The sum is 1 and a rest, which must not be rounded away where it is all of the result.
-      result[std::find(source, source + size, shift) - source] = 0;
+      result[std::find(source, source + size - 1, shift) - source] = 0;
       const float log_sum = std::log1p(routines.reduce_row(Reduction::kSum, result, size));
       for (int64_t i = 0; i < size; ++i) result[i] = source[i] - shift - log_sum;
     });
