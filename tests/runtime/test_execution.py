@@ -1,13 +1,7 @@
-"""The executor: faults in data, threads, forks, interrupts, random numbers and host kernels."""
+"""The executor: faults in data, random numbers and host kernels."""
 
-import os
-import signal
-import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,16 +9,8 @@ import pytest
 import ferrule
 from ferrule import ops
 from ferrule.ir import Op
-from samples.sample import Fixed, Sample, noise, weights
-
-
-def compiled(build, *operands, **options):
-    return ferrule.compile(Sample("", build, *operands).graph(free=True)[0], **options)
-
-
-def network(x):
-    hidden = ops.gelu(ops.matmul(x, weights(64, 256)))
-    return ops.softmax(ops.matmul(hidden, weights(256, 32)))
+from runtime.scenarios import compiled
+from samples.sample import Fixed, Sample, noise
 
 
 @pytest.mark.parametrize(
@@ -84,27 +70,6 @@ def test_running_out_of_memory_is_an_error():
     assert model(2).tolist() == [0, 1]
 
 
-def test_many_threads_share_one_model():
-    model = compiled(network, noise(1, 64))
-    inputs = [noise(rows, 64) for rows in range(1, 200, 3)]  # more shapes than the cache has plans
-    expected = [model(x) for x in inputs]
-    with ThreadPoolExecutor(8) as pool:
-        np.testing.assert_equal(list(pool.map(model, inputs * 3)), expected * 3)
-
-
-def test_the_gil_is_released_and_an_endless_loop_can_be_interrupted():
-    model = compiled(lambda go: ops.while_loop(go, [go], lambda go: [go, go]), np.True_)
-    timer = threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])  # it needs the GIL to fire
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        timer.start()
-        with pytest.raises(KeyboardInterrupt):
-            model(True)
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    assert not model(False)
-
-
 def test_no_python_runs_between_the_start_and_end_of_a_run():
     def loop(count, x):
         return ops.for_loop(ops.to_dim(count), [x], lambda _, x: [ops.concat([ops.tanh(x), x], 0)])
@@ -118,38 +83,6 @@ def test_no_python_runs_between_the_start_and_end_of_a_run():
     finally:
         sys.setprofile(None)
     assert len(calls) <= 2 * once + 3  # the three are this test's own, for `len` and `setprofile`
-
-
-FORKING = """
-import os, numpy as np
-from runtime.test_execution import compiled, network, noise
-model, x = compiled(network, noise(1, 64), threads=2), noise(300, 64)
-expected = model(x)
-if (child := os.fork()) == 0:
-    os._exit(0 if np.array_equal(model(x), expected) else 3)
-raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-"""
-
-
-EXITING_MID_RUN = """
-import threading
-from runtime.test_execution import compiled, network, noise
-model, x, running = compiled(network, noise(1, 64)), noise(300, 64), threading.Semaphore(0)
-def serve():
-    while True:
-        model(x)
-        running.release()
-for _ in range(3):
-    threading.Thread(target=serve, daemon=True).start()
-for _ in range(20):
-    running.acquire()
-"""
-
-
-@pytest.mark.parametrize("script", [FORKING, EXITING_MID_RUN], ids=["fork", "daemon threads"])
-def test_processes_run_and_exit_cleanly(script):
-    command = [sys.executable, "-c", script]
-    assert subprocess.call(command, cwd=Path(__file__).parents[1], timeout=120) == 0
 
 
 def draws(x):

@@ -9,6 +9,7 @@ shared subexpression is stored and visited once. `a == b` therefore means "prova
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import weakref
 import zlib
@@ -28,6 +29,10 @@ _E = TypeVar("_E", bound="Expr")
 _F = TypeVar("_F", bound=Callable[..., object])
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+# A child must not inherit the lock from a thread that it does not have.
+os.register_at_fork(
+    before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
+)
 
 
 class OvergrownError(ModelError):
