@@ -5,19 +5,35 @@
 namespace ferrule {
 namespace {
 
-int64_t floor_mod(int64_t a, int64_t b) {
+// A size that is read from data may be any int64, and sums and products of those must be exact: if
+// they saturated, a term that should outweigh another would cancel it.
+__extension__ using Wide = __int128;
+
+Wide exact_add(Wide a, Wide b) {
+  Wide sum;
+  if (__builtin_add_overflow(a, b, &sum)) throw RunError("a size overflows");
+  return sum;
+}
+
+Wide exact_multiply(Wide a, Wide b) {
+  Wide product;
+  if (__builtin_mul_overflow(a, b, &product)) throw RunError("a size overflows");
+  return product;
+}
+
+Wide floor_mod(Wide a, Wide b) {
   if (b == 0 || b == -1) return 0;
-  const int64_t remainder = a % b;
+  const Wide remainder = a % b;
   return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
 }
 
-int64_t floor_div(int64_t a, int64_t b) {
-  if (b == 0 || b == -1) return saturating_multiply(a, b);
+Wide floor_div(Wide a, Wide b) {
+  if (b == 0 || b == -1) return exact_multiply(a, b);
   return a / b - (floor_mod(a, b) != a % b);
 }
 
-int64_t evaluate(const SizeInstruction& instruction, const Dims& slots,
-                 std::span<const int64_t> symbols) {
+Wide evaluate(const SizeInstruction& instruction, const std::vector<Wide>& slots,
+              std::span<const int64_t> symbols) {
   const auto [op, a, b, c] = instruction;
   switch (op) {
     case SizeOp::kConstant:
@@ -25,9 +41,9 @@ int64_t evaluate(const SizeInstruction& instruction, const Dims& slots,
     case SizeOp::kSymbol:
       return symbols[a];
     case SizeOp::kAdd:
-      return saturating_add(slots[a], slots[b]);
+      return exact_add(slots[a], slots[b]);
     case SizeOp::kMultiply:
-      return saturating_multiply(slots[a], slots[b]);
+      return exact_multiply(slots[a], slots[b]);
     case SizeOp::kFloorDiv:
       return floor_div(slots[a], slots[b]);
     case SizeOp::kMod:
@@ -47,11 +63,16 @@ int64_t evaluate(const SizeInstruction& instruction, const Dims& slots,
 }  // namespace
 
 Dims evaluate(std::span<const SizeInstruction> code, std::span<const int64_t> symbols) {
-  Dims slots;
+  std::vector<Wide> slots;
   slots.reserve(code.size());
   for (const SizeInstruction& instruction : code)
     slots.push_back(evaluate(instruction, slots, symbols));
-  return slots;
+  using Limits = std::numeric_limits<int64_t>;
+  Dims values(slots.size());
+  std::ranges::transform(slots, values.begin(), [](Wide value) {
+    return static_cast<int64_t>(std::clamp<Wide>(value, Limits::min(), Limits::max()));
+  });
+  return values;
 }
 
 }  // namespace ferrule

@@ -30,7 +30,8 @@ struct SizeInstruction {
   int64_t a, b, c;
 };
 
-// The value of every instruction. It cannot fail: arithmetic saturates.
+// The value of every instruction, computed exactly and then clamped to int64. Throws RunError if
+// one needs over 128 bits.
 Dims evaluate(std::span<const SizeInstruction> code, std::span<const int64_t> symbols);
 
 }  // namespace ferrule

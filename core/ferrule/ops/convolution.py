@@ -17,6 +17,9 @@ from ferrule.ops.products import matmul
 from ferrule.ops.shaping import pad, stack
 from ferrule.ops.window import Padding, Windowed, extent, per_axis, window_padding
 
+_WIDEST_CROP = 2**62
+"""Kernels add positions to a crop, which must not overflow."""
+
 
 @register
 @dataclass(frozen=True)
@@ -82,6 +85,9 @@ class OverlapAdd(Windowed):
             raise ModelError(f"{x} does not hold windows over {len(self.strides)} axes")
         image = self._image(x.shape)
         require_sizes(image)
+        for width in self.before:
+            reach = dims.maximum(width, -width)
+            require(dims.less_equal(reach, _WIDEST_CROP), "cannot crop {} elements", width)
         return TensorType(dtype, (*x.shape[:2], *image))
 
     def _image(self, shape: Shape) -> Shape:

@@ -53,6 +53,7 @@ class WrapIndex(Op):
 
     def infer(self, indices: TensorType) -> TensorType:
         _require_indices(indices)
+        require(dims.less_equal(0, self.size), "{} cannot be the size of an axis", self.size)
         return indices
 
     def reference(self, indices: Array) -> Array:

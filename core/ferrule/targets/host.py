@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ferrule import _native
 from ferrule.errors import FerruleError, ModelError
-from ferrule.ir import Op, Origin, SequenceType, Symbol, Type, dims
+from ferrule.ir import Op, Origin, SequenceType, Symbol, TensorType, Type, dims
 from ferrule.ir.interpreter import run_reference
 from ferrule.targets.strings import StringTable
+
+_BYTES_PER_ELEMENT = 64
+"""Of its results, a generous guess at what a reference needs: it has float64 temporaries."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class HostKernel:
         numbers, *rest = arguments
         sizes = dict(zip(self.symbols, numbers.tolist(), strict=True))
         op = self.op.map_dims(functools.partial(dims.substitute, values=sizes))
+        if sizes:
+            self._require_room(sizes, rest)
         try:
             results = run_reference(op, list(map(strings.decode, rest, self.operands)))
             return [
@@ -42,6 +49,20 @@ class HostKernel:
             if isinstance(error, FerruleError):
                 raise type(error)(f"{where}: {error}") from None
             raise ModelError(f"{where}: its host kernel failed with {error!r}") from error
+
+    def _require_room(self, sizes: dict[Symbol, int], operands: list[Any]) -> None:
+        """A size read from data can ask for any amount, and NumPy takes what the system grants."""
+        known = dict(sizes)
+        for operand, type_ in zip(operands, self.operands, strict=True):
+            if isinstance(type_, TensorType):
+                pairs = zip(type_.shape, operand.shape, strict=True)
+                known.update((dim, size) for dim, size in pairs if isinstance(dim, Symbol))
+        elements = sum(
+            math.prod(max(dims.bounds(dims.substitute(dim, known))[0], 1) for dim in type_.shape)
+            for type_ in self.results
+            if isinstance(type_, TensorType)
+        )
+        _native.require_room(min(elements, dims.MAX_SIZE) * _BYTES_PER_ELEMENT)
 
 
 def _checked(value: Any, type_: Type | None) -> Any:

@@ -9,7 +9,8 @@ from ferrule._native import SizeInstruction, SizeOp
 from ferrule.ir import Dim, Expr, Symbol
 from ferrule.ir.expr import Call, postorder, terms
 
-_INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
+_WIDEST = 2**126
+"""The runtime computes in 128 bits, though an instruction holds only 64."""
 
 
 class SizeCode:
@@ -24,10 +25,8 @@ class SizeCode:
     def slot(self, dim: Dim) -> int:
         """The slot that holds a dim's value."""
         if dim not in self._slots:
-            if isinstance(dim, int):  # constants saturate, like the arithmetic on them
-                self._slots[dim] = self._emit(
-                    SizeOp.CONSTANT, min(max(dim, _INT64_MIN), _INT64_MAX)
-                )
+            if isinstance(dim, int):
+                self._slots[dim] = self._constant(min(max(dim, -_WIDEST), _WIDEST))
             for expr in postorder([dim], self._slots.__contains__):
                 self._slots[expr] = self._compile(expr)
         return self._slots[dim]
@@ -35,6 +34,12 @@ class SizeCode:
     def slots(self, sizes: Iterable[Dim]) -> list[int]:
         """`slot` for each of `sizes`."""
         return [self.slot(size) for size in sizes]
+
+    def _constant(self, number: int) -> int:
+        if -(2**63) <= number < 2**63:
+            return self._emit(SizeOp.CONSTANT, number)
+        high, low = map(self._constant, divmod(number, 2**62))
+        return self._emit(SizeOp.ADD, self._emit(SizeOp.MULTIPLY, high, self.slot(2**62)), low)
 
     def _compile(self, expr: Expr) -> int:
         if isinstance(expr, Symbol):
