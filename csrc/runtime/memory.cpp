@@ -16,6 +16,9 @@ namespace {
 constexpr int64_t kHugePage = int64_t{2} << 20;
 constexpr int64_t kLargestWeightBlock = 32 * kHugePage;
 
+// The heap reuses no block above this size: it maps each anew, and in small pages.
+constexpr int64_t kLargestFromHeap = 16 * kHugePage;
+
 Memory from_heap(int64_t bytes, Claim claim) {
   const int64_t length = round_up(std::max<int64_t>(bytes, 1), kAlignment);
   auto* start = static_cast<std::byte*>(std::aligned_alloc(kAlignment, length));
@@ -43,7 +46,8 @@ Memory lasting(int64_t bytes, Claim claim) {
 
 Memory allocate(int64_t bytes) {
   constexpr int64_t kBookkeeping = 256;  // about what a tensor costs beside its elements
-  return from_heap(bytes, Claim(saturating_add(bytes, kBookkeeping)));
+  const auto source = bytes < kLargestFromHeap ? from_heap : lasting;
+  return source(bytes, Claim(saturating_add(bytes, kBookkeeping)));
 }
 
 Memory allocate_lasting(int64_t bytes) { return lasting(bytes, Claim(bytes)); }

@@ -10,7 +10,7 @@ constexpr int64_t kAlignment = 64;
 
 using Memory = std::shared_ptr<std::byte>;
 
-// Uninitialised and aligned to kAlignment. Throws std::bad_alloc for more than the machine has.
+// Uninitialised and aligned to kAlignment. Throws std::bad_alloc where there is no room for it.
 Memory allocate(int64_t bytes);
 
 // The same, for memory that lasts: large blocks come straight from the system, in huge pages where
