@@ -16,6 +16,7 @@ nox.options.sessions = [
 
 ROOT = Path(__file__).parent
 FRONTENDS = ["onnx", "pytorch", "tensorflow", "oneflow"]
+BUILD_CHECK = "tests/builds/check.py"
 
 # Tools whose verdicts change from release to release are pinned.
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18"]
@@ -184,6 +185,45 @@ def wide_vectors(session: nox.Session) -> None:
     """Test the AVX-512 tiles on a CPU that has only AVX2, built from its instructions."""
     install(session, core_wheel(session, "EMULATE_AVX512"), "pytest")
     session.run("pytest", "tests/runtime", "-k", "avx512", *session.posargs)
+
+
+def test_build(session: nox.Session, name: str) -> None:
+    """Build the runtime in an unusual way and test it. Arguments for Python replace the tests."""
+    needs = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    install(session, *needs, "cmake", "ninja", "pybind11>=3.0", "pytest")
+    session.run("python", BUILD_CHECK, name, session.cache_dir / name, *session.posargs)
+
+
+@nox.session
+def asan(session: nox.Session) -> None:
+    """Run the runtime's tests and the fuzzer under AddressSanitizer and UBSan."""
+    test_build(session, "asan")
+
+
+@nox.session
+def tsan(session: nox.Session) -> None:
+    """Run the runtime's tests of threads under ThreadSanitizer."""
+    test_build(session, "tsan")
+
+
+@nox.session
+def aarch64(session: nox.Session) -> None:
+    """Cross-compile and test the kernels. This needs Debian's qemu-user and g++ for aarch64."""
+    test_build(session, "aarch64")
+
+
+@nox.session
+def old_x86(session: nox.Session) -> None:
+    """Test the wheel on a CPU with no AVX and on one with AVX2 alone. This needs qemu-user."""
+    install(session, core_wheel(session), "pytest")
+    session.run("python", BUILD_CHECK, "old-x86", session.cache_dir, *session.posargs)
+
+
+@nox.session
+def large(session: nox.Session) -> None:
+    """Test tensors of over 2^31 elements and models of over 4 GB, in 10 GB of memory."""
+    install(session, core_wheel(session), *ONNX[:2], "pytest")
+    session.run("pytest", "tests/large", *session.posargs)
 
 
 @nox.session

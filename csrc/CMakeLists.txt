@@ -31,6 +31,7 @@ elseif(FERRULE_TSAN)
 endif()
 if(sanitizers)
   add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -O1 -g1 -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${sanitizers})
 endif()
 
@@ -47,6 +48,10 @@ set_source_files_properties(${runtime_sources}
 # These do no arithmetic, and build much sooner so.
 set_source_files_properties(${cuda_sources} ${python_sources}
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+if(sanitizers)  # no sanitized test reaches these
+  set_source_files_properties(${cuda_sources} python/cuda.cpp
+    PROPERTIES COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all")
+endif()
 
 # Builds the vector routines once more, in a namespace of their own, with the given flags.
 function(add_instruction_set name lanes)

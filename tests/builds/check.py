@@ -1,13 +1,15 @@
 """Runs tests on a build of the runtime, or a CPU, other than the usual one.
 
-    python tests/builds/check.py asan|tsan|aarch64|old-x86 FOLDER [pytest's arguments]
+    python tests/builds/check.py asan|tsan|aarch64|old-x86 FOLDER [Python's arguments]
 
-FOLDER keeps the build, so a second call compiles only what has changed. Arguments for pytest take
-the place of the usual choice of tests. `old-x86` builds nothing: it tests the installed package.
+FOLDER keeps the build, so a second call compiles only what has changed. Arguments for Python, such
+as `-m fuzz --seed 7`, take the place of the usual tests. `old-x86` builds nothing: it tests the
+installed package.
 """
 
 import argparse
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,23 +18,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 
-KERNELS = ["tests/runtime/test_kernels.py"]
-SANITIZED = ["tests/runtime", "tests/fuzz", "-m", "not unsanitized"]
-THREADED = [
-    *KERNELS,
-    "tests/runtime/test_serving.py",
-    *("-m", "not unsanitized", "-k", "threads and not (references or fork)"),
-]
-EMULATED = [*KERNELS, "tests/runtime/test_accuracy.py", "-k", "not (plain or freed or scrambled)"]
+# A sanitizer's report ends the process, so pytest must not be holding it.
+PYTEST = ["-m", "pytest", "-q", "--capture=sys", "-m", "not unsanitized"]
 
 # Each model that QEMU is to emulate, with the instruction sets that Ferrule must find on it.
 OLD_X86 = {"Nehalem": ["baseline"], "Haswell": ["baseline", "avx2"]}
-
-DEBIAN_PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
-DEBIAN_PACKAGES = [
-    *(f"{DEBIAN_PYTHON}-minimal", "zlib1g", "libexpat1", "libffi8", "libbz2-1.0", "liblzma5"),
-    *(f"lib{DEBIAN_PYTHON}-{part}" for part in ("minimal", "stdlib", "dev")),
-]
 
 
 def run(*command, cwd=ROOT, **environment):
@@ -47,83 +37,104 @@ def build(folder, *settings, python=sys.executable):
     """Compiles the extension, and returns a folder that holds the whole package."""
     pybind11 = answer(sys.executable, "-m", "pybind11", "--cmakedir")
     settings = [f"pybind11_DIR={pybind11}", f"Python_EXECUTABLE={python}", *settings]
-    run("cmake", "-S", "csrc", "-B", folder / "objects", "-GNinja", *(f"-D{s}" for s in settings))
-    run("cmake", "--build", folder / "objects")
-    package = folder / "package"
+    objects, package = folder / "objects", folder / "package"
+    answer("cmake", "-S", ROOT / "csrc", "-B", objects, "-GNinja", *(f"-D{s}" for s in settings))
+    run("cmake", "--build", objects, "--parallel", len(os.sched_getaffinity(0)))
     shutil.rmtree(package, ignore_errors=True)
-    shutil.copytree(ROOT / "core/ferrule", package / "ferrule", ignore=shutil.ignore_patterns("*.so"))
-    answer("cmake", "--install", folder / "objects", "--prefix", package)
+    built = shutil.ignore_patterns("*.so", "include")
+    shutil.copytree(ROOT / "core/ferrule", package / "ferrule", ignore=built)
+    answer("cmake", "--install", objects, "--prefix", package)
     return package
 
 
-def sanitized(folder, name, tests, **options):
+def run_python(python, runs, paths, claim, **environment):
+    """Makes each run, once `claim` has shown that they will test the right extension, `native`."""
+    paths = [*paths, ROOT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
+    search_path = os.pathsep.join(map(str, paths))
+    for arguments in (["-c", f"from ferrule import _native as native; assert {claim}"], *runs):
+        run(*python, *arguments, PYTHONPATH=search_path, OPENBLAS_NUM_THREADS="1", **environment)
+
+
+def comes_from(package):
+    return f"native.__file__.startswith({str(package)!r})"
+
+
+def sanitized(folder, name, runs, **options):
     """Python is not built with the sanitizer, so its library must be loaded before all others."""
     package = build(folder, f"FERRULE_{name.upper()}=ON", "CMAKE_BUILD_TYPE=RelWithDebInfo")
     libraries = [answer("g++", f"-print-file-name=lib{part}.so") for part in (name, "stdc++")]
-    # ThreadSanitizer needs fixed addresses. A report ends the process, so pytest must not hold it.
-    run(
-        *("setarch", "-R", "env", f"LD_PRELOAD={' '.join(libraries)}"),
-        *(sys.executable, "-m", "pytest", "-q", "--capture=sys", *tests),
-        PYTHONPATH=str(package),
-        OPENBLAS_NUM_THREADS="1",
-        **options,
-    )
+    # The sanitizers' shadow memory has a fixed place, which randomised addresses may take.
+    python = ["setarch", "-R", "env", f"LD_PRELOAD={' '.join(libraries)}", sys.executable]
+    run_python(python, runs, [package], comes_from(package), **options)
 
 
-def asan(folder, tests):
-    options = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0"
+def asan(folder, runs):
     sanitized(
-        folder, "asan", tests or SANITIZED, ASAN_OPTIONS=options, UBSAN_OPTIONS="print_stacktrace=1"
+        folder,
+        "asan",
+        runs or [[*PYTEST, "tests/runtime"], ["-m", "fuzz", "--count=500", "--no-shrink"]],
+        ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0",
+        UBSAN_OPTIONS="print_stacktrace=1",
     )
 
 
-def tsan(folder, tests):
-    sanitized(folder, "tsan", tests or THREADED, TSAN_OPTIONS="halt_on_error=1")
+def tsan(folder, runs):
+    usual = [*PYTEST, "tests/runtime", "-k", "not (hostile or references)"]
+    options = "halt_on_error=1:allocator_may_return_null=1"
+    sanitized(folder, "tsan", runs or [usual], TSAN_OPTIONS=options)
 
 
-def old_x86(_folder, tests):
+def emulated_tests(*left_out):
+    """Emulation is slow, so this takes each kernel in one form only."""
+    words = ["plain]", "freed]", "scrambled]", *left_out]
+    files = [f"tests/runtime/test_{name}.py" for name in ("kernels", "accuracy")]
+    return [*PYTEST, *files, "-k", f"not ({' or '.join(words)})"]
+
+
+def old_x86(_folder, runs):
     for cpu, sets in OLD_X86.items():
         python = ["qemu-x86_64", "-cpu", f"{cpu},check=off", sys.executable]
-        run(*python, "-c", f"import ferrule._native as n; assert n.instruction_sets() == {sets}")
-        # The baseline needs no second turn on the newer CPU.
-        *usual, choice = EMULATED
-        usual.append(" and not ".join([choice, *sets[:-1]]))
-        run(*python, "-m", "pytest", "-q", *(tests or usual))
+        usual = emulated_tests(*sets[:-1])  # an older CPU has had its turn at those
+        run_python(python, runs or [usual], [], f"native.instruction_sets() == {sets}")
 
 
 def fetch_arm_python(root):
-    """Unpacks Debian's Python for arm64, with wheels for it. This needs no privileges."""
+    """Unpacks Debian's Python for arm64, with wheels for it. Returns the interpreter's path."""
     (root / "apt/partial").mkdir(parents=True, exist_ok=True)
-    settings = ["APT::Architecture=arm64", "APT::Architectures=arm64"]
-    settings += [f"{name}={root / 'apt'}" for name in ("Dir::State::Lists", "Dir::Cache")]
-    apt = ["apt-get", "-qq", *(f"-o{setting}" for setting in settings)]
-    run(*apt, "update")
-    run(*apt, "download", *DEBIAN_PACKAGES, cwd=root)
+    settings = ["-qq", "-oAPT::Architecture=arm64", "-oAPT::Architectures=arm64"]
+    settings += [f"-o{name}={root / 'apt'}" for name in ("Dir::State::Lists", "Dir::Cache")]
+    run("apt-get", *settings, "update")
+    description = answer("apt-cache", *settings, "show", "python3-minimal")
+    version = re.search(r"^Version: (\d+\.\d+)", description, re.MULTILINE)[1]
+    packages = [f"python{version}-minimal", "zlib1g", "libexpat1", "libffi8", "libbz2-1.0"]
+    packages += ["liblzma5", *(f"libpython{version}-{x}" for x in ("minimal", "stdlib", "dev"))]
+    run("apt-get", *settings, "download", *packages, cwd=root)
     for package in root.glob("*.deb"):
         run("dpkg-deb", "--extract", package, root)
-    platforms = [f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_28")]
     run(
-        *(sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:", *platforms),
-        *("--target", root / "site", "numpy", "ml_dtypes", "pluggy", "pytest"),
+        *(sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:"),
+        *(f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_28")),
+        *("--python-version", version, "--target", root / "site"),
+        *("numpy", "ml_dtypes", "pluggy", "pytest"),
     )
+    return root / f"usr/bin/python{version}"
 
 
 def arm_python(root):
     """A script that runs Python for arm64 under QEMU."""
     script = root / "python"
     if not script.exists():
-        fetch_arm_python(root)
         libraries = ":".join(str(root / lib / "aarch64-linux-gnu") for lib in ("lib", "usr/lib"))
         command = [
-            *("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_LIBRARY_PATH={libraries}"),
-            str(root / "usr/bin" / DEBIAN_PYTHON),
+            *("qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"),
+            *("-E", f"LD_LIBRARY_PATH={libraries}", str(fetch_arm_python(root))),
         ]
         script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
         script.chmod(0o755)
     return script
 
 
-def aarch64(folder, tests):
+def aarch64(folder, runs):
     root = folder / "root"
     python = arm_python(root)
     package = build(
@@ -133,7 +144,7 @@ def aarch64(folder, tests):
         f"CMAKE_CXX_FLAGS=-idirafter {root / 'usr/include'}",
         python=python,
     )
-    run(python, "-m", "pytest", "-q", *(tests or EMULATED), PYTHONPATH=f"{package}:{root / 'site'}")
+    run_python([python], runs or [emulated_tests()], [package, root / "site"], comes_from(package))
 
 
 def main():
@@ -141,12 +152,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("tests", nargs=argparse.REMAINDER)
-    arguments = parser.parse_args()
+    parser.add_argument("python", nargs=argparse.REMAINDER)
+    options = parser.parse_args()
+    runs = [options.python] if options.python else []
     try:
-        checks[arguments.check](arguments.folder.resolve(), arguments.tests)
+        checks[options.check](options.folder.resolve(), runs)
     except subprocess.CalledProcessError as error:
-        sys.exit(f"{shlex.join(error.cmd)} ended with status {error.returncode}")
+        sys.exit(f"{shlex.join(map(str, error.cmd))} ended with status {error.returncode}")
 
 
 if __name__ == "__main__":
