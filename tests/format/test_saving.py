@@ -200,6 +200,18 @@ def test_compile_narrows_a_file_and_optimises_it_further(saved, tmp_path):
     assert_close(narrowed(X), np.exp(X))
 
 
+def test_narrowing_a_file_drops_the_inputs_that_are_not_needed(saved):
+    with Builder() as builder:
+        x, y, z = (builder.input(name, TensorType(FLOAT32, (Symbol(name), 4))) for name in "xyz")
+        builder.outputs({"alone": ops.exp(x), "sized": ops.iota(y.shape[0]), "all": x + y + z})
+    data = saved(builder.graph)
+    for name, feeds, expected in [("alone", {"x": X}, np.exp(X)), ("sized", {"y": X}, range(5))]:
+        model = ferrule.compile(data, outputs=[name])
+        assert [port.name for port in model.inputs] == list(feeds)
+        assert_close(model.run(feeds)[name], np.asarray(expected))
+        assert ferrule.verify(data, {"x": X, "y": X, "z": X}, outputs=[name]).ok
+
+
 @dataclasses.dataclass(frozen=True)
 class Opaque(Op):
     name = "toy.cube"

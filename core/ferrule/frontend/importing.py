@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from ferrule.errors import InputError, UnsupportedError, quoted
 from ferrule.format import is_saved, read
+from ferrule.frontend.narrowing import narrow
 from ferrule.frontend.plugin import ReadOptions, Shapes
 from ferrule.frontend.reading import read_source
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import SourceInput
-from ferrule.ir import UNKNOWN, Builder, Dim, Graph, Signature, dims, require
+from ferrule.ir import UNKNOWN, Builder, Dim, Graph, dims, require
 from ferrule.ir.copying import copy_graph
 from ferrule.ir.types import dims_of
 
@@ -62,20 +63,7 @@ def _reimport(graph: Graph, options: ReadOptions) -> Graph:
     copy = copy_graph(graph, list(input_types(declared, options.shapes, list(declared)).values()))
     _keep_assumptions(graph, copy)
     if options.outputs is not None:
-        values = (
-            {value.name: value for node in copy.body for value in node.outputs}
-            | copy.inputs
-            | copy.outputs
-        )
-        if unknown := [name for name in options.outputs if not name or name not in values]:
-            raise InputError(
-                f"`outputs` has {unknown[0]!r}, but the graph has no value of that name"
-            )
-        copy.output_names = list(dict.fromkeys(options.outputs))
-        copy.body.results = [values[name] for name in copy.output_names]
-        copy.signature = Signature.flat(
-            copy.inputs, copy.output_names, graph.signature.frontend if graph.signature else None
-        )
+        narrow(copy, options.outputs)
     return copy
 
 
