@@ -43,7 +43,7 @@ from ferrule.targets.assembly import assemble
 from ferrule.targets.fusion import Group
 from ferrule.targets.host import HostKernel
 from ferrule.targets.program import Program
-from ferrule.targets.schedule import Action, Call, Schedule, Segment, Site
+from ferrule.targets.schedule import Action, Call, Schedule, Segment, Site, due_checks
 from ferrule.targets.strings import StringTable
 from ferrule.targets.views import Cell, Order, Storage, View
 
@@ -187,7 +187,8 @@ class Lowering(abc.ABC):
         self._copies = {}
         self._pliable.clear()
         self._bind_shapes(block.parameters, block.binds)
-        waiting = self._check(list(block.checks.values()))
+        due = due_checks(block)
+        self._check(due.get(None, ()))
         groups = self.groups(block)
         for node in block:
             group = groups.get(node) or Group(leader=node)
@@ -195,8 +196,7 @@ class Lowering(abc.ABC):
                 self._origins = group.origins
                 self._nodes = (group.leader, *group.nodes) if group.leader else tuple(group.nodes)
                 self._lower(group)
-            if node.binds:
-                waiting = self._check(waiting)
+            self._check(due.get(node, ()))
         self._nodes = ()
         for value in block.results:
             self._origins = value.producer.origins if value.producer else ()
@@ -292,15 +292,9 @@ class Lowering(abc.ABC):
                     )
                 )
 
-    def _check(self, checks: list[Check]) -> list[Check]:
-        """Make the checks whose symbols are bound, and return the rest."""
-        waiting = []
-        for check in checks:
-            if check.symbols() <= self._bound:
-                self._segment().checks.append(check)
-            else:
-                waiting.append(check)
-        return waiting
+    def _check(self, checks: Sequence[Check]) -> None:
+        if checks:
+            self._segment().checks += checks
 
     def _segment(self) -> Segment:
         steps = self._schedule.steps
