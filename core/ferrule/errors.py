@@ -31,6 +31,8 @@ def printable(text: str) -> str:
     """Shorten a name from a model and escape whatever a terminal would act on."""
     if len(text) > _LONGEST_NAME:
         text = f"{text[: _LONGEST_NAME // 2]}...{text[-_LONGEST_NAME // 2 :]}"
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

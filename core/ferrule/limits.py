@@ -1,10 +1,13 @@
-"""What a model may ask for. `docs/limits.md` lists these; a release may raise one, never lower it.
+"""What a model may ask for. A release may raise a limit, but never lowers one.
 
 Each is far above what real models need, and keeps a small damaged file from taking all the
-memory or time that there is.
+memory or time that there is. `docs/reliability.md` lists them. The public ones are those that a
+frontend must enforce as it reads.
 """
 
 from __future__ import annotations
+
+__all__ = ["MAX_EXPANDED_BYTES", "MAX_INLINED_NODES", "MAX_SOURCE_NESTING"]
 
 MAX_RANK = 32
 """The dimensions of a tensor: as many as NumPy 1 allows."""

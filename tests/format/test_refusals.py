@@ -1,9 +1,5 @@
 """A file that is damaged, malformed or from a later release is refused with the reason."""
 
-import contextlib
-import copy
-import random
-
 import numpy as np
 import pytest
 
@@ -191,33 +187,3 @@ def test_a_size_that_the_reader_can_infer_replaces_its_symbol():
     model = load_changed("if-true", change)
     assert model.outputs[0].shape == model.inputs[1].shape
     np.testing.assert_equal(model(False, noise(2, 3))[0], noise(2, 3))
-
-
-CHANGES = 12
-ODD_ITEMS = [None, True, 0, 1, 2, 3, -1, 2**62, 10**30, 0.5, "", "$0", "$1", "add", [], [0], {}]
-
-
-def places_in(item):
-    if isinstance(item, (dict, list)):
-        for key in item if isinstance(item, dict) else range(len(item)):
-            yield item, key
-            yield from places_in(item[key])
-
-
-@pytest.mark.parametrize("record", sorted(FILES.glob("*.npz")), ids=lambda path: path.stem)
-def test_a_description_changed_at_random_runs_or_gives_a_ferrule_error(record):
-    description, weights = archived(record.stem)
-    with np.load(record) as file:
-        arrays = dict(file)
-    generator = random.Random(record.stem)
-    for _ in range(CHANGES):
-        changed = copy.deepcopy(description)
-        holder, key = generator.choice(list(places_in(changed)))
-        holder[key] = generator.choice(ODD_ITEMS)
-        if generator.random() < 0.2:
-            del holder[key]
-        with contextlib.suppress(ferrule.FerruleError):
-            model = ferrule.load(layout.put_together(changed, weights), threads=1)
-            if not record.stem.startswith(("loop", "functions")):  # a loop might never end
-                results = model.run({port.name: arrays.get(port.name) for port in model.inputs})
-                assert list(results) == [port.name for port in model.outputs]

@@ -1,6 +1,9 @@
+import io
+import zipfile
+
 import pytest
 
-from ferrule import ModelError, UnsupportedError, import_model
+from ferrule import ModelError, UnsupportedError, import_model, load
 from frontend.toy import Toy, offering
 
 INSTALL = r"\n  pip install .*onnx"
@@ -79,12 +82,30 @@ def test_two_takers_need_a_choice(install):
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><html>", "a web page"),
+        (b'\xef\xbb\xbf<?xml version="1.0"?>\n<html lang="en">', "a web page"),
+        (b'<?xml version="1.0" encoding="UTF-8"?>\n<Error><Code>NoSuchKey', "server's error"),
     ],
 )
 def test_what_is_plainly_no_model(file, data, message):
-    for source in (data, file(data, "net.onnx")):
-        with pytest.raises(ModelError, match=message):
-            import_model(source)
+    for source in (data, file(data, "net.onnx"), file(data, "net.ferrule")):
+        for function in (import_model, load):
+            with pytest.raises(ModelError, match=message):
+                function(source)
+
+
+def test_a_model_in_xml_is_left_to_the_frontends():
+    with pytest.raises(ModelError, match="no installed frontend reads"):
+        import_model(b'<?xml version="1.0"?>\n<net name="resnet">')
+
+
+def test_an_archive_is_judged_by_its_directory(file):
+    with zipfile.ZipFile(whole := io.BytesIO(), "w") as archive:
+        archive.writestr("weights", b"some")
+        archive.getinfo("weights").file_size = 2**40
+    with pytest.raises(UnsupportedError, match="unpacks to 1,099,511,627,776 bytes"):
+        import_model(whole.getvalue())
+    with pytest.raises(ModelError, match=r"net\.pt2 is a zip archive that is cut short"):
+        import_model(file(whole.getvalue()[:-30], "net.pt2"))
 
 
 @pytest.mark.parametrize("name", ["absent.onnx", "nul\0.onnx", "x" * 5000], ids=len)

@@ -33,10 +33,14 @@ def read_message(item: object, sizes: SizeReader) -> tuple[str, list[Dim | Shape
     message, arguments = "", list["Dim | Shape"]()
     for part in expect(item, list):
         if isinstance(part, str):
-            text = "".join(char if char == "\n" else printable(char) for char in part)
+            text = part if part.isprintable() else "".join(map(_printable, part))
             message += text.replace("{", "{{").replace("}", "}}")
         else:
             tag, content = tagged(part, ("dim", "shape"))
             message += "{}"
             arguments.append(sizes.dim(content) if tag == "dim" else sizes.dims(content))
     return message, arguments
+
+
+def _printable(char: str) -> str:
+    return char if char == "\n" else printable(char)

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.format.impostors import HEAD_SIZE, impostor
 
 MAGIC = b"\x89FERRULE"
 ALIGNMENT = 64
@@ -82,8 +83,8 @@ def read_sections(data: memoryview, newest_version: int) -> Sections:
 
 
 def _read_header(data: memoryview) -> list[int]:
-    if not data:
-        raise ModelError("it is empty")
+    if what := impostor(bytes(data[:HEAD_SIZE])):
+        raise ModelError(f"it is {what}")
     if not MAGIC.startswith(data[: len(MAGIC)]):
         raise ModelError("it is not a .ferrule file; `ferrule.compile` takes other kinds of model")
     if len(data) < _HEADER_SIZE:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ferrule.errors import DeviceError, FerruleError, InputError, ModelError, quoted
 from ferrule.format import container, migrations
 from ferrule.format.atomic import replacing
+from ferrule.format.impostors import HEAD_SIZE
 from ferrule.format.reader import MALFORMED, GraphReader, explained
 from ferrule.format.records import Record, integer
 from ferrule.format.writer import GraphWriter
@@ -135,8 +136,8 @@ def _mapped(path: Path) -> memoryview:
             try:
                 return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             except (OSError, ValueError):  # a pipe, an empty file, or a file system without mmap
-                start = file.read(len(container.MAGIC))
-                return memoryview(start + file.read() if start == container.MAGIC else start)
+                start = file.read(HEAD_SIZE)
+                return memoryview(start + file.read() if is_saved(start) else start)
     except OSError as error:
         raise (DeviceError if error.errno == errno.ENOMEM else ModelError)(
             error.strerror or str(error)

@@ -6,6 +6,7 @@ from ferrule.frontend.driver import Context, Subgraph
 from ferrule.frontend.example import Example
 from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
 from ferrule.frontend.schedule import captured_names, needed_nodes
+from ferrule.frontend.screening import screen_file
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import (
     Argument,
@@ -39,4 +40,5 @@ __all__ = [
     "needed_nodes",
     "printable",
     "quoted",
+    "screen_file",
 ]

@@ -13,7 +13,8 @@ from ferrule.frontend import discovery
 from ferrule.frontend.driver import build_graph
 from ferrule.frontend.plugin import Frontend, ReadOptions, Shapes
 from ferrule.frontend.schedule import Scheduler, needed_nodes
-from ferrule.frontend.selection import choose_frontend, describe, normalize_source
+from ferrule.frontend.screening import describe, normalize_source
+from ferrule.frontend.selection import choose_frontend
 from ferrule.frontend.source import SourceGraph, SourceModel, SourceNode
 from ferrule.frontend.survey import chosen_outputs, unsupported_operators
 from ferrule.ir import Graph

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ferrule.errors import ModelError, UnsupportedError, printable, quoted
+from ferrule.errors import ModelError, UnsupportedError, quoted
 from ferrule.frontend import discovery
 from ferrule.frontend.discovery import Plugins
 from ferrule.frontend.plugin import Frontend
+from ferrule.frontend.screening import describe
 
 
 @dataclass(frozen=True)
@@ -45,44 +45,6 @@ _KNOWN = (
     ),
     _Known("oneflow", (".mlir",), ("oneflow",), ("model.mlir", "pickled_data")),
 )
-
-_IMPOSTORS = {
-    b"version https://git-lfs": "a Git LFS pointer, not a model; `git lfs pull` fetches the model",
-    b"<!doctype html": "a web page, not a model; download the raw file",
-    b"<html": "a web page, not a model; download the raw file",
-}
-
-
-def normalize_source(source: object) -> object:
-    """A source as frontends get it. Files and bytes that are plainly no model are refused here."""
-    if isinstance(source, (bytes, bytearray, memoryview)):
-        source = bytes(source)
-        head = source[:64]
-    elif isinstance(source, (str, os.PathLike)):
-        source = Path(os.fsdecode(source))
-        try:
-            if source.is_dir():
-                return source
-            if source.exists() and not source.is_file():
-                raise ModelError(f"{describe(source)} is not a regular file")
-            with source.open("rb") as file:
-                head = file.read(64)
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise ModelError(f"cannot read {printable(str(source))}: {reason}") from None
-    else:
-        return source
-    if not head:
-        raise ModelError(f"{describe(source)} is empty")
-    for start, problem in _IMPOSTORS.items():
-        if head.lstrip().lower().startswith(start):
-            raise ModelError(f"{describe(source)} is {problem}")
-    return source
-
-
-def describe(source: object) -> str:
-    """What messages call a source."""
-    return printable(source.name or str(source)) if isinstance(source, Path) else "the model"
 
 
 def choose_frontend(plugins: Plugins, source: object, name: str | None) -> Frontend:

@@ -15,7 +15,7 @@ from ferrule.frontend import discovery
 from ferrule.frontend.importing import import_model
 from ferrule.frontend.plugin import Shapes
 from ferrule.frontend.reading import Reading, read_source
-from ferrule.frontend.selection import describe
+from ferrule.frontend.screening import describe
 from ferrule.ir import Graph
 from ferrule.ir.copying import copy_graph
 from ferrule.passes import optimize
@@ -86,7 +86,8 @@ class Subject:
 
     def needed(self, inputs: Mapping[str, _T]) -> dict[str, _T]:
         """`inputs`, without those of the source that the chosen `outputs` do not depend on."""
-        cut = self.reading.model.inputs.keys() - self.graph.inputs.keys() if self.reading else ()
+        declared = self.reading.model.inputs if self.reading else self._given.inputs
+        cut = declared.keys() - self.graph.inputs.keys()
         return {name: item for name, item in inputs.items() if name not in cut}
 
     def converted(self, shapes: Shapes | None) -> Graph:

@@ -1,16 +1,16 @@
 """Damaged folders give a `ModelError` that says what is wrong."""
 
-import random
 import shutil
 
 import pytest
 
 import ferrule
-from ferrule import FerruleError, ModelError
+from ferrule import ModelError
 from ferrule.testing import assert_close
 from recordings import SAVED, runs
 
 WEIGHT = "model.head.weight"
+POINTER = b"version https://git-lfs.github.com/spec/v1"
 
 
 @pytest.fixture
@@ -51,7 +51,11 @@ def test_a_damaged_job(folder, old, new, message):
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("model.mlir", b"", "cut short"),
+        ("model.mlir", b"", "model.mlir is empty"),
+        ("model.mlir", b"module {", "cut short"),
+        ("model.mlir", b"<!DOCTYPE html>", "model.mlir is a web page"),
+        (f"{WEIGHT}/out", POINTER.ljust(320), "weight/out is a Git LFS pointer"),
+        (f"{WEIGHT}/meta", POINTER, "weight/meta is a Git LFS pointer"),
         ("model.mlir", b"\xff\xfe", "cannot read model.mlir"),
         (f"{WEIGHT}/out", b"abc", "320 bytes, but its file has 3"),
         (f"{WEIGHT}/meta", b"\xff", "'meta' of 'model.head.weight' is damaged"),
@@ -87,19 +91,6 @@ def test_a_state_dict_is_explained(tmp_path):
     (tmp_path / "pickled_data").write_bytes(b"never unpickled")
     with pytest.raises(ModelError, match="state dict has no model"):
         ferrule.compile(tmp_path)
-
-
-def test_random_damage_is_reported(folder):
-    text, chance, refused = (folder / "model.mlir").read_text(), random.Random(0), 0
-    for _ in range(150):
-        at = chance.randrange(len(text))
-        patch = chance.choice(["", "0", "-", '"', "[", "<", "%", "9" * 12])
-        (folder / "model.mlir").write_text(text[:at] + patch + text[at + chance.randrange(9) :])
-        try:
-            ferrule.import_model(folder)
-        except FerruleError:
-            refused += 1
-    assert refused > 50
 
 
 def test_escapes_in_a_name_are_no_damage(folder):

@@ -9,17 +9,13 @@ from typing import Any, TypeAlias
 from ferrule import FerruleError, ModelError, UnsupportedError
 from ferrule.frontend import SourceGraph, SourceNode, captured_names, quoted
 from ferrule.ir import Origin
+from ferrule.limits import MAX_INLINED_NODES, MAX_SOURCE_NESTING
 from ferrule_onnx.declarations import read_type
 from ferrule_onnx.opsets import normalize_domain, qualify, read_opsets, version_of
 from ferrule_onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto
 from ferrule_onnx.storage import Storage
 from ferrule_onnx.tensors import Weights, read_tensor
 from ferrule_onnx.wire import text
-
-MAX_INLINED_NODES = 1_000_000
-"""Functions that each call the next twice can make any number of nodes from a small file."""
-
-_MAX_CALL_DEPTH = 40
 
 _SINGLE_FIELDS: dict[int, str] = {
     AttributeProto.FLOAT: "f",
@@ -168,8 +164,8 @@ class GraphReader:
         function = f"the function {quoted(qualify(*key[:2]))}"
         if key in scope.callers:
             raise ModelError(f"{function} calls itself")
-        if len(scope.callers) >= _MAX_CALL_DEPTH:
-            raise UnsupportedError(f"functions are nested more than {_MAX_CALL_DEPTH} deep")
+        if len(scope.callers) >= MAX_SOURCE_NESTING:
+            raise UnsupportedError(f"functions are nested more than {MAX_SOURCE_NESTING} deep")
         graphs = (item for item in arguments.values() if isinstance(item, SourceGraph))
         if any(map(captured_names, graphs)):
             raise UnsupportedError(f"{function} is given a graph that reads its caller's tensors")

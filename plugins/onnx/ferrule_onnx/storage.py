@@ -15,7 +15,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ferrule import ModelError
-from ferrule.frontend import printable, quoted
+from ferrule.frontend import printable, quoted, screen_file
 from ferrule.ir import Array, DType
 
 
@@ -64,7 +64,10 @@ class Storage:
         if not isinstance(self._source, Path):
             raise needs_a_path(location)
         if location not in self._neighbors:
-            self._neighbors[location] = Storage(_locate(self._source, location))
+            path = _locate(self._source, location)
+            if path.stat().st_size:  # a tensor with no elements has an empty file
+                screen_file(path, location)
+            self._neighbors[location] = Storage(path)
         return self._neighbors[location]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ferrule import FerruleError, ModelError, UnsupportedError
 from ferrule.frontend import quoted
 from ferrule.ir import BOOL, INT64, MAX_RANK, STRING, Array, DType, Kind, as_dtype, dims, kind
+from ferrule.limits import MAX_EXPANDED_BYTES
 from ferrule_onnx.protos import GraphProto, SparseTensorProto, TensorProto
 from ferrule_onnx.storage import Storage, needs_a_path
 from ferrule_onnx.wire import CUT_PREFIX, text
@@ -40,8 +41,6 @@ _TYPED_FIELDS = {
 """Where a tensor without `raw_data` has its elements, and as what. The rest use `int32_data`."""
 
 _BYTE: DType = np.dtype(np.uint8)
-_MAX_DENSE_BYTES = 2**32
-"""A few bytes of a sparse tensor can ask for any amount of memory; this is what they may have."""
 
 
 def element_type(onnx_code: int) -> DType:
@@ -211,7 +210,7 @@ def _unpack(packed: Array, bits: int, count: int) -> Array:
 
 def _densify(tensor: SparseTensorProto, storage: Storage | None) -> Array:
     shape, values = _shape(tensor.dims), read_tensor(tensor.values, storage)
-    if math.prod(shape) * values.itemsize > _MAX_DENSE_BYTES:
+    if math.prod(shape) * values.itemsize > MAX_EXPANDED_BYTES:
         raise UnsupportedError(f"it is sparse, and too large at {shape} to be made dense")
     dense: Array = (
         np.full(shape, "", STRING) if values.dtype == STRING else np.zeros(shape, values.dtype)

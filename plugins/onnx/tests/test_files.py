@@ -227,6 +227,13 @@ def test_damaged_external_data(tmp_path, entries, message):
         ferrule.import_model(path)
 
 
+def test_a_pointer_in_the_place_of_external_data_is_not_read_as_weights(tmp_path):
+    write(tmp_path / "w.bin", b"version https://git-lfs.github.com/spec/v1".ljust(WEIGHT.nbytes))
+    path = write(tmp_path / "m.onnx", with_external_weight(location="w.bin"))
+    with pytest.raises(ferrule.ModelError, match=r"initializer 'w': w\.bin is a Git LFS pointer"):
+        ferrule.import_model(path)
+
+
 def test_external_data_needs_a_path():
     serialized = with_external_weight(location="w.bin")
     for source in (serialized, onnx.load_from_string(serialized)):

@@ -11,6 +11,7 @@ import io
 import json
 import pickle
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from torch.utils import _pytree as pytree
 
 from ferrule import ModelError, UnsupportedError
 from ferrule.frontend import ReadOptions, SourceModel, printable, quoted
+from ferrule.limits import MAX_EXPANDED_BYTES
 from ferrule_pytorch.diagnostics import tracer_settings
 from ferrule_pytorch.formats import opened
 from ferrule_pytorch.programs import read_program
@@ -28,6 +30,7 @@ from ferrule_pytorch.trees import field_names
 from ferrule_pytorch.vetting import needs_trust, vet
 
 _USEFUL_METADATA = ("stack_trace", "nn_module_stack")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, ValueError)
 
 
 def read_archive(source: Path | bytes, options: ReadOptions) -> SourceModel:
@@ -40,7 +43,7 @@ def read_archive(source: Path | bytes, options: ReadOptions) -> SourceModel:
             if not options.trust:
                 vet(document, options.converters)
             weights, constants = archive.tensors("weights"), archive.tensors("constants")
-    except (zipfile.BadZipFile, KeyError, RuntimeError, ValueError) as error:
+    except _DAMAGE as error:
         raise ModelError(f"the .pt2 archive is damaged: {printable(str(error))}") from error
     return read_program(_deserialized(document, weights, constants), options, call)
 
@@ -86,6 +89,8 @@ class _Archive:
                 )
             elements = self._storages[name].view(dtype)
             tensor = elements.as_strided(shape, strides, meta["storage_offset"]["as_int"])
+            if tensor.nbytes > max(MAX_EXPANDED_BYTES, elements.nbytes):
+                raise UnsupportedError(f"the strides of {quoted(name)} repeat it to {tuple(shape)}")
         return torch.nn.Parameter(tensor, requires_grad=False) if entry["is_param"] else tensor
 
     def _unpickled(self, name: str) -> Any:

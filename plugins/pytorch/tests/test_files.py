@@ -199,3 +199,13 @@ def test_damage_is_reported(archive, tmp_path):
     for member in ("models/model.json", "weight_0"):
         with pytest.raises(ferrule.ModelError, match="damaged"):
             ferrule.compile(edited(archive, {member: lambda content: content[:8]}))
+
+
+@pytest.mark.parametrize(("stride", "problem"), [(0, "repeat it to"), (1, "damaged")])
+def test_a_weight_of_an_absurd_shape(archive, stride, problem):
+    def stretch(document):
+        meta = document["config"]["first.bias"]["tensor_meta"]
+        meta.update(sizes=[{"as_int": 2**40}], strides=[{"as_int": stride}])
+
+    with pytest.raises(ferrule.FerruleError, match=problem):
+        ferrule.compile(edited(archive, {"weights_config.json": in_json(stretch)}))

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from ferrule import ModelError, UnsupportedError
-from ferrule.frontend import ReadOptions, SourceNode, printable, quoted
+from ferrule.frontend import ReadOptions, SourceNode, printable, quoted, screen_file
 from ferrule.ir import Array, Signature, Slot
 from ferrule_tensorflow.formats import SAVED_MODEL_FILES
 from ferrule_tensorflow.graph_defs import parse, plain_session
@@ -32,6 +32,7 @@ def saved_model_program(path: Path, options: ReadOptions) -> Program:
     """One signature of the SavedModel in a folder, which `path` is or is the graph file of."""
     if path.is_dir():
         path = next(path / name for name in SAVED_MODEL_FILES if (path / name).is_file())
+        screen_file(path)
     saved = parse(saved_model_pb2.SavedModel(), path, is_text=path.suffix == ".pbtxt")
     meta_graph = _for_serving(saved.meta_graphs)
     signature = choose_signature(
@@ -105,13 +106,19 @@ class _Checkpoint:
     def read(self, key: str, part: str) -> Array:
         """An entry, or the `part` of it that is written as `10 4 0,5:-`: a shape, then spans."""
         try:
-            self._reader = self._reader or tf.train.load_checkpoint(str(self._prefix))
+            self._reader = self._reader or self._open()
             whole = to_array(self._reader.get_tensor(key))
         except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
             raise ModelError(
                 f"cannot read {quoted(key)} from the folder 'variables': {printable(str(error))}"
             ) from None
         return whole[tuple(map(_span, part.rsplit(maxsplit=1)[-1].split(":")))] if part else whole
+
+    def _open(self) -> Any:
+        for path in sorted(self._prefix.parent.glob(f"{self._prefix.name}.*")):
+            if path.is_file() and path.stat().st_size:  # a shard may well be empty
+                screen_file(path)
+        return tf.train.load_checkpoint(str(self._prefix))
 
 
 def _span(text: str) -> slice:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ferrule import UnsupportedError
-from ferrule.ir import STRING, Array, DType, as_dtype
+from ferrule import ModelError, UnsupportedError
+from ferrule.ir import MAX_RANK, STRING, Array, DType, as_dtype, dims
+from ferrule.limits import MAX_EXPANDED_BYTES
 
 Sizes = tuple[int | None, ...]
 
@@ -38,11 +40,25 @@ def to_array(tensor: Any) -> Array:
 
 def decode_tensor(proto: Any) -> Array:
     """The elements of a `TensorProto`. Quantised ones become plain integers, for `Dequantize`."""
-    if tf.as_dtype(proto.dtype).is_quantized:
-        levels = np.asarray(tf.make_ndarray(proto))
-        return levels.view(levels.dtype[0]) if levels.dtype.names else levels
-    element_type(proto.dtype)
-    return to_array(tf.make_ndarray(proto))
+    dtype = tf.as_dtype(proto.dtype)
+    _require_sound(proto, dtype.size if dtype.is_quantized else element_type(dtype).itemsize)
+    try:
+        elements = np.asarray(tf.make_ndarray(proto))
+    except ValueError:
+        shape = decode_shape(proto.tensor_shape)
+        raise ModelError(f"a tensor's elements do not fit its shape {shape}") from None
+    return elements.view(elements.dtype[0]) if elements.dtype.names else to_array(elements)
+
+
+def _require_sound(proto: Any, item_size: int) -> None:
+    """A tensor may list only its first elements; TensorFlow repeats the last to fill any shape."""
+    shape = tuple(dim.size for dim in proto.tensor_shape.dim)
+    if len(shape) > MAX_RANK:
+        raise UnsupportedError(f"a tensor may have at most {MAX_RANK} dimensions")
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > dims.MAX_SIZE:
+        raise ModelError(f"no tensor can have the shape {shape}")
+    if math.prod(shape) * item_size > MAX_EXPANDED_BYTES:  # no protocol buffer is that large
+        raise UnsupportedError(f"a tensor has too few elements to be filled out to {shape}")
 
 
 def decode_shape(proto: Any) -> Sizes | None:

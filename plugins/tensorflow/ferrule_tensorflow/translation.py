@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from ferrule import ModelError, UnsupportedError
 from ferrule.frontend import Argument, SourceGraph, SourceNode, quoted
 from ferrule.ir import Array
+from ferrule.limits import MAX_INLINED_NODES
 from ferrule_tensorflow.dilation import fold_dilations
 from ferrule_tensorflow.frames import rebuild_control_flow
 from ferrule_tensorflow.nodes import Parts, flatten, part_counts, source_node
@@ -42,7 +43,6 @@ STRUCTURAL_OPS = frozenset({"Const", "Placeholder", "IdentityN", "Merge", "Exit"
 """The ops that the translation deals with itself."""
 
 _MAX_DEPTH = 64
-_MAX_OPERATIONS = 2_000_000
 
 
 class Constants(Mapping[str, Array]):
@@ -138,8 +138,10 @@ class Translation:
             waiting += reversed(missing)
 
     def _visit(self, scope: _Scope, operation: Operation) -> Sequence[Parts]:
-        if len(self.reached) >= _MAX_OPERATIONS:
-            raise UnsupportedError(f"with its calls inlined it has over {_MAX_OPERATIONS:,} nodes")
+        if len(self.reached) >= MAX_INLINED_NODES:
+            raise UnsupportedError(
+                f"with its calls inlined it has over {MAX_INLINED_NODES:,} nodes"
+            )
         operation = dataclasses.replace(operation, name=scope.prefix + operation.name)
         self.reached.append(operation)
         outputs = self._translate(scope, operation, list(map(scope.parts, operation.inputs)))

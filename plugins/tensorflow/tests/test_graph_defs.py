@@ -205,6 +205,27 @@ def test_a_malformed_graph(text, problem):
         ferrule.compile(from_text(text), outputs=["y"])
 
 
+@pytest.mark.parametrize(
+    ("shape", "elements", "problem"),
+    [
+        ([3], 'tensor_content: "four"', r"do not fit its shape \(3,\)"),
+        ([1], "float_val: [1, 2]", r"do not fit its shape \(1,\)"),
+        ([2**20, 2**20], "float_val: 1", "too few elements"),
+        ([-1, 2], "float_val: 1", "no tensor can have"),
+        ([0, 2**40, 2**40], "", "no tensor can have"),
+        ([1] * 33, "float_val: 1", "at most 32"),
+    ],
+)
+def test_a_malformed_constant(shape, elements, problem):
+    graph = from_text('node { name: "y" op: "Const" }')
+    sizes = " ".join(f"dim {{ size: {size} }}" for size in shape)
+    tensor = f"tensor {{ dtype: DT_FLOAT tensor_shape {{ {sizes} }} {elements} }}"
+    text_format.Parse(tensor, graph.node[0].attr["value"])
+    graph.node[0].attr["dtype"].type = tf.float32.as_datatype_enum
+    with pytest.raises(ferrule.FerruleError, match=problem):
+        ferrule.compile(graph, outputs=["y"])
+
+
 @pytest.mark.parametrize("name", ["cut.pb", "cut.pbtxt"])
 def test_a_damaged_file(tmp_path, name):
     proto = graph_def()

@@ -95,6 +95,14 @@ def test_missing_or_damaged_variables(folder, tmp_path, pattern, spoil):
         ferrule.compile(copy)
 
 
+@pytest.mark.parametrize("pattern", ["saved_model.pb", "variables/*.index", "variables/*.data*"])
+def test_a_pointer_in_the_place_of_a_file(folder, tmp_path, pattern):
+    path = next(shutil.copytree(folder, tmp_path / "copy").glob(pattern))
+    path.write_bytes(b"version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(ferrule.ModelError, match=f"{path.name} is a Git LFS pointer"):
+        ferrule.compile(tmp_path / "copy")
+
+
 def save_v1(folder, build, *, as_text=False):
     """`build` returns the signature's inputs and outputs, and the op to run at start-up."""
     with tf.Graph().as_default(), v1.Session() as session:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrule import ModelError
-from ferrule.frontend import SourceNode, quoted
+from ferrule.frontend import SourceNode, quoted, screen_file
 from ferrule.ir import TensorType, as_dtype
 from ferrule_oneflow.element_types import element_type
 from ferrule_oneflow.jobs import Job, Sizes, tensor_name
@@ -52,7 +52,8 @@ def read_folder(folder: Path) -> tuple[Job, list[Place], list[Place]]:
 
 def _text(folder: Path) -> str:
     try:
-        return file_within(folder, "model.mlir").read_text(encoding="utf-8")
+        screen_file(path := file_within(folder, "model.mlir"))
+        return path.read_text(encoding="utf-8")
     except FileNotFoundError:
         raise ModelError(
             "the folder has no model.mlir. `flow.save(graph, folder)` writes one for a compiled "

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ferrule import ModelError
-from ferrule.frontend import printable, quoted
+from ferrule.frontend import printable, quoted, screen_file
 from ferrule.ir import BOOL, Array, TensorType
 from ferrule_oneflow.element_types import element_type
 from ferrule_oneflow.jobs import tensor_name
@@ -63,6 +63,9 @@ class SavedVariables(Mapping[str, Array]):
     def _read(self, name: str) -> Array:
         meta, data = (file_within(self._folder, name, part) for part in ("meta", "out"))
         type_ = self._types[name]
+        screen_file(meta, f"{name}/meta")
+        if type_.size:
+            screen_file(data, f"{name}/out")
         dtype, shape = _described(meta, name)
         if (saved := TensorType(element_type(dtype), shape)) != type_:
             raise ModelError(f"{quoted(name)} is saved as {saved}, but the graph takes {type_}")

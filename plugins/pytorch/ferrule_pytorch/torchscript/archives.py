@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ast
 import io
+import math
 import pickle
 import re
 import warnings
@@ -21,6 +22,7 @@ import torch
 
 from ferrule import ModelError
 from ferrule.frontend import printable
+from ferrule.limits import MAX_EXPANDED_BYTES
 
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 # Outside strings `torch.jit.save` writes nothing else. With comments, other quotes or escapes,
@@ -88,6 +90,12 @@ def _parsed(code: str) -> ast.Module | None:
         return None
 
 
+def _blank(dtype: torch.dtype, _offset: int, shape: tuple[int, ...], *_rest: object) -> object:
+    if math.prod(shape) * dtype.itemsize > MAX_EXPANDED_BYTES:
+        raise pickle.UnpicklingError(f"a tensor of {shape}")
+    return torch.zeros(shape, dtype=dtype)
+
+
 class _TypesOnly(pickle.Unpickler):
     """Reads nested tensors as blank ones of the same types. It imports and calls nothing else."""
 
@@ -95,7 +103,7 @@ class _TypesOnly(pickle.Unpickler):
         if module == "torch" and name in _STORAGE_TYPES:
             return _STORAGE_TYPES[name]
         if name == "_rebuild_tensor_v2":
-            return lambda dtype, _offset, shape, *_rest: torch.zeros(shape, dtype=dtype)
+            return _blank
         if module == "torch.jit._pickle":
             return lambda container, *_tag: container
         if name == "OrderedDict":
