@@ -39,7 +39,7 @@ from ferrule.ops.creation import iota
 from ferrule.ops.elementwise import clip, round_even, widen
 from ferrule.ops.indexing import gather
 from ferrule.ops.literals import constant
-from ferrule.ops.movement import broadcast_to, reshape
+from ferrule.ops.movement import Reshape, broadcast_to, concrete, reshape
 
 _WIDEST_CODE = 2
 """In bytes. Float32 holds the difference of two such integers exactly."""
@@ -85,7 +85,7 @@ class Dequantize(Op):
     def reference(self, codes: Array, scale: Array, zero: Array) -> Array:
         if self.block > 1:
             chosen = np.arange(codes.shape[self.axis]) // self.block
-            shape = with_axis(codes.shape, self.axis, -(-len(chosen) // self.block))
+            shape = concrete(self.blocks(codes.shape))
             scale, zero = (np.broadcast_to(x, shape).take(chosen, self.axis) for x in (scale, zero))
         return np.asarray((codes.astype(FLOAT32) - zero.astype(FLOAT32)) * scale)
 
@@ -172,6 +172,9 @@ def _as_code(zero: Value | None, dtype: DType) -> Value | None:
         narrow = Cast(dtype).reference(array)
         fits = np.array_equal(narrow.astype(np.float64), array.astype(np.float64))
         return constant(narrow) if fits else None
+    if zero.producer is not None and isinstance(zero.producer.op, Reshape):
+        code = _as_code(zero.producer.inputs[0], dtype)
+        return None if code is None else reshape(code, zero.shape)
     if zero.producer is not None and isinstance(zero.producer.op, Cast):
         (source,) = zero.producer.inputs
         is_exact = kind(dtype) in Kind.INTEGER and zero.dtype.itemsize > _WIDEST_CODE

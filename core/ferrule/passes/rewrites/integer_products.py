@@ -19,11 +19,11 @@ from ferrule.ops.movement import Pad
 from ferrule.ops.packed import pack_codes
 from ferrule.ops.products import MatMul
 from ferrule.ops.quantization import Dequantize
-from ferrule.passes.patterns import capture, constant, node
-from ferrule.passes.rewriter import Rewrites, guard
+from ferrule.passes.patterns import capture, constant, node, scalar
+from ferrule.passes.rewriter import DeclinedError, Rewrites, guard
 from ferrule.passes.rewrites.coded import Coded
 from ferrule.passes.rewrites.movement import with_padding
-from ferrule.passes.rewrites.queries import array_of, combine, fill_of, op_of
+from ferrule.passes.rewrites.queries import array_of, combine, fill_of, number_of, op_of
 
 rewrites, neighbours = Rewrites(), Rewrites()
 
@@ -73,9 +73,12 @@ def _scaled(sums: Value, first: Value, second: Value) -> Value:
     real = ops.cast(sums, FLOAT32)
     if first.rank and second.rank:
         return real * second * first
-    if first.is_constant and second.is_constant:
+    if not (first.is_constant and second.is_constant):
+        return real * (first * second)
+    try:
         return real * ops.constant(combine("multiply", array_of(first), array_of(second)))
-    return real * (first * second)
+    except DeclinedError:  # as for the tiny scale of a dead channel
+        return real * second * first
 
 
 @rewrites.add(node(MatMul, capture("x"), node(Dequantize, name="weights")))
@@ -88,8 +91,7 @@ def packed_matmul(x: Value, weights: Value) -> Value:
     guard(codes.size and x.shape[-1] == depth, "the sum may be empty, or of another length")
     in_blocks = coded.op.block > 1
     guard(coded.op.axis == 0 if in_blocks else 0 not in coded.axes, "a scale spans columns")
-    low, high = map(int, finite_range(codes.dtype))
-    bits = (high - low).bit_length()
+    low, bits = _field_for(codes, array_of(coded.zero))
 
     def unsigned(array: Array) -> Array:
         return np.atleast_2d(array.astype(np.int16) - low).T.astype(np.uint8)
@@ -104,13 +106,36 @@ def packed_matmul(x: Value, weights: Value) -> Value:
     )
 
 
+def _field_for(codes: Array, zero: Array) -> tuple[int, int]:
+    """The least code and the width of their type, or of the 4-bit one if that holds them all."""
+    low, high = map(int, finite_range(codes.dtype))
+    least, most = low // 16, high // 16
+    if not is_narrow(codes.dtype) and all(
+        least <= x.min() and x.max() <= most for x in (codes, zero)
+    ):
+        low, high = least, most
+    return low, (high - low).bit_length()
+
+
 _SUMS = node(Cast, node((IntegerConv, IntegerMatMul), shared=True), name="sums", shared=True)
 _SCALED = _SUMS * constant("scale")
 
 
-@neighbours.add(
-    node(("multiply", "divide"), _SCALED | _SCALED + constant("bias"), constant("factor"))
-)
+_AFFINE = _SCALED | _SCALED + constant("bias")
+_RECTIFIED = node("maximum", _AFFINE, scalar("low"))
+
+
+@neighbours.add(_AFFINE - constant("shift") | _SCALED + constant("bias") + constant("shift"))
+def merge_shifts(
+    root: Value, sums: Value, scale: Value, shift: Value, bias: Value | None = None
+) -> Value:
+    """`sums * s + b - c` is `sums * s + (b - c)`. With `merge_scales` it takes in a batch norm."""
+    start = np.zeros((), shift.dtype) if bias is None else array_of(bias)
+    total = combine(op_of(root, Elementwise).function, start, array_of(shift))
+    return sums * scale + ops.constant(total)
+
+
+@neighbours.add(node(("multiply", "divide"), _AFFINE, constant("factor")))
 def merge_scales(
     root: Value, sums: Value, scale: Value, factor: Value, bias: Value | None = None
 ) -> Value:
@@ -120,6 +145,33 @@ def merge_scales(
     if bias is None:
         return result
     return result + ops.constant(combine(function, array_of(bias), array_of(factor)))
+
+
+@neighbours.add(
+    node(
+        ("multiply", "divide"),
+        _RECTIFIED | node("minimum", _RECTIFIED, scalar("high")),
+        scalar("factor"),
+    )
+)
+def merge_scales_through_clip(
+    *,
+    root: Value,
+    sums: Value,
+    scale: Value,
+    factor: Value,
+    low: Value,
+    bias: Value | None = None,
+    high: Value | None = None,
+) -> Value:
+    """A positive factor passes a ReLU, and takes the bounds with it."""
+    guard(number_of(factor) > 0, "the factor is not positive")
+    function = op_of(root, Elementwise).function
+    bounds = (
+        None if end is None else ops.constant(combine(function, array_of(end), array_of(factor)))
+        for end in (low, high)
+    )
+    return ops.clip(merge_scales(root, sums, scale, factor, bias), *bounds)
 
 
 _PADDED = node(Pad, capture("x"), constant("fill"), name="padded", shared=True)
