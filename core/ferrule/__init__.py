@@ -10,10 +10,12 @@ _HOMES = {
     "Graph": "ferrule.ir",
     "Model": "ferrule.runtime.model",
     "Port": "ferrule.runtime.ports",
+    "QuantizedModel": "ferrule.tools.quantization",
     "Report": "ferrule.tools.verification",
     "compile": "ferrule.runtime.model",
     "import_model": "ferrule.frontend.importing",
     "load": "ferrule.runtime.model",
+    "quantize": "ferrule.tools.quantization",
     "verify": "ferrule.tools.verification",
 }
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from ferrule.ir import Graph
     from ferrule.runtime.model import Model, compile, load  # noqa: A004
     from ferrule.runtime.ports import Port
+    from ferrule.tools.quantization import QuantizedModel, quantize
     from ferrule.tools.verification import Report, verify
 else:
 
@@ -45,10 +48,12 @@ __all__ = [
     "Model",
     "ModelError",
     "Port",
+    "QuantizedModel",
     "Report",
     "UnsupportedError",
     "compile",
     "import_model",
     "load",
+    "quantize",
     "verify",
 ]

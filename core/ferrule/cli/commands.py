@@ -118,6 +118,69 @@ def _compile(
     compile_to_file(model, output=output, json=json)
 
 
+class _Mode(enum.Enum):
+    DYNAMIC = "dynamic"
+    STATIC = "static"
+
+
+@_command(
+    "model.onnx --inputs in.npz -o small.ferrule",
+    "model.onnx --mode static --inputs samples/ --exclude '/classifier/*'",
+)
+def _quantize(
+    *,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE.npz", help="A sample of the inputs, or a folder of them. May be repeated."
+        ),
+    ] = None,
+    mode: Annotated[
+        _Mode,
+        typer.Option(
+            metavar="dynamic|static",
+            help="Measure the range of a layer's input in each run, or fix it from the samples.",
+        ),
+    ] = _Mode.DYNAMIC,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LAYER", help="A name or glob of layers to leave in float32. May be repeated."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE.ferrule",
+            help="By default, the model's name with .int8.ferrule, in the current folder.",
+        ),
+    ] = None,
+    top: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The costliest layers to show; 0 for all.")
+    ] = 10,
+    json: Json = False,
+    model: ModelArguments,
+) -> None:
+    """Save a model with its layers in int8.
+
+    It shows each output's error against float32, and the layers that cost the most accuracy.
+    Without samples, those are measured on made-up inputs.
+    """
+    from ferrule.cli.quantize import quantize
+
+    quantize(
+        model,
+        inputs or [],
+        static=mode is _Mode.STATIC,
+        exclude=exclude or [],
+        output=output,
+        top=top,
+        json=json,
+    )
+
+
 class _Stage(enum.Enum):
     SOURCE = "source"
     IMPORTED = "imported"

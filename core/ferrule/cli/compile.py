@@ -19,15 +19,14 @@ from ferrule.ir.types import shape_text
 from ferrule.runtime.ports import Port
 from ferrule.tools.quantities import bytes_text, seconds_text
 
-_MODEL = FileKind("-o", (SUFFIX,), (MAGIC,))
+MODEL_FILE = FileKind("-o", (SUFFIX,), (MAGIC,))
 
 
 def compile_to_file(model: ModelArguments, *, output: Path | None, json: bool) -> None:
     """Compile a model and save it."""
     job = Job(model)
-    source = Path(os.path.abspath(model.path))  # noqa: PTH100 (a link keeps its own name)
-    output = output or Path(source.stem + SUFFIX)
-    job.check_destination(output, _MODEL)
+    output = output or default_destination(model)
+    job.check_destination(output, MODEL_FILE)
     is_quiet, start = is_standard_output(output), time.perf_counter()
     with working() as progress:
         compiled = job.compiled(progress)
@@ -48,6 +47,12 @@ def compile_to_file(model: ModelArguments, *, output: Path | None, json: bool) -
     ]
     print_table(["", "name", "type", "shape"], rows)
     note(f"Saved {printable(str(output))}, {bytes_text(size)}, in {seconds_text(seconds)}.")
+
+
+def default_destination(model: ModelArguments, mark: str = "") -> Path:
+    """The model's name with a `mark` and .ferrule, in the current folder."""
+    source = Path(os.path.abspath(model.path))  # noqa: PTH100 (a link keeps its own name)
+    return Path(source.stem + mark + SUFFIX)
 
 
 def _element(port: Port) -> str:

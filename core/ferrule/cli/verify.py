@@ -12,7 +12,8 @@ from ferrule.cli.display import print_json, print_table, say, working
 from ferrule.cli.job import Job, ports_of
 from ferrule.errors import printable
 from ferrule.tools.difference import Difference
-from ferrule.tools.verification import BATCH, Report, compare
+from ferrule.tools.inputs import BATCH
+from ferrule.tools.verification import Report, compare
 
 _NUMBERS = ("largest error", "relative", "outside", "elements")
 

@@ -94,7 +94,7 @@ def _together(items: Sequence[Difference]) -> Difference:
 
 def _measure_arrays(actual: Array, expected: Array, rtol: float, atol: float) -> Difference:
     family = kind(as_dtype(expected.dtype))
-    errors, scales = _errors(actual.ravel(), expected.ravel(), family)
+    errors, scales = element_errors(actual.ravel(), expected.ravel(), family)
     if family in Kind.FLOAT | Kind.COMPLEX:
         wrong = errors > atol + rtol * scales
     else:
@@ -111,7 +111,7 @@ def _measure_arrays(actual: Array, expected: Array, rtol: float, atol: float) ->
     return Difference(errors.size, count, float(errors.max(initial=0)), float(relative), problem)
 
 
-def _errors(actual: Array, expected: Array, family: Kind) -> tuple[Array, Array]:
+def element_errors(actual: Array, expected: Array, family: Kind) -> tuple[Array, Array]:
     """Each element's error, and the magnitude of the expected one where that is finite."""
     if family is Kind.STRING:
         unequal = _texts(actual) != _texts(expected)

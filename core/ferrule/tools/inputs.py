@@ -1,4 +1,4 @@
-"""Choosing values for a model's free sizes, and making up inputs that have them."""
+"""A tool's inputs: taking those given, choosing values for free sizes, and making up the rest."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ferrule.ir import (
     OptionalType,
     SequenceType,
     Shape,
+    Signature,
     Symbol,
     TensorType,
     Type,
@@ -23,12 +24,38 @@ from ferrule.ir import (
     kind,
 )
 from ferrule.ir.types import dims_of, shape_text
-from ferrule.tools.subject import Subject
+from ferrule.runtime.calling import bind
+from ferrule.runtime.feeds import prepare, present
+from ferrule.tools.subject import Example, Subject
 
 Sizes: TypeAlias = dict[Symbol, int]
 
+BATCH = 2
+"""The first size of made-up inputs. At 1, a mistake in broadcasting would not show."""
+
 _INNER_SIZES = (32, 64, 224, 256, 512, 16, 8, 4, 3, 2, 1)
 _ITEMS_IN_A_SEQUENCE = 2
+
+
+def feeds_for(subject: Subject, inputs: Example | None, seed: int | None) -> Mapping[str, object]:
+    """Inputs by name, from those or the arguments of a call. With none, they are made up."""
+    graph = subject.graph
+    if inputs is None:
+        return made_up(graph, choose_sizes(subject, {}, {}, batch=BATCH), {}, seed or 0)
+    if isinstance(inputs, Mapping):
+        inputs = subject.needed(inputs)
+        if inputs.keys() <= graph.inputs.keys():
+            return inputs
+    signature = graph.signature or Signature.flat(graph.inputs, graph.outputs)
+    return (
+        bind(signature, (), inputs) if isinstance(inputs, Mapping) else bind(signature, inputs, {})
+    )
+
+
+def arrays_for(graph: Graph, feeds: Mapping[str, object]) -> dict[str, Any]:
+    """The inputs in the model's own types."""
+    types = {name: value.type for name, value in graph.inputs.items()}
+    return dict(zip(types, map(present, prepare(types, feeds), types.values()), strict=True))
 
 
 def choose_sizes(

@@ -8,18 +8,13 @@ from typing import Any
 
 from ferrule.errors import DeviceError, InputError, ModelError, printable, quoted
 from ferrule.frontend.plugin import Shapes
-from ferrule.ir import Graph, Signature
-from ferrule.runtime.calling import bind
-from ferrule.runtime.feeds import prepare, present
+from ferrule.ir import Graph
 from ferrule.runtime.options import Options
 from ferrule.tools.diagnosis import Case, Finding, diagnose, run_references
 from ferrule.tools.difference import Difference
-from ferrule.tools.inputs import choose_sizes, made_up
-from ferrule.tools.subject import Example, Progress, Source, Subject, compiled, quietly
+from ferrule.tools.inputs import arrays_for, feeds_for
+from ferrule.tools.subject import Progress, Source, Subject, compiled, quietly
 from ferrule.tools.tolerance import Tolerance, default_rtol
-
-BATCH = 2
-"""The first size of made-up inputs. At 1, a mistake in broadcasting would not show."""
 
 
 @dataclass(frozen=True)
@@ -109,24 +104,10 @@ def verify(
     try:
         origin = Source(source, frontend, example, shapes, trust, outputs, frontend_options)
         subject = Subject(origin, inputs)
-        feeds = _feeds(subject, example if inputs is None else inputs, options.seed)
+        feeds = feeds_for(subject, example if inputs is None else inputs, options.seed)
         return compare(subject, options, feeds, rtol=rtol, atol=atol)
     except MemoryError:
         raise DeviceError("there is not enough memory to verify the model") from None
-
-
-def _feeds(subject: Subject, inputs: Example | None, seed: int | None) -> Mapping[str, object]:
-    graph = subject.graph
-    if inputs is None:
-        return made_up(graph, choose_sizes(subject, {}, {}, batch=BATCH), {}, seed or 0)
-    if isinstance(inputs, Mapping):
-        inputs = subject.needed(inputs)
-        if inputs.keys() <= graph.inputs.keys():
-            return inputs
-    signature = graph.signature or Signature.flat(graph.inputs, graph.outputs)
-    return (
-        bind(signature, (), inputs) if isinstance(inputs, Mapping) else bind(signature, inputs, {})
-    )
 
 
 def compare(
@@ -142,7 +123,7 @@ def compare(
     """`verify`, for a source that has been read. `saved` outputs take the framework's place."""
     graph, reading = subject.graph, subject.reading
     tolerance = Tolerance(default_rtol(graph, options.precision) if rtol is None else rtol, atol)
-    arrays = _arrays(graph, feeds)
+    arrays = arrays_for(graph, feeds)
     progress("Compiling and running")
     actual = compiled(graph, options).run(arrays)
     if saved is not None:
@@ -160,12 +141,6 @@ def compare(
     if not all(error.ok for error in errors.values()):
         finding = diagnose(Case(graph, reading, options, arrays, expected, tolerance, progress))
     return Report(oracle, errors, tolerance.rtol, atol, finding)
-
-
-def _arrays(graph: Graph, feeds: Mapping[str, object]) -> dict[str, Any]:
-    """The inputs in the model's own types, which both sides get."""
-    types = {name: value.type for name, value in graph.inputs.items()}
-    return dict(zip(types, map(present, prepare(types, feeds), types.values()), strict=True))
 
 
 def _checked(saved: Mapping[str, Any], graph: Graph) -> Mapping[str, Any]:

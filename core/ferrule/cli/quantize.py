@@ -1,0 +1,84 @@
+"""`ferrule quantize`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from ferrule.cli import arrays
+from ferrule.cli.arguments import InputArguments, ModelArguments
+from ferrule.cli.compile import MODEL_FILE, default_destination
+from ferrule.cli.display import note, print_json, print_table, say, working
+from ferrule.cli.job import Job, ports_of
+from ferrule.errors import InputError, printable, quoted
+from ferrule.format import is_standard_output
+from ferrule.tools.inputs import arrays_for
+from ferrule.tools.quantities import bytes_text, counted
+from ferrule.tools.quantization import quantize_graph
+from ferrule.tools.quantization.accuracy import error_text
+
+
+def quantize(
+    model: ModelArguments,
+    inputs: Sequence[Path],
+    *,
+    static: bool,
+    exclude: Sequence[str],
+    output: Path | None,
+    top: int,
+    json: bool,
+) -> None:
+    """Quantise a model, save it, and show its errors."""
+    if static and not inputs:
+        raise typer.BadParameter("static needs --inputs to calibrate with", param_hint="--mode")
+    if model.opt_level not in (None, 2):
+        raise typer.BadParameter("the integer kernels need level 2", param_hint="--opt-level")
+    files = [file for path in inputs for file in _archives(path)]
+    job = Job(dataclasses.replace(model, opt_level=2), InputArguments(next(iter(files), None)))
+    output = output or default_destination(model, ".int8")
+    job.check_destination(output, MODEL_FILE)
+    MODEL_FILE.check(output, files)
+    with working() as progress:
+        graph = job.subject.graph
+        samples = [_sample(job, file) for file in files] or [job.feeds()]
+        result = quantize_graph(
+            graph, job.options, samples, static=static, exclude=exclude, progress=progress
+        )
+        progress("Saving")
+        result.save(output)
+    if is_standard_output(output):
+        return
+    accuracy, size = result.accuracy, output.stat().st_size
+    if json:
+        print_json({"saved": str(output), "bytes": size, **vars(accuracy)})
+        return
+    _print_errors("output", "error", accuracy.outputs.items())
+    say()
+    _print_errors("layer", "error alone", list(accuracy.layers.items())[: top or None])
+    layers = counted(len(accuracy.layers), "layer")
+    note(f"Saved {printable(str(output))}, {bytes_text(size)}, with {layers} in int8.")
+
+
+def _archives(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if files := sorted(path.glob("*.npz")):
+        return files
+    raise InputError(f"the folder {quoted(str(path))} holds no .npz file")
+
+
+def _sample(job: Job, file: Path) -> dict[str, Any]:
+    graph, given = job.subject.graph, job.subject.needed(arrays.read_archive(file))
+    try:
+        return arrays_for(graph, arrays.restored(given, ports_of(graph.inputs)))
+    except InputError as error:
+        raise InputError(f"in {quoted(str(file))}, {error}") from None
+
+
+def _print_errors(subject: str, measure: str, errors: Iterable[tuple[str, float]]) -> None:
+    rows = ([name, error_text(error)] for name, error in errors)
+    print_table([subject, measure], rows, numeric=[measure])

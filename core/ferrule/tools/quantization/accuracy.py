@@ -1,0 +1,125 @@
+"""What quantising costs: the error of each output, and each layer's part in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ferrule.errors import printable
+from ferrule.ir import Graph, Kind, as_dtype, kind
+from ferrule.ops.creation import Random
+from ferrule.runtime.model import Model
+from ferrule.runtime.options import Options
+from ferrule.tools.difference import element_errors
+from ferrule.tools.quantization.encoding import CHOICE
+from ferrule.tools.subject import Progress
+
+_Arrays = Mapping[str, Any]
+_LAYERS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How far a quantised model is from its float32 original. `print` shows it.
+
+    An error is the norm of the difference over that of the original. For an output that does not
+    hold floats, it is the share of elements that differ. It is infinite if a shape differs.
+
+    Attributes:
+        outputs: Each output's error over all the samples.
+        layers: For each quantised layer, the greatest error of an output on the first sample when
+            that layer alone is quantised. The costliest comes first.
+    """
+
+    outputs: dict[str, float]
+    layers: dict[str, float]
+
+    def __str__(self) -> str:
+        def lines(errors: Iterable[tuple[str, float]]) -> list[str]:
+            return [f"{error_text(error):>9}  {printable(name)}" for name, error in errors]
+
+        costliest = list(self.layers.items())[:_LAYERS_SHOWN]
+        return "\n".join(
+            [
+                "Each output's error against float32:",
+                *lines(self.outputs.items()),
+                f"The error from one layer alone, for {len(costliest)} of {len(self.layers)}:",
+                *lines(costliest),
+            ]
+        )
+
+
+def error_text(error: float) -> str:
+    """Such as 1.25%."""
+    return f"{error:.2%}" if math.isfinite(error) else "unbounded"
+
+
+class _Tally:
+    """One output's error, over any number of results."""
+
+    def __init__(self) -> None:
+        self._missed = self._whole = 0.0
+        self._power = 1.0
+
+    def add(self, actual: Any, expected: Any) -> None:
+        if isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
+            for pair in zip(actual, expected, strict=True):
+                self.add(*pair)
+        elif isinstance(actual, np.ndarray) and actual.shape == getattr(expected, "shape", None):
+            family = kind(as_dtype(actual.dtype))
+            with np.errstate(all="ignore"):
+                errors, sizes = element_errors(actual.ravel(), expected.ravel(), family)
+                if family in Kind.FLOAT | Kind.COMPLEX:
+                    self._power = 0.5
+                else:
+                    errors, sizes = np.sign(errors), np.ones_like(sizes)
+                self._missed += float(errors @ errors)
+                self._whole += float(sizes @ sizes)
+        elif actual is not None or expected is not None:
+            self._missed = math.inf
+
+    @property
+    def error(self) -> float:
+        if not self._whole:
+            return math.inf if self._missed else 0.0
+        return math.pow(self._missed / self._whole, self._power)
+
+
+def _errors(pairs: Iterable[tuple[_Arrays, _Arrays]]) -> dict[str, float]:
+    tallies: dict[str, _Tally] = {}
+    for actual, expected in pairs:
+        for name, result in expected.items():
+            tallies.setdefault(name, _Tally()).add(actual[name], result)
+    return {name: tally.error for name, tally in tallies.items()}
+
+
+def _repeatable(graph: Graph, options: Options) -> Callable[[_Arrays], _Arrays]:
+    """A way to run a graph in which any random numbers are the same each time, given a seed."""
+    if any(isinstance(node.op, Random) for node in graph.body.walk()):
+        return lambda feeds: Model(graph, options).run(feeds)
+    return Model(graph, options).run
+
+
+def output_errors(
+    graph: Graph, original: Graph, samples: Sequence[_Arrays], options: Options
+) -> dict[str, float]:
+    """`Accuracy.outputs`."""
+    actual, expected = Model(graph, options).run, Model(original, options).run
+    return _errors((actual(sample), expected(sample)) for sample in samples)
+
+
+def layer_errors(
+    graph: Graph, names: Sequence[str], sample: _Arrays, options: Options, progress: Progress
+) -> dict[str, float]:
+    """`Accuracy.layers`, from a graph that `with_choice` made: one compilation serves them all."""
+    run = _repeatable(graph, options)
+    expected, costs = run({**sample, CHOICE: -1}), {}
+    for number, name in enumerate(names):
+        progress(f"Trying layer {number + 1} of {len(names)}")
+        errors = _errors([(run({**sample, CHOICE: number}), expected)])
+        costs[name] = max(errors.values(), default=0.0)
+    return dict(sorted(costs.items(), key=lambda item: -item[1]))

@@ -1,0 +1,97 @@
+"""Choosing the range of each layer's input from what sample inputs make of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from ferrule.ir import FLOAT32, FLOAT64, Array, Graph
+from ferrule.ir.copying import copy_graph
+from ferrule.runtime.model import Model
+from ferrule.runtime.options import Options
+from ferrule.tools.quantization.layers import find_layers
+from ferrule.tools.subject import Progress
+
+STEPS = 255
+"""From the least 8-bit code to the greatest."""
+
+_BINS = 2**16
+_FRACTIONS = np.geomspace(1, 1 / 16, 64)
+"""What is tried of each end of a tensor's whole range."""
+
+
+class Range(NamedTuple):
+    """What a tensor's codes span. It includes 0."""
+
+    low: float
+    high: float
+
+
+class Histogram:
+    """Counts of finite float32 numbers by their upper 16 bits.
+
+    Such bins are under 1% wide at every magnitude, so no range has to be known beforehand.
+    """
+
+    def __init__(self) -> None:
+        self._counts = np.zeros(_BINS, np.int64)
+
+    def add(self, array: Array) -> None:
+        """Count a tensor's elements, each as the bfloat16 that is nearest."""
+        with np.errstate(all="ignore"):
+            bins = array.astype(ml_dtypes.bfloat16).view(np.uint16)
+        self._counts += np.bincount(bins.ravel("K"), minlength=_BINS)
+
+    def best_range(self) -> Range | None:
+        """The range with the least squared error, from rounding within it and clipping outside.
+
+        It is `None` if nothing but 0 has been seen.
+        """
+        (bins,) = self._counts.nonzero()
+        numbers = (bins.astype(np.uint32) << 16).view(FLOAT32)
+        rounded = np.isfinite(numbers) & (numbers != 0)  # 0 has a code of its own
+        if not rounded.any():
+            return None
+        counts, numbers = self._counts[bins[rounded]], numbers[rounded].astype(FLOAT64)
+
+        def ends(side: Array) -> tuple[Array, Array]:
+            candidates = side.max(initial=0) * _FRACTIONS
+            return candidates, np.maximum(side - candidates[:, None], 0) ** 2 @ counts
+
+        (depths, below), (heights, above) = ends(-numbers), ends(numbers)
+        steps = np.add.outer(depths, heights) / STEPS
+        errors = np.add.outer(below, above) + counts.sum() * steps**2 / 12
+        row, column = np.unravel_index(errors.argmin(), errors.shape)
+        return Range(-float(depths[row]), float(heights[column]))
+
+
+def calibrate(
+    graph: Graph,
+    names: Sequence[str],
+    samples: Sequence[Mapping[str, object]],
+    options: Options,
+    progress: Progress,
+) -> dict[int, Range]:
+    """The range of the input of each named layer, by its place in `find_layers`.
+
+    One that is inside control flow, or that the samples leave at 0, gets none.
+    """
+    probe = copy_graph(graph)
+    watched = {
+        place: layer
+        for place, layer in enumerate(find_layers(probe))
+        if layer.name in names and layer.input_axes and layer.node.block is probe.body
+    }
+    histograms = {layer.input: Histogram() for layer in watched.values()}
+    probe.body.results = histograms
+    probe.output_names, probe.signature = list(map(str, range(len(histograms)))), None
+    model = Model(probe, options)
+    for number, sample in enumerate(samples, 1):
+        progress(f"Calibrating on sample {number} of {len(samples)}")
+        for histogram, array in zip(histograms.values(), model.run(sample).values(), strict=True):
+            histogram.add(array)
+    ranges = {place: histograms[layer.input].best_range() for place, layer in watched.items()}
+    return {place: found for place, found in ranges.items() if found}

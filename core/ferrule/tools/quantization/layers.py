@@ -1,0 +1,116 @@
+"""Finding the layers of a graph that can be quantised."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from ferrule.errors import InputError, quoted
+from ferrule.ir import FLOAT32, Graph, Node, Value, dims
+from ferrule.ops.convolution import Conv
+from ferrule.ops.indexing import Gather
+from ferrule.ops.products import MatMul
+from ferrule.ops.quantization import is_matrix
+
+_LEAST_TABLE, _LEAST_ROW = 2**16, 32
+"""A table with fewer elements, or with shorter rows, saves too little to be worth its error."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A matrix product, convolution or lookup with constant float32 weights.
+
+    Attributes:
+        name: That of its source node, which other layers may share.
+        place: Which operand the weights are.
+        weight_axes: The axes along which the weights must share a scale, since they are summed.
+        input_axes: The same for the other operand. A lookup, whose other is indices, has none.
+    """
+
+    name: str
+    node: Node
+    place: int
+    weight_axes: tuple[int, ...]
+    input_axes: tuple[int, ...] = ()
+
+    @property
+    def weights(self) -> Value:
+        """The constant operand."""
+        return self.node.inputs[self.place]
+
+    @property
+    def input(self) -> Value:
+        """The other operand."""
+        return self.node.inputs[1 - self.place]
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether it is a convolution of each channel on its own."""
+        op = self.node.op
+        return isinstance(op, Conv) and op.groups > 1 and self.weights.shape[1] == 1
+
+
+def find_layers(graph: Graph) -> list[Layer]:
+    """The layers of an optimised graph. A copy of the graph has the same, in the same order."""
+    layers: list[Layer] = []
+    for node in graph.body.walk():
+        name = node.origins[0].name if node.origins else ""
+        layer = _as_layer(node, name or f"{node.op.mnemonic}_{len(layers)}")
+        if layer and not layer.input.is_constant and _are_weights(layer.weights):
+            layers.append(layer)
+    return layers
+
+
+def _as_layer(node: Node, name: str) -> Layer | None:
+    match node.op:
+        case MatMul() if node.inputs[0].is_constant:
+            return Layer(name, node, 0, (-1,), (-2,))
+        case MatMul():
+            return Layer(name, node, 1, (-2,), (-1,))
+        case Conv():
+            axes = tuple(range(1, node.output.rank))
+            return Layer(name, node, 1, axes, axes)
+        case Gather() if _is_table(node.inputs[0]):
+            return Layer(name, node, 0, (1,))
+    return None
+
+
+def _is_table(value: Value) -> bool:
+    """Whether a matrix is large, and nothing needs more of it than some rows."""
+    if value.rank != 2 or any(reader.op != Gather(0) for reader in value.users):
+        return False
+    least_size, least_row = (dims.bounds(size)[0] for size in (value.size, value.shape[1]))
+    return least_size >= _LEAST_TABLE and least_row >= _LEAST_ROW
+
+
+def _are_weights(value: Value) -> bool:
+    if value.dtype != FLOAT32 or not is_matrix(value.shape) or (array := value.constant) is None:
+        return False
+    return bool(array.size and np.isfinite(array).all())
+
+
+def matching(layers: Sequence[Layer], patterns: Iterable[str]) -> set[str]:
+    """The layers' names that are among `patterns`, or that match one as a glob."""
+    if isinstance(patterns, str) or not isinstance(patterns, Iterable):
+        raise InputError(f"`exclude` must be a list of names, not {patterns!r}")
+    names = dict.fromkeys(layer.name for layer in layers)
+    return {name for pattern in patterns for name in _matches(pattern, names)}
+
+
+def _matches(pattern: object, names: Collection[str]) -> list[str]:
+    if not isinstance(pattern, str):
+        raise InputError(f"`exclude` must hold names, not {pattern!r}")
+    if pattern in names:
+        return [pattern]
+    if found := [name for name in names if fnmatchcase(name, pattern)]:
+        return found
+    longer = [name for name in names if pattern in name]
+    nearest = longer[:3] or difflib.get_close_matches(pattern, names, cutoff=0)
+    raise InputError(
+        f"there is no layer {quoted(pattern)} to exclude; "
+        f"the nearest names are {', '.join(map(quoted, nearest))}"
+    )
