@@ -109,6 +109,7 @@ def test_frontend(session: nox.Session, name: str, *needs: str) -> None:
 def onnx(session: nox.Session) -> None:
     """Test the ONNX plugin against ONNX Runtime and the onnx package's node tests."""
     test_frontend(session, "onnx", *ONNX)
+    session.run("pytest", "tests/mutation", "-k", "onnx")
 
 
 @nox.session
@@ -132,6 +133,7 @@ def oneflow(session: nox.Session, live: bool) -> None:
     if live:
         require_oneflow(session)
     test_frontend(session, "oneflow", *([ONEFLOW] if live else []))
+    session.run("pytest", "tests/mutation", "-k", "oneflow")
 
 
 def require_oneflow(session: nox.Session) -> None:
@@ -178,6 +180,13 @@ def fuzz(session: nox.Session, source: str) -> None:
     install(session, core_wheel(session), *needs)
     session.env.update(PYTHONPATH="tests:plugins/onnx/tests", OPENBLAS_NUM_THREADS="1")
     session.run("python", "-m", module, *session.posargs)
+
+
+@nox.session
+def mutation(session: nox.Session) -> None:
+    """Try 100,000 randomly changed .ferrule files, ONNX models and OneFlow folders."""
+    install(session, core_wheel(session), *ONNX[:2], "./plugins/oneflow")
+    session.run("python", "-m", "mutation", *session.posargs, env={"PYTHONPATH": "tests"})
 
 
 @nox.session

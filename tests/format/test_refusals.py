@@ -151,6 +151,7 @@ def share_the_weights(graph):
         ("if-true", leak_from_a_region, "out of scope"),
         ("if-true", lambda graph: first(graph, "if")["regions"].pop(), "regions do not fit"),
         ("loop-growing-5", lambda graph: first(graph, "while")["operands"].pop(), "do not fit"),
+        ("matrix-solvers", lambda graph: first(graph, "solve")["operands"].pop(), "missing a"),
         ("structured", lambda graph: first(graph, "read_dims")["reads"].clear(), "read 0 dims"),
         ("structured", lambda graph: first(graph, "read_dims").update(reads=["$0"]), "new symbol"),
         ("structured", lambda graph: graph["signature"].update(results={"slot": "z"}), "'z'"),

@@ -6,6 +6,7 @@ counted from 1.
 
 from __future__ import annotations
 
+import inspect
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -58,9 +59,10 @@ class MatrixOp(Op):
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         """See `Op.infer`."""
         first, last = operands[0], operands[-1]
-        if kind(first.dtype) is not Kind.FLOAT:
-            raise UnsupportedError(f"{self.name} does not take {first.dtype}")
+        inspect.signature(self.compute).bind(*operands)  # as if `infer` named its operands
         for operand in operands:
+            if kind(operand.dtype) is not Kind.FLOAT:
+                raise UnsupportedError(f"{self.name} does not take {operand.dtype}")
             require(int(operand.rank >= 2), "shape {} holds no matrices", operand.shape)
         if self.square:
             require(dims.equal(*first.shape[-2:]), "the matrices of {} are not square", first.shape)
