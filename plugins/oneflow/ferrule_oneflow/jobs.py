@@ -70,7 +70,7 @@ def with_means(job: Job) -> Job:
     sums = {node.outputs[0]: node for node in job.nodes if node.op_type == "reduce_sum"}
 
     def restated(node: SourceNode) -> SourceNode:
-        total = sums.get(node.reads()[0]) if node.op_type == "scalar_mul" else None
+        total = sums.get(node.reads()[0]) if node.op_type == "scalar_mul" and node.reads() else None
         if total is None or not node.attributes.get("has_float_operand"):
             return node
         kept = math.prod(job.operand_shape(node))

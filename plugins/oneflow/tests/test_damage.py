@@ -33,6 +33,7 @@ def edit(path, old, new):
         ("groups = 1", "groups 1", "where '=' should be"),
         ("groups = 1", "groups = 3", "conv2d"),
         ('"oneflow.conv2d"(%output,', '"oneflow.conv2d"(%nothing,', "'%nothing' before"),
+        ('"oneflow.hardtanh"(%3)', '"oneflow.scalar_mul"()', "scalar_mul node .* lacks its input"),
         ("%0 =", "%0, %extra =", "2 results, but 1"),
         ("%1 =", "%0 =", "twice"),
         ("dense<[1, 1, 0, 0]>", "dense<[1, 1, 1, 0]>", "segment sizes"),
@@ -67,6 +68,13 @@ def test_a_damaged_file(folder, file, content, message):
     (folder / file).write_bytes(content)
     with pytest.raises(ModelError, match=message):
         ferrule.compile(folder)
+
+
+def test_a_damaged_job_whose_sizes_are_to_be_freed(folder):
+    name = 'op_name = "model.stem.2'
+    edit(folder / "model.mlir", f"kernel_size = [3 : si32, 3 : si32], {name}", name)
+    with pytest.raises(ModelError, match=r"max_pool_2d node .* do not fit its operands"):
+        ferrule.compile(folder, shapes={"input": ("batch", 3, None, None)})
 
 
 def test_a_missing_variable(folder):

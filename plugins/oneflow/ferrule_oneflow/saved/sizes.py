@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ferrule import ModelError
 from ferrule.frontend import SourceNode, quoted
 from ferrule_oneflow.formulas import REFUSAL, UNCHANGED
 from ferrule_oneflow.jobs import Job
@@ -30,7 +31,10 @@ def resizable(job: Job) -> Job:
     """The job, made to refuse at import wherever a changed size may hide in an attribute."""
     rules, nodes = _Rules(job), []
     for node in job.nodes:
-        nodes += rules.apply(dataclasses.replace(node, result_types=()))
+        try:
+            nodes += rules.apply(dataclasses.replace(node, result_types=()))
+        except (LookupError, TypeError):  # no converter has looked at the node yet
+            raise ModelError(f"{node.origin}: its attributes do not fit its operands") from None
     return dataclasses.replace(job, nodes=nodes)
 
 
