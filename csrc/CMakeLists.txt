@@ -36,7 +36,7 @@ if(sanitizers)
 endif()
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp cpu/integer/*.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/api/*.cpp)
 file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
 
@@ -53,26 +53,41 @@ if(sanitizers)  # no sanitized test reaches these
     PROPERTIES COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all")
 endif()
 
-# Builds the vector routines once more, in a namespace of their own, with the given flags.
-function(add_instruction_set name lanes)
-  add_library(routines_${name} OBJECT cpu/vector/routines.cpp)
-  target_compile_definitions(routines_${name} PRIVATE
+# Builds some sources once more, in the namespace `name`, with the given flags.
+function(add_variant target sources name lanes)
+  add_library(${target} OBJECT ${sources})
+  target_compile_definitions(${target} PRIVATE
     FERRULE_ISA=${name} FERRULE_ISA_NAME="${name}" FERRULE_LANES=${lanes})
-  target_compile_options(routines_${name} PRIVATE -ffp-contract=fast ${ARGN})
-  target_link_libraries(_native PRIVATE routines_${name})
+  target_compile_options(${target} PRIVATE -ffp-contract=fast ${ARGN})
+  target_link_libraries(_native PRIVATE ${target})
+endfunction()
+
+function(add_instruction_set name)
+  add_variant(routines_${name} "cpu/vector/routines.cpp;cpu/integer/vector/loops.cpp" ${ARGV})
+endfunction()
+
+function(add_multiplier name)
+  add_variant(multiplier_${name} cpu/integer/vector/multiplier.cpp ${ARGV})
 endfunction()
 
 add_instruction_set(baseline 4)
+add_multiplier(baseline 4)
 
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" FERRULE_X86_64)
 if(FERRULE_X86_64)
   set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+  set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
   add_instruction_set(avx2 8 ${avx2})
+  add_multiplier(avx2 8 ${avx2})
+  add_multiplier(avx_vnni 8 ${avx2} -mavxvnni)
   if(FERRULE_EMULATE_AVX512)
     add_instruction_set(avx512 16 ${avx2})
   else()
-    add_instruction_set(avx512 16 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+    add_instruction_set(avx512 16 ${avx512})
+    add_multiplier(avx512 16 ${avx512})
+    add_multiplier(avx512_vnni 16 ${avx512} -mavx512vnni)
+    add_multiplier(amx 16 ${avx512} -mamx-tile -mamx-int8)
   endif()
 endif()
 

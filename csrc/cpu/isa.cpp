@@ -5,6 +5,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 namespace ferrule::cpu {
@@ -45,6 +47,29 @@ const Routines& routines_named(std::string_view name) {
     if (routines->name == name) return *routines;
   }
   throw std::invalid_argument("this CPU cannot run " + std::string(name));
+}
+
+bool has_amx() {
+#if defined(__x86_64__) && !FERRULE_EMULATE_AVX512
+  static const bool found = [] {  // once, since a virtual machine is slow to answer
+    constexpr unsigned kBfloat16 = 1u << 22, kTiles = 1u << 24, kBytes = 1u << 25;
+    constexpr unsigned kAll = kBfloat16 | kTiles | kBytes;
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & kAll) == kAll;
+  }();
+  return found && available_routines().back() == &avx512::kRoutines;
+#else
+  return false;
+#endif
+}
+
+bool enable_amx() {
+#if defined(__x86_64__) && defined(__linux__)
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return has_amx() && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
 }
 
 }  // namespace ferrule::cpu

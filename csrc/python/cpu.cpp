@@ -1,5 +1,6 @@
 #include <pybind11/stl.h>
 
+#include "cpu/integer/sets.h"
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "python/bindings.h"
@@ -35,6 +36,16 @@ void bind_cpu(py::module_& module) {
     std::vector<std::string> names;
     for (const cpu::Routines* routines : cpu::available_routines()) names.push_back(routines->name);
     return names;
+  });
+  module.def("integer_sets", [] {
+    std::vector<std::string> names;
+    for (const cpu::Multiplier* found : cpu::available_multipliers()) names.push_back(found->name);
+    return names;
+  });
+  module.def("enable_amx", &cpu::enable_amx);
+  module.def("code_panel", [](const std::string& name) {
+    const cpu::Multiplier& multiplier = cpu::multiplier_named(name);
+    return std::pair(multiplier.panel_width, multiplier.depth_unit);
   });
   module.def("panel_width",
              [](const std::string& isa) { return cpu::routines_named(isa).panel_width; });

@@ -42,10 +42,22 @@ def operands_of(nodes: list[Node]) -> list[Value]:
     )
 
 
+def _has_room(nodes: list[Node]) -> bool:
+    return len(nodes) <= MOST_NODES and len(operands_of(nodes)) <= MOST_OPERANDS
+
+
 def find_groups(
-    block: Block, fuses: Callable[[Node], bool], leads: Callable[[Node], bool]
+    block: Block,
+    fuses: Callable[[Node], bool],
+    leads: Callable[[Node], bool],
+    *,
+    has_room: Callable[[list[Node]], bool] = _has_room,
+    retypes: bool = False,
 ) -> dict[Node, Group]:
-    """The group of each node that `fuses`, and of each that `leads` one."""
+    """The group of each node that `fuses`, and of each that `leads` one.
+
+    With `retypes`, an epilogue may end in another type than its leader's.
+    """
     leaders = _leaders(block, fuses, leads)
     groups: dict[Node, Group] = {}
     for node in reversed(block):
@@ -60,9 +72,9 @@ def find_groups(
         ):
             group = None
         if fuses(node):
-            groups[node] = group = group if group and _has_room(group, node) else Group()
+            groups[node] = group = group if group and has_room([node, *group.nodes]) else Group()
             group.nodes.insert(0, node)
-        elif group and group.last.output.dtype == node.output.dtype:
+        elif group and (retypes or group.last.output.dtype == node.output.dtype):
             groups[node], group.leader = group, node
     return groups
 
@@ -87,7 +99,3 @@ def _leaders(
         if (leader := leaders.get(node)) and all(map(fuses, node.output.users)):
             passed_on[node.output] = leader
     return leaders
-
-
-def _has_room(group: Group, node: Node) -> bool:
-    return len(group.nodes) < MOST_NODES and len(operands_of([node, *group.nodes])) <= MOST_OPERANDS

@@ -51,6 +51,8 @@ def _cpu() -> Iterator[Item]:
     else:
         capped = ", capped by FERRULE_ISA" if chosen != available[-1] else ""
         yield Item("cpu", "instruction set", "ok", f"{chosen} (of {', '.join(available)}{capped})")
+        sets = f"{machine.integer_set()} (of {', '.join(_native.integer_sets())})"
+        yield Item("cpu", "8-bit products", "ok", sets)
     cores = f"{os.cpu_count()} cores, of which affinity allows {machine.schedulable_cores()}"
     threads = machine.default_threads()
     quota = " and the cgroup quota fewer" if threads < machine.schedulable_cores() else ""

@@ -11,10 +11,10 @@ from ferrule.ops.transformer import Attention
 from ferrule.targets.cpu import machine
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
+from ferrule.targets.cpu.integer import IntegerRuleSet, packed
 from ferrule.targets.cpu.products import matmul
 from ferrule.targets.expansion import expanded
 from ferrule.targets.program import Program
-from ferrule.targets.rules import RuleSet
 from ferrule.targets.rules.attention import attention
 from ferrule.targets.rules.context import Rule
 
@@ -29,7 +29,7 @@ def compile_for_cpu(
     width = (
         machine.default_threads() if threads is None else min(threads, machine.schedulable_cores())
     )
-    rules = RuleSet(_own_rule, _leads, fuse=opt_level >= 2)
+    rules = IntegerRuleSet(_own_rule, _leads, fuse=opt_level >= 2)
     lowering = CpuLowering(rules, seed, machine.instruction_set(), width, reorders=opt_level >= 2)
     graph = expanded(graph, rules.expansion, fold=opt_level >= 1)
     return lowering.program(graph, _native.cpu_device(), width)
@@ -47,4 +47,5 @@ def _own_rule(node: Node) -> Rule | None:
 
 
 def _leads(node: Node) -> bool:
-    return isinstance(node.op, (MatMul, Conv)) and node.output.dtype == FLOAT32
+    is_plain = isinstance(node.op, (MatMul, Conv)) and node.output.dtype == FLOAT32
+    return is_plain or packed.has_kernel(node)

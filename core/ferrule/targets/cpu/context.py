@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from ferrule import _native
 from ferrule.ir import Dim, Value
 from ferrule.targets.arrangement import Arrangement
-from ferrule.targets.cpu.weights import Weights, packed_shape
+from ferrule.targets.cpu import machine
+from ferrule.targets.cpu.weights import Encoding, Weights, packed_shape
 from ferrule.targets.rules.context import RuleLowering, Rules
 from ferrule.targets.views import View
 
@@ -26,6 +28,16 @@ class CpuLowering(RuleLowering):
         self._isa, self.reorders = isa, reorders
         self._weights = Weights(isa, threads, self.strings)
 
+    @functools.cached_property
+    def integer_set(self) -> str:
+        """The instruction set for products of codes, chosen when the first is met."""
+        return machine.integer_set()
+
+    @property
+    def panel_width(self) -> int:
+        """The columns in a panel of floats."""
+        return _native.panel_width(self._isa)
+
     def call(
         self,
         kernel: str,
@@ -40,12 +52,16 @@ class CpuLowering(RuleLowering):
     def place(self, value: Value, arrangement: Arrangement) -> View:
         return self._weights.dense(value, arrangement)
 
+    def encoded(self, value: Value, encoding: Encoding) -> View:
+        """A constant in a layout of some kernel's own."""
+        return self._weights.encoded(value, encoding)
+
     def packed(self, value: Value, arrangement: Arrangement) -> View:
         """Like `arranged`, in the panels that matrix products take."""
         if value.is_constant:
             return self._weights.packed(value, arrangement)
         source = self.arranged_view(value, arrangement)
-        shape = packed_shape(source.shape, _native.panel_width(self._isa))
+        shape = packed_shape(source.shape, self.panel_width)
         result = self.allocate(value.dtype, shape)
         self.call("pack", [result], [source])
         return result

@@ -11,18 +11,32 @@ from pathlib import Path
 from ferrule import _native
 from ferrule.errors import InputError
 
-INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+INSTRUCTION_SETS = ("baseline", "avx2", "avx_vnni", "avx512", "avx512_vnni", "amx")
+"""What `FERRULE_ISA` may name. Each allows those before it."""
 
 
 def instruction_set() -> str:
-    """The best one that the CPU has and `FERRULE_ISA` allows."""
+    """The best one for float vectors that the CPU has and `FERRULE_ISA` allows."""
+    return _allowed(_native.instruction_sets())[-1]
+
+
+def integer_set() -> str:
+    """Likewise for products of 8-bit integers."""
+    return [name for name in _allowed(_native.integer_sets()) if name != "amx" or uses_amx()][-1]
+
+
+def uses_amx() -> bool:
+    """Whether AMX may be used. This asks the system for it, so call it only if there is a use."""
+    return bool(_allowed(["amx"])) and _native.enable_amx()
+
+
+def _allowed(names: list[str]) -> list[str]:
     cap = os.environ.get("FERRULE_ISA", "").strip().lower() or INSTRUCTION_SETS[-1]
     if cap not in INSTRUCTION_SETS:
         raise InputError(
             f"FERRULE_ISA is {cap!r}, but must be one of {', '.join(INSTRUCTION_SETS)}"
         )
-    allowed = INSTRUCTION_SETS[: INSTRUCTION_SETS.index(cap) + 1]
-    return [name for name in _native.instruction_sets() if name in allowed][-1]
+    return [name for name in names if INSTRUCTION_SETS.index(name) <= INSTRUCTION_SETS.index(cap)]
 
 
 def schedulable_cores() -> int:

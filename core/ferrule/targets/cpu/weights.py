@@ -7,12 +7,13 @@ recover it from here, for pickling.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Protocol
 
 import numpy as np
 
 from ferrule import _native
-from ferrule.ir import STRING, Array, Shape, Value, dims
+from ferrule.ir import STRING, Array, DType, Shape, Value, dims
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ops.movement import concrete
 from ferrule.targets.arrangement import Arrangement
@@ -26,6 +27,16 @@ def packed_shape(shape: Shape, width: int) -> Shape:
     return (*groups, dims.ceildiv(columns, width), segments * depth, width)
 
 
+class Encoding(Hashable, Protocol):
+    """A layout of some kernel's own, from which the constant can be recovered."""
+
+    def encode(self, array: Array, threads: int, /) -> Array:
+        """What the kernel reads."""
+
+    def decode(self, stored: Array, shape: Shape, dtype: DType, /) -> Array:
+        """The inverse, for a constant of this type."""
+
+
 class Weights:
     """The constants of one program."""
 
@@ -35,6 +46,7 @@ class Weights:
         self._width = _native.panel_width(isa)
         self._kernels = {name: _native.cpu_kernel(name, isa, {}) for name in ("copy", "pack")}
         self._placed: dict[tuple[Value, Arrangement, str], View] = {}
+        self._encoded: dict[tuple[Value, Encoding], View] = {}
 
     def dense(self, value: Value, arrangement: Arrangement) -> View:
         """A constant, arranged and then row-major."""
@@ -45,6 +57,15 @@ class Weights:
         return self._place(
             value, arrangement, "pack", functools.partial(packed_shape, width=self._width)
         )
+
+    def encoded(self, value: Value, encoding: Encoding) -> View:
+        """A constant, encoded and then row-major."""
+        if (value, encoding) not in self._encoded:
+            array = encoding.encode(np.asarray(value.constant), self._threads)
+            stored, shape, dtype = Value.literal(array, array.dtype), value.shape, value.dtype
+            self._encoded[value, encoding] = self.dense(stored, Arrangement.reshaping(array.shape))
+            value.relocate(lambda: encoding.decode(np.asarray(stored.constant), shape, dtype))
+        return self._encoded[value, encoding]
 
     def _place(
         self,

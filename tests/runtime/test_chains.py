@@ -1,0 +1,120 @@
+"""Quantising, dequantising and the arithmetic between them, which run as chains."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule import ops
+from ferrule.ir import evaluate
+from ferrule.tools.kernels import kernels_of
+from samples.sample import SPECIALS, Sample, assert_close, noise, spoiled
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+SHAPES = [(), (1,), (3,), (67,), (5, 3), (3, 21), (19, 85), (2, 3, 64), (9001,)]
+
+
+def run(build, *operands, **form):
+    """The results, the references, and the kernels' names."""
+    graph, feeds = Sample("", build, *operands).graph(**form)
+    model = ferrule.compile(graph)
+    with np.errstate(all="ignore"):
+        expected = list(evaluate(graph, feeds).values())
+    labels = [kernel.site.label for kernel in kernels_of(model._program)]
+    return list(model.run(feeds).values()), expected, labels
+
+
+def check(build, *operands, **form):
+    results, expected, labels = run(build, *operands, **form)
+    for result, wanted in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(result, wanted, strict=True)
+    return labels
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_quantizing_rounds_ties_to_even_and_takes_any_float(dtype):
+    ties = np.arange(-600, 600, dtype="float32") / 4
+    x = np.concatenate([ties, np.array([*SPECIALS, 3e38, -3e38, 2**31, 1e-45], "float32")])
+    labels = check(
+        lambda x: ops.quantize(x, 0.5, ops.constant(3, dtype), dtype),
+        np.concatenate([x, np.nextafter(x, np.float32(0))]),
+    )
+    assert labels == ["chain"]
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_parameters_may_go_by_any_axis(shape):
+    def build(x, codes, *parameters):
+        for scale, zero in zip(parameters[::2], parameters[1::2], strict=True):
+            yield ops.quantize(x, scale, zero, "int8")
+            yield ops.dequantize(codes, scale, zero, "float32")
+
+    along = [(), shape[-1:], (*shape[:-1], 1)[: len(shape)], shape]
+    parameters = [noise(*size, dtype=dtype, seed=2) for size in along for dtype in ("f4", "int8")]
+    operands = noise(*shape) * np.float32(50), noise(*shape, dtype="int8"), *parameters
+    for form in ({}, {"scrambled": True}, {"free": True}):
+        check(lambda *values: list(build(*values)), *operands, **form)
+
+
+def test_values_are_kept_for_later_steps_and_operands_stay_in_order():
+    def build(a, b, bound):
+        x, y = ops.cast(a, "float32") * 0.3, ops.cast(ops.cast(b, "int32") - 7, "float32")
+        mixed = (2 - x) / (y * y) - ops.minimum(x, y) * (1 / ops.floor(x))
+        return ops.maximum(mixed - x, bound)
+
+    a, b = noise(7, 90, dtype="uint8"), noise(7, 90, dtype="int8")
+    for bound in (np.float32(-20), np.float32("nan"), spoiled(noise(7, 90), np.nan, np.inf)):
+        assert check(build, a, b, bound) == ["chain"]
+
+
+def test_a_cast_that_may_wrap_around_is_not_taken_for_one_that_cannot():
+    def build(x):
+        clamps = [(None, None), (0, None), (-1, 255), (0, 256), (0.5, 200.5)]
+        return [ops.cast(ops.clip(x, *clamp), "uint8") for clamp in clamps]
+
+    check(build, spoiled(noise(300) * np.float32(400), *SPECIALS, 3e9))
+
+
+def test_a_product_takes_its_activation_and_the_next_quantization():
+    def build(x, scale):
+        sums = ops.integer_matmul(x, ops.constant(noise(40, 70, dtype="int8")))
+        biased = sums + ops.constant(noise(70, dtype="int16").astype("int32"))
+        return ops.quantize(ops.gelu(ops.cast(biased, "float32") * scale), 0.02, None, "uint8")
+
+    scales = np.abs(noise(33, 1)) / np.float32(3e4)
+    (result,), (expected,), labels = run(build, noise(33, 40, dtype="uint8"), scales)
+    assert labels == ["integer_matmul"]
+    # GELU is not exactly rounded, so a value at a tie may fall to either side.
+    assert np.abs(result.astype(int) - expected).max() <= 1
+    assert (result != expected).mean() < 0.002 < (0 < expected).mean() - (expected == 255).mean()
+
+
+@pytest.mark.parametrize("size", [0, 1, 37, 300_001])
+@pytest.mark.parametrize("values", [(), (np.inf,), (np.nan,)], ids=str)
+def test_both_ends_of_a_range_come_from_one_kernel(size, values):
+    def build(x):
+        return ops.reduce("max", x) - ops.reduce("min", x) * 2
+
+    labels = check(build, spoiled(noise(size), *values[:size]), free=True)
+    assert labels == ["range", "elementwise"]
+
+
+@pytest.mark.parametrize(("bits", "block"), [(2, 32), (4, 8), (4, 128), (8, 4), (8, 555), (4, 5)])
+def test_weights_stay_packed(bits, block):
+    depth, columns = 555, 53
+    blocks = -(-depth // block)
+    codes = noise(columns, -(-depth * bits // 8), dtype="uint8")
+    scales = noise(columns, blocks) / np.float32(2**bits * 12)
+
+    def build(x, residual):
+        whole = noise(columns, blocks, dtype="uint8") >> (8 - bits)
+        for zeros in (None, ops.constant(whole), ops.constant(noise(columns, 1))):
+            weights = ops.constant(codes), ops.constant(scales), zeros
+            y = ops.packed_matmul(x, *weights, bits=bits, block=block)
+            yield ops.tanh(ops.relu(y + ops.constant(noise(columns)) + residual))
+
+    for rows in (1, 3, 5, 200):
+        operands = noise(rows, depth), noise(rows, columns)
+        results, expected, labels = run(lambda *values: list(build(*values)), *operands)
+        assert_close(results, expected)
+        assert (labels == ["packed_matmul"] * 3) == (block != 5)  # blocks of whole words
