@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT32, DType, Value, finite_range
@@ -14,20 +16,39 @@ def _round_half_up(x: Value) -> Value:
     return ops.floor(x + 0.5)
 
 
-@converters.add("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize(x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool) -> Value:
-    """The range is first moved so that 0 is one of its levels. A range of only 0 gives zeros."""
+def _fake_quantized(
+    x: Value, low: Value, high: Value, num_bits: int, narrow_range: bool, *, divides: bool
+) -> Value:
+    """The range is first moved so that 0 is one of its levels. A range of only 0 gives zeros.
+
+    One of the ops `divides` by the step, and the others multiply by its inverse, which shows near
+    a tie. The result is made from codes, so that a product of it can be computed in integers.
+    """
     if not 2 <= num_bits <= 16:
         raise ModelError(f"num_bits is {num_bits}, not from 2 to 16")
     for bound in (low, high):
         require_shape(bound, x.shape[x.rank - low.rank :], "bounds")
     first, last = int(narrow_range), 2**num_bits - 1
-    step, per_unit = (high - low) / (last - first), (last - first) / (high - low)
+    step = (high - low) / (last - first)
     zero_level = _round_half_up(ops.clip(first - low / step, first, last))
     bottom, top = (first - zero_level) * step, (last - zero_level) * step
-    below_zero = _round_half_up(-bottom * per_unit)
-    levels = _round_half_up((ops.clip(x, bottom, top) - bottom) * per_unit - below_zero)
-    return ops.where(ops.equal(low, 0) & ops.equal(high, 0), 0, levels * step)
+    height = ops.clip(x, bottom, top) - bottom
+    steps = height / step if divides else height * ((last - first) / (high - low))
+    levels = _round_half_up(steps - (zero_level - first)) + zero_level
+    dtype = np.uint8 if num_bits <= 8 else np.uint16
+    return ops.dequantize(ops.cast(levels, dtype), step, ops.cast(zero_level, dtype), FLOAT32)
+
+
+@converters.add("FakeQuantWithMinMaxVars")
+def fake_quantize(x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool) -> Value:
+    return _fake_quantized(x, low, high, num_bits, narrow_range, divides=True)
+
+
+@converters.add("FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize_per_channel(
+    x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool
+) -> Value:
+    return _fake_quantized(x, low, high, num_bits, narrow_range, divides=False)
 
 
 @converters.add("FakeQuantWithMinMaxArgs")
@@ -35,7 +56,7 @@ def fake_quantize_by_attributes(
     x: Value, *, num_bits: int, narrow_range: bool, **bounds: float
 ) -> Value:
     low, high = (ops.constant(bounds[name], FLOAT32) for name in ("min", "max"))
-    return fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
+    return _fake_quantized(x, low, high, num_bits, narrow_range, divides=False)
 
 
 @converters.add("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
@@ -74,7 +95,11 @@ def quantize_and_dequantize(
             ops.where(low_binds, last * step, high),
         )
         x = ops.maximum(ops.minimum(x, top), bottom)
-    return rounded(x * ops.minimum(for_low, for_high)) * step
+    levels = rounded(x * ops.minimum(for_low, for_high))
+    if x.dtype == FLOAT32 and num_bits <= 8 and (signed_input or range_given):  # they fit a byte
+        codes = ops.cast(levels, np.int8 if signed_input else np.uint8)
+        return ops.dequantize(codes, step, None, FLOAT32)
+    return levels * step
 
 
 @converters.add("QuantizeAndDequantizeV3")
@@ -117,7 +142,8 @@ def dequantize(
 
     def scaled() -> Value:
         above = high / most
-        return levels * (ops.maximum(low / (least + narrow_range), above) if least else above)
+        scale = ops.maximum(low / (least + narrow_range), above) if least else above
+        return ops.dequantize(x, scale, None, FLOAT32)
 
     formulas = {
         "MIN_COMBINED": lambda: (levels - least) * step + low,
