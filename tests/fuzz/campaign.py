@@ -118,6 +118,11 @@ def _is_alike(outcome, failure):
     )
 
 
+def _can_draw(fuzzer, seed):
+    ((_, outcome),) = outcomes(lambda seed: bool(fuzzer.draw(seed)), [seed])
+    return outcome is True
+
+
 def run(fuzzer, seeds, jobs=1, *, shrink=True, report=print):
     """Check each seed, and `report` each that fails. Returns the counts of all that was done."""
     tally = Counter()
@@ -128,7 +133,7 @@ def run(fuzzer, seeds, jobs=1, *, shrink=True, report=print):
             continue
         tally["failures"] += 1
         report(f"seed {seed}: {outcome}")
-        if shrink:
+        if shrink and _can_draw(fuzzer, seed):
             case, failure = shrunk(fuzzer, fuzzer.draw(seed), outcome)
             report(f"seed {seed}, shrunk: {failure}\n{case}\n")
     return tally

@@ -10,6 +10,14 @@ STYLES = ("plain", "ties", "special")
 _SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 30.0, -30.0, 1e-6]
 
 
+def described(feeds):
+    """A line for each array, with its first and last elements."""
+    for feed in feeds:
+        for name, x in feed.items():
+            text = np.array2string(x.ravel(), 10**6, threshold=32, edgeitems=4)
+            yield f"{name}: {x.dtype}{list(x.shape)} = {text}"
+
+
 class Table(dict):
     """Functions, each with how often it is drawn."""
 
@@ -42,7 +50,8 @@ class Dice:
         return self._random.choices(list(weights), list(weights.values()))[0]
 
     def shuffled(self, items):
-        return self._random.sample(list(items), len(items))
+        items = list(items)
+        return self._random.sample(items, len(items))
 
     def some(self, items):
         """At least one of `items`, in their order."""

@@ -18,7 +18,7 @@ from ferrule.passes import optimize, remove_dead_code
 from ferrule.runtime.options import Options
 from fuzz.bounds import Ball, UndecidedError, bound, first_difference, sharpness
 from fuzz.campaign import MismatchError
-from fuzz.data import STYLES, Dice
+from fuzz.data import STYLES, Dice, described
 from fuzz.drawing import Draw
 from fuzz.reach import GOALS, reached_by
 from fuzz.steps import STEPS
@@ -33,9 +33,7 @@ class Case:
     seed: int
 
     def __str__(self):
-        with np.printoptions(threshold=40, edgeitems=2):
-            arrays = [f"{name} = {x!r}" for feed in self.feeds for name, x in feed.items()]
-        return "\n".join([str(self.graph), *arrays])
+        return "\n".join([str(self.graph), *described(self.feeds)])
 
 
 def draw_case(seed, steps=STEPS):

@@ -20,6 +20,7 @@ from fuzz.bounds.ball import ANYTHING, Ball, UndecidedError, is_float, opened, r
 __all__ = ["Ball", "UndecidedError", "bound", "first_difference", "sharpness"]
 
 _PASS_ON = {"if", "while", "make_sequence", "sequence_at", "sequence_insert", "sequence_erase"}
+_AFFINE = {"add", "subtract", "multiply", "divide"}
 _MOVE = {"gather", "scatter", "where", "sequence_concat", "cast"}
 
 
@@ -72,6 +73,7 @@ class _Analysis(_Interpreter):
     def __init__(self, foreign):
         super().__init__()
         self._foreign, self._balls, self._loop_bodies = foreign, {}, set()
+        self._terms = {}
 
     def ball(self, item):
         if isinstance(item, list):
@@ -83,6 +85,15 @@ class _Analysis(_Interpreter):
             ball = Ball(ball.center, opened(ball.radius, np.isnan(ball.center)))
         self._balls[id(ball.center)] = ball
         return ball
+
+    def _read(self, value):
+        item = super()._read(value)
+        if self._foreign and value.is_constant and is_float(value.dtype):
+            # It may have been computed at import, unless it is a round number.
+            size = Ball.exactly(item).magnitude
+            radius = np.where(size * 256 % 1 == 0, 0, rounding(value.dtype, size, 8))
+            return self._keep(Ball(item.view(), radius)).center
+        return item
 
     def run(self, block, *arguments):
         results = super().run(block, *arguments)
@@ -104,9 +115,22 @@ class _Analysis(_Interpreter):
         radii = self._radii(op, results, operands)
         if _ends_integer_sums(node):  # the scales and biases that follow may be regrouped
             radii = [radii[0] + rounding(op.dtype, np.abs(results[0].astype(np.float64)), 1)]
+        if terms := self._terms_behind(node, operands):
+            radii = [radii[0] + combining.accumulation(op, results[0], terms)]
         for value, result, radius in zip(node.outputs, results, radii, strict=True):
             self._values[value] = result
             self._keep(_settled(result, radius, _signs_zeros(op, result, operands)))
+
+    def _terms_behind(self, node, operands):
+        """How long a product's sums are, if only scales, shifts and views lie between."""
+        op, (value, *_) = node.op, node.outputs
+        if op.name in ("matmul", "conv"):
+            self._terms[value] = combining.depth(op, *operands)
+        elif op.name == "packed_matmul":
+            self._terms[value] = operands[0].center.shape[-1]
+        elif isinstance(op, Movement) or op.mnemonic in _AFFINE:
+            self._terms[value] = max(self._terms.get(x, 0) for x in node.inputs)
+        return self._terms.get(value, 0)
 
     def _radii(self, op, results, operands):
         if (radius := _by_rule(op, results[0], operands, self._foreign)) is not None:

@@ -8,7 +8,7 @@ from ferrule.ir import FLOAT32, widened
 from ferrule.ir.dtypes import epsilon_of
 from ferrule.ops.convolution import Conv
 from ferrule.ops.reduction import TopK
-from fuzz.bounds.ball import distance, is_float, may_overflow, opened, rounding
+from fuzz.bounds.ball import Ball, distance, is_float, may_overflow, opened, rounding
 from fuzz.bounds.elementwise import may_wrap
 
 _WINOGRAD_ROUNDINGS = 12
@@ -63,8 +63,7 @@ def bilinear(op, result, a, b):
         return 0
     radii = [_radius_beside(a, b), _radius_beside(b, a)]
     most = [a.magnitude + radii[0], b.magnitude + radii[1]]
-    is_conv = isinstance(op, Conv)
-    terms = math.prod(b.center.shape[1:]) if is_conv else a.center.shape[-1]
+    terms = depth(op, a, b)
     share = (
         _sum_roundings(terms) * epsilon_of(widened(result.dtype)) if is_float(result.dtype) else 0
     )
@@ -73,10 +72,21 @@ def bilinear(op, result, a, b):
     spread = spread + (0 if b.is_exact else op.reference(a.magnitude, radii[1]))
     if not is_float(result.dtype):
         return opened(spread, (spread != 0) & may_wrap(result.dtype, 0, total))
-    if is_conv and _may_use_winograd(op, b.center):
+    if isinstance(op, Conv) and _may_use_winograd(op, b.center):
         spread = spread + _winograd_error(*most)
     error = share * total + rounding(result.dtype, total, 0)
     return opened(spread + error, may_overflow(result.dtype, total))
+
+
+def depth(op, a, b):
+    return math.prod(b.center.shape[1:]) if isinstance(op, Conv) else a.center.shape[-1]
+
+
+def accumulation(op, result, terms):
+    """A kernel may start its sums from the bias, and then each of their steps rounds that too."""
+    if op.mnemonic not in ("add", "subtract") or not is_float(result.dtype):
+        return 0
+    return rounding(result.dtype, Ball.exactly(result).magnitude, _sum_roundings(terms))
 
 
 def _radius_beside(x, other):

@@ -37,6 +37,8 @@ def elementwise(op, result, *operands, foreign=False):
     magnitude = np.where(np.isfinite(center), np.abs(center) + spread, 0)
     if name in CORRECTLY_ROUNDED | DIVISIONS:
         error = np.where(is_inexact | foreign, rounding(dtype, magnitude, 2), 0)
+        if foreign and name == "multiply":  # an interpolation's weight has its coordinate's error
+            error = error + rounding(dtype, np.maximum(*(x.magnitude for x in operands)), 32)
     else:
         roundings = _FUNCTION_ROUNDINGS * (4 if foreign else 1)
         # A softmax may scale its exponent first, and so round it.
