@@ -1,0 +1,4 @@
+from fuzz.data import Table
+
+STEPS = Table()
+step = STEPS.add
