@@ -86,7 +86,7 @@ def test_a_product_takes_its_activation_and_the_next_quantization():
     assert labels == ["integer_matmul"]
     # GELU is not exactly rounded, so a value at a tie may fall to either side.
     assert np.abs(result.astype(int) - expected).max() <= 1
-    assert (result != expected).mean() < 0.002 < (0 < expected).mean() - (expected == 255).mean()
+    assert (result != expected).mean() < 0.002 < (expected > 0).mean() - (expected == 255).mean()
 
 
 @pytest.mark.parametrize("size", [0, 1, 37, 300_001])

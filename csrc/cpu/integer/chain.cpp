@@ -29,6 +29,7 @@ ChainOp op_named(std::string_view name) {
       {"round", kRound},
       {"to_float", kToFloat},
       {"to_integer", kToInteger},
+      {"quantize", kQuantize},
   };
   for (const auto& [known, op] : kOps) {
     if (known == name) return op;
@@ -46,12 +47,20 @@ bool is_scalar(const Layout& layout) {
 }  // namespace
 
 Chain::Chain(const Routines& routines, const Attributes& attributes) : loops_(loops_for(routines)) {
-  const Dims sources = attributes.get<Dims>("sources");
+  const Dims sources = attributes.get<Dims>("sources"), ranges = attributes.get<Dims>("ranges");
+  size_t next = 0;
   for (const std::string& name : attributes.get<std::vector<std::string>>("steps")) {
     const ChainOp op = op_named(name);
     const ElementLoop loop =
         op == ChainOp::kCall ? function_loop(routines, name, DType::kFloat32) : nullptr;
-    steps_.push_back({op, false, static_cast<int>(sources.at(steps_.size())), loop});
+    CodeRange range = {};
+    if (op == ChainOp::kQuantize) {
+      const int64_t low = ranges.at(next), high = ranges.at(next + 1), zero = ranges.at(next + 2);
+      range = {static_cast<float>(low - zero), static_cast<float>(high - zero),
+               static_cast<uint32_t>(zero)};
+      next += 3;
+    }
+    steps_.push_back({op, false, static_cast<int>(sources.at(steps_.size())), loop, range});
   }
 }
 

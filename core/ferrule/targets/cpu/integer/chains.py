@@ -78,6 +78,12 @@ def _bounds(value: Value, depth: int = 2) -> tuple[float, float]:
     return -math.inf, math.inf
 
 
+def _whole_number(value: Value) -> int | None:
+    """A constant scalar, if it is whole and so small that adding it to a code is exact."""
+    low, high = _bounds(value, depth=0)
+    return int(low) if low == high and abs(low) < 2**16 and low == int(low) else None
+
+
 def _has_room(nodes: list[Node]) -> bool:
     """A chain takes any number of scalars."""
     tensors = [x for x in operands_of(nodes) if x.size != 1 or x.dtype in CODE_DTYPES]
@@ -119,9 +125,14 @@ class Chain:
         self._next_slot = 1 + len(self.operands)
         self._uses = Counter(value for node in group.nodes for value in node.inputs)
         self._steps: list[tuple[str, int]] = []
+        self._ranges: list[int] = []
         self._compute(self._result)
         steps, sources = zip(*self._steps, strict=True)
-        self.attributes: dict[str, object] = {"steps": steps, "sources": sources}
+        self.attributes: dict[str, object] = {
+            "steps": steps,
+            "sources": sources,
+            "ranges": self._ranges,
+        }
 
     def views(self, cpu: CpuLowering) -> list[View]:
         """The operands, in the result's shape."""
@@ -148,8 +159,17 @@ class Chain:
         if value in self._sources:
             self._steps.append(("load", self._sources[value]))
             return
-        node = value.producer
-        assert node is not None
+        if (found := self._quantization(value)) is not None:
+            self._compute(found[0])
+            self._steps.append(("quantize", -1))
+            self._ranges += found[1]
+        else:
+            assert value.producer is not None
+            self._compute_node(value.producer)
+        if self._uses[value] > 1:
+            self._keep(value)
+
+    def _compute_node(self, node: Node) -> None:
         first, second = node.inputs[0], node.inputs[-1]
         if len(node.inputs) > 1 and second not in self._sources:
             if first in self._sources and node.op.mnemonic in _COMMUTATIVE:
@@ -160,8 +180,26 @@ class Chain:
         self._compute(first)
         source = self._sources[second] if len(node.inputs) > 1 else -1
         self._steps += [(step, source) for step in _steps_of(node) or ()]
-        if self._uses[value] > 1:
-            self._keep(value)
+
+    def _quantization(self, codes: Value) -> tuple[Value, list[int]] | None:
+        """The `x`, low, high and zero of `cast(clip(round(x) + zero, low, high))`, in one step."""
+
+        def undo(value: Value, function: str) -> tuple[Value, int | None]:
+            node = value.producer
+            if value in self._sources or node is None or node.op != Elementwise(function):
+                return value, None
+            number = _whole_number(node.inputs[1]) if len(node.inputs) > 1 else 0
+            return (value, None) if number is None else (node.inputs[0], number)
+
+        if codes.dtype not in CODE_DTYPES or codes.producer is None:
+            return None
+        x, high = undo(codes.producer.inputs[0], "minimum")
+        x, low = undo(x, "maximum")
+        x, zero = undo(x, "add")
+        x, rounds = undo(x, "round")
+        if high is None or low is None or rounds is None or low > high:
+            return None
+        return x, [low, high, zero or 0]
 
     def _keep(self, value: Value) -> None:
         if value not in self._sources:
