@@ -48,9 +48,13 @@ set_source_files_properties(${runtime_sources}
 # These do no arithmetic, and build much sooner so.
 set_source_files_properties(${cuda_sources} ${python_sources}
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-if(sanitizers)  # no sanitized test reaches these
-  set_source_files_properties(${cuda_sources} python/cuda.cpp
-    PROPERTIES COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all")
+# No sanitized test reaches CUDA, and the bindings share nothing between threads without the GIL.
+if(sanitizers)
+  set(unsanitized ${cuda_sources} python/cuda.cpp)
+  if(FERRULE_TSAN)
+    list(APPEND unsanitized ${python_sources})
+  endif()
+  set_source_files_properties(${unsanitized} PROPERTIES COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all")
 endif()
 
 # Builds some sources once more, in the namespace `name`, with the given flags.

@@ -87,7 +87,8 @@ def tsan(folder, runs):
 def emulated_tests(*left_out):
     """Emulation is slow, so this takes each kernel in one form only."""
     words = ["plain]", "freed]", "scrambled]", *left_out]
-    files = [f"tests/runtime/test_{name}.py" for name in ("kernels", "accuracy")]
+    names = ["accuracy", "attention", "chains", "convolution", "integer_kernels", "kernels"]
+    files = [f"tests/runtime/test_{name}.py" for name in names]
     return [*PYTEST, *files, "-k", f"not ({' or '.join(words)})"]
 
 
