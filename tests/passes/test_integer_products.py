@@ -93,6 +93,16 @@ def test_convolutions(optimized, image, filters, is_integer, groups):
     assert ("integer_conv" in optimized(model, [4, 4, 4], dtype=np.uint8)) == is_integer
 
 
+@pytest.mark.parametrize(
+    ("filters", "is_integer"), [([], True), ([3, 1], True), ([3], True), ([3, 1, 1], False)]
+)
+def test_transposed_convolutions(optimized, filters, is_integer):
+    def model(x):
+        return ops.conv_transpose(real(x), real(codes(3, 3, 3), filters), strides=[2])
+
+    assert ("integer_matmul" in optimized(model, ["b", 3, "n"], dtype=np.uint8)) == is_integer
+
+
 @pytest.mark.parametrize(("fill", "joins"), [(9, True), (0, False)])
 def test_padding_with_the_zero_point_joins_a_convolution(optimized, fill, joins):
     def model(x):

@@ -15,14 +15,15 @@ from ferrule.ir import FLOAT32, Node, Op, Value, dims
 from ferrule.ops.casting import Cast
 from ferrule.ops.indexing import Gather
 from ferrule.ops.integer import CODE_DTYPES
-from ferrule.ops.movement import Concat, Pad, Reshape, Slice, Transpose
+from ferrule.ops.movement import Concat, Pad, Reshape, Slice, Transpose, concrete
 from ferrule.ops.pooling import Pool
 from ferrule.ops.quantization import Dequantize
 from ferrule.passes.folding import widens_weights
 from ferrule.passes.patterns import capture, constant, head_of, node
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.coded import Coded
-from ferrule.passes.rewrites.queries import fill_of, filled, is_from, op_of, operands_of
+from ferrule.passes.rewrites.movement import merged_axes
+from ferrule.passes.rewrites.queries import array_of, fill_of, filled, is_from, op_of, operands_of
 
 casts, rewrites = Rewrites(), Rewrites()
 
@@ -100,6 +101,26 @@ def reshape_codes(root: Value, real: Value) -> Value:
         return ops.reshape(parameter, [sizes.get(key, 1) for key in keys])
 
     return coded.moved(ops.reshape(coded.codes, root.shape), reshape).real()
+
+
+@rewrites.add(node(Reshape, _REAL))
+def merge_axes_of_weights(root: Value, real: Value) -> Value:
+    """Constant parameters repeat along the axes that their own is merged with."""
+    coded, groups = Coded.of(real), merged_axes(real.shape, root.shape) or []
+    guard(coded.op.block == 1 and all(x.is_constant for x in coded[1:]), "they are no weights")
+    guard(groups, "it splits an axis")
+
+    def repeat(parameter: Value) -> Value:
+        runs = [
+            [real.shape[axis] if coded.axes & set(group) else 1 for axis in group]
+            for group in groups
+        ]
+        shape = [size for run in runs for size in run]
+        guard(dims.product(shape) != real.size, "each code would need a parameter of its own")
+        array = np.broadcast_to(array_of(parameter), concrete(shape))
+        return ops.constant(array.reshape(concrete([dims.product(run) for run in runs])))
+
+    return coded.moved(ops.reshape(coded.codes, root.shape), repeat).real()
 
 
 @rewrites.add(node(Pad, _REAL, filled(0)))

@@ -61,17 +61,17 @@ def transpose_of_transpose(root: Value, inner: Value, x: Value) -> Value:
 def transpose_between_reshapes(root: Value, after: Value, before: Value, x: Value) -> Value:
     """Move whole groups of axes, where the first reshape only merges or the second only splits."""
     permutation = op_of(after, Transpose).permutation
-    if groups := _merged_axes(x.shape, before.shape):
+    if groups := merged_axes(x.shape, before.shape):
         moved = ops.transpose(x, [axis for group in permutation for axis in groups[group]])
         return ops.reshape(moved, root.shape)
-    if groups := _merged_axes(root.shape, after.shape):
+    if groups := merged_axes(root.shape, after.shape):
         order = [axis for group in range(before.rank) for axis in groups[permutation.index(group)]]
         split = ops.reshape(x, [root.shape[axis] for axis in order])
         return ops.transpose(split, map(order.index, range(root.rank)))
     raise DeclinedError("the reshapes cut across the transposed axes")
 
 
-def _merged_axes(fine: Shape, coarse: Shape) -> list[range] | None:
+def merged_axes(fine: Shape, coarse: Shape) -> list[range] | None:
     """The run of axes of `fine` that makes up each axis of `coarse`, if there are such runs."""
     groups, start = [], 0
     for axis, size in enumerate(coarse):
