@@ -57,14 +57,16 @@ NETWORKS = {
 }
 
 
+def with_weights(text, shapes):
+    model = parse_model(text)
+    for seed, (name, shape) in enumerate(shapes.items()):
+        model.graph.initializer.append(numpy_helper.from_array(noise(*shape, seed=seed) / 5, name))
+    return model
+
+
 def network(name):
     text, shape, weights = NETWORKS[name]
-    model = parse_model(text)
-    for seed, (weight, sizes) in enumerate(weights.items()):
-        model.graph.initializer.append(
-            numpy_helper.from_array(noise(*sizes, seed=seed) / 5, weight)
-        )
-    return model, {"x": noise(8, *shape)}
+    return with_weights(text, weights), {"x": noise(8, *shape)}
 
 
 def products(source):
@@ -131,6 +133,24 @@ def test_the_dynamic_form_leaves_no_float_weights(name, weights, expected, tmp_p
     assert_matches(path, model, feeds)
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamic_lstm(per_channel, tmp_path):
+    """ONNX Runtime may share out a batch among threads, each with a range of its own."""
+    text = """
+        net (float[steps, 1, 6] x, float[2, 1, 5] h) => (float[steps, 2, 1, 5] y) {
+            y = LSTM <direction = "bidirectional", hidden_size = 5> (x, w, r, b, , h)
+        }
+    """
+    model = with_weights(text, {"w": (2, 20, 6), "r": (2, 20, 5), "b": (2, 40)})
+    onnx.save(model, tmp_path / "original.onnx")
+    path = tmp_path / "model.onnx"
+    quantization.quantize_dynamic(
+        tmp_path / "original.onnx", path, per_channel=per_channel, reduce_range=True
+    )
+    assert products(path) == {"integer_matmul": 4}
+    assert_matches(path, model, {"x": noise(9, 1, 6), "h": noise(2, 1, 5)})
+
+
 def packed(*shape):
     return np.random.default_rng(shape).integers(256, size=shape, dtype=np.uint8)
 
@@ -159,6 +179,15 @@ def test_rows_of_a_table_in_blocks(zeros):
     operands = Const(packed(6, 24)), np.array([[5, 0], [-1, 2]]), Const(noise(6, 3)), zeros
     node = {"domain": "com.microsoft", "block_size": 16, "free": {"in1": [None, None]}}
     check("GatherBlockQuantized", *operands, **node)
+
+
+def test_embeddings_in_codes():
+    ids, segments = np.int32([[8, 0, 3], [1, 1, 6]]), np.int32([[0, 1, 1], [1, 0, 0]])
+    tensors = [Const(packed(*shape)) for shape in [(9, 7), (5, 7), (2, 7), (7,), (7,)]]
+    scales = [Const(scale, np.float32) for scale in (0.01, 0.02, 0.03, 0.004, 0.005)]
+    zeros = [Const(zero, np.uint8) for zero in (128, 100, 3, 50, 200)]
+    operands = ids, segments, *tensors, np.int32([[1, 0, 0], [1, 1, 1]]), *scales, *zeros
+    check("QEmbedLayerNormalization", *operands, domain="com.microsoft", epsilon=0.3, outputs=2)
 
 
 @pytest.mark.parametrize("mode", ["dynamic", "static"])

@@ -120,3 +120,25 @@ def embed_layer_normalization(
     else:
         lengths = ops.reduce("sum", ops.cast(ops.equal(mask, 1), INT32), [1])
     return [ops.layer_norm(total, gamma, beta, epsilon=epsilon), lengths, total]
+
+
+@converters.add("com.microsoft::QEmbedLayerNormalization", ignores=["mask_index_type"])
+def quantized_embed_layer_normalization(
+    input_ids: Value, *operands: Value | None, epsilon: float = _EPSILON
+) -> list[Value]:
+    """The three tables, gamma and beta are codes, whose scales and zero points follow the mask."""
+    if len(operands) != 17:
+        raise ModelError(f"it takes 18 inputs, not {len(operands) + 1}")
+    segment_ids, tensors, mask = operands[0], operands[1:6], operands[6]
+    words, places, segments, gamma, beta = map(_real, tensors, operands[7:12], operands[12:])
+    return embed_layer_normalization(
+        input_ids, segment_ids, words, places, segments, gamma, beta, mask, epsilon=epsilon
+    )[:2]
+
+
+def _real(codes: Value | None, scale: Value | None, zero: Value | None) -> Value | None:
+    if codes is None:
+        return None
+    if scale is None or zero is None:
+        raise ModelError("a tensor of codes lacks its scale or its zero point")
+    return ops.dequantize(codes, ops.reshape(scale, []), ops.reshape(zero, []), scale.dtype)

@@ -9,7 +9,8 @@ from typing import Any
 
 from ferrule import ModelError, UnsupportedError, ops
 from ferrule.frontend import ConverterMap, choose
-from ferrule.ir import Dim, Value, dims, require
+from ferrule.ir import FLOAT32, Dim, Value, dims, require
+from ferrule_onnx.quantized import dynamic_quantize
 
 converters = ConverterMap()
 
@@ -234,8 +235,16 @@ def lstm(
     input_forget: int = 0,
     **attributes: Any,
 ) -> list[Value]:
-    layer, directions = _Layer.of(attributes), []
+    layer = _Layer.of(attributes)
     parts = layer.weights(4, x, weights, recurrence, bias)
+    directions = _lstm_directions(layer, parts, peepholes, input_forget)
+    return layer.run(x, directions, sequence_lens, initial_h, initial_c)
+
+
+def _lstm_directions(
+    layer: _Layer, parts: Sequence[_Weights], peepholes: Value | None, input_forget: int
+) -> list[_Direction]:
+    directions = []
     width, functions = parts[0].width, layer.functions("Sigmoid", "Tanh", "Tanh")
     seen: list[dict[str, Value]] = [{}] * len(parts)
     if peepholes is not None:
@@ -252,4 +261,38 @@ def lstm(
             output=output,
         )
         directions.append(_Direction(part, part.input_bias + part.recurrence_bias, cell))
-    return layer.run(x, directions, sequence_lens, initial_h, initial_c)
+    return directions
+
+
+@converters.add("com.microsoft::DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(
+    x: Value, *operands: Value | None, input_forget: int = 0, **attributes: Any
+) -> list[Value]:
+    """An LSTM with codes for weights, which quantises its input and the state at each step."""
+    if len(operands) != 11:
+        raise ModelError(f"it takes 12 inputs, not {len(operands) + 1}")
+    weights, recurrence, bias, lengths, initial_h, initial_c, peepholes, *parameters = operands
+    matrices = _real_weights(weights, *parameters[:2]), _real_weights(recurrence, *parameters[2:])
+    layer = _Layer.of(attributes)
+    parts = layer.weights(4, x, *matrices, bias)
+    directions = [
+        dataclasses.replace(direction, cell=_with_rounded_state(direction.cell))
+        for direction in _lstm_directions(layer, parts, peepholes, input_forget)
+    ]
+    return layer.run(_rounded(x), directions, lengths, initial_h, initial_c)
+
+
+def _real_weights(codes: Value | None, scale: Value | None, zero: Value | None) -> Value:
+    """W or R as `LSTM` has it. Each direction has its parameters, or some for each column."""
+    if codes is None or scale is None or zero is None:
+        raise ModelError("it needs W and R, each with a scale and a zero point")
+    scale, zero = (ops.unsqueeze(item, range(item.rank, 3)) for item in (scale, zero))
+    return ops.dequantize(ops.transpose(codes, [0, 2, 1]), scale, zero, FLOAT32)
+
+
+def _rounded(x: Value) -> Value:
+    return ops.dequantize(*dynamic_quantize(x), FLOAT32)
+
+
+def _with_rounded_state(cell: _Cell) -> _Cell:
+    return lambda step, hidden, memory: cell(step, _rounded(hidden), memory)
