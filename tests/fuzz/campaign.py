@@ -17,7 +17,7 @@ from typing import NamedTuple
 PATIENCE = 120
 """The seconds after which one case counts as hanging."""
 
-_BATCH = 100
+_BATCH, _MOST_FAILURES = 100, 20
 
 
 class MismatchError(Exception):
@@ -124,7 +124,7 @@ def _can_draw(fuzzer, seed):
 
 
 def run(fuzzer, seeds, jobs=1, *, shrink=True, report=print):
-    """Check each seed, and `report` each that fails. Returns the counts of all that was done."""
+    """Check the seeds until many have failed, and `report` those. Returns counts of the work."""
     tally = Counter()
     for seed, outcome in outcomes(lambda seed: fuzzer.check(fuzzer.draw(seed)), seeds, jobs):
         tally["cases"] += 1
@@ -136,6 +136,8 @@ def run(fuzzer, seeds, jobs=1, *, shrink=True, report=print):
         if shrink and _can_draw(fuzzer, seed):
             case, failure = shrunk(fuzzer, fuzzer.draw(seed), outcome)
             report(f"seed {seed}, shrunk: {failure}\n{case}\n")
+        if tally["failures"] == _MOST_FAILURES:
+            break
     return tally
 
 

@@ -16,12 +16,16 @@ from ferrule.ir import BOOL, Builder, Graph, dims, verify
 from ferrule.ir.copying import copy_graph
 from ferrule.passes import optimize, remove_dead_code
 from ferrule.runtime.options import Options
+from ferrule.targets.cpu.machine import INSTRUCTION_SETS
 from fuzz.bounds import Ball, UndecidedError, bound, first_difference, sharpness
 from fuzz.campaign import MismatchError
 from fuzz.data import STYLES, Dice, described
 from fuzz.drawing import Draw
 from fuzz.reach import GOALS, reached_by
 from fuzz.steps import STEPS
+
+_AVAILABLE = {*_native.instruction_sets(), *_native.integer_sets()}
+_INSTRUCTION_SETS = [name for name in INSTRUCTION_SETS if name in _AVAILABLE]
 
 
 @dataclass(frozen=True)
@@ -118,20 +122,31 @@ def check_case(case):
 
 def _check_symbolic(case, runs):
     """The passes do not depend on the machine, so they run once for all the instruction sets."""
-    dice, instruction_sets = Dice(case.seed), _native.instruction_sets()
-    configurations = [(dice.pick(0, 0, 0, 1), dice.pick(*instruction_sets))]
-    configurations += [(2, isa) for isa in instruction_sets]
-    saved, graphs = dice.pick(*configurations, configurations[-1]), {}
+    dice = Dice(case.seed)
+    plain = dice.pick(0, 0, 0, 1)
+    graphs = {level: copy_graph(case.graph) for level in (plain, 2)}
+    for level, graph in graphs.items():
+        optimize(graph, level)
+    configurations = [(plain, dice.pick(*_INSTRUCTION_SETS))]
+    configurations += [(2, isa) for isa in _instruction_sets_for(graphs[2])]
+    saved = dice.pick(*configurations, configurations[-1])
     for level, isa in configurations:
         with _configured(f"opt_level {level}, {isa}", isa):
-            if level not in graphs:
-                graphs[level] = copy_graph(case.graph)
-                optimize(graphs[level], level)
             model = ferrule.Model(graphs[level], Options(threads=1, opt_level=level, seed=0))
             results = [_check_run(model, *run) for run in runs]
         if (level, isa) == saved:
             with _configured(f"opt_level {level}, {isa}, loaded, two threads", isa):
                 _check_loaded(model, runs, results)
+
+
+def _instruction_sets_for(graph):
+    """Those that could run it differently: VNNI multiplies only bytes, and AMX only matrices."""
+    names = {node.op.name for node in graph.body.walk()}
+    if names & {"integer_matmul", "integer_conv"}:
+        return _INSTRUCTION_SETS
+    multiplies = bool(names & {"matmul", "conv", "attention", "packed_matmul"})
+    wanted = [*_native.instruction_sets(), *["amx"] * multiplies]
+    return [name for name in _INSTRUCTION_SETS if name in wanted]
 
 
 def _check_loaded(model, runs, results):
@@ -156,7 +171,7 @@ def _check_static(case, runs):
     dice = Dice(case.seed + 1)
     shapes = _shapes(dice.pick(*runs)[0])
     level, threads = dice.pick(0, 2, 2, 2), dice.pick(1, 2)
-    isa = dice.pick(*_native.instruction_sets())
+    isa = dice.pick(*_INSTRUCTION_SETS)
     with _configured(f"static, opt_level {level}, {isa}, {threads} threads", isa):
         model = ferrule.compile(case.graph, shapes=shapes, opt_level=level, threads=threads)
         for feed, expected in runs:

@@ -112,6 +112,8 @@ class _Analysis(_Interpreter):
             return
         op = node.op.map_dims(self._size)
         results = [self._values[value].view() for value in node.outputs]
+        if op.name == "packed_matmul":
+            operands[3] = _as_held(operands[3], op.bits)
         radii = self._radii(op, results, operands)
         if _ends_integer_sums(node):  # the scales and biases that follow may be regrouped
             radii = [radii[0] + rounding(op.dtype, np.abs(results[0].astype(np.float64)), 1)]
@@ -148,6 +150,12 @@ def _ends_integer_sums(node):
         return False
     producer = node.inputs[0].producer
     return producer is not None and producer.op.name in ("integer_matmul", "integer_conv")
+
+
+def _as_held(zeros, bits):
+    """A zero point between two codes is rounded as the greatest code is; see docs/limits.md."""
+    error = np.where(zeros.wide % 1 == 0, 0, rounding(FLOAT32, 2.0**bits, 0.5))
+    return Ball(zeros.center, zeros.radius + error)
 
 
 def _steering(node):

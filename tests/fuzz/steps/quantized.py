@@ -1,9 +1,11 @@
 """Quantised tensors, integer products, and weights that stay compressed."""
 
+import operator
+
 import numpy as np
 
 from ferrule import ops
-from ferrule.ir import FLOAT32, as_dtype, dims, finite_range
+from ferrule.ir import FLOAT32, INT32, as_dtype, dims, finite_range
 from ferrule.ops.packed import pack_codes
 from fuzz.steps import layers, movement
 from fuzz.steps.single import activated
@@ -143,6 +145,39 @@ def moved_codes(draw):
     return ops.quantize(
         draw.pick(x, x, ops.relu(x)), *draw.usually(parameters, _parameters(draw, source))
     )
+
+
+@step(2)
+def arithmetic_on_codes(draw):
+    """Any tangle of floats, codes and int32, in which results are read more than once."""
+    x = ops.cast(draw.value(), draw.pick("uint8", "int8", "int32", FLOAT32))
+    made = [x]
+    for _ in range(draw.between(2, 9)):
+        x = draw.pick(made[-1], made[-1], *made)
+        other = draw.pick(*[y for y in made if y.dtype == x.dtype], None, None)
+        made.append(_link(draw, x, draw.partner(x) if other is None else other))
+    return [x for x in made[1:] if not x.users or draw.chance(0.1)]
+
+
+def _link(draw, x, other):
+    if x.dtype == INT32 and draw.chance(0.6):
+        return draw.pick(operator.add, operator.sub)(*draw.shuffled([x, other]))
+    if x.dtype != FLOAT32:
+        return ops.cast(x, draw.pick(FLOAT32, FLOAT32, INT32))
+    dtype = _byte_dtypes(draw)[0]
+    low, high = (draw.usually(end, end - 1, end + 1, 6, 2.5) for end in finite_range(dtype))
+    arithmetic = (operator.add, operator.sub, operator.mul, operator.truediv, ops.minimum)
+    return draw.pick(
+        *[lambda: draw.pick(*arithmetic)(*draw.shuffled([x, other]))] * 3,
+        lambda: x + ops.cast(draw.partner(x, dtype), FLOAT32),
+        lambda: activated(draw, x),
+        lambda: ops.cast(ops.clip(x, low, high), dtype),
+        lambda: ops.cast(
+            ops.clip(ops.round_even(x) + draw.pick(0, 3, -200, 0.5), low, high), dtype
+        ),
+        lambda: ops.quantize(x, _scale(draw, [], 1 / 32), _zero(draw, dtype, []), dtype),
+        lambda: ops.reduce("max", x) - x * ops.reduce("min", x),
+    )()
 
 
 def _byte_dtypes(draw):

@@ -178,7 +178,7 @@ class Sketch(Dice):
 
     def weights(self, *shape, dtype="float32"):
         array = self.generator.standard_normal(shape) / max(np.prod(shape[1:]), 1) ** 0.5
-        return self.constant(array, dtype) if self.chance(0.9) else self.input(dtype, shape)
+        return self.literal(array, dtype)
 
     def operand(self, dtype, shape):
         """An earlier tensor of this type, a constant or an input."""

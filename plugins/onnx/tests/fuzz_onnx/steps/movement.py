@@ -104,6 +104,7 @@ def concat(draw):
     x = draw.value(rank=1, empty=True)
     axis = draw.axis(x)
     sizes = [draw.pick(x.shape[axis], 0, 1, 3) for _ in range(draw.pick(0, 1, 1, 2))]
+    draw.may_grow &= 0 not in [*sizes, *x.shape]  # ONNX Runtime ignores an empty part's shape
     parts = [draw.operand(x.dtype, _with_axis(x.shape, axis, size)) for size in sizes]
     return draw.node("Concat", *draw.shuffled([x, *parts]), axis=axis)
 

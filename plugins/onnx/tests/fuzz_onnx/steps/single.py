@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import helper
 
-from fuzz_onnx.sketch import FLOATS, INTEGERS, REALS, SIGNED
+from fuzz_onnx.sketch import FLOATS, INTEGERS, REALS, SIGNED, RefusedError
 from fuzz_onnx.steps.table import step
 
 _FUNCTIONS = """
@@ -27,8 +27,11 @@ def function(draw):
 
 def activated(draw, x):
     numbers = ("alpha", "beta", "gamma", "bias", "lambd")
+    op_type = draw.pick(*_ACTIVATIONS.split())
+    if op_type == "Shrink" and x.dtype == np.float64:
+        raise RefusedError  # ONNX Runtime rounds to float32
     return draw.node(
-        draw.pick(*_ACTIVATIONS.split()),
+        op_type,
         x,
         approximate=draw.maybe("tanh", "none"),
         **{name: draw.maybe(0.25, 0.5, 1.5) for name in numbers},
