@@ -81,7 +81,7 @@ def test_the_environment_caps_the_instruction_set(monkeypatch):
     monkeypatch.setenv("FERRULE_ISA", "avx512")
     assert machine.instruction_set() == _native.instruction_sets()[-1]
     monkeypatch.setenv("FERRULE_ISA", "sse9")
-    with pytest.raises(ferrule.InputError, match="one of baseline, avx2, avx_vnni, avx512, "):
+    with pytest.raises(ferrule.InputError, match="one of baseline, neon_dot, avx2, "):
         machine.instruction_set()
 
 

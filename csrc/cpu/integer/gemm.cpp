@@ -22,7 +22,7 @@ constexpr int64_t kWeightsWorthAResultByte = 4;  // that another core has writte
 
 struct IntegerGemm::Scratch {
   int64_t* gathered;  // which block `rows` holds
-  uint8_t *rows, *wide_rows;
+  uint8_t *rows, *prepared;
   uint32_t *row_zeros, *row_sums;
   uint32_t *starts, *column_sums, *column_zeros;
   uint32_t* sums;
@@ -51,7 +51,7 @@ IntegerGemm::IntegerGemm(const Loops& loops, const Multiplier& multiplier,
 
 void IntegerGemm::plan_tasks(int threads) {
   const int64_t tile_rows = multiplier_->tile_rows, tiles = ceil_div(shape_.rows, tile_rows);
-  const int64_t row_bytes = row_stride_ * (method_.widen ? 3 : 1);
+  const int64_t row_bytes = row_stride_ * (1 + (method_.prepare ? method_.size : 0));
   const int64_t most_rows = std::clamp(kBlockBytes / row_bytes, band_rows_, kMostRows);
   row_blocks_ = ceil_div(tiles, most_rows / tile_rows);
   stripe_ranges_ = 1;
@@ -93,7 +93,7 @@ IntegerGemm::Scratch IntegerGemm::carve(std::byte* memory) const {
   const int64_t block_bytes = most_rows_ * row_stride_;
   return {carver.take<int64_t>(1),
           carver.take<uint8_t>(block_bytes),
-          carver.take<uint8_t>(method_.widen ? 2 * block_bytes : 0),
+          carver.take<uint8_t>(method_.prepare ? method_.size * block_bytes : 0),
           carver.take<uint32_t>(most_rows_),
           carver.take<uint32_t>(most_rows_),
           carver.take<uint32_t>(stripe_columns_),
@@ -123,13 +123,12 @@ void IntegerGemm::run(const Frame& frame, const Operands& operands) const {
 // What lies beyond a row's depth is left as it is, since it meets only zeros.
 void IntegerGemm::gather(const Operands& operands, const Task& task, const Scratch& scratch) const {
   operands.gather(task.group, task.row, task.rows, scratch.rows, row_stride_);
-  if (method_.widen) method_.widen(scratch.rows, task.rows * row_stride_, scratch.wide_rows);
-  scratch.row_zeros[0] = operands.left_zero(task.group, task.row);
-  if (shape_.rows_share_zero && is_symmetric_) return;
-  for (int64_t r = 0; r < task.rows; ++r) {
-    const uint32_t zero = scratch.row_zeros[r] = shape_.rows_share_zero
-                                                     ? scratch.row_zeros[0]
-                                                     : operands.left_zero(task.group, task.row + r);
+  if (method_.prepare) method_.prepare(scratch.rows, task.rows * row_stride_, scratch.prepared);
+  const int64_t rows = shape_.rows_share_zero && is_symmetric_ ? 1 : task.rows;
+  uint32_t zero = 0;
+  for (int64_t r = 0; r < rows; ++r) {
+    if (r == 0 || !shape_.rows_share_zero) zero = operands.left_zero(task.group, task.row + r);
+    scratch.row_zeros[r] = zero - method_.offset;
     if (is_symmetric_) continue;
     scratch.row_sums[r] = loops_->sum_codes(scratch.rows + r * row_stride_, shape_.depth) -
                           zero * static_cast<uint32_t>(shape_.depth);
@@ -159,8 +158,8 @@ void IntegerGemm::run_stripe(const Frame& frame, const Operands& operands, const
   const int64_t ahead_bytes =
       stripe + 1 < stripes_ ? round_up(panel_bytes_ / ceil_div(task.rows, band_rows_), kAlignment)
                             : 0;
-  const uint8_t* const left = method_.widen ? scratch.wide_rows : scratch.rows;
-  const int64_t stride = row_stride_ * (method_.widen ? 2 : 1);
+  const uint8_t* const left = method_.prepare ? scratch.prepared : scratch.rows;
+  const int64_t stride = row_stride_ * method_.size;
   const int64_t top = task.row + (shape_.groups_side_by_side ? 0 : task.group * shape_.rows);
   const int64_t left_edge = shape_.groups_side_by_side ? task.group * shape_.columns : 0;
 

@@ -131,9 +131,13 @@ struct CodeProduct {
 
 struct Multiplier {
   struct Method {
-    // Unless null, it makes `count` codes into the twice as many bytes that `multiply` takes.
-    void (*widen)(const uint8_t* codes, int64_t count, uint8_t* wide);
     void (*multiply)(const CodeProduct& product);
+
+    // Unless null, it brings `count` left codes to the form that `multiply` takes: `size` bytes
+    // each, and less by `offset`.
+    void (*prepare)(const uint8_t* codes, int64_t count, uint8_t* prepared);
+    int64_t size;
+    uint32_t offset;
   };
 
   const char* name;
@@ -150,6 +154,9 @@ namespace baseline {
 extern const Loops kLoops;
 extern const Multiplier kMultiplier;
 }  // namespace baseline
+namespace neon_dot {
+extern const Multiplier kMultiplier;
+}
 namespace avx2 {
 extern const Loops kLoops;
 extern const Multiplier kMultiplier;

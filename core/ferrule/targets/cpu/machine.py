@@ -11,7 +11,7 @@ from pathlib import Path
 from ferrule import _native
 from ferrule.errors import InputError
 
-INSTRUCTION_SETS = ("baseline", "avx2", "avx_vnni", "avx512", "avx512_vnni", "amx")
+INSTRUCTION_SETS = ("baseline", "neon_dot", "avx2", "avx_vnni", "avx512", "avx512_vnni", "amx")
 """What `FERRULE_ISA` may name. Each allows those before it."""
 
 

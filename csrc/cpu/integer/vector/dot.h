@@ -1,6 +1,9 @@
 // The microkernel for bytes in vector registers. A lane is a column, and each step adds four terms
-// to it. Instruction sets differ only in their form of that step.
+// to it. Instruction sets differ only in their form of that step: how many rows a tile has, what
+// the two sides are made into, and how those are added.
 #pragma once
+
+#include <utility>
 
 #include "cpu/integer/routines.h"
 #include "cpu/integer/vector/integers.h"
@@ -20,7 +23,7 @@ inline Bits repeated_word(const uint8_t* source) { return Bits{} + read<uint32_t
 
 // One instruction.
 struct Fused {
-  static constexpr int kRows = 6, kLeftBytes = 4;
+  static constexpr int kRows = 6, kSize = 1, kOffset = 0;
   static Bits left(const uint8_t* codes) { return repeated_word(codes); }
   static Bits right(Bits codes) { return codes; }
   static Bits add(Bits sums, Bits left, Bits right) {
@@ -34,12 +37,30 @@ struct Fused {
   }
 };
 
+#elif defined(__ARM_FEATURE_DOTPROD)
+
+// One instruction, which takes both sides signed.
+struct Fused {
+  static constexpr int kRows = 6, kSize = 1, kOffset = 128;
+  static void prepare(const uint8_t* codes, int64_t count, uint8_t* prepared) {
+    for (int64_t i = 0; i < count; i += kVectorBytes)
+      write<Bytes>(prepared + i, read<Bytes>(codes + i) ^ kOffset);
+  }
+  static int8x8_t left(const uint8_t* codes) {
+    return as<int8x8_t>(uint32x2_t{read<uint32_t>(codes), 0});
+  }
+  static Bits right(Bits codes) { return codes; }
+  static Bits add(Bits sums, int8x8_t left, Bits right) {
+    return as<Bits>(vdotq_lane_s32(as<int32x4_t>(sums), as<int8x16_t>(right), left, 0));
+  }
+};
+
 #elif defined(__aarch64__)
 
 // Both sides in 16 bits, with each term a multiply-add by one lane of the left.
 struct Widened {
-  static constexpr int kRows = 4, kLeftBytes = 8;
-  static void widen(const uint8_t* codes, int64_t count, uint8_t* wide) {
+  static constexpr int kRows = 4, kSize = 2, kOffset = 0;
+  static void prepare(const uint8_t* codes, int64_t count, uint8_t* wide) {
     for (int64_t i = 0; i < count; i += 8) write(wide + 2 * i, vmovl_u8(vld1_u8(codes + i)));
   }
   static int16x4_t left(const uint8_t* codes) { return read<int16x4_t>(codes); }
@@ -60,11 +81,11 @@ struct Widened {
 
 // Both sides in 16 bits: the even terms in one vector, and the odd in another.
 struct Widened {
-  static constexpr int kRows = 4, kLeftBytes = 8;
+  static constexpr int kRows = 4, kSize = 2, kOffset = 0;
   struct Halves {
     Bits even, odd;
   };
-  static void widen(const uint8_t* codes, int64_t count, uint8_t* wide) {
+  static void prepare(const uint8_t* codes, int64_t count, uint8_t* wide) {
     for (int64_t i = 0; i < count; i += kQuad) {
       const uint32_t quad = read<uint32_t>(codes + i);
       write(wide + 2 * i, quad & 0x00ff'00ff);
@@ -89,7 +110,7 @@ struct Widened {
 // Pairs of terms are summed in 16 bits, which saturate unless the weights are small.
 struct Saturating {
   static_assert(2 * 255 * kSmallWeight <= INT16_MAX);
-  static constexpr int kRows = 4, kLeftBytes = 4;
+  static constexpr int kRows = 4, kSize = 1, kOffset = 0;
   static Bits left(const uint8_t* codes) { return repeated_word(codes); }
   static Bits right(Bits codes) { return codes; }
   static Bits add(Bits sums, Bits left, Bits right) {
@@ -100,34 +121,29 @@ struct Saturating {
 
 #endif
 
-// Each step fetches `pace` bytes more from `ahead`.
-template <class Form, int kRows>
-[[gnu::flatten]] void multiply_tile(const CodeProduct& product, int64_t row, const int8_t* ahead,
-                                    int64_t pace) {
-  Bits sums[kRows * kDotVectors];
-  unrolled<kRows * kDotVectors>(
-      [&](int i) { sums[i] = read<Bits>(product.start + i % kDotVectors * kLanes); });
-  const int64_t stride = product.left.stride;
+// A tile whose sums are numbered row by row. Each step fetches `pace` bytes more from `ahead`.
+template <class Form, int... kSums>
+[[gnu::flatten, gnu::noinline]] void multiply_tile(std::integer_sequence<int, kSums...>,
+                                                   const CodeProduct& product, int64_t row,
+                                                   const int8_t* ahead, int64_t pace) {
+  constexpr int kEach = kDotVectors;
+  Bits sums[] = {read<Bits>(product.start + kSums % kEach * kLanes)...};
+  const int64_t stride = product.left.stride, sums_stride = product.sums_stride;
   const uint8_t* codes = product.left.data + row * stride;
   const int8_t *panel = product.panel, *end = panel + product.depth * kDotWidth;
-  for (; panel != end; panel += kQuad * kDotWidth, codes += Form::kLeftBytes, ahead += pace) {
+  for (; panel != end; panel += kQuad * kDotWidth, codes += kQuad * Form::kSize, ahead += pace) {
     __builtin_prefetch(ahead, 0, 2);
-    decltype(Form::right(Bits{})) right[kDotVectors];
-    unrolled<kDotVectors>(
-        [&](int v) { right[v] = Form::right(read<Bits>(panel + v * kVectorBytes)); });
-    unrolled<kRows>([&](int r) {
-      const auto left = Form::left(codes + r * stride);
-      unrolled<kDotVectors>([&](int v) {
-        sums[r * kDotVectors + v] = Form::add(sums[r * kDotVectors + v], left, right[v]);
-      });
-    });
+    // The compiler makes each operand once.
+    ((sums[kSums] = Form::add(sums[kSums], Form::left(codes + kSums / kEach * stride),
+                              Form::right(read<Bits>(panel + kSums % kEach * kVectorBytes)))),
+     ...);
   }
-  const int64_t sums_stride = product.sums_stride;
   uint32_t* const corner = product.sums + row * sums_stride;
-  unrolled<kRows * kDotVectors>([&](int i) {
-    write(corner + i / kDotVectors * sums_stride + i % kDotVectors * kLanes, sums[i]);
-  });
+  (write(corner + kSums / kEach * sums_stride + kSums % kEach * kLanes, sums[kSums]), ...);
 }
+
+template <int kRows>
+using SumsOf = std::make_integer_sequence<int, kRows * kDotVectors>;
 
 template <class Form>
 void multiply_codes(const CodeProduct& product) {
@@ -136,20 +152,20 @@ void multiply_codes(const CodeProduct& product) {
   const int64_t pace = lesser(product.ahead_bytes / (tiles * steps + 1) + 1, kLineBytes);
   const int8_t* ahead = product.ahead;
   for (int64_t row = 0; row < rows; ahead += pace * steps) {
-    const bool is_single = 2 * (rows - row) < Form::kRows;
-    (is_single ? multiply_tile<Form, 1> : multiply_tile<Form, Form::kRows>)(product, row, ahead,
-                                                                            pace);
-    row += is_single ? 1 : Form::kRows;
+    if (2 * (rows - row) < Form::kRows) {
+      multiply_tile<Form>(SumsOf<1>(), product, row++, ahead, pace);
+    } else {
+      multiply_tile<Form>(SumsOf<Form::kRows>(), product, row, ahead, pace);
+      row += Form::kRows;
+    }
   }
 }
 
 template <class Form>
 constexpr Multiplier::Method method_of() {
-  if constexpr (Form::kLeftBytes > kQuad) {
-    return {Form::widen, multiply_codes<Form>};
-  } else {
-    return {nullptr, multiply_codes<Form>};
-  }
+  Multiplier::Method method = {multiply_codes<Form>, nullptr, Form::kSize, Form::kOffset};
+  if constexpr (Form::kSize > 1 || Form::kOffset != 0) method.prepare = Form::prepare;
+  return method;
 }
 
 template <class Any, class Small = Any>

@@ -30,16 +30,20 @@ template <class To, class From>
   return __builtin_bit_cast(To, x);
 }
 
+// Through memcpy, GCC would take a vector of 16 bytes for one integer, and keep it in memory.
+template <class T>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  T value;
+};
+
 template <class T>
 [[gnu::always_inline]] inline T read(const void* source) {
-  T x;
-  __builtin_memcpy(&x, source, sizeof x);
-  return x;
+  return static_cast<const Unaligned<T>*>(source)->value;
 }
 
 template <class T>
 [[gnu::always_inline]] inline void write(void* target, T x) {
-  __builtin_memcpy(target, &x, sizeof x);
+  static_cast<Unaligned<T>*>(target)->value = x;
 }
 
 // Calls `body(i)` for each `i` below kCount, unrolled, so that what it indexes can be in registers.

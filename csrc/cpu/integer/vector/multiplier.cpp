@@ -14,12 +14,12 @@ constinit const Multiplier kMultiplier = {
     .tile_rows = kTileSide,
     .panel_width = kTilePanelWidth,
     .depth_unit = kTileDepth,
-    .any = {nullptr, multiply_in_tiles},
-    .small = {nullptr, multiply_in_tiles},
+    .any = {multiply_in_tiles, nullptr, 1, 0},
+    .small = {multiply_in_tiles, nullptr, 1, 0},
     .enter = configure_tiles,
     .leave = release_tiles,
 };
-#elif defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#elif defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
 constinit const Multiplier kMultiplier = multiplier_of<Fused>(FERRULE_ISA_NAME);
 #elif defined(__AVX2__)
 constinit const Multiplier kMultiplier = multiplier_of<Widened, Saturating>(FERRULE_ISA_NAME);
