@@ -36,7 +36,7 @@ if(sanitizers)
 endif()
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp cpu/integer/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp cpu/integer/*.cpp cpu/split/gemm.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/api/*.cpp)
 file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
 
@@ -95,6 +95,7 @@ elseif(FERRULE_X86_64)
     add_multiplier(avx512 16 ${avx512})
     add_multiplier(avx512_vnni 16 ${avx512} -mavx512vnni)
     add_multiplier(amx 16 ${avx512} -mamx-tile -mamx-int8)
+    add_variant(routines_split cpu/split/routines.cpp splitting 16 ${avx512})
   endif()
 endif()
 

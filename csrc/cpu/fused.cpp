@@ -4,6 +4,7 @@
 
 #include "cpu/block_copy.h"
 #include "cpu/functions.h"
+#include "cpu/idioms.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -16,47 +17,46 @@ bool is_one_run(const Strip& strip, int64_t columns) {
   return strip.row_stride == strip.step * columns;
 }
 
+std::vector<Application> applications_of(const Attributes& attributes) {
+  const auto arguments = attributes.get<Dims>("arguments");
+  std::vector<Application> applications;
+  for (const std::string& function : attributes.get<std::vector<std::string>>("functions")) {
+    const auto first = arguments.begin() + applications.size() * kMaxArity;
+    applications.push_back({function, {first, std::find(first, first + kMaxArity, -1)}});
+  }
+  return applications;
+}
+
 }  // namespace
 
 FusedProgram::FusedProgram(const Routines& routines, const Attributes& attributes) {
-  const auto functions = attributes.get<std::vector<std::string>>("functions");
-  const auto dtypes = attributes.get<std::vector<std::string>>("dtypes");
-  const auto arguments = attributes.get<Dims>("arguments");
+  std::vector<DType> dtypes;
+  for (const std::string& name : attributes.get<std::vector<std::string>>("dtypes"))
+    dtypes.push_back(dtype_named(name));
   if (dtypes.size() > kMaxValues) throw std::logic_error("a fused program is too long");
-  operands_ = static_cast<int>(dtypes.size() - functions.size());
-  std::vector<int> free_slots;
-  for (size_t index = 0; index < functions.size(); ++index) {
-    const auto mine = arguments.begin() + index * kMaxArity, later = mine + kMaxArity;
-    const std::vector<int> taken(mine, std::find(mine, later, -1));
-    const DType from = dtype_named(dtypes.at(taken.back())),
-                to = dtype_named(dtypes[operands_ + index]);
-    const ElementLoop loop = functions[index] == "cast"
-                                 ? cast_loop(routines, from, to)
-                                 : function_loop(routines, functions[index], from);
-    if (free_slots.empty()) free_slots.push_back(slots_++);
-    instructions_.push_back({loop, taken, free_slots.back()});
-    free_slots.pop_back();
-    for (auto value = mine; value != later; ++value) {
-      const bool is_last_use = std::find(value + 1, arguments.end(), *value) == arguments.end();
-      if (*value >= operands_ && is_last_use)
-        free_slots.push_back(instructions_[*value - operands_].slot);
-    }
-    if (functions[index] == "multiply" && from == DType::kFloat32)
-      join_silu(routines, functions, arguments);
-  }
-}
+  std::vector<Application> applications = applications_of(attributes);
+  join_idioms(applications, dtypes);
+  operands_ = static_cast<int>(dtypes.size() - applications.size());
 
-// Has the last instruction, if it is `x * sigmoid(x)`, do the sigmoid too, where nothing else reads
-// that.
-void FusedProgram::join_silu(const Routines& routines, const std::vector<std::string>& functions,
-                             const Dims& arguments) {
-  Instruction& product = instructions_.back();
-  const auto [x, gate] = std::minmax({product.arguments[0], product.arguments[1]});
-  if (gate < operands_ || functions[gate - operands_] != "sigmoid") return;
-  Instruction& sigmoid = instructions_[gate - operands_];
-  if (sigmoid.arguments[0] != x || std::ranges::count(arguments, gate) != 1) return;
-  sigmoid.loop = nullptr;
-  product = {routines.element_loop("silu"), {x}, product.slot};
+  std::vector<int> readings(dtypes.size()), free_slots;
+  for (const Application& application : applications) {
+    for (const int value : application.arguments) ++readings.at(value);
+  }
+  for (const auto& [function, arguments] : applications) {
+    const DType to = dtypes[operands_ + instructions_.size()];
+    Instruction& instruction = instructions_.emplace_back(Instruction{nullptr, arguments, 0});
+    if (function.empty()) continue;
+    const DType from = dtypes[arguments.back()];
+    instruction.loop = function == "cast" ? cast_loop(routines, from, to)
+                                          : function_loop(routines, function, from);
+    if (free_slots.empty()) free_slots.push_back(slots_++);
+    instruction.slot = free_slots.back();
+    free_slots.pop_back();
+    for (const int value : arguments) {
+      if (--readings[value] == 0 && value >= operands_)
+        free_slots.push_back(instructions_[value - operands_].slot);
+    }
+  }
 }
 
 FusedLoop::FusedLoop(std::shared_ptr<const FusedProgram> program, std::span<const Layout> operands,
@@ -112,7 +112,7 @@ void FusedLoop::run_block(std::span<std::byte* const> operands, std::byte* scrat
   Strip* next = values + program.operands_;
   for (const FusedProgram::Instruction& instruction : program.instructions_) {
     *next = &instruction == &program.instructions_.back() ? values[0] : slot(instruction.slot);
-    Strip strips[1 + kMaxArity] = {*next++};
+    Strip strips[1 + kMostArguments] = {*next++};
     if (instruction.loop == nullptr) continue;
     bool one_run = is_one_run(strips[0], block.columns);
     for (size_t i = 0; i < instruction.arguments.size(); ++i) {

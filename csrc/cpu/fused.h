@@ -29,13 +29,9 @@ class FusedProgram {
 
   struct Instruction {
     ElementLoop loop;  // null if a later instruction does its work
-
     std::vector<int> arguments;
     int slot;  // the block of scratch memory that takes its result
   };
-
-  void join_silu(const Routines& routines, const std::vector<std::string>& functions,
-                 const Dims& arguments);
 
   std::vector<Instruction> instructions_;
   int operands_, slots_ = 0;

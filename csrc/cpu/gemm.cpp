@@ -40,9 +40,13 @@ Gemm::Gemm(const Routines& routines, GemmShape shape, Epilogue::Planned epilogue
       panels_(ceil_div(shape.columns, routines.panel_width)) {
   plan_passes();
   plan_tasks(threads);
-  const int64_t most_rows =
-      ceil_div(ceil_div(shape.rows, routines.tile_rows), row_blocks_) * routines.tile_rows;
+  const int64_t most_rows = std::min(most_tiles_ * routines.tile_rows, shape.rows);
   table_bytes_ = round_up(most_rows * shape.segments * sizeof(const float*), kAlignment);
+}
+
+double Gemm::cost() const {
+  return static_cast<double>(shape_.groups) * shape_.rows *
+         round_up(shape_.columns, routines_.lanes) * shape_.segments * shape_.depth;
 }
 
 void Gemm::plan_passes() {
@@ -55,7 +59,8 @@ void Gemm::plan_tasks(int threads) {
   const int64_t tiles = ceil_div(shape_.rows, routines_.tile_rows);
   // The segments of a convolution overlap in memory, so their number does not count here.
   const int64_t most_rows = std::min(kMostRows, kBlockFloats / pass_depth_);
-  row_blocks_ = ceil_div(tiles, ceil_div(most_rows, routines_.tile_rows));
+  most_tiles_ = ceil_div(most_rows, routines_.tile_rows);
+  row_blocks_ = ceil_div(tiles, most_tiles_);
   panel_ranges_ = 1;
 
   const int64_t work =
@@ -88,21 +93,32 @@ Gemm::Task Gemm::task_at(int64_t index) const {
           panels_ * range / panel_ranges_, panels_ * (range + 1) / panel_ranges_};
 }
 
-void Gemm::run(const Frame& frame, const Operands& operands) const {
+void Gemm::run(const Frame& frame, const GemmOperands& operands) const {
   parallel_for(threads_, shape_.groups * row_blocks_ * panel_ranges_,
                [&](int64_t index, int thread) {
                  run_task(frame, operands, task_at(index), frame.scratch(thread));
                });
 }
 
-void Gemm::run_task(const Frame& frame, const Operands& operands, Task task,
+void Gemm::run_rows(const Frame& frame, const GemmOperands& operands, int64_t row, int64_t rows,
+                    std::byte* scratch) const {
+  const int64_t block =
+      round_up(even_part(rows, most_tiles_ * routines_.tile_rows), routines_.tile_rows);
+  for (int64_t done = 0; done < rows; done += block) {
+    for (int64_t group = 0; group < shape_.groups; ++group)
+      run_task(frame, operands, {group, row + done, std::min(block, rows - done), 0, panels_},
+               scratch);
+  }
+}
+
+void Gemm::run_task(const Frame& frame, const GemmOperands& operands, Task task,
                     std::byte* scratch) const {
   const int64_t width = routines_.panel_width, panel_size = shape_.segments * shape_.depth * width;
   const auto** table = reinterpret_cast<const float**>(scratch);
   const int64_t offset = operands.rows(task.group, task.row, task.rows, table);
   const float* panels = operands.panels(task.group);
-  const int64_t row = task.row + (shape_.groups_side_by_side ? 0 : task.group * shape_.rows);
-  const int64_t left_edge = shape_.groups_side_by_side ? task.group * shape_.columns : 0;
+  const int64_t row = shape_.top_of(task.group) + task.row;
+  const int64_t left_edge = shape_.left_of(task.group);
   const int64_t stripe =
       even_part(task.end_panel - task.first_panel, ceil_div(kStripeColumns, width));
 

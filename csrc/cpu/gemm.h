@@ -1,7 +1,6 @@
 // Blocking and threading for the float32 microkernel, shared by matmul and convolution.
 //
-// The right matrix is packed into panels, [group][panel][segment][depth][panel_width], with zeros
-// beyond its last column. A task takes a block of rows and a range of panels. It goes through the
+// A task takes a block of rows and a range of panels. It goes through the
 // depth in passes, short enough that the rows' part stays in the L2 cache while each panel's part
 // streams by once. Each pass is summed on its own, so that rounding errors grow slowly with the
 // depth. Passes depend on the shape alone and are never split between threads, so a result does not
@@ -9,8 +8,7 @@
 #pragma once
 
 #include "cpu/block_copy.h"
-#include "cpu/epilogue.h"
-#include "runtime/function_ref.h"
+#include "cpu/product.h"
 
 namespace ferrule::cpu {
 
@@ -23,27 +21,18 @@ constexpr int64_t even_part(int64_t total, int64_t most) {
 void pack_panel(float* panel, int64_t panel_width, const float* source, Steps steps, int64_t depth,
                 int64_t columns);
 
-struct GemmShape {
-  int64_t groups;  // independent products, each of which has all the sizes below
-  int64_t rows, columns, segments, depth;
-  bool groups_side_by_side;  // in the result's rows, as in a convolution; otherwise one below
-                             // another
-};
-
 class Gemm {
  public:
-  // Where the operands of a group are.
-  struct Operands {
-    // Fills `pointers[segment * count + r]` for the rows from `row` on, and returns their offset.
-    FunctionRef<int64_t(int64_t group, int64_t row, int64_t count, const float** pointers)> rows;
-    FunctionRef<const float*(int64_t group)> panels;
-  };
-
   Gemm(const Routines& routines, GemmShape shape, Epilogue::Planned epilogue, int threads);
 
+  double cost() const;  // in multiply-adds, with those of unused lanes
   int64_t scratch_bytes() const { return table_bytes_ + epilogue_.scratch_bytes(); }
 
-  void run(const Frame& frame, const Operands& operands) const;
+  void run(const Frame& frame, const GemmOperands& operands) const;
+
+  // Some rows alone, on the calling thread.
+  void run_rows(const Frame& frame, const GemmOperands& operands, int64_t row, int64_t rows,
+                std::byte* scratch) const;
 
  private:
   struct Task {
@@ -53,14 +42,15 @@ class Gemm {
   void plan_passes();
   void plan_tasks(int threads);
   Task task_at(int64_t index) const;
-  void run_task(const Frame& frame, const Operands& operands, Task task, std::byte* scratch) const;
+  void run_task(const Frame& frame, const GemmOperands& operands, Task task,
+                std::byte* scratch) const;
 
   const Routines& routines_;
   GemmShape shape_;
   Epilogue::Planned epilogue_;
   int64_t panels_;
   int64_t pass_segments_, pass_depth_;  // a pass takes whole segments, or a part of one
-  int64_t row_blocks_, panel_ranges_;
+  int64_t most_tiles_, row_blocks_, panel_ranges_;
   int64_t table_bytes_;
   int threads_;
   bool rows_lead_ = true;  // neighbouring tasks have the same rows, and not the same panels

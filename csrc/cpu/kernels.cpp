@@ -23,6 +23,7 @@ Kernel make_kernel(std::string_view name, const Routines& routines, const Attrib
       {"integers", make_integers},
       {"layer_norm", make_layer_norm},
       {"matmul", make_matmul},
+      {"narrow_conv", make_narrow_conv},
       {"overlap_add", make_overlap_add},
       {"pack", make_pack},
       {"pack_codes", make_pack_codes},

@@ -67,6 +67,7 @@ KernelMaker make_pack;
 
 // result [groups..., rows..., columns]: dense; left [groups..., rows..., depth] with its last axis
 // dense; right [groups..., panels, depth, panel_width] as packed; then an Epilogue's. All float32.
+// With `tiles`, it may use AMX.
 KernelMaker make_matmul;
 
 // result [..., M, N]: dense; left [..., M, K]; right [..., K, N] with its last axis dense. Any
@@ -74,11 +75,15 @@ KernelMaker make_matmul;
 KernelMaker make_plain_matmul;
 
 // A Window's, then packed weights [groups, panels, taps * depth, panel_width], then an Epilogue's.
-// With `direct`, it never uses Winograd's method.
+// With `direct`, it takes the plain sums; otherwise with `tiles` it may use AMX.
 KernelMaker make_conv;
 
 // A Window's, then dense weights [taps, channels], then an Epilogue's.
 KernelMaker make_depthwise;
+
+// A Window's, then dense weights [taps, filters of a group, groups, channels of a group], then an
+// Epilogue's. It is for the sizes that Routines::narrow_conv takes.
+KernelMaker make_narrow_conv;
 
 // A Window's. `reduction`.
 KernelMaker make_pool;

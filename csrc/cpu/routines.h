@@ -76,6 +76,9 @@ struct AttentionStep {
   float *greatest, *totals, *sums;
   bool is_first, is_last;
   float total_of_nothing;  // stands for a total of 0, which means that every score is -inf
+
+  const float* const* ahead;  // cache lines to fetch meanwhile
+  int64_t ahead_count;
 };
 
 // One of Winograd's algorithms, for a window with these taps and a tile with these outputs along
@@ -102,9 +105,14 @@ struct WinogradForm {
 using DepthwiseRun = void (*)(const RowTable& pixels, const float* weights, const Output& output);
 constexpr int64_t kLeastRun = 7;
 
+// Each output row from the table's rows of `channels`, and weights [segment][filter][channel] with
+// the filters of one group. Groups have as many channels as filters.
+using NarrowConv = void (*)(const RowTable& taps, int64_t channels, const float* weights,
+                            const Output& output);
+
 struct Routines {
   const char* name;
-  int64_t tile_rows, panel_width;
+  int64_t lanes, tile_rows, panel_width;
 
   void (*multiply_panel)(const PanelProduct& product);
 
@@ -118,6 +126,7 @@ struct Routines {
   // Each output row is the sum over segments of the table's row times `weights[segment][column]`.
   void (*depthwise)(const RowTable& taps, const float* weights, const Output& output);
   DepthwiseRun (*depthwise_run)(int64_t width, int64_t stride);  // null for an unusual window
+  NarrowConv (*narrow_conv)(int64_t filters, bool is_grouped);   // null if it is not narrow
   void (*pool)(Reduction reduction, const RowTable& taps, const Output& output);
 
   // These take kSum, kMin and kMax.
@@ -132,8 +141,8 @@ struct Routines {
   void (*layer_norm)(const float* row, const float* scale, const float* bias, int64_t count,
                      float epsilon, bool center, float* result);
 
-  // The float32 loop for a function of the IR, or null if there is only the scalar one. There may
-  // also be loops for "silu", "from_float16" and "to_float16".
+  // The float32 loop for a function of the IR, or null if there is only the scalar one. There are
+  // also loops for those of idioms.h, and may be for "from_float16" and "to_float16".
   ElementLoop (*element_loop)(const char* function);
 };
 

@@ -25,6 +25,11 @@ Window::Window(const Attributes& attributes, const Signature& signature, float f
   padding_.assign(std::max<int64_t>(image.shape.back(), 1), fill);
 }
 
+Reach Window::reach() const {
+  const Axis& first = axes_.front();
+  return {first.stride, first.before, (first.width - 1) * first.dilation + 1};
+}
+
 Window Window::by_pixels() const {
   Window window = *this;
   Axis& last = window.axes_.back();

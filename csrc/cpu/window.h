@@ -7,6 +7,11 @@
 
 namespace ferrule::cpu {
 
+// Line `y` of a result sees `extent` lines of the image, from `y * stride - before` on.
+struct Reach {
+  int64_t stride = 1, before = 0, extent = 1;
+};
+
 // Operand 0 is the result, [batch, places..., channels], and operand 1 the image, with its channels
 // last and dense. The attributes are strides and dilations; the parameters are the window's shape,
 // then the padding before each axis.
@@ -25,6 +30,7 @@ class Window {
   const float* padding() const { return padding_.data(); }
   int64_t taps() const { return taps_; }
   int64_t places() const { return places_; }  // over the whole batch
+  Reach reach() const;                        // along the first axis
 
   // Fills `pointers[tap * count + i]` for the places from `place` on.
   void locate(const float* image, int64_t place, int64_t count, const float** pointers) const;

@@ -27,6 +27,7 @@ class Winograd {
                                       const Signature& signature,
                                       const Epilogue::Planned& epilogue);
 
+  double cost() const;
   int64_t scratch_bytes() const;
 
   // False if a sum is not finite. The transforms would spread that over its tile, so the direct
@@ -44,7 +45,6 @@ class Winograd {
     int64_t bytes;
   };
 
-  double cost() const;
   Scratch carve(std::byte* start) const;
   void transform_block(const float* image, int64_t first, int64_t tiles,
                        const Scratch& scratch) const;

@@ -1,5 +1,6 @@
 #include <pybind11/stl.h>
 
+#include "cpu/bands.h"
 #include "cpu/integer/sets.h"
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
@@ -52,6 +53,17 @@ void bind_cpu(py::module_& module) {
   module.def("cpu_kernel", [](const std::string& name, const std::string& isa,
                               std::map<std::string, Attributes::Value> attributes) {
     return cpu::make_kernel(name, cpu::routines_named(isa), Attributes(std::move(attributes)));
+  });
+  module.def("is_narrow_conv", [](int64_t filters, bool is_grouped, const std::string& isa) {
+    return filters > 0 && cpu::routines_named(isa).narrow_conv(filters, is_grouped) != nullptr;
+  });
+  using LinkParts =
+      std::tuple<std::string, std::map<std::string, Attributes::Value>, size_t, size_t>;
+  module.def("cpu_bands", [](const std::vector<LinkParts>& parts, const std::string& isa) {
+    std::vector<cpu::Link> links;
+    for (const auto& [kernel, attributes, operands, parameters] : parts)
+      links.push_back({kernel, Attributes(attributes), operands, parameters});
+    return cpu::make_bands(cpu::routines_named(isa), links);
   });
   module.def("run_kernel", &run_kernel);
 }

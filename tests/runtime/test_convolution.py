@@ -68,3 +68,18 @@ def test_a_convolution_that_counts_is_exact():
 
     graph, feeds = Sample("", count, (noise(1, 40, 30, 30) > 2.8).astype(np.float32)).graph()
     np.testing.assert_equal(ferrule.compile(graph).run(feeds), evaluate(graph, feeds))
+
+
+@pytest.mark.parametrize(
+    ("groups", "channels", "filters"),
+    [(5, 10, 10), (11, 44, 44), (5, 40, 40), (1, 8, 1), (1, 37, 2), (1, 64, 3)],
+)
+def test_narrow_convolutions_match_the_reference(groups, channels, filters):
+    def build(x):
+        options = {"strides": [2, 1], "dilations": [1, 2], "padding": ([1, 2], [0, 1])}
+        kernel = weights(filters, channels // groups, 3, 2)
+        y = ops.conv(x, kernel, weights(filters), groups=groups, **options)
+        other = ops.conv(x, weights(*kernel.shape, seed=2), groups=groups, **options)
+        return ops.tanh(ops.relu(other + y))
+
+    check(build, spoiled(noise(2, channels, 9, 23), np.nan, np.inf))

@@ -69,7 +69,7 @@ def _calls(
 
 
 def _fused_label(site: Site) -> str:
-    fused = site.nodes if site.label == "elementwise" else site.nodes[1:]
+    fused = site.nodes if site.label in ("elementwise", "bands") else site.nodes[1:]
     return f"{site.label}({', '.join(node.op.mnemonic for node in fused)})" if fused else site.label
 
 

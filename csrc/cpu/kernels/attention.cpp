@@ -43,9 +43,13 @@ class Attention {
   void operator()(const Frame& frame) const {
     const int64_t cycles = queries_ / blocks_ * (keys_ + 8) * (depth_ + features_ + 8) / 16 +
                            keys_ * (depth_ + features_) / 2;
-    frame.for_ranges(heads_.count() * blocks_, cycles, [&](int64_t begin, int64_t end, int thread) {
-      for (int64_t item = begin; item < end; ++item)
-        attend(task_at(frame, item), carve(frame.scratch(thread)));
+    const int64_t items = heads_.count() * blocks_;
+    frame.for_ranges(items, cycles, [&](int64_t begin, int64_t end, int thread) {
+      Task next = task_at(frame, begin);
+      for (int64_t item = begin; item < end; ++item) {
+        const Task task = std::exchange(next, task_at(frame, (item + 1) % items));
+        attend(task, next, carve(frame.scratch(thread)));
+      }
     });
   }
 
@@ -56,23 +60,27 @@ class Attention {
     int64_t queries;
   };
 
-  // The last four have a panel for each of a task's panels of queries.
+  // The queries, and the three after them, have a panel for each of a task's panels of queries.
   struct Scratch {
     float *keys, *values, *scores, *queries, *sums, *greatest, *totals;
+    const float** ahead;
     int64_t bytes;
   };
 
   Scratch carve(std::byte* start) const {
     Carver memory(start);
     const int64_t lanes = ceil_div(panels_, blocks_) * width_;
-    return {memory.take<float>(block_keys_ * depth_),
-            memory.take<float>(block_keys_ * staggered(features_)),
-            memory.take<float>(block_keys_ * width_),
-            memory.take<float>(lanes * depth_),
-            memory.take<float>(lanes * features_),
-            memory.take<float>(lanes),
-            memory.take<float>(lanes),
-            memory.bytes()};
+    return {
+        memory.take<float>(block_keys_ * depth_),
+        memory.take<float>(block_keys_ * staggered(features_)),
+        memory.take<float>(block_keys_ * width_),
+        memory.take<float>(lanes * depth_),
+        memory.take<float>(lanes * features_),
+        memory.take<float>(lanes),
+        memory.take<float>(lanes),
+        memory.take<const float*>((lanes + block_keys_) * (ceil_div(depth_, kFloatsPerLine) +
+                                                           ceil_div(features_, kFloatsPerLine))),
+        memory.bytes()};
   }
 
   Task task_at(const Frame& frame, int64_t item) const {
@@ -99,15 +107,19 @@ class Attention {
     return task.operands[operand] + index * steps_[operand].row;
   }
 
-  void attend(const Task& task, const Scratch& scratch) const {
+  void attend(const Task& task, const Task& next, const Scratch& scratch) const {
     for_each_panel(task, [&](int64_t first, int64_t count) {
       float* const panel = scratch.queries + first * depth_;
       if (count < width_) std::fill_n(panel, depth_ * width_, 0.0f);
       routines_.transpose(row(task, kQuery, first), steps_[kQuery].row, count, depth_, panel,
                           width_);
     });
-    for (int64_t key = 0; key == 0 || key < keys_; key += block_keys_)
-      attend_to_block(task, key, std::min(block_keys_, keys_ - key), scratch);
+    for (int64_t key = 0; key == 0 || key < keys_; key += block_keys_) {
+      const int64_t end = std::min(key + block_keys_, keys_);
+      const int64_t lines =
+          end < keys_ ? list_lines(task, end, scratch.ahead) : list_lines(next, 0, scratch.ahead);
+      attend_to_block(task, key, end - key, lines, scratch);
+    }
     for_each_panel(task, [&](int64_t first, int64_t count) {
       routines_.transpose(scratch.sums + first * features_, width_, features_, count,
                           task.operands[kResult] + first * steps_[kResult].row,
@@ -118,8 +130,26 @@ class Attention {
     }
   }
 
+  // The cache lines that a block is the first to touch. A head's rows are short and far apart, and
+  // the CPU does not foresee them.
+  int64_t list_lines(const Task& task, int64_t key, const float** lines) const {
+    int64_t count = 0;
+    const auto add = [&](Operand operand, int64_t first, int64_t end, int64_t length) {
+      if (steps_[operand].column != 1) return;
+      for (int64_t index = first; index < end; ++index) {
+        for (int64_t i = 0; i < length; i += kFloatsPerLine)
+          lines[count++] = row(task, operand, index) + i;
+      }
+    };
+    if (key == 0) add(kQuery, 0, task.queries, depth_), add(kResult, 0, task.queries, features_);
+    add(kKey, key, std::min(key + block_keys_, keys_), depth_);
+    add(kValue, key, std::min(key + block_keys_, keys_), features_);
+    return count;
+  }
+
   // Keys and values are copied, since in place their rows would all fall into a few cache sets.
-  void attend_to_block(const Task& task, int64_t key, int64_t keys, const Scratch& scratch) const {
+  void attend_to_block(const Task& task, int64_t key, int64_t keys, int64_t lines,
+                       const Scratch& scratch) const {
     copy_block(scratch.keys, {depth_, 1}, row(task, kKey, key), steps_[kKey], keys, depth_,
                sizeof(float));
     copy_block(scratch.values, {staggered(features_), 1}, row(task, kValue, key), steps_[kValue],
@@ -129,6 +159,7 @@ class Attention {
         routines_.transpose(row(task, kBias, first) + key, steps_[kBias].row, count, keys,
                             scratch.scores, width_);
       }
+      const int64_t fetched = lines * first / task.queries;
       routines_.attend({.queries = scratch.queries + first * depth_,
                         .columns = count,
                         .depth = depth_,
@@ -146,7 +177,9 @@ class Attention {
                         .sums = scratch.sums + first * features_,
                         .is_first = key == 0,
                         .is_last = key + keys == keys_,
-                        .total_of_nothing = zero_masked_ || keys_ == 0 ? 1.0f : 0.0f});
+                        .total_of_nothing = zero_masked_ || keys_ == 0 ? 1.0f : 0.0f,
+                        .ahead = scratch.ahead + fetched,
+                        .ahead_count = lines * (first + count) / task.queries - fetched});
     });
   }
 

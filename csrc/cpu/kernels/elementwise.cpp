@@ -1,5 +1,6 @@
 #include "cpu/fused.h"
 #include "cpu/kernels.h"
+#include "cpu/layer.h"
 
 namespace ferrule::cpu {
 
@@ -24,6 +25,19 @@ Kernel make_elementwise(const Routines& routines, const Attributes& attributes) 
           });
     };
     return Launch{run, loop.scratch_bytes()};
+  };
+}
+
+LayerPlanner elementwise_layer(const Routines& routines, const Attributes& attributes) {
+  return [kernel = make_elementwise(routines, attributes),
+          program = std::make_shared<const FusedProgram>(routines, attributes)](
+             const Signature& signature) {
+    const FusedLoop loop(program, signature.operands, true);
+    const auto part = [loop](const Frame& frame, int64_t place, int64_t count, std::byte* scratch) {
+      loop.run(frame.data, scratch, {place, count, 0, loop.columns()});
+    };
+    const Launch launch = kernel(signature);
+    return Layer{launch, launch, part, 0, 0, {}};
   };
 }
 

@@ -2,6 +2,7 @@
 #include "cpu/dispatch.h"
 #include "cpu/gemm.h"
 #include "cpu/kernels.h"
+#include "cpu/split/gemm.h"
 #include "scalar/arithmetic.h"
 
 namespace ferrule::cpu {
@@ -60,16 +61,21 @@ Kernel make_pack(const Routines& routines, const Attributes&) {
 }
 
 Kernel make_matmul(const Routines& routines, const Attributes& attributes) {
-  return [&routines, epilogue = Epilogue(routines, attributes)](const Signature& signature) {
+  return [&routines, has_tiles = attributes.flag("tiles"),
+          epilogue = Epilogue(routines, attributes)](const Signature& signature) {
     const Layout& left = signature.operands[1];
     const int group_rank = signature.operands[2].rank() - 3;
     const Nest groups(std::span(signature.operands).subspan(1, 2), 0, group_rank),
         rows(left, group_rank, left.rank() - 1);
     const GemmShape shape = {groups.count(),    rows.count(), signature.operands[0].shape.back(), 1,
                              left.shape.back(), false};
-    const Gemm gemm(routines, shape, epilogue.plan(signature), signature.threads);
+    const Epilogue::Planned planned = epilogue.plan(signature);
+    const Gemm gemm(routines, shape, planned, signature.threads);
+    const auto split =
+        has_tiles ? SplitGemm::plan(routines, shape, planned, signature.threads, gemm.cost())
+                  : std::nullopt;
 
-    const auto run = [gemm, groups, rows, line = rows.innermost()](const Frame& frame) {
+    const auto run = [gemm, split, groups, rows, line = rows.innermost()](const Frame& frame) {
       const auto locate = [&](int64_t group, int64_t row, int64_t count, const float** pointers) {
         for (int64_t i = 0, along = row % line.size; i < count; ++i, ++along) {
           if (along == line.size) along = 0;
@@ -81,9 +87,9 @@ Kernel make_matmul(const Routines& routines, const Attributes& attributes) {
       const auto panels = [&](int64_t group) -> const float* {
         return frame.operand<float>(2) + groups.offsets(group)[1];
       };
-      gemm.run(frame, {locate, panels});
+      if (!split || !split->run(frame, {locate, panels})) gemm.run(frame, {locate, panels});
     };
-    return Launch{run, gemm.scratch_bytes()};
+    return Launch{run, std::max(gemm.scratch_bytes(), split ? split->scratch_bytes() : 0)};
   };
 }
 

@@ -57,9 +57,16 @@ class Attending {
     return panel + row * kPanelWidth + v * kLanes;
   }
 
+  // Each tile takes its share, by how much of the work it is.
+  void fetch(int64_t depth) {
+    const int64_t end = lesser(fetched_ + depth * pace_ / kPaceUnit + 1, step_.ahead_count);
+    for (; fetched_ < end; ++fetched_) __builtin_prefetch(step_.ahead[fetched_], 0, 2);
+  }
+
   // A NaN is passed over here, and spoils its query's total.
   void score() {
     cover_rows<kVectors>(step_.count, [&](auto& tile) {
+      fetch(step_.depth);
       tile.start(nullptr);
       add_products(tile, step_.keys, step_.key_stride, 1, step_.queries, step_.depth);
       tile.for_each([&](Vec& sum, int r, int v) {
@@ -99,6 +106,7 @@ class Attending {
   // Each block is summed on its own, so that rounding errors grow slowly with the number of keys.
   void weigh() {
     cover_rows<kVectors>(step_.features, [&](auto& tile) {
+      fetch(step_.count);
       tile.start(nullptr);
       add_products(tile, step_.values, 1, step_.value_stride, step_.scores, step_.count);
       tile.for_each([&](Vec& sum, int r, int v) {
@@ -109,7 +117,12 @@ class Attending {
     });
   }
 
+  static constexpr int64_t kPaceUnit = 256;
+
   const AttentionStep step_;
+  const int64_t pace_ = step_.ahead_count * kTileRows * kPaceUnit /
+                        (step_.count * (step_.depth + step_.features) + 1);
+  int64_t fetched_ = 0;
   Vec greatest_[kVectors];
   Vec decay_[kVectors] = {};  // what brings earlier blocks to this one's shift
   Vec factor_[kVectors];

@@ -57,6 +57,23 @@ template <auto kFunction, int... kOperands>
   }
 }
 
+// For a function whose operands after the first are most often single numbers, as an activation's.
+template <auto kFunction, int... kOthers>
+[[gnu::flatten]] void loop_with_numbers(const Strip* strips, int64_t rows, int64_t columns) {
+  const Strip x = strips[1], result = strips[0];
+  if (x.step == 0 ||
+      ((strips[1 + kOthers].step != 0 || strips[1 + kOthers].row_stride != 0) || ...))
+    return loop<kFunction, 0, kOthers...>(strips, rows, columns);
+  const Vec numbers[] = {splat(*reinterpret_cast<const float*>(strips[1 + kOthers].data))...};
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* from = reinterpret_cast<const float*>(x.data) + row * x.row_stride;
+    float* to = reinterpret_cast<float*>(result.data) + row * result.row_stride;
+    for_each_vector(columns, [&](int64_t i, int64_t lanes) {
+      store_first(to + i, kFunction(load_first(from + i, lanes), numbers[kOthers - 1]...), lanes);
+    });
+  }
+}
+
 // A plain loop for the compiler to vectorise, since booleans take a quarter of a float's lane. Each
 // operand is tested once for whether it repeats, outside the loop.
 template <class Result, auto kFunction, class... Operands>
@@ -110,6 +127,19 @@ inline Vec add(Vec a, Vec b) { return a + b; }
 inline Vec subtract(Vec a, Vec b) { return a - b; }
 inline Vec multiply(Vec a, Vec b) { return a * b; }
 inline Vec divide(Vec a, Vec b) { return a / b; }
+
+// See cpu/idioms.cpp.
+inline Vec affine(Vec x, Vec slope, Vec offset) { return unfused(x * slope) + offset; }
+inline Vec ramp(Vec x, Vec slope, Vec offset, Vec low) {
+  return maximum(affine(x, slope, offset), low);
+}
+inline Vec hard_sigmoid(Vec x, Vec slope, Vec offset, Vec low, Vec high) {
+  return minimum(ramp(x, slope, offset, low), high);
+}
+inline Vec hard_swish(Vec x, Vec slope, Vec offset, Vec low, Vec high) {
+  return x * hard_sigmoid(x, slope, offset, low, high);
+}
+inline Vec leaky(Vec x, Vec bend, Vec slope) { return x < bend ? x * slope : x; }
 
 #if defined(__F16C__)
 template <class Result, class Operand>
@@ -167,7 +197,11 @@ inline ElementLoop element_loop(const char* function) {
       {"divide", loop<divide, 0, 1>},
       {"minimum", loop<minimum, 0, 1>},
       {"maximum", loop<maximum, 0, 1>},
-
+      {"affine", loop<affine, 0, 1, 2>},
+      {"leaky", loop_with_numbers<leaky, 1, 2>},
+      {"ramp", loop<ramp, 0, 1, 2, 3>},
+      {"hard_sigmoid", loop<hard_sigmoid, 0, 1, 2, 3, 4>},
+      {"hard_swish", loop_with_numbers<hard_swish, 1, 2, 3, 4>},
 #if defined(__F16C__)
       {"from_float16", convert_halves<float, uint16_t>},
       {"to_float16", convert_halves<uint16_t, float>},

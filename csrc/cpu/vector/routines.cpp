@@ -4,6 +4,7 @@
 #include "cpu/vector/attention.h"
 #include "cpu/vector/elementwise.h"
 #include "cpu/vector/gemm.h"
+#include "cpu/vector/narrow.h"
 #include "cpu/vector/reductions.h"
 #include "cpu/vector/transpose.h"
 #include "cpu/vector/windows.h"
@@ -13,6 +14,7 @@ namespace ferrule::cpu::FERRULE_ISA {
 
 constinit const Routines kRoutines = {
     .name = FERRULE_ISA_NAME,
+    .lanes = kLanes,
     .tile_rows = kTileRows,
     .panel_width = kPanelWidth,
     .multiply_panel = multiply_panel,
@@ -22,6 +24,7 @@ constinit const Routines kRoutines = {
     .winograd_count = sizeof kWinogradForms / sizeof *kWinogradForms,
     .depthwise = depthwise,
     .depthwise_run = depthwise_run,
+    .narrow_conv = narrow_conv,
     .pool = pool,
     .reduce_row = reduce_row,
     .reduce_columns = reduce_columns,

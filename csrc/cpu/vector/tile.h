@@ -17,7 +17,7 @@ struct Tile {
   [[gnu::always_inline]] void for_each(Body body) {
 #pragma GCC unroll 16
     for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v);
     }
   }

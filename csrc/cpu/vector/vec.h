@@ -20,7 +20,7 @@ using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
 using UnalignedVec =
     float __attribute__((vector_size(sizeof(Vec)), aligned(sizeof(float)), may_alias));
 
-inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+constexpr int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
 inline Vec splat(float x) { return x - Vec{}; }
 inline Vec load(const float* source) { return *reinterpret_cast<const UnalignedVec*>(source); }
@@ -96,6 +96,18 @@ inline Vec shuffled(Vec a, Vec b, Choose) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
     return __builtin_shufflevector(a, b, Choose{}(kLane)...);
   }(std::make_integer_sequence<int, kLanes>{});
+}
+
+// Keeps the compiler from fusing the product that gives `x` with a sum that takes it.
+inline Vec unfused(Vec x) {
+#if defined(__AVX512F__) || (defined(__x86_64__) && FERRULE_LANES <= 8)
+  asm("" : "+v"(x));
+#elif defined(__aarch64__)
+  asm("" : "+w"(x));
+#else
+  asm("" : "+m"(x));
+#endif
+  return x;
 }
 
 // Folds the lanes in halves with `combine`, which leaves the result in every lane.

@@ -9,8 +9,10 @@ from ferrule import _native
 from ferrule.ir import Dim, Value
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu import machine
+from ferrule.targets.cpu.bands import Link, banded, continues
 from ferrule.targets.cpu.weights import Encoding, Weights, packed_shape
 from ferrule.targets.rules.context import RuleLowering, Rules
+from ferrule.targets.schedule import Call
 from ferrule.targets.views import View
 
 
@@ -18,6 +20,7 @@ class CpuLowering(RuleLowering):
     """Calls the kernels of one instruction set.
 
     Attributes:
+        isa: The instruction set for floats.
         reorders: Whether a kernel may use an algorithm that rounds otherwise than the plain sum.
     """
 
@@ -25,8 +28,15 @@ class CpuLowering(RuleLowering):
         self, rules: Rules, seed: int | None, isa: str, threads: int, *, reorders: bool
     ) -> None:
         super().__init__(rules, seed)
-        self._isa, self.reorders = isa, reorders
+        self.isa, self.reorders = isa, reorders
         self._weights = Weights(isa, threads, self.strings)
+        self._latest: Call | None = None
+        self._chain: list[Link] = []  # what the latest call is made of
+
+    @functools.cached_property
+    def has_tiles(self) -> bool:
+        """Whether products of floats may use AMX."""
+        return self.reorders and machine.uses_amx()
 
     @functools.cached_property
     def integer_set(self) -> str:
@@ -36,7 +46,7 @@ class CpuLowering(RuleLowering):
     @property
     def panel_width(self) -> int:
         """The columns in a panel of floats."""
-        return _native.panel_width(self._isa)
+        return _native.panel_width(self.isa)
 
     def call(
         self,
@@ -46,8 +56,17 @@ class CpuLowering(RuleLowering):
         parameters: Sequence[Dim] = (),
         **attributes: object,
     ) -> None:
-        made = _native.cpu_kernel(kernel, self._isa, attributes)
+        made = _native.cpu_kernel(kernel, self.isa, attributes)
         self.emit(kernel, made, results, operands, parameters)
+        calls = self._segment().calls
+        link = Link(calls[-1], attributes)
+        follows = len(calls) > 1 and calls[-2] is self._latest
+        if self.reorders and follows and continues(self._chain, link):
+            self._chain.append(link)
+            calls[-2:] = [banded(self._chain, self.isa)]
+        else:
+            self._chain = [link]
+        self._latest = calls[-1]
 
     def place(self, value: Value, arrangement: Arrangement) -> View:
         return self._weights.dense(value, arrangement)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferrule import ops
+from ferrule import _native, ops
 from ferrule.ir import Dim, Value, dims
 from ferrule.ops.convolution import Conv
 from ferrule.targets.arrangement import Arrangement
@@ -20,14 +20,17 @@ _GLANCE = 16  # weights, which is enough to tell most that they are trained
 
 
 def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
-    """Depthwise where each channel has one filter of its own; otherwise a matrix product."""
+    """A matrix product, unless each channel has one filter of its own or the filters are few."""
     assert group.leader is not None
     x, weights = group.leader.inputs
     order, (filters, depth), window = channels_last(x.rank), weights.shape[:2], weights.shape[2:]
     image, taps = cpu.view(x).transpose(order), dims.product(window)
-    strides, before, direct = op.strides, op.before, not cpu.reorders or _counts(weights)
+    strides, before = op.strides, op.before
     if is_depthwise(op, weights.shape):
         kernel, matrix = "depthwise", cpu.arranged(weights, Arrangement((filters, taps), (1, 0)))
+    elif _is_narrow(cpu, op.groups, filters // op.groups, depth):
+        arrangement = Arrangement((op.groups, filters // op.groups, depth, taps), (3, 1, 0, 2))
+        kernel, matrix = "narrow_conv", cpu.arranged(weights, arrangement)
     else:
         arrangement = Arrangement((op.groups, filters // op.groups, depth, taps), (0, 3, 2, 1))
         kernel, matrix = "conv", cpu.packed(weights, arrangement)
@@ -47,10 +50,19 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         [*window, *before],
         strides=strides,
         dilations=op.dilations,
-        direct=direct,
+        direct=not cpu.reorders or (kernel == "conv" and _counts(weights)),
+        tiles=cpu.has_tiles,
         **epilogue.attributes,
     )
     return epilogue.result.untranspose(order)
+
+
+def _is_narrow(cpu: CpuLowering, groups: int, filters: Dim, depth: Dim) -> bool:
+    """Whether a group's filters would leave most of a vector unused, and its channels would not."""
+    fills = depth == filters if groups > 1 else dims.less(depth, _FEW_CHANNELS) == 0
+    return (
+        fills and isinstance(filters, int) and _native.is_narrow_conv(filters, groups > 1, cpu.isa)
+    )
 
 
 def _counts(weights: Value) -> bool:

@@ -29,5 +29,5 @@ def matmul(cpu: CpuLowering, _: MatMul, group: Group) -> View:
     rows = batched(cpu.dense_rows(cpu.view(left)), batch)
     epilogue = CpuEpilogue(cpu, group, range(len(shape)))
     operands = [rows, batched(panels, batch[: len(groups)], 3), *epilogue.operands]
-    cpu.call("matmul", [epilogue.result], operands, **epilogue.attributes)
+    cpu.call("matmul", [epilogue.result], operands, tiles=cpu.has_tiles, **epilogue.attributes)
     return epilogue.result

@@ -1,0 +1,213 @@
+#include "cpu/bands.h"
+
+#include <array>
+#include <cstring>
+
+#include "cpu/layer.h"
+#include "cpu/nest.h"
+#include "cpu/scratch.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr size_t kMostLinks = 4, kMostOperands = Nest::kMaxOperands + 4;
+constexpr int64_t kBandPlaces = 96;  // of the last layer: enough to repay loading its weights
+constexpr int64_t kCachedBytes = 600 << 10;  // an image that is no larger costs little to pass on
+constexpr int64_t kMostHeldBytes = 1024 << 10;  // in a thread's bands
+constexpr int64_t kRangesPerThread = 1;
+constexpr int64_t kTrafficCost = 30;  // in multiply-adds, for each element that is passed on
+constexpr int kUsualRanges = 2;
+
+struct Stage {
+  Layer layer;
+  size_t first_operand, operands;
+  int64_t lines, line_places, line_bytes;  // of one image of its result
+  int64_t capacity = 0;                    // the lines that a thread holds
+};
+
+class BandedLayers {
+ public:
+  // A stage whose result is empty has no layer.
+  BandedLayers(std::vector<Stage> stages, int64_t images, int threads)
+      : stages_(std::move(stages)), images_(images) {
+    if (std::ranges::any_of(stages_, [](const Stage& stage) { return !stage.layer.part; })) return;
+    band_ = ceil_div(kBandPlaces, stages_.back().line_places);
+    int64_t needed = band_;
+    for (size_t i = stages_.size() - 1; i > 0; --i) {
+      const Reach& reader = stages_[i].layer.reach;
+      needed =
+          std::min(saturating_add(saturating_multiply(needed - 1, reader.stride), reader.extent),
+                   stages_[i - 1].lines);
+      // With room to spare, the lines that two bands share are moved less often.
+      stages_[i - 1].capacity = needed * (reader.extent > reader.stride ? 2 : 1);
+    }
+    // Only whether to take bands may depend on the threads, and not how sums are rounded.
+    is_plain_ = carve(nullptr).bytes <= kMostHeldBytes && gain(kUsualRanges) > 0;
+    const int64_t ranges = std::min(threads * kRangesPerThread, images_ * stages_.back().lines);
+    if (is_plain_ && gain(ranges) > 0) ranges_ = ranges;
+  }
+
+  int64_t scratch_bytes() const {
+    int64_t bytes = 0;
+    for (const Stage& stage : stages_) bytes = std::max(bytes, launch_of(stage).scratch_bytes);
+    return bytes + (ranges_ > 0 ? carve(nullptr).bytes : 0);
+  }
+
+  void operator()(const Frame& frame) const {
+    if (ranges_ == 0) return run_in_turn(frame);
+    const int64_t lines = stages_.back().lines, total = images_ * lines;
+    parallel_for(frame.threads, ranges_, [&](int64_t range, int thread) {
+      Bands bands = carve(frame.scratch(thread));
+      const int64_t end = total * (range + 1) / ranges_;
+      for (int64_t line = total * range / ranges_, count; line < end; line += count) {
+        count = std::min({band_, end - line, lines - line % lines});
+        compute(frame, bands, stages_.size() - 1, line, line + count);
+      }
+    });
+  }
+
+ private:
+  using Addresses = std::array<std::byte*, kMostOperands>;
+
+  // The lines of a stage's result that a thread holds. Lines are numbered through the whole batch.
+  struct Band {
+    std::byte* data;
+    int64_t first, end;
+  };
+
+  struct Bands {
+    std::array<Band, kMostLinks> held;
+    std::byte* scratch;  // for the layers
+    int64_t bytes;
+  };
+
+  const Launch& launch_of(const Stage& stage) const {
+    return is_plain_ ? stage.layer.plain : stage.layer.quickest;
+  }
+
+  // What bands save, in multiply-adds.
+  double gain(int64_t ranges) const {
+    double saved = 0, shared = 0;  // the lines that are computed twice where two ranges meet
+    for (size_t i = stages_.size(); i-- > 0;) {
+      const Layer& layer = stages_[i].layer;
+      const double lines = images_ * stages_[i].lines, bytes = lines * stages_[i].line_bytes;
+      if (stages_[i].capacity > 0 && bytes > kCachedBytes)
+        saved += bytes / sizeof(float) * kTrafficCost;
+      saved -= layer.cost * (1 + shared * (ranges - 1) / lines) - layer.quickest_cost;
+      shared = std::max((shared - 1) * layer.reach.stride + layer.reach.extent, 0.0);
+    }
+    return saved;
+  }
+
+  Bands carve(std::byte* start) const {
+    Carver memory(start);
+    Bands bands = {};
+    for (size_t i = 0; i < stages_.size(); ++i)
+      bands.held[i].data = memory.take<std::byte>(stages_[i].capacity * stages_[i].line_bytes);
+    bands.scratch = memory.take<std::byte>(0), bands.bytes = memory.bytes();
+    return bands;
+  }
+
+  Addresses addresses_of(const Frame& frame, size_t index) const {
+    Addresses addresses = {frame.data[index]};
+    std::ranges::copy(frame.data.subspan(stages_[index].first_operand, stages_[index].operands),
+                      addresses.begin() + 1);
+    return addresses;
+  }
+
+  Frame frame_of(Frame frame, size_t index, const Addresses& addresses) const {
+    frame.data = std::span(addresses).first(1 + stages_[index].operands);
+    return frame;
+  }
+
+  void run_in_turn(const Frame& frame) const {
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      if (const Launch& launch = launch_of(stages_[i]); launch.run)
+        launch.run(frame_of(frame, i, addresses_of(frame, i)));
+    }
+  }
+
+  // Where a stage's result would start, if a band were in its place.
+  std::byte* origin_of(const Bands& bands, size_t index) const {
+    const Band& band = bands.held[index];
+    return reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(band.data) -
+                                        band.first * stages_[index].line_bytes);
+  }
+
+  // Lines of one image.
+  void compute(const Frame& frame, Bands& bands, size_t index, int64_t first, int64_t end) const {
+    const Stage& stage = stages_[index];
+    Addresses addresses = addresses_of(frame, index);
+    if (index > 0) {
+      const Reach& reach = stage.layer.reach;
+      const int64_t image = first / stage.lines, size = stages_[index - 1].lines;
+      const auto seen = [&](int64_t line, int64_t offset) {
+        const int64_t at = (line - image * stage.lines) * reach.stride - reach.before + offset;
+        return image * size + std::clamp<int64_t>(at, 0, size);
+      };
+      hold(frame, bands, index - 1, seen(first, 0), seen(end - 1, reach.extent));
+      addresses[1] = origin_of(bands, index - 1);
+    }
+    if (stage.capacity > 0) addresses[0] = origin_of(bands, index);
+    stage.layer.part(frame_of(frame, index, addresses), first * stage.line_places,
+                     (end - first) * stage.line_places, bands.scratch);
+  }
+
+  // Neither end is ever less than in the call before.
+  void hold(const Frame& frame, Bands& bands, size_t index, int64_t first, int64_t end) const {
+    Band& band = bands.held[index];
+    const int64_t line_bytes = stages_[index].line_bytes;
+    if (first >= band.end) {
+      band.first = band.end = first;
+    } else if (end - band.first > stages_[index].capacity) {
+      std::memmove(band.data, band.data + (first - band.first) * line_bytes,
+                   (band.end - first) * line_bytes);
+      band.first = first;
+    }
+    if (band.end < end) compute(frame, bands, index, std::exchange(band.end, end), end);
+  }
+
+  std::vector<Stage> stages_;
+  int64_t images_, band_ = 0;
+  int64_t ranges_ = 0;  // none, if the layers run in turn
+  bool is_plain_ = false;
+};
+
+LayerMaker& maker_named(const std::string& kernel) {
+  if (kernel == "conv") return conv_layer;
+  if (kernel == "depthwise") return depthwise_layer;
+  if (kernel == "elementwise") return elementwise_layer;
+  throw std::invalid_argument(kernel + " cannot be part of a chain");
+}
+
+}  // namespace
+
+Kernel make_bands(const Routines& routines, const std::vector<Link>& links) {
+  if (links.size() > kMostLinks) throw std::invalid_argument("a chain is too long");
+  std::vector<LayerPlanner> planners;
+  for (const Link& link : links) {
+    if (link.operands >= kMostOperands) throw std::invalid_argument("a link has too many operands");
+    planners.push_back(maker_named(link.kernel)(routines, link.attributes));
+  }
+  return [links, planners](const Signature& signature) {
+    std::vector<Stage> stages;
+    size_t operand = links.size();
+    auto parameter = signature.parameters.begin();
+    for (size_t i = 0; i < links.size(); ++i) {
+      const Layout& result = signature.operands[i];
+      Signature own = {{result}, {parameter, parameter + links[i].parameters}, signature.threads};
+      std::copy_n(signature.operands.begin() + operand, links[i].operands,
+                  std::back_inserter(own.operands));
+      const int64_t places = product(std::span(result.shape).subspan(2, result.rank() - 3));
+      stages.push_back({result.count() > 0 ? planners[i](own) : Layer{}, operand, links[i].operands,
+                        result.shape[1], places,
+                        places * result.shape.back() * int64_t{sizeof(float)}});
+      operand += links[i].operands, parameter += links[i].parameters;
+    }
+    BandedLayers layers(std::move(stages), signature.operands[0].shape[0], signature.threads);
+    const int64_t scratch_bytes = layers.scratch_bytes();
+    return Launch{std::move(layers), scratch_bytes};
+  };
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,83 @@
+"""Layers that run band by band, at sizes on both sides of the choice to do so."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule import ops
+from ferrule.ir import evaluate
+from ferrule.runtime.model import program_of
+from ferrule.tools.kernels import kernels_of
+from samples.sample import Sample, assert_close, noise, spoiled, weights
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+
+def check(build, x, kernels=1):
+    graph, feeds = Sample("", build, x).graph()
+    model = ferrule.compile(graph, threads=1)
+    labels = [kernel.site.label for kernel in kernels_of(program_of(model))]
+    assert labels.count("bands") == kernels
+    results = list(model.run(feeds).values())
+    assert_close(results, list(evaluate(graph, feeds).values()), atol=2e-5)
+    np.testing.assert_equal(list(ferrule.compile(graph).run(feeds).values()), results)
+
+
+def pointwise(x, filters, **options):
+    return ops.conv(x, weights(filters, x.shape[1], 1, 1), weights(filters), **options)
+
+
+def depthwise(x, window=(3, 3), **options):
+    return ops.conv(x, weights(x.shape[1], 1, *window), groups=x.shape[1], **options)
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 71, 45), (3, 5, 97, 11), (2, 5, 9, 8)], ids=str)
+@pytest.mark.parametrize(
+    ("window", "options"),
+    [
+        ((3, 3), {"padding": "same_upper"}),
+        ((5, 5), {"padding": "same_lower", "strides": [2, 2]}),
+        ((2, 4), {"padding": ([9, 0], [8, 1]), "dilations": [3, 1]}),
+        ((1, 2), {"strides": [3, 1]}),
+    ],
+    ids=str,
+)
+def test_a_block_that_widens_filters_and_narrows(shape, window, options):
+    def build(x):
+        wide = ops.silu(pointwise(x, 67))
+        return pointwise(ops.hard_swish(depthwise(wide, window, **options)), 5)
+
+    check(build, spoiled(noise(*shape), np.nan, np.inf))
+
+
+def test_each_layer_finds_its_other_operands_at_its_own_lines():
+    def build(x):
+        wide = ops.conv(x, weights(40, 3, 3, 3), padding="same_upper") * weights(2, 1, 50, 1)
+        filtered = depthwise(wide, padding="same_upper") + weights(2, 40, 50, 60)
+        return pointwise(filtered, 3) + x
+
+    check(build, noise(2, 3, 50, 60))
+
+
+@pytest.mark.parametrize("options", [{}, {"strides": [2, 3], "padding": ([3, 0], [5, 1])}], ids=str)
+def test_a_gate_is_applied_on_the_way_into_a_layer(options):
+    def build(x):
+        y = pointwise(x, 70)
+        return pointwise(y * ops.sigmoid(ops.mean(y, [2, 3], keepdims=True)), 9, **options)
+
+    check(build, noise(2, 3, 41, 37))
+
+
+def test_an_image_that_something_else_reads_is_written_whole():
+    def build(x):
+        wide = pointwise(x, 67)
+        return wide, depthwise(wide)
+
+    check(build, noise(1, 5, 71, 45), kernels=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 0, 7), (0, 5, 6, 7)], ids=str)
+def test_some_layers_may_have_nothing_to_compute(shape):
+    check(
+        lambda x: pointwise(depthwise(pointwise(x, 9), padding=([2, 1], [2, 1])), 6), noise(*shape)
+    )
