@@ -164,7 +164,7 @@ def _link(draw, x, other):
         return draw.pick(operator.add, operator.sub)(*draw.shuffled([x, other]))
     if x.dtype != FLOAT32:
         return ops.cast(x, draw.pick(FLOAT32, FLOAT32, INT32))
-    dtype = _byte_dtypes(draw)[0]
+    dtype, zero = _byte_dtypes(draw)[0], draw.pick(0, 3, -200, 0.5)
     low, high = (draw.usually(end, end - 1, end + 1, 6, 2.5) for end in finite_range(dtype))
     arithmetic = (operator.add, operator.sub, operator.mul, operator.truediv, ops.minimum)
     return draw.pick(
@@ -173,7 +173,7 @@ def _link(draw, x, other):
         lambda: activated(draw, x),
         lambda: ops.cast(ops.clip(x, low, high), dtype),
         lambda: ops.cast(
-            ops.clip(ops.round_even(x) + draw.pick(0, 3, -200, 0.5), low, high), dtype
+            ops.clip(ops.round_even(x) + zero, low, high), dtype
         ),
         lambda: ops.quantize(x, _scale(draw, [], 1 / 32), _zero(draw, dtype, []), dtype),
         lambda: ops.reduce("max", x) - x * ops.reduce("min", x),
