@@ -222,11 +222,16 @@ def test_errors_of_outputs_that_are_not_floats():
     assert "25.00%  y0" in str(model.accuracy)
 
 
-def test_random_numbers_are_not_counted_as_error():
-    def net(x):
-        return ops.matmul(x + ops.random("normal", x.shape, x.dtype), matrix(5, 3))
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_random_numbers_are_not_counted_as_error(in_loop):
+    def noisy(_, x):
+        return [x + ops.random("normal", x.shape, x.dtype)]
 
-    model = ferrule.quantize(build(net, ["n", 5]), [ROWS, ROWS], mode="static")
+    def net(x):
+        (x,) = ops.for_loop(x.shape[0] // 32, [x], noisy) if in_loop else noisy(0, x)
+        return ops.matmul(x, matrix(5, 3))
+
+    model = ferrule.quantize(build(net, ["n", 5]), [ROWS, ROWS])
     assert max(*model.accuracy.outputs.values(), *model.accuracy.layers.values()) < 0.02
     assert error(model(ROWS), model(ROWS)) > 0.3
 

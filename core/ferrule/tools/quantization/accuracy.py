@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ferrule import ops
 from ferrule.errors import printable
-from ferrule.ir import Graph, Kind, as_dtype, kind
+from ferrule.ir import Builder, Graph, Kind, as_dtype, kind
 from ferrule.ops.creation import Random
+from ferrule.passes.dead_code import replace
 from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
 from ferrule.tools.difference import element_errors
@@ -20,6 +23,8 @@ from ferrule.tools.subject import Progress
 
 _Arrays = Mapping[str, Any]
 _LAYERS_SHOWN = 10
+_DRAWS = 65521
+"""A prime, so that no two rows of a tensor start at the same one."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,8 @@ class Accuracy:
     """How far a quantised model is from its float32 original. `print` shows it.
 
     An error is the norm of the difference over that of the original. For an output that does not
-    hold floats, it is the share of elements that differ. It is infinite if a shape differs.
+    hold floats, it is the share of elements that differ. It is infinite if a shape differs, or a
+    NaN or an infinity stands on one side alone.
 
     Attributes:
         outputs: Each output's error over all the samples.
@@ -55,7 +61,7 @@ class Accuracy:
 
 def error_text(error: float) -> str:
     """Such as 1.25%."""
-    return f"{error:.2%}" if math.isfinite(error) else "unbounded"
+    return f"{error:.2%}" if math.isfinite(error) else "infinite"
 
 
 class _Tally:
@@ -98,7 +104,17 @@ def _errors(pairs: Iterable[tuple[_Arrays, _Arrays]]) -> dict[str, float]:
 
 
 def _repeatable(graph: Graph, options: Options) -> Callable[[_Arrays], _Arrays]:
-    """A way to run a graph in which any random numbers are the same each time, given a seed."""
+    """A way to run a graph in which any random numbers are the same each time.
+
+    They are read from tables, but for those in control flow: a loop may draw until it likes what it
+    gets. Such a graph is lowered anew for each run, which starts the seed's series again.
+    """
+    for seed, node in enumerate(list(graph.body)):
+        if isinstance(op := node.op, Random):
+            table = dataclasses.replace(op, shape=(_DRAWS,), seed=seed).reference()
+            with Builder(graph, before=node):
+                drawn = ops.gather(ops.constant(table), ops.iota(node.output.size) % _DRAWS)
+                replace(node, (ops.reshape(drawn, op.shape),))
     if any(isinstance(node.op, Random) for node in graph.body.walk()):
         return lambda feeds: Model(graph, options).run(feeds)
     return Model(graph, options).run
@@ -115,7 +131,7 @@ def output_errors(
 def layer_errors(
     graph: Graph, names: Sequence[str], sample: _Arrays, options: Options, progress: Progress
 ) -> dict[str, float]:
-    """`Accuracy.layers`, from a graph that `with_choice` made: one compilation serves them all."""
+    """`Accuracy.layers`, from a graph that `with_choice` made, which is used up."""
     run = _repeatable(graph, options)
     expected, costs = run({**sample, CHOICE: -1}), {}
     for number, name in enumerate(names):
