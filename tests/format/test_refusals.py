@@ -83,6 +83,7 @@ def tensor(dtype, *shape):
 
 
 MEDIAN = {"op": "reduce", "attributes": {"reduction": "median", "axes": [0]}}
+NO_AXES = {"op": "reduce", "attributes": {"reduction": "sum", "axes": []}}
 
 
 def load_changed(name, change):
@@ -146,6 +147,7 @@ def share_the_weights(graph):
         ("conv-block", lambda graph: graph["body"]["nodes"].reverse(), "before it is defined"),
         ("if-true", share_the_weights, "overlap"),
         ("if-true", set_attribute("concat", axis=2), "not ascending axes of rank 2"),
+        ("if-true", lambda graph: first(graph, "concat").update(NO_AXES), "not ascending"),
         ("if-true", nest_regions, "nests more than 64"),
         ("if-true", square_repeatedly, "a dim is"),
         ("if-true", leak_from_a_region, "out of scope"),

@@ -4,6 +4,7 @@ import contextlib
 import math
 import resource
 import signal
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -53,8 +54,8 @@ def outcome(case):
         model = case.build()
     except (ferrule.ModelError, ferrule.UnsupportedError, ferrule.InputError) as error:
         # Not a `DeviceError`, which means that it has asked for all the memory.
-        if error.__cause__ and str(error).startswith("cannot read"):
-            raise  # a frontend's reader has crashed, and the driver has only put that into words
+        if _hides_a_crash(error):
+            raise error.__cause__ from None
         model = None
     assert _peak_memory() - peak < MOST_MEMORY, "it takes a lot of memory"
     if model is None:
@@ -64,6 +65,17 @@ def outcome(case):
     if _work(model._graph, sizes) > MOST_WORK:
         return "compiled"
     return _run(model, {port.name: _feed(port, case.feeds, sizes) for port in model.inputs})
+
+
+def _hides_a_crash(error):
+    """Any exception is put into words. But a plugin's reader, or lowering, should have none."""
+    cause = error.__cause__
+    if cause is None or isinstance(cause, ferrule.FerruleError):
+        return False
+    frames = traceback.walk_tb(cause.__traceback__)
+    modules = (frame.f_globals["__name__"] for frame, _ in frames)
+    is_lowering = any(name.startswith("ferrule.targets") for name in modules)
+    return is_lowering or str(error).startswith("cannot read")
 
 
 def _run(model, feeds):

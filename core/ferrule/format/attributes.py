@@ -69,8 +69,8 @@ DIMS = _listed("dims", DIM)
 
 
 def check_axes(form: Form, attribute: Any, rank: int) -> None:
-    """Shape functions take axes to be ascending and within the first operand's rank."""
+    """Shape functions take an op to have axes, ascending and within its first operand's rank."""
     if form.name in (AXIS.name, AXES.name):
         axes = attribute if isinstance(attribute, tuple) else (attribute,)
-        if not all(map(operator.lt, axes, (*axes[1:], rank))):
+        if not axes or not all(map(operator.lt, axes, (*axes[1:], rank))):
             raise ModelError(f"{shown(list(axes))} are not ascending axes of rank {rank}")
