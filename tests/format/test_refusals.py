@@ -142,6 +142,7 @@ def share_the_weights(graph):
         ("conv-block", set_literal(0, type=tensor("bool", 64)), "other than 0 and 1"),
         ("conv-block", set_literal(0, type=tensor("float32", *[1] * 33)), "no tensor has"),
         ("conv-block", set_attribute("conv", strides=[0, 1]), "must be positive"),
+        ("conv-transpose-2d-float32", set_attribute("overlap_add", strides=[0, 3]), "positive"),
         ("conv-block", set_attribute("conv", groups=True), "expected an integer"),
         ("conv-block", lambda graph: first(graph, "conv")["operands"].pop(), "malformed"),
         ("conv-block", lambda graph: graph["body"]["nodes"].reverse(), "before it is defined"),

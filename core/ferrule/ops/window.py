@@ -28,16 +28,18 @@ class Windowed(Op):
     before: Shape
     after: Shape
 
+    def __post_init__(self) -> None:
+        if min(self.strides + self.dilations, default=1) < 1:
+            raise ModelError(
+                f"strides {self.strides} and dilations {self.dilations} must be positive"
+            )
+
     def places(self, image: Shape, kernel: Shape) -> Shape:
         """How many places a window of shape `kernel` has along each axis of `image`."""
         lists = (image, kernel, self.strides, self.dilations, self.before, self.after)
         if not image or len(set(map(len, lists))) > 1:
             raise ModelError(
                 f"the window {kernel} or its steps and padding do not fit an image of {image}"
-            )
-        if min(self.strides + self.dilations) < 1:
-            raise ModelError(
-                f"strides {self.strides} and dilations {self.dilations} must be positive"
             )
         require(
             dims.all_of(*(dims.less(0, size) for size in kernel)), "the window {} is empty", kernel
