@@ -1,6 +1,7 @@
 #include "runtime/planner.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "runtime/fences.h"
@@ -10,26 +11,37 @@ namespace ferrule {
 namespace {
 
 // Places each block in the lowest gap that holds it, which keeps reusing memory that is in cache.
+// Only the gaps are searched, and those are few even where thousands of blocks are live.
 class ArenaLayout {
  public:
   int64_t place(int64_t bytes) {
-    bytes = round_up(std::max<int64_t>(bytes, 1) + kFenceBytes, kAlignment);
-    int64_t offset = 0;
-    for (const auto& [start, end] : live_) {
-      if (start - offset >= bytes) break;
-      offset = end;
-    }
-    if (offset > kMaxSize) throw std::bad_alloc();
-    live_.emplace(offset, offset + bytes);
-    size_ = std::max(size_, offset + bytes);
-    return offset;
+    bytes = padded(bytes);
+    const auto gap =
+        std::ranges::find_if(gaps_, [&](const auto& at) { return at.second - at.first >= bytes; });
+    if (gap == gaps_.end() || gap->first > kMaxSize) throw std::bad_alloc();
+    const auto [start, end] = *gap;
+    gaps_.erase(gap);
+    if (start + bytes < end) gaps_.emplace(start + bytes, end);
+    size_ = std::max(size_, start + bytes);
+    return start;
   }
 
-  void release(int64_t offset) { live_.erase(offset); }
+  void release(int64_t start, int64_t bytes) {
+    int64_t end = start + padded(bytes);
+    if (const auto after = gaps_.extract(end)) end = after.mapped();
+    const auto next = gaps_.lower_bound(start);
+    if (next != gaps_.begin() && std::prev(next)->second == start) start = std::prev(next)->first;
+    gaps_[start] = end;
+  }
+
   int64_t size() const { return size_; }
 
  private:
-  std::map<int64_t, int64_t> live_;
+  static int64_t padded(int64_t bytes) {
+    return round_up(std::max<int64_t>(bytes, 1) + kFenceBytes, kAlignment);
+  }
+
+  std::map<int64_t, int64_t> gaps_{{0, std::numeric_limits<int64_t>::max()}};  // start to end
   int64_t size_ = 0;
 };
 
@@ -75,7 +87,7 @@ class Planner {
     }
     for (const View& view : call.operands) {
       if (--uses_left_[view.buffer] == 0 && is_temporary(view.buffer)) {
-        arena_.release(plan_.buffers[view.buffer].offset);
+        arena_.release(plan_.buffers[view.buffer].offset, plan_.buffers[view.buffer].bytes);
       }
     }
   }
