@@ -38,6 +38,7 @@ class Draw(Dice):
         self.builder, self._steps = builder, steps
         self.values, self.example, self.makers = [], {}, {}
         self.depth, self.is_large = 0, self.chance(0.12)
+        self.most_elements = _MOST_IF_LARGE if self.is_large else _MOST_ELEMENTS
         self._freedom = self.pick(0.15, 0.4, 0.9)
 
     def step(self):
@@ -62,8 +63,7 @@ class Draw(Dice):
         return dims.substitute(dim, dict.fromkeys(dims.symbols_in([dim]), _GUESS) | self.example)
 
     def fits(self, shape):
-        most = _MOST_IF_LARGE if self.is_large else _MOST_ELEMENTS
-        return len(shape) <= 6 and math.prod(map(self.estimate, shape)) <= most
+        return len(shape) <= 6 and math.prod(map(self.estimate, shape)) <= self.most_elements
 
     def afford(self, shape):
         """Give up the step, unless a tensor of this shape fits."""

@@ -52,7 +52,7 @@ def window(draw, x, *, same=False):
 def conv_shape(draw, x, form=None, filters=None, *, same=False):
     """The shape of the weights, and the other arguments, for a convolution of `x`."""
     channels = x.shape[1]
-    form = form or draw.pick("dense", "dense", "pointwise", "depthwise", "grouped")
+    form = form or draw.pick("dense", "dense", "pointwise", "depthwise", "grouped", "narrow")
     kernel, options = window(draw, x, same=same)
     groups, filters = 1, filters or _channels(draw)
     if form == "pointwise":
@@ -62,6 +62,9 @@ def conv_shape(draw, x, form=None, filters=None, *, same=False):
     elif form == "grouped":
         groups = draw.pick(*(n for n in (1, 2, 3, 4, 8, 16, 32) if channels % n == 0))
         filters = groups * draw.size(1, 2, 3, 4, 8, 9, channels // groups, most=60)
+    elif form == "narrow":  # a few channels and as many filters in each group
+        widths = [n for n in (2, 4, 8) if channels % n == 0]
+        groups, filters = channels // draw.pick(*widths or [channels]), channels
     return [filters, channels // groups, *kernel], options | {"groups": groups}
 
 
@@ -143,6 +146,27 @@ def bottleneck(draw):
         y = _excited(draw, y)
     y = convolved(draw, y, "pointwise", x.shape[1], same=True)
     return activated(draw, x + y) if x.shape == y.shape else y
+
+
+@step(0.1)
+def wide_bottleneck(draw):
+    """Its inner image is too large for a cache, so the layers may run together, band by band."""
+    draw.most_elements, elements = 300_000, draw.between(160_000, 200_000)
+    batch, wide = draw.pick(1, 1, 2, 3), draw.pick(24, 33, 48, 67, 96, 130)
+    line = draw.pick(*[[draw.between(5, 110)]] * 4, [draw.between(2, 7), draw.between(3, 15)])
+    sizes = [elements // (batch * wide * dims.product(line)) + 1, *line]
+    channels = draw.pick(3, 4, 8, 12)
+    x = y = draw.input("float32", [draw.free(batch), channels, *map(draw.free, sizes)])
+    y = layer(draw, y, draw.pick("pointwise", "pointwise", "dense"), wide, same=True)
+    if draw.chance(0.75):
+        y = layer(draw, y, "depthwise", same=draw.chance(0.4))
+    else:
+        y = y * ops.sigmoid(ops.mean(y, range(2, y.rank), keepdims=True))
+    if draw.chance(0.2):
+        return y
+    y = padded(draw, y) if draw.chance(0.15) else y
+    y = layer(draw, y, "pointwise", draw.pick(channels, 5, 17), same=draw.chance(0.7))
+    return x + y if x.shape == y.shape else y
 
 
 def _excited(draw, x):

@@ -172,9 +172,7 @@ def _link(draw, x, other):
         lambda: x + ops.cast(draw.partner(x, dtype), FLOAT32),
         lambda: activated(draw, x),
         lambda: ops.cast(ops.clip(x, low, high), dtype),
-        lambda: ops.cast(
-            ops.clip(ops.round_even(x) + zero, low, high), dtype
-        ),
+        lambda: ops.cast(ops.clip(ops.round_even(x) + zero, low, high), dtype),
         lambda: ops.quantize(x, _scale(draw, [], 1 / 32), _zero(draw, dtype, []), dtype),
         lambda: ops.reduce("max", x) - x * ops.reduce("min", x),
     )()

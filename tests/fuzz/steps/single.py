@@ -78,6 +78,25 @@ def activation(draw):
     return activated(draw, draw.value(Kind.REAL))
 
 
+@step(1.5)
+def piecewise_linear(draw):
+    """Hard swish, leaky ReLU and their parts, with any operand in the place of each number."""
+    x = draw.floats()
+
+    def number():
+        return draw.pick(*[ops.full([], draw.pick(0, 0.2, 1, -3), x.dtype)] * 2, draw.partner(x))
+
+    def again():
+        return draw.usually(x, -x, draw.partner(x))
+
+    if draw.chance(0.25):
+        return ops.where(x < number(), again() * number(), again())
+    y = x
+    for name in ("multiply", "add", "maximum", "minimum")[: draw.between(2, 4)]:
+        y = elementwise(name, *draw.pick([y, other := number()], [y, other], [other, y]))
+    return draw.pick(y, again() * y, y * again())
+
+
 @step(2.5)
 def where(draw):
     x = draw.value()
