@@ -37,7 +37,9 @@ Gemm::Gemm(const Routines& routines, GemmShape shape, Epilogue::Planned epilogue
     : routines_(routines),
       shape_(shape),
       epilogue_(std::move(epilogue)),
-      panels_(ceil_div(shape.columns, routines.panel_width)) {
+      group_panels_(ceil_div(shape.columns, shape.width)),
+      products_(shape.groups_side_by_side ? 1 : shape.groups),
+      panels_(shape.groups / products_ * group_panels_) {
   plan_passes();
   plan_tasks(threads);
   const int64_t most_rows = std::min(most_tiles_ * routines.tile_rows, shape.rows);
@@ -47,6 +49,10 @@ Gemm::Gemm(const Routines& routines, GemmShape shape, Epilogue::Planned epilogue
 double Gemm::cost() const {
   return static_cast<double>(shape_.groups) * shape_.rows *
          round_up(shape_.columns, routines_.lanes) * shape_.segments * shape_.depth;
+}
+
+int64_t Gemm::column_of(int64_t panel) const {
+  return panel / group_panels_ * shape_.columns + panel % group_panels_ * shape_.width;
 }
 
 void Gemm::plan_passes() {
@@ -63,9 +69,8 @@ void Gemm::plan_tasks(int threads) {
   row_blocks_ = ceil_div(tiles, most_tiles_);
   panel_ranges_ = 1;
 
-  const int64_t work =
-      product(Dims{shape_.groups, shape_.rows + kRowsWorthOfLoading,
-                   panels_ * routines_.panel_width, shape_.segments, shape_.depth + 1});
+  const int64_t work = product(Dims{products_, shape_.rows + kRowsWorthOfLoading,
+                                    panels_ * shape_.width, shape_.segments, shape_.depth + 1});
   threads_ = static_cast<int>(std::clamp<int64_t>(work / kLeastThreadWork, 1, threads));
   if (threads_ == 1) return;
   // Threads that share out rows each read all the weights, but find their rows in their own cache,
@@ -73,9 +78,8 @@ void Gemm::plan_tasks(int threads) {
   rows_lead_ = shape_.rows * kColumnsWorthARow > shape_.columns && tiles >= threads_;
   if (rows_lead_) row_blocks_ = std::min(round_up(row_blocks_, threads_), tiles);
   // Many small tasks let the threads finish together, even if one of them is slower.
-  const int64_t wanted =
-      ceil_div(std::min(ceil_div(work, kSmallTaskWork * threads_), kTasksPerThread) * threads_,
-               shape_.groups);
+  const int64_t wanted = ceil_div(
+      std::min(ceil_div(work, kSmallTaskWork * threads_), kTasksPerThread) * threads_, products_);
   panel_ranges_ = std::min(ceil_div(wanted, row_blocks_), panels_);
   if (!rows_lead_) panel_ranges_ = std::min(round_up(panel_ranges_, threads_), panels_);
   row_blocks_ = std::clamp(ceil_div(wanted, panel_ranges_), row_blocks_, tiles);
@@ -94,10 +98,9 @@ Gemm::Task Gemm::task_at(int64_t index) const {
 }
 
 void Gemm::run(const Frame& frame, const GemmOperands& operands) const {
-  parallel_for(threads_, shape_.groups * row_blocks_ * panel_ranges_,
-               [&](int64_t index, int thread) {
-                 run_task(frame, operands, task_at(index), frame.scratch(thread));
-               });
+  parallel_for(threads_, products_ * row_blocks_ * panel_ranges_, [&](int64_t index, int thread) {
+    run_task(frame, operands, task_at(index), frame.scratch(thread));
+  });
 }
 
 void Gemm::run_rows(const Frame& frame, const GemmOperands& operands, int64_t row, int64_t rows,
@@ -105,20 +108,19 @@ void Gemm::run_rows(const Frame& frame, const GemmOperands& operands, int64_t ro
   const int64_t block =
       round_up(even_part(rows, most_tiles_ * routines_.tile_rows), routines_.tile_rows);
   for (int64_t done = 0; done < rows; done += block) {
-    for (int64_t group = 0; group < shape_.groups; ++group)
-      run_task(frame, operands, {group, row + done, std::min(block, rows - done), 0, panels_},
+    for (int64_t index = 0; index < products_; ++index)
+      run_task(frame, operands, {index, row + done, std::min(block, rows - done), 0, panels_},
                scratch);
   }
 }
 
 void Gemm::run_task(const Frame& frame, const GemmOperands& operands, Task task,
                     std::byte* scratch) const {
-  const int64_t width = routines_.panel_width, panel_size = shape_.segments * shape_.depth * width;
+  const int64_t width = shape_.width, panel_size = shape_.segments * shape_.depth * width;
   const auto** table = reinterpret_cast<const float**>(scratch);
-  const int64_t offset = operands.rows(task.group, task.row, task.rows, table);
-  const float* panels = operands.panels(task.group);
-  const int64_t row = shape_.top_of(task.group) + task.row;
-  const int64_t left_edge = shape_.left_of(task.group);
+  const int64_t offset = operands.rows(task.product, task.row, task.rows, table);
+  const float* panels = operands.panels(task.product);
+  const int64_t row = shape_.top_of(task.product) + task.row;
   const int64_t stripe =
       even_part(task.end_panel - task.first_panel, ceil_div(kStripeColumns, width));
 
@@ -134,22 +136,22 @@ void Gemm::run_task(const Frame& frame, const GemmOperands& operands, Task task,
             panels + (stop < panel_size ? first * panel_size + stop : end % panels_ * panel_size);
         for (int64_t panel = first; panel < end; ++panel) {
           const float* weights = panels + panel * panel_size + start;
-          Output output = epilogue_.output(frame, row, left_edge + panel * width,
-                                           std::min(width, shape_.columns - panel * width));
+          Output output = epilogue_.output(frame, row, column_of(panel),
+                                           column_of(panel + 1) - column_of(panel));
           if (stop < panel_size) output.addend = nullptr, output.clamps = false;
-          routines_.multiply_panel(
-              {{table + segment * task.rows, task.rows, task.rows, segments, offset + k},
-               depth,
-               weights,
-               {panel + 1 < end ? weights + panel_size : after_pass, width},
-               start > 0,
-               output});
+          routines_.multiply_panel({{table + segment * task.rows, task.rows, task.rows, segments,
+                                     offset + panel / group_panels_ * shape_.depth + k},
+                                    depth,
+                                    weights,
+                                    width,
+                                    {panel + 1 < end ? weights + panel_size : after_pass, width},
+                                    start > 0,
+                                    output});
         }
       }
     }
-    const int64_t columns = std::min(end * width, shape_.columns) - first * width;
     epilogue_.finish(frame, scratch + table_bytes_,
-                     {row, task.rows, left_edge + first * width, columns});
+                     {row, task.rows, column_of(first), column_of(end) - column_of(first)});
   }
 }
 

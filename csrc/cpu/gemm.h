@@ -36,9 +36,10 @@ class Gemm {
 
  private:
   struct Task {
-    int64_t group, row, rows, first_panel, end_panel;
+    int64_t product, row, rows, first_panel, end_panel;
   };
 
+  int64_t column_of(int64_t panel) const;
   void plan_passes();
   void plan_tasks(int threads);
   Task task_at(int64_t index) const;
@@ -48,7 +49,8 @@ class Gemm {
   const Routines& routines_;
   GemmShape shape_;
   Epilogue::Planned epilogue_;
-  int64_t panels_;
+  int64_t group_panels_;
+  int64_t products_, panels_;           // groups that are side by side count as one product
   int64_t pass_segments_, pass_depth_;  // a pass takes whole segments, or a part of one
   int64_t most_tiles_, row_blocks_, panel_ranges_;
   int64_t table_bytes_;

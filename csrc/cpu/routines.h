@@ -44,11 +44,12 @@ struct Lookahead {
   int64_t width;
 };
 
-// The rows of a table times one panel: `segments * depth` rows of `panel_width` floats.
+// The rows of a table times one panel: `segments * depth` rows, which are `panel_stride` apart.
 struct PanelProduct {
   RowTable left;
   int64_t depth;
   const float* panel;
+  int64_t panel_stride;
   Lookahead ahead;
   bool resumes;  // the sums are added to what `output` holds, not to its bias
   Output output;

@@ -39,7 +39,7 @@ std::optional<Winograd> Winograd::plan(const Routines& routines, const Window& w
                                        const Epilogue::Planned& epilogue) {
   const int64_t channels = signature.operands[1].shape.back();
   if (channels < kLeastChannels) return std::nullopt;
-  const int64_t columns = round_up(signature.operands[0].shape.back(), routines.panel_width);
+  const int64_t columns = round_up(signature.operands[0].shape.back(), routines.lanes);
   double least = static_cast<double>(window.places()) * window.taps() * channels * columns;
   std::optional<Winograd> best;
   for (const WinogradForm& form : std::span(routines.winograd_forms, routines.winograd_count)) {
@@ -61,7 +61,8 @@ Winograd::Winograd(const Routines& routines, const WinogradForm& form, Tiling ti
       filters_(signature.operands[0].shape.back()),
       places_(signature.operands[0].count() / filters_),
       taps_(form.taps[0] * form.taps[1]),
-      panels_(ceil_div(filters_, routines.panel_width)) {
+      width_(signature.operands[2].shape.back()),
+      panels_(ceil_div(filters_, width_)) {
   const int64_t longest = kPassRows / tiling_.points();
   pass_depth_ = round_up(ceil_div(channels_, ceil_div(channels_, longest)), kFloatsPerLine);
   passes_ = ceil_div(channels_, pass_depth_);
@@ -72,17 +73,17 @@ Winograd::Winograd(const Routines& routines, const WinogradForm& form, Tiling ti
   if (blocks_ > threads || panels_ < threads)
     blocks_ = std::min(round_up(blocks_, threads), tiling_.tiles());
   block_tiles_ = ceil_div(tiling_.tiles(), blocks_);
-  streams_weights_ = blocks_ < kManyBlocks * threads ||
-                     panels_ * routines.panel_width > round_up(kFewColumns, routines.panel_width);
+  streams_weights_ =
+      blocks_ < kManyBlocks * threads || panels_ * width_ > round_up(kFewColumns, width_);
   input_stride_ = staggered(block_tiles_ * pass_depth_);
-  weight_stride_ = staggered(pass_depth_ * routines.panel_width);
+  weight_stride_ = staggered(pass_depth_ * width_);
   stripe_ = streams_weights_ ? 1 : panels_;
-  sum_stride_ = staggered(block_tiles_ * stripe_ * routines.panel_width);
+  sum_stride_ = staggered(block_tiles_ * stripe_ * width_);
 }
 
 // In multiply-adds on one thread, so that the choice of a form does not depend on their number.
 double Winograd::cost() const {
-  const double tiles = tiling_.tiles(), columns = panels_ * routines_->panel_width;
+  const double tiles = tiling_.tiles(), columns = round_up(filters_, routines_->lanes);
   const double blocks = ceil_div(tiling_.tiles(), most_tiles_);
   return tiling_.points() * ((tiles * kShortSumCost + blocks * kWeightCost) * channels_ * columns +
                              tiles * (channels_ * kInputCost + columns * kOutputCost));
@@ -126,20 +127,22 @@ bool Winograd::run(const Frame& frame) const {
 
 bool Winograd::run_stripe(const Frame& frame, int64_t start, int64_t tiles,
                           const Scratch& scratch) const {
-  const int64_t width = routines_->panel_width, end = std::min(start + stripe_, panels_);
+  const int64_t end = std::min(start + stripe_, panels_);
   const auto weights = [&](int64_t panel) {
-    return frame.operand<float>(2) + panel % panels_ * taps_ * channels_ * width;
+    return frame.operand<float>(2) + panel % panels_ * taps_ * channels_ * width_;
   };
   Fetcher fetcher = plan_fetches(frame, tiles, scratch);
   for (int64_t panel = start; panel < end; ++panel) {
-    multiply(weights(panel), weights(panel + 1), streams_weights_ ? nullptr : &fetcher, tiles,
-             scratch.sums + (panel - start) * width, scratch);
+    multiply({weights(panel), weights(panel + 1),
+              round_up(std::min(width_, filters_ - panel * width_), routines_->lanes)},
+             streams_weights_ ? nullptr : &fetcher, tiles, scratch.sums + (panel - start) * width_,
+             scratch);
   }
   const Output output =
-      epilogue_.output(frame, 0, start * width, std::min(end * width, filters_) - start * width);
+      epilogue_.output(frame, 0, start * width_, std::min(end * width_, filters_) - start * width_);
   bool finite = true;
   for (int64_t tile = 0; tile < tiles; ++tile) {
-    finite &= form_->transform_outputs(scratch.sums + tile * stripe_ * width, sum_stride_,
+    finite &= form_->transform_outputs(scratch.sums + tile * stripe_ * width_, sum_stride_,
                                        scratch.places + tile * tiling_.outputs(), output);
   }
   return finite;
@@ -176,28 +179,29 @@ Fetcher Winograd::plan_fetches(const Frame& frame, int64_t tiles, const Scratch&
 }
 
 // Without a `fetcher`, the products take turns to fetch the weights that the next pass transforms.
-void Winograd::multiply(const float* panel, const float* next, Fetcher* fetcher, int64_t tiles,
-                        float* sums, const Scratch& scratch) const {
-  const int64_t width = routines_->panel_width, points = tiling_.points(), turns = points / taps_;
-  const int64_t tap_stride = channels_ * width;
+void Winograd::multiply(const Panel& panel, Fetcher* fetcher, int64_t tiles, float* sums,
+                        const Scratch& scratch) const {
+  const int64_t points = tiling_.points(), turns = points / taps_;
+  const int64_t tap_stride = channels_ * width_;
   for (int64_t pass = 0, k = 0; pass < passes_; ++pass, k += pass_depth_) {
     const int64_t depth = std::min(pass_depth_, channels_ - k);
-    form_->transform_weights(panel + k * width, tap_stride, depth * width, scratch.weights,
-                             weight_stride_);
-    const float* coming = pass + 1 < passes_ ? panel + (k + depth) * width : next;
+    form_->transform_weights(panel.weights + k * width_, tap_stride, depth * width_,
+                             scratch.weights, weight_stride_);
+    const float* coming = pass + 1 < passes_ ? panel.weights + (k + depth) * width_ : panel.next;
     for (int64_t point = 0; point < points; ++point) {
-      const int64_t tap = point / turns, share = tap < taps_ ? width / turns : 0;
+      const int64_t tap = point / turns, share = tap < taps_ ? width_ / turns : 0;
       routines_->multiply_panel(
           {.left = {scratch.rows, tiles, tiles, 1, (pass * points + point) * input_stride_},
            .depth = depth,
            .panel = scratch.weights + point * weight_stride_,
+           .panel_stride = width_,
            .ahead = fetcher ? fetcher->next(depth)
                             : Lookahead{coming + tap % taps_ * tap_stride +
                                             point % turns * share * depth,
                                         share},
            .resumes = pass > 0,
-           .output = {sums + point * sum_stride_, stripe_ * width, width, nullptr, nullptr, false,
-                      0, 0}});
+           .output = {sums + point * sum_stride_, stripe_ * width_, panel.columns, nullptr, nullptr,
+                      false, 0, 0}});
     }
   }
 }

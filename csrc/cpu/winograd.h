@@ -38,6 +38,11 @@ class Winograd {
   Winograd(const Routines& routines, const WinogradForm& form, Tiling tiling,
            const Signature& signature, const Epilogue::Planned& epilogue);
 
+  struct Panel {
+    const float *weights, *next;
+    int64_t columns;  // in whole vectors
+  };
+
   struct Scratch {
     float *inputs, *weights, *sums;
     const float **pixels, **rows;
@@ -49,7 +54,7 @@ class Winograd {
   void transform_block(const float* image, int64_t first, int64_t tiles,
                        const Scratch& scratch) const;
   Fetcher plan_fetches(const Frame& frame, int64_t tiles, const Scratch& scratch) const;
-  void multiply(const float* panel, const float* next, Fetcher* fetcher, int64_t tiles, float* sums,
+  void multiply(const Panel& panel, Fetcher* fetcher, int64_t tiles, float* sums,
                 const Scratch& scratch) const;
   bool run_stripe(const Frame& frame, int64_t start, int64_t tiles, const Scratch& scratch) const;
 
@@ -57,7 +62,7 @@ class Winograd {
   const WinogradForm* form_;
   Tiling tiling_;
   Epilogue::Planned epilogue_;
-  int64_t channels_, filters_, places_, taps_, panels_;
+  int64_t channels_, filters_, places_, taps_, width_, panels_;
   int64_t pass_depth_, passes_, most_tiles_, blocks_, block_tiles_, stripe_;
   int64_t input_stride_, weight_stride_, sum_stride_;  // from one point to the next
   bool streams_weights_;

@@ -66,8 +66,11 @@ class Pool {
     hire(threads - 1);
     width_ = std::min(threads, static_cast<int>(workers_.size()) + 1);
     for (int thread = 0; thread < width_; ++thread) {
-      shares_[thread].next.store(tasks * thread / width_, std::memory_order_relaxed);
-      shares_[thread].end = tasks * (thread + 1) / width_;
+      Share& share = shares_[thread];
+      const int64_t end = tasks * (thread + 1) / width_;
+      share.first = tasks * thread / width_;
+      share.left.store(end - share.first, std::memory_order_relaxed);
+      share.end.store(end, std::memory_order_relaxed);
     }
     body_ = &body;
     gate_.store({++jobs_, static_cast<uint16_t>(width_), 0});
@@ -80,8 +83,9 @@ class Pool {
 
  private:
   struct alignas(64) Share {
-    std::atomic<int64_t> next;
-    int64_t end;
+    std::atomic<int64_t> left;  // tasks that nobody has claimed
+    std::atomic<int64_t> end;   // other threads take theirs from here
+    int64_t first;
   };
 
   struct alignas(64) Worker {
@@ -138,10 +142,9 @@ class Pool {
     try {
       for (int turn = 0; turn < width_; ++turn) {
         Share& share = shares_[(thread + turn) % width_];
-        for (int64_t task;
-             (task = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
-          (*body_)(task, thread);
-        }
+        for (int64_t own = share.first; share.left.fetch_sub(1, std::memory_order_relaxed) > 0;)
+          (*body_)(turn == 0 ? own++ : share.end.fetch_sub(1, std::memory_order_relaxed) - 1,
+                   thread);
       }
     } catch (...) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();

@@ -109,3 +109,34 @@ def test_threads_respect_a_container(groups, files, threads, tmp_path, monkeypat
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert machine.default_threads(tmp_path) == threads
+
+
+def growing_list(x):
+    parts = [x]
+    for _ in range(3):
+        joined = ops.concat(parts, 1)
+        parts.append(ops.tanh(ops.matmul(joined, weights(joined.shape[1], 2))))
+    return ops.concat(parts, 1)
+
+
+def test_a_list_that_grows_is_written_once():
+    assert kernels(growing_list, noise(4, 3)).count("copy") == 4
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_concatenations_that_start_alike_keep_their_own_parts(free):
+    def build(x, y):
+        shortest = ops.concat([x, y], 1)
+        forks = ops.concat([x, y, -x], 1), ops.concat([x, y, -y, x], 1)
+        return shortest, *forks, ops.concat([x, y, -y], 1), ops.concat([x, y, x], 0)
+
+    x, y = noise(4, 3), noise(4, 3, seed=1)
+    with Builder() as builder:
+        shape = (dims.Symbol("rows") if free else 4, 3)
+        inputs = [builder.input(name, TensorType(x.dtype, shape)) for name in "xy"]
+        for index, value in enumerate(build(*inputs)):
+            builder.output(str(index), value)
+    expected = [np.hstack(parts) for parts in ([x, y], [x, y, -x], [x, y, -y, x], [x, y, -y])]
+    np.testing.assert_equal(
+        list(ferrule.compile(builder.graph)(x, y)), [*expected, np.vstack([x, y, x])]
+    )

@@ -30,7 +30,7 @@ def both(monkeypatch):
 
 @pytest.mark.parametrize(
     ("batch", "rows", "depth", "columns"),
-    [((), 47, 801, 209), ((), 300, 100, 113), ((3,), 65, 1600, 97), ((), 530, 47, 600)],
+    [((), 47, 801, 209), ((), 300, 100, 113), ((3,), 91, 1600, 113), ((), 530, 47, 600)],
     ids=str,
 )
 def test_products_are_as_accurate_as_on_vectors(both, batch, rows, depth, columns):
@@ -56,7 +56,7 @@ def test_a_permutation_moves_numbers_exactly(both):
     np.testing.assert_equal(tiles, a[:, ::-1])
 
 
-@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (37, 1), (232, 2)])
+@pytest.mark.parametrize(("channels", "groups"), [(7, 1), (37, 1), (232, 2)])
 def test_convolutions_with_each_epilogue(both, channels, groups):
     def build(x):
         options = {"strides": [2, 2], "padding": ([2, 1], [1, 3]), "groups": groups}

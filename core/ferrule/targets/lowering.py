@@ -127,6 +127,10 @@ class Lowering(abc.ABC):
         self._pliable.add(storage)
         return View.of(storage).untranspose(order)
 
+    def is_open(self, view: View) -> bool:
+        """Whether the current segment made a tensor, and has shown it to no other step."""
+        return view.storage in self._pliable
+
     def dense(self, view: View) -> View:
         """`view` if it is row-major without gaps, and otherwise a copy that is."""
         if view.is_dense:

@@ -88,6 +88,7 @@ class PackedProduct {
         routines_->multiply_panel({{scratch.pointers, rows, rows, 1, k},
                                    depth,
                                    scratch.expanded,
+                                   routines_->panel_width,
                                    {scratch.expanded, 0},
                                    k > 0,
                                    part});

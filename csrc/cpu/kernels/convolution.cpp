@@ -24,7 +24,7 @@ struct Convolution {
     if (shape.groups == 1) winograd = Winograd::plan(routines, window, signature, planned);
     if (winograd) least_cost = std::min(least_cost, winograd->cost());
     if (attributes.flag("tiles"))
-      split = SplitGemm::plan(routines, shape, planned, signature.threads, least_cost);
+      split = SplitGemm::plan(shape, planned, signature.threads, least_cost);
     if (split) winograd.reset(), least_cost = split->cost();
   }
 
@@ -35,6 +35,7 @@ struct Convolution {
             .columns = signature.operands[0].shape.back() / groups,
             .segments = window.taps(),
             .depth = signature.operands[1].shape.back() / groups,
+            .width = signature.operands[2].shape.back(),
             .groups_side_by_side = true};
   }
 

@@ -31,8 +31,9 @@ void multiply_row(T* __restrict result, const T* left, int64_t left_step, const 
 
 }  // namespace
 
-Kernel make_pack(const Routines& routines, const Attributes&) {
-  return [width = routines.panel_width](const Signature& signature) {
+Kernel make_pack(const Routines&, const Attributes&) {
+  return [](const Signature& signature) {
+    const int64_t width = signature.operands[0].shape.back();
     const Layout& source = signature.operands[1];
     const int axis = source.rank() - 3;
     const Nest groups(source, 0, axis);
@@ -67,13 +68,17 @@ Kernel make_matmul(const Routines& routines, const Attributes& attributes) {
     const int group_rank = signature.operands[2].rank() - 3;
     const Nest groups(std::span(signature.operands).subspan(1, 2), 0, group_rank),
         rows(left, group_rank, left.rank() - 1);
-    const GemmShape shape = {groups.count(),    rows.count(), signature.operands[0].shape.back(), 1,
-                             left.shape.back(), false};
+    const GemmShape shape = {groups.count(),
+                             rows.count(),
+                             signature.operands[0].shape.back(),
+                             1,
+                             left.shape.back(),
+                             signature.operands[2].shape.back(),
+                             false};
     const Epilogue::Planned planned = epilogue.plan(signature);
     const Gemm gemm(routines, shape, planned, signature.threads);
     const auto split =
-        has_tiles ? SplitGemm::plan(routines, shape, planned, signature.threads, gemm.cost())
-                  : std::nullopt;
+        has_tiles ? SplitGemm::plan(shape, planned, signature.threads, gemm.cost()) : std::nullopt;
 
     const auto run = [gemm, split, groups, rows, line = rows.innermost()](const Frame& frame) {
       const auto locate = [&](int64_t group, int64_t row, int64_t count, const float** pointers) {

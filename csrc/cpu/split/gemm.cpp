@@ -13,28 +13,27 @@ constexpr const SplitRoutines* kSplit = nullptr;
 
 constexpr int64_t kMostChunks = 24;          // in a pass
 constexpr int64_t kBlockBytes = 1024 << 10;  // of split rows: half the L2 cache
-constexpr int64_t kMostRowTiles = 16;
-constexpr int64_t kStripeStrips = 8;  // finished together, while they are in the cache
+constexpr int64_t kMostSquares = 8;          // down a block
+constexpr int64_t kStripeStrips = 2;  // for an epilogue's program, which is slow on short rows
 
 // Rough costs, in the time that the vector kernel takes for one multiply-add.
-constexpr double kProductCost = 0.38;                           // for each multiply-add
-constexpr double kLeftCost = 12, kRightCost = 4, kSumCost = 5;  // for each element
+constexpr double kProductCost = 0.45;                           // for each multiply-add
+constexpr double kLeftCost = 16, kRightCost = 8, kSumCost = 6;  // for each element
 constexpr double kStreamCost = 25;                              // of a weight from memory
-constexpr double kTaskCost = 40'000;
+constexpr double kPassCost = 100'000;
 
 int64_t chunks_of(const GemmShape& shape) {
   return ceil_div(shape.segments * ceil_div(shape.depth, kTileSide), 2);
 }
 
-double block_cost(double rows, double columns, int64_t chunks) {
-  const double depth = chunks * 2 * kTileSide, passes = ceil_div(chunks, kMostChunks);
-  return depth * (rows * columns * kProductCost + rows * kLeftCost + columns * kRightCost) +
-         passes * rows * columns * kSumCost + kTaskCost;
-}
-
 double cost_of(const GemmShape& shape) {
-  return shape.groups * block_cost(round_up(shape.rows, kTileSide),
-                                   round_up(shape.columns, kTileSide), chunks_of(shape));
+  const double rows = round_up(shape.rows, kSquareSide),
+               columns = round_up(shape.columns, kSquareSide);
+  const double depth = chunks_of(shape) * kSquareSide,
+               passes = ceil_div(chunks_of(shape), kMostChunks);
+  const double products =
+      depth * (rows * columns * kProductCost + rows * kLeftCost + columns * kRightCost);
+  return shape.groups * (products + passes * rows * columns * kSumCost) + passes * kPassCost;
 }
 
 // What is lost to the flushing of subnormals is then under 2^-96 in any term, and under 2^-66 of
@@ -45,144 +44,179 @@ bool is_ordinary(float greatest) {
 
 }  // namespace
 
-std::optional<SplitGemm> SplitGemm::plan(const Routines& routines, const GemmShape& shape,
-                                         const Epilogue::Planned& epilogue, int threads,
-                                         double rival) {
-  if (shape.depth == 0) return std::nullopt;
-  if (cost_of(shape) >= rival) return std::nullopt;
-  return SplitGemm(routines, shape, epilogue, threads);
+// One thread's part of a run. Blocks are numbered through all the groups, and strips through all
+// the blocks.
+class alignas(kAlignment) SplitGemm::Worker {
+ public:
+  Worker(const SplitGemm& gemm, const Frame& frame, const GemmOperands& operands, int thread)
+      : gemm_(gemm),
+        shape_(gemm.shape_),
+        routines_(*gemm.routines_),
+        frame_(frame),
+        operands_(operands),
+        scratch_(gemm.carve(frame.scratch(thread))) {}
+
+  void start_pass(int64_t index) {
+    const int64_t first = gemm_.chunks_ * index / gemm_.passes_;
+    pass_ = {gemm_.spans_.data() + 2 * first, gemm_.chunks_ * (index + 1) / gemm_.passes_ - first};
+    is_first_ = index == 0, is_last_ = index + 1 == gemm_.passes_;
+    task_ = block_ = ready_ = -1;
+  }
+
+  void run(int64_t task) {
+    // The pool gives a thread its own share in order, and those of others backwards.
+    direction_ = task_ < 0 || task == task_ + 1 ? 1 : -1;
+    task_ = task;
+    const int64_t stripes = ceil_div(gemm_.strips_, gemm_.stripe_);
+    const int64_t first = task % stripes * gemm_.stripe_,
+                  end = std::min(first + gemm_.stripe_, gemm_.strips_);
+    if (block_ != task / stripes) take_block(task / stripes);
+    routines_.configure_tiles();
+    for (int64_t i = 0; i < end - first; ++i) multiply(direction_ > 0 ? first + i : end - 1 - i);
+    routines_.release_tiles();
+    if (!is_last_) return;
+    const int64_t columns = std::min(end * kSquareSide, shape_.columns) - first * kSquareSide;
+    gemm_.epilogue_.finish(frame_, scratch_.epilogue,
+                           {top_, rows_, edge_ + first * kSquareSide, columns});
+  }
+
+  float greatest_left = 0, greatest_right = 0;
+
+ private:
+  void take_block(int64_t block) {
+    const int64_t group = block / gemm_.blocks_, within = block % gemm_.blocks_;
+    const auto start = [&](int64_t i) {
+      return std::min(gemm_.squares_ * i / gemm_.blocks_ * kSquareSide, shape_.rows);
+    };
+    block_ = block, rows_ = start(within + 1) - start(within);
+    top_ = shape_.top_of(group) + start(within), edge_ = shape_.left_of(group);
+    const int64_t offset = operands_.rows(group, start(within), rows_, scratch_.table);
+    const RowTable table = {scratch_.table, rows_, rows_, shape_.segments, offset};
+    greatest_left = std::max(greatest_left, routines_.split_rows(table, pass_, scratch_.left));
+  }
+
+  void multiply(int64_t strip_in_block) {
+    const int64_t strip = block_ * gemm_.strips_ + strip_in_block,
+                  column = strip_in_block * kSquareSide;
+    if (strip != ready_)
+      greatest_right = std::max(greatest_right, routines_.split_strip(split_of(strip)));
+    ready_ = strip + direction_;
+    Output output = gemm_.epilogue_.output(frame_, top_, edge_ + column,
+                                           std::min(kSquareSide, shape_.columns - column));
+    if (!is_last_) output.addend = nullptr, output.clamps = false;
+    const StripProduct product = {
+        scratch_.left, scratch_.right[strip % 2], rows_, pass_.chunks, !is_first_, output};
+    greatest_right = std::max(greatest_right, routines_.multiply_strip(product, split_of(ready_)));
+  }
+
+  bool exists(int64_t strip) const {
+    return 0 <= strip && strip < shape_.groups * gemm_.blocks_ * gemm_.strips_;
+  }
+
+  StripSplit split_of(int64_t strip) const {
+    if (!exists(strip)) return {};
+    const int64_t later = exists(strip + direction_) ? strip + direction_ : strip;
+    return {pass_,
+            {columns_of(strip, 0), columns_of(strip, 1)},
+            {columns_of(later, 0), columns_of(later, 1)},
+            shape_.width,
+            scratch_.right[strip % 2]};
+  }
+
+  // A half that has no columns repeats the other.
+  const float* columns_of(int64_t strip, int half) const {
+    int64_t column = strip % gemm_.strips_ * kSquareSide + half * kTileSide;
+    if (column >= shape_.columns) column -= kTileSide;
+    const int64_t within = column % shape_.width;
+    return operands_.panels(strip / gemm_.strips_ / gemm_.blocks_) +
+           (column - within) * shape_.segments * shape_.depth + within;
+  }
+
+  const SplitGemm& gemm_;
+  const GemmShape& shape_;
+  const SplitRoutines& routines_;
+  const Frame& frame_;
+  const GemmOperands& operands_;
+  const Scratch scratch_;
+
+  Pass pass_ = {};
+  bool is_first_ = true, is_last_ = true;
+  int64_t task_ = -1, direction_ = 1;
+  int64_t block_ = -1, rows_ = 0, top_ = 0, edge_ = 0;  // the block whose pieces it holds
+  int64_t ready_ = -1;                                  // and the strip
+};
+
+std::optional<SplitGemm> SplitGemm::plan(const GemmShape& shape, const Epilogue::Planned& epilogue,
+                                         int threads, double rival) {
+  if (shape.width % kTileSide != 0 || cost_of(shape) >= rival) return std::nullopt;
+  return SplitGemm(shape, epilogue, threads);
 }
 
-SplitGemm::SplitGemm(const Routines& routines, const GemmShape& shape,
-                     const Epilogue::Planned& epilogue, int threads)
+SplitGemm::SplitGemm(const GemmShape& shape, const Epilogue::Planned& epilogue, int threads)
     : routines_(kSplit),
       shape_(shape),
       epilogue_(epilogue),
-      panel_width_(routines.panel_width),
       chunks_(chunks_of(shape)),
       passes_(ceil_div(chunks_, kMostChunks)),
-      strips_(ceil_div(shape.columns, kStripColumns)),
-      row_tiles_(ceil_div(shape.rows, kTileSide)) {
+      strips_(ceil_div(shape.columns, kSquareSide)),
+      squares_(ceil_div(shape.rows, kSquareSide)),
+      blocks_(count_blocks(threads)),
+      stripe_(epilogue.has_program() ? kStripeStrips : 1) {
   for (int64_t segment = 0; segment < shape.segments; ++segment) {
     for (int64_t k = 0; k < shape.depth; k += kTileSide) {
       spans_.push_back({segment, k, std::min(kTileSide, shape.depth - k),
-                        (segment * shape.depth + k) * panel_width_});
+                        (segment * shape.depth + k) * shape.width});
     }
   }
   spans_.resize(2 * chunks_);
-  plan_tasks(threads);
 }
 
 double SplitGemm::cost() const { return cost_of(shape_); }
 
-// Threads that share out the strips each split all the rows, and those that share out the rows each
-// stream all the weights.
-void SplitGemm::plan_tasks(int threads) {
-  const int64_t tile_bytes = ceil_div(chunks_, passes_) * kChunkWords * sizeof(uint32_t);
-  const int64_t fewest = ceil_div(row_tiles_, std::min(kMostRowTiles, kBlockBytes / tile_bytes));
+// Threads that share a block each split its rows, and each block streams and splits all the
+// weights.
+int64_t SplitGemm::count_blocks(int threads) const {
+  const int64_t square_bytes = ceil_div(chunks_, passes_) * 2 * kChunkWords * sizeof(uint32_t);
+  const int64_t fewest = ceil_div(squares_, std::min(kMostSquares, kBlockBytes / square_bytes));
   const int64_t sharers = ceil_div(threads, shape_.groups);
-  double least = std::numeric_limits<double>::infinity();
-  for (int64_t ranges = 1; ranges <= std::min(sharers, strips_); ++ranges) {
-    const int64_t blocks = std::min(round_up(fewest, ceil_div(sharers, ranges)), row_tiles_);
-    const double rows = ceil_div(row_tiles_, blocks) * kTileSide,
-                 columns = ceil_div(strips_, ranges) * kStripColumns;
-    const double cost =
-        ceil_div(shape_.groups * blocks * ranges, threads) *
-        (block_cost(rows, columns, chunks_) + shape_.segments * shape_.depth * columns *
-                                                  std::max(kStreamCost - rows * kProductCost, 0.0));
-    if (cost < least) least = cost, row_blocks_ = blocks, strip_ranges_ = ranges;
+  const auto time_for = [&](int64_t blocks) {
+    const double rows = ceil_div(squares_, blocks) * kSquareSide;
+    const double strips = ceil_div(blocks * strips_, sharers);
+    return ceil_div(blocks, sharers) * rows * kLeftCost +
+           strips * kSquareSide * std::max(rows * kProductCost + kRightCost, kStreamCost);
+  };
+  int64_t best = fewest;
+  for (int64_t blocks = fewest + 1; blocks <= std::min(fewest + sharers - 1, squares_); ++blocks) {
+    if (time_for(blocks) < time_for(best)) best = blocks;
   }
+  return best;
 }
 
 SplitGemm::Scratch SplitGemm::carve(std::byte* start) const {
   Carver memory(start);
-  const int64_t tiles = ceil_div(row_tiles_, row_blocks_);
-  const int64_t words = ceil_div(chunks_, passes_) * kChunkWords;
-  return {memory.take<const float*>(tiles * kTileSide * shape_.segments),
-          memory.take<uint32_t>(tiles * words),
-          {memory.take<uint32_t>(2 * words), memory.take<uint32_t>(2 * words)},
+  const int64_t squares = ceil_div(squares_, blocks_);
+  const int64_t words = ceil_div(chunks_, passes_) * 2 * kChunkWords;  // of 32 rows or columns
+  return {memory.take<const float*>(squares * kSquareSide * shape_.segments),
+          memory.take<uint32_t>(squares * words),
+          {memory.take<uint32_t>(words), memory.take<uint32_t>(words)},
           memory.take<std::byte>(epilogue_.scratch_bytes()),
           memory.bytes()};
 }
 
-SplitGemm::Task SplitGemm::task_at(int64_t index) const {
-  const int64_t block = index % row_blocks_, range = index / row_blocks_ % strip_ranges_;
-  const auto row = [&](int64_t i) {
-    return std::min(row_tiles_ * i / row_blocks_ * kTileSide, shape_.rows);
-  };
-  const auto strip = [&](int64_t i) { return strips_ * i / strip_ranges_; };
-  return {index / row_blocks_ / strip_ranges_, row(block), row(block + 1) - row(block),
-          strip(range), strip(range + 1) - strip(range)};
-}
-
-Pass SplitGemm::pass_at(int64_t index) const {
-  const int64_t first = chunks_ * index / passes_;
-  return {spans_.data() + 2 * first, chunks_ * (index + 1) / passes_ - first};
-}
-
-// A task's steps are its strips, pass after pass. The one after its last has nothing to split.
-StripSplit SplitGemm::split_at(const float* panels, const Task& task, int64_t step,
-                               const Scratch& scratch) const {
-  const int64_t steps = passes_ * task.strips, later = (step + 1) % steps;
-  if (step == steps) return {};
-  const auto offset = [&](int64_t of_step, int half) {
-    const int64_t strip = task.first_strip + of_step % task.strips;
-    const int64_t column = std::min(strip * kStripColumns + half * kTileSide,
-                                    round_up(shape_.columns, kTileSide) - kTileSide);
-    const int64_t within = column % panel_width_;
-    return (column - within) * shape_.segments * shape_.depth + within;
-  };
-  StripSplit split = {pass_at(step / task.strips), {}, {}, scratch.right[step % 2]};
-  const int64_t deeper =
-      pass_at(later / task.strips).spans->panel_offset - split.pass.spans->panel_offset;
-  for (int half = 0; half < 2; ++half) {
-    split.columns[half] = panels + offset(step, half);
-    split.ahead[half] = offset(later, half) - offset(step, half) + deeper;
-  }
-  return split;
-}
-
 bool SplitGemm::run(const Frame& frame, const GemmOperands& operands) const {
-  std::vector<Magnitudes> seen(frame.threads);
-  parallel_for(frame.threads, shape_.groups * row_blocks_ * strip_ranges_,
-               [&](int64_t index, int thread) {
-                 Magnitudes greatest = seen[thread];
-                 routines_->take_tiles();
-                 run_task(frame, operands, task_at(index), carve(frame.scratch(thread)), greatest);
-                 routines_->release_tiles();
-                 seen[thread] = greatest;
-               });
-  return is_ordinary(std::ranges::max(seen, {}, &Magnitudes::left).left) &&
-         is_ordinary(std::ranges::max(seen, {}, &Magnitudes::right).right);
-}
-
-void SplitGemm::run_task(const Frame& frame, const GemmOperands& operands, const Task& task,
-                         const Scratch& scratch, Magnitudes& greatest) const {
-  const RowTable rows = {scratch.table, task.rows, task.rows, shape_.segments,
-                         operands.rows(task.group, task.row, task.rows, scratch.table)};
-  const float* panels = operands.panels(task.group);
-  const int64_t top = shape_.top_of(task.group) + task.row, edge = shape_.left_of(task.group);
-  const auto note = [](float& held, float seen) { held = std::max(held, seen); };
-  note(greatest.right, routines_->split_strip(split_at(panels, task, 0, scratch)));
-  for (int64_t index = 0, step = 0; index < passes_; ++index) {
-    const Pass pass = pass_at(index);
-    const bool is_last = index + 1 == passes_;
-    note(greatest.left, routines_->split_rows(rows, pass, scratch.left));
-    for (int64_t strip = 0; strip < task.strips; ++strip, ++step) {
-      const int64_t column = (task.first_strip + strip) * kStripColumns;
-      Output output = epilogue_.output(frame, top, edge + column,
-                                       std::min(kStripColumns, shape_.columns - column));
-      if (!is_last) output.addend = nullptr, output.clamps = false;
-      note(greatest.right, routines_->multiply_strip({scratch.left, scratch.right[step % 2],
-                                                      task.rows, pass.chunks, index > 0, output},
-                                                     split_at(panels, task, step + 1, scratch)));
-      if (is_last && (strip + 1 == task.strips || (strip + 1) % kStripeStrips == 0)) {
-        const int64_t earlier = strip % kStripeStrips * kStripColumns;
-        epilogue_.finish(frame, scratch.epilogue,
-                         {top, task.rows, edge + column - earlier, earlier + output.columns});
-      }
-    }
+  std::vector<Worker> workers;
+  workers.reserve(frame.threads);
+  for (int thread = 0; thread < frame.threads; ++thread)
+    workers.emplace_back(*this, frame, operands, thread);
+  for (int64_t pass = 0; pass < passes_; ++pass) {
+    for (Worker& worker : workers) worker.start_pass(pass);
+    parallel_for(frame.threads, shape_.groups * blocks_ * ceil_div(strips_, stripe_),
+                 [&](int64_t task, int thread) { workers[thread].run(task); });
   }
+  return is_ordinary(
+             std::ranges::max_element(workers, {}, &Worker::greatest_left)->greatest_left) &&
+         is_ordinary(
+             std::ranges::max_element(workers, {}, &Worker::greatest_right)->greatest_right);
 }
 
 }  // namespace ferrule::cpu

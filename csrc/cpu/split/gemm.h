@@ -1,12 +1,14 @@
 // Float32 products on AMX, whose tiles multiply only bfloat16 but do so sixteen times as fast.
 //
 // A float is exactly the sum of three bfloat16 pieces. Of the nine products of two floats' pieces,
-// three are together no more than 2^-23 of the whole, and are left out. The other six are exact and
-// are summed in float32, so the result is as accurate as that of the vector kernel.
+// three are together about 2^-23 of the whole at most, and are left out. The other six are exact
+// and are summed in float32, so the result is as accurate as that of the vector kernel.
 //
-// It reads the same packed weights as that kernel. A task splits a block of rows for one pass over
-// the depth, and keeps it in the L2 cache. Strips of 32 columns then go by: while the tiles
-// multiply one, the vector units split the next, and the one after that is fetched.
+// It reads the same packed weights as that kernel, in passes over the depth. A thread splits a
+// block of rows, and keeps it in the L2 cache from task to task. Strips of 32 columns then go by:
+// while the tiles multiply one, the vector units split the one that is likely to come next, and the
+// one after that is fetched. Tasks are small because tiles slow to a third while their core's other
+// thread is busy, so that equal shares would seldom end together.
 #pragma once
 
 #include <optional>
@@ -20,9 +22,8 @@ class SplitGemm {
  public:
   // If the tiles, which the process must be allowed to use, would take less time than `rival`
   // multiply-adds on its vectors.
-  static std::optional<SplitGemm> plan(const Routines& routines, const GemmShape& shape,
-                                       const Epilogue::Planned& epilogue, int threads,
-                                       double rival);
+  static std::optional<SplitGemm> plan(const GemmShape& shape, const Epilogue::Planned& epilogue,
+                                       int threads, double rival);
 
   double cost() const;  // in the same measure
   int64_t scratch_bytes() const { return carve(nullptr).bytes; }
@@ -32,12 +33,7 @@ class SplitGemm {
   bool run(const Frame& frame, const GemmOperands& operands) const;
 
  private:
-  SplitGemm(const Routines& routines, const GemmShape& shape, const Epilogue::Planned& epilogue,
-            int threads);
-
-  struct Task {
-    int64_t group, row, rows, first_strip, strips;
-  };
+  class Worker;
 
   struct Scratch {
     const float** table;
@@ -46,25 +42,18 @@ class SplitGemm {
     int64_t bytes;
   };
 
-  struct Magnitudes {
-    float left = 0, right = 0;
-  };
+  SplitGemm(const GemmShape& shape, const Epilogue::Planned& epilogue, int threads);
 
-  void plan_tasks(int threads);
+  int64_t count_blocks(int threads) const;
   Scratch carve(std::byte* start) const;
-  Task task_at(int64_t index) const;
-  Pass pass_at(int64_t index) const;
-  StripSplit split_at(const float* panels, const Task& task, int64_t step,
-                      const Scratch& scratch) const;
-  void run_task(const Frame& frame, const GemmOperands& operands, const Task& task,
-                const Scratch& scratch, Magnitudes& greatest) const;
 
   const SplitRoutines* routines_;
   GemmShape shape_;
   Epilogue::Planned epilogue_;
   std::vector<Span> spans_;
-  int64_t panel_width_, chunks_, passes_, strips_, row_tiles_;
-  int64_t row_blocks_ = 0, strip_ranges_ = 0;
+  int64_t chunks_, passes_, strips_, squares_;
+  int64_t blocks_;  // of rows, in a group
+  int64_t stripe_;  // the strips of a task
 };
 
 }  // namespace ferrule::cpu

@@ -7,7 +7,7 @@ namespace ferrule::cpu {
 
 // A tile is 16 rows of 16 words. A word holds a bfloat16 from each of two spans of the depth, which
 // make a chunk. Split operands are [16 rows or 32 columns][chunk][piece][tile or two].
-constexpr int64_t kTileSide = 16, kStripColumns = 2 * kTileSide, kPieces = 3;
+constexpr int64_t kTileSide = 16, kSquareSide = 2 * kTileSide, kPieces = 3;
 constexpr int64_t kChunkWords = kPieces * kTileSide * kTileSide;  // for 16 rows or columns
 
 // Up to 16 steps of the depth, within one segment.
@@ -25,7 +25,8 @@ struct Pass {
 struct StripSplit {
   Pass pass;
   const float* columns[2];  // each half of the strip, at the top of its panel
-  int64_t ahead[2];         // from there to what is to be fetched meanwhile, in floats
+  const float* ahead[2];    // likewise for the strip that is to be fetched meanwhile
+  int64_t panel_stride;
   uint32_t* pieces;
 };
 
@@ -38,7 +39,7 @@ struct StripProduct {
 
 // Those that split return the greatest magnitude that they saw.
 struct SplitRoutines {
-  void (*take_tiles)();
+  void (*configure_tiles)();
   void (*release_tiles)();
   float (*split_rows)(const RowTable& rows, Pass pass, uint32_t* pieces);
   float (*split_strip)(const StripSplit& strip);

@@ -30,11 +30,11 @@ class Splitter {
   Vec greatest_ = {};
 };
 
-// Rows that fill up the last tile repeat the last row.
+// Rows that fill up the last square repeat the last row.
 inline float split_rows(const RowTable& given, Pass pass, uint32_t* pieces) {
   const RowTable table = given;
   Splitter splitter;
-  for (int64_t first = 0; first < table.rows; first += kTileSide) {
+  for (int64_t first = 0; first < table.rows || first % kSquareSide != 0; first += kTileSide) {
     for (int64_t chunk = 0; chunk < pass.chunks; ++chunk, pieces += kChunkWords) {
       const Span even = pass.spans[2 * chunk], odd = pass.spans[2 * chunk + 1];
       const auto at = [&](const Span& span, int64_t row) {
@@ -68,8 +68,6 @@ class StripSplitter {
   float greatest() const { return splitter_.greatest(); }
 
  private:
-  static constexpr int64_t kPanelWidth = 3 * kTileSide;
-
   [[gnu::always_inline]] void split_row() {
     const int64_t chunk = done_ / kTileSide, row = done_ % kTileSide;
     ++done_;
@@ -78,9 +76,9 @@ class StripSplitter {
     for (int half = 0; half < 2; ++half) {
       const auto read = [&](const Span& span) {
         if (row >= span.count) return Vec{};
-        const float* source = strip_.columns[half] + span.panel_offset + row * kPanelWidth;
-        __builtin_prefetch(source + strip_.ahead[half], 0, 2);
-        return load(source);
+        const int64_t offset = span.panel_offset + row * strip_.panel_stride;
+        __builtin_prefetch(strip_.ahead[half] + offset, 0, 2);
+        return load(strip_.columns[half] + offset);
       };
       splitter_.split(read(even), read(odd),
                       strip_.pieces + 2 * chunk * kChunkWords + half * kTileWords + row * kTileSide,

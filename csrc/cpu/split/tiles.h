@@ -2,22 +2,11 @@
 #pragma once
 
 #include "cpu/split/routines.h"
+#include "cpu/vector/amx.h"
 
 namespace ferrule::cpu::splitting {
 
 constexpr int64_t kTileRowBytes = 64, kTileWords = kTileSide * kTileSide;
-
-inline void take_tiles() {
-  struct alignas(64) Configuration {
-    uint8_t palette = 1, reserved[15] = {};
-    uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
-    uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
-  };
-  static constexpr Configuration kWholeTiles;
-  asm volatile("ldtilecfg %0" : : "m"(kWholeTiles));
-}
-
-inline void release_tiles() { asm volatile("tilerelease"); }
 
 template <int kTile>
 inline void zero_tile() {

@@ -12,7 +12,7 @@ namespace ferrule::cpu::FERRULE_ISA {
 // Calls `body(tile)` for tiles that cover `rows`, with as few short ones as can be.
 template <int kVectors, class Body>
 [[gnu::always_inline]] inline void cover_rows(int64_t rows, Body body) {
-  constexpr int kShort = 4;
+  constexpr int kTall = tile_height(kVectors), kShort = 4;
   int64_t row = 0;
   const auto take = [&]<int kRows>(int64_t end) {
     for (; row + kRows <= end; row += kRows) {
@@ -21,8 +21,8 @@ template <int kVectors, class Body>
       body(tile);
     }
   };
-  const bool two_short_fit = rows % kTileRows + kTileRows == 2 * kShort && kTileRows < 2 * kShort;
-  take.template operator()<kTileRows>(two_short_fit ? rows - 2 * kShort : rows);
+  const bool two_short_fit = rows % kTall + kTall == 2 * kShort && kTall < 2 * kShort;
+  take.template operator()<kTall>(two_short_fit ? rows - 2 * kShort : rows);
   take.template operator()<kShort>(rows);
   take.template operator()<1>(rows);
 }
@@ -120,7 +120,7 @@ class Attending {
   static constexpr int64_t kPaceUnit = 256;
 
   const AttentionStep step_;
-  const int64_t pace_ = step_.ahead_count * kTileRows * kPaceUnit /
+  const int64_t pace_ = step_.ahead_count * tile_height(kVectors) * kPaceUnit /
                         (step_.count * (step_.depth + step_.features) + 1);
   int64_t fetched_ = 0;
   Vec greatest_[kVectors];

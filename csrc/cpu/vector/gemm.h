@@ -1,23 +1,31 @@
 // The microkernel under matmul, convolution and attention.
 //
-// A tile of sums fills the vector registers: 6 x 2 of 16, or 8 x 3 of 32. Each step loads one row
-// of the packed panel and broadcasts one number from each row of the left matrix, which is read
-// where it lies and never packed. A panel stays in the cache while all the rows pass by it, and the
-// next is fetched meanwhile, because in a real model the weights are cold.
+// A tile of sums fills the vector registers: 6 x 2 of 16, and 6 x 4 or 8 x 3 of 32. Each step loads
+// one row of the packed panel and broadcasts one number from each row of the left matrix, which is
+// read where it lies and never packed. A panel stays in the cache while all the rows pass by it,
+// and the next is fetched meanwhile, because in a real model the weights are cold.
 #pragma once
 
 #include "cpu/vector/tile.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
-#if FERRULE_LANES == 16 || defined(__aarch64__)
+#if FERRULE_LANES == 16
+constexpr int kTileRows = 6, kTileVectors = 4;
+#elif defined(__aarch64__)
 constexpr int kTileRows = 8, kTileVectors = 3;
 #else
 constexpr int kTileRows = 6, kTileVectors = 2;
 #endif
 constexpr int kPanelWidth = kTileVectors * kLanes;
-constexpr int kStepsPerFetch = 2, kFloatsPerFetch = 16;  // one cache line
-constexpr int kStepsWorthAFetch = 64;                    // of a tile's own part of the result
+
+// A narrower tile is taller, as far as there are registers for its rows' pointers.
+constexpr int64_t tile_height(int64_t vectors) {
+  return lesser(kTileRows * kTileVectors / vectors, 8);
+}
+
+constexpr int kStepsPerFetch = kLanes == 16 ? 1 : 2, kFloatsPerFetch = 16;  // one cache line
+constexpr int kStepsWorthAFetch = 64;  // of a tile's own part of the result
 
 // Tiles of one height, from `row` to `end`. Each fetches the next part of what is to be fetched,
 // `pace` floats at each step of its sum.
@@ -26,6 +34,7 @@ void multiply_tiles(const PanelProduct& product, int64_t row, int64_t end_row, L
                     int64_t most_pace) {
   const Output& output = product.output;
   const int64_t begin = product.left.offset, end = begin + product.depth;
+  const int64_t stride = product.panel_stride;
   const bool is_long = product.depth * product.left.segments >= kStepsWorthAFetch;
   for (; row < end_row; row += kRows) {
     Tile<kRows, kVectors, kWhole> tile;
@@ -44,7 +53,7 @@ void multiply_tiles(const PanelProduct& product, int64_t row, int64_t end_row, L
         Vec right[kVectors];
         for (int v = 0; v < kVectors; ++v) right[v] = load(panel + v * kLanes);
         tile.for_each([&](Vec& sum, int r, int v) { sum += splat(left[r][k]) * right[v]; });
-        panel += kPanelWidth;
+        panel += stride;
       };
       int64_t k = begin;
       for (; k + kStepsPerFetch <= end; k += kStepsPerFetch, ahead += kStepsPerFetch * pace) {
@@ -62,29 +71,30 @@ void multiply_tiles(const PanelProduct& product, int64_t row, int64_t end_row, L
 
 using TileFunction = void (*)(const PanelProduct&, int64_t, int64_t, Lookahead&, int64_t);
 
-template <int kRows = kTileRows, int kVectors = kTileVectors>
+template <int kVectors, int kRows = tile_height(kVectors)>
 TileFunction tile_function(int64_t rows, int64_t columns) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return tile_function<kRows - 1, kVectors>(rows, columns);
-  }
-  if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes)
-      return tile_function<kRows, kVectors - 1>(rows, columns);
+    if (rows < kRows) return tile_function<kVectors, kRows - 1>(rows, columns);
   }
   return columns == kVectors * kLanes ? multiply_tiles<kRows, kVectors, true>
                                       : multiply_tiles<kRows, kVectors, false>;
 }
 
-inline void multiply_panel(const PanelProduct& product) {
-  const uint32_t rows = product.left.rows, tiles = (rows + kTileRows - 1) / kTileRows;
+template <int kVectors = kTileVectors>
+void multiply_panel(const PanelProduct& product) {
+  const int64_t columns = product.output.columns;
+  if constexpr (kVectors > 1) {
+    if (columns <= (kVectors - 1) * kLanes) return multiply_panel<kVectors - 1>(product);
+  }
+  constexpr uint32_t kTallest = tile_height(kVectors);
+  const uint32_t rows = product.left.rows, tiles = (rows + kTallest - 1) / kTallest;
   // Even tiles: a last one of a row or two would wait on the latency of its few sums.
   const uint32_t height = rows / tiles, middle = rows % tiles * (height + 1);
   Lookahead fetching = product.ahead;
   const int64_t pace = lesser((static_cast<uint32_t>(fetching.width) + tiles - 1) / tiles,
                               kFloatsPerFetch / kStepsPerFetch);
-  if (middle > 0)
-    tile_function(height + 1, product.output.columns)(product, 0, middle, fetching, pace);
-  tile_function(height, product.output.columns)(product, middle, rows, fetching, pace);
+  if (middle > 0) tile_function<kVectors>(height + 1, columns)(product, 0, middle, fetching, pace);
+  tile_function<kVectors>(height, columns)(product, middle, rows, fetching, pace);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -20,10 +20,14 @@ from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.strings import StringTable
 from ferrule.targets.views import Storage, View
 
+_FLOATS_PER_LINE = 16
+
 
 def packed_shape(shape: Shape, width: int) -> Shape:
     """What the `pack` kernel makes of `[groups..., segments, depth, columns]`."""
     *groups, segments, depth, columns = shape
+    if isinstance(columns, int) and columns > 0:
+        width = min(width, columns + -columns % _FLOATS_PER_LINE)
     return (*groups, dims.ceildiv(columns, width), segments * depth, width)
 
 

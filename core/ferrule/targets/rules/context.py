@@ -33,11 +33,13 @@ class RuleLowering(Lowering):
 
     Attributes:
         seed: The model's, for its random ops.
+        joined: For a concatenation, its result and how many of its parts are there already.
     """
 
     def __init__(self, rules: Rules, seed: int | None) -> None:
         super().__init__()
         self._rules, self.seed = rules, seed
+        self.joined: dict[Node, tuple[View, int]] = {}
 
     @abc.abstractmethod
     def call(

@@ -4,23 +4,11 @@
 
 #include "cpu/integer/routines.h"
 #include "cpu/integer/vector/integers.h"
+#include "cpu/vector/amx.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
 constexpr int64_t kTileSide = 16, kTileDepth = 64, kTilePanelWidth = 2 * kTileSide;
-
-// Other libraries shape the registers in their own ways, so this is done anew for each task.
-inline void configure_tiles() {
-  alignas(64) static constexpr struct {
-    uint8_t palette = 1, reserved[15] = {};
-    uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
-    uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
-  } kShapes;
-  asm volatile("ldtilecfg %0" : : "m"(kShapes));
-}
-
-// The system then has 8 KiB less to save for the thread, and its core may sleep deeply.
-inline void release_tiles() { _tile_release(); }
 
 template <bool kBothHalves>
 void multiply_square(const CodeProduct& product, int64_t row, const int8_t*& ahead, int64_t lines) {
