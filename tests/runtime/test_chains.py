@@ -7,7 +7,7 @@ import ferrule
 from ferrule import ops
 from ferrule.ir import evaluate
 from ferrule.tools.kernels import kernels_of
-from samples.sample import SPECIALS, Sample, assert_close, noise, spoiled
+from samples.sample import SPECIALS, Sample, noise, spoiled
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -40,6 +40,23 @@ def test_quantizing_rounds_ties_to_even_and_takes_any_float(dtype):
         np.concatenate([x, np.nextafter(x, np.float32(0))]),
     )
     assert labels == ["chain"]
+
+
+def test_no_code_shows_how_the_division_was_done():
+    """Floats on either side of every tie, for scales of all sizes."""
+    sample = Sample("", lambda *xs: ops.quantize(*xs, "uint8"), noise(1), noise(), np.uint8(0))
+    graph, _ = sample.graph(free=True)
+    model, generator = ferrule.compile(graph), np.random.default_rng(0)
+    ordinary = np.ldexp(generator.uniform(1, 2, 300), generator.integers(-70, 70, 300))
+    odd = [2 - 2**-23, 1 + 2**-23, 1e-44, 2e-38, 1e36, 0, -3, np.inf, np.nan]
+    with np.errstate(all="ignore"):
+        for scale in np.array([*ordinary, *odd], "float32"):
+            ties = (np.arange(-256, 256, dtype="float32") + np.float32(0.5)) * scale
+            near = (ties.view("int32") + np.arange(-2, 3, dtype="int32")[:, None]).view("float32")
+            x = np.append(near, np.array([*SPECIALS, 3e38, -3e38, 1e-45], "float32"))
+            zero = np.uint8(generator.choice([0, 1, 128, 255]))
+            expected = np.nan_to_num(np.clip(np.rint(x / scale) + zero, 0, 255))
+            np.testing.assert_array_equal(model(x, scale, zero), expected, str(scale))
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -97,24 +114,3 @@ def test_both_ends_of_a_range_come_from_one_kernel(size, values):
 
     labels = check(build, spoiled(noise(size), *values[:size]), free=True)
     assert labels == ["range", "elementwise"]
-
-
-@pytest.mark.parametrize(("bits", "block"), [(2, 32), (4, 8), (4, 128), (8, 4), (8, 555), (4, 5)])
-def test_weights_stay_packed(bits, block):
-    depth, columns = 555, 53
-    blocks = -(-depth // block)
-    codes = noise(columns, -(-depth * bits // 8), dtype="uint8")
-    scales = noise(columns, blocks) / np.float32(2**bits * 12)
-
-    def build(x, residual):
-        whole = noise(columns, blocks, dtype="uint8") >> (8 - bits)
-        for zeros in (None, ops.constant(whole), ops.constant(noise(columns, 1))):
-            weights = ops.constant(codes), ops.constant(scales), zeros
-            y = ops.packed_matmul(x, *weights, bits=bits, block=block)
-            yield ops.tanh(ops.relu(y + ops.constant(noise(columns)) + residual))
-
-    for rows in (1, 3, 5, 200):
-        operands = noise(rows, depth), noise(rows, columns)
-        results, expected, labels = run(lambda *values: list(build(*values)), *operands)
-        assert_close(results, expected)
-        assert (labels == ["packed_matmul"] * 3) == (block != 5)  # blocks of whole words

@@ -22,6 +22,7 @@ ChainOp op_named(std::string_view name) {
       {"subtract", kSubtract},
       {"multiply", kMultiply},
       {"divide", kDivide},
+      {"divide_for_codes", kDivideForCodes},
       {"minimum", kMinimum},
       {"maximum", kMaximum},
       {"add_integer", kAddInteger},
@@ -53,14 +54,10 @@ Chain::Chain(const Routines& routines, const Attributes& attributes) : loops_(lo
     const ChainOp op = op_named(name);
     const ElementLoop loop =
         op == ChainOp::kCall ? function_loop(routines, name, DType::kFloat32) : nullptr;
-    CodeRange range = {};
-    if (op == ChainOp::kQuantize) {
-      const int64_t low = ranges.at(next), high = ranges.at(next + 1), zero = ranges.at(next + 2);
-      range = {static_cast<float>(low - zero), static_cast<float>(high - zero),
-               static_cast<uint32_t>(zero)};
-      next += 3;
-    }
-    steps_.push_back({op, false, static_cast<int>(sources.at(steps_.size())), loop, range});
+    const auto end = [&] {
+      return op == ChainOp::kQuantize ? static_cast<float>(ranges.at(next++)) : 0;
+    };
+    steps_.push_back({op, false, static_cast<int>(sources.at(steps_.size())), loop, end(), end()});
   }
 }
 

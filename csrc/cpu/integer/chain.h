@@ -14,12 +14,11 @@ namespace ferrule::cpu {
 
 // Operands are float32, int32, uint8 or int8, and have the result's shape. The accumulator holds
 // any integer as an int32, and is the result at the end. The attributes are
-//   steps    "load", "keep", "to_float", "to_integer", "add_integer", "subtract_integer",
-//            "quantize", or a function of the IR on float32: one of the six arithmetic ones, or any
-//            with one operand
+//   steps    each a ChainOp, spelt as in "to_float", or any function of the IR on one float32;
+//            "load" goes by its source's type, and "quantize" reads a whole scalar, or none for 0
 //   sources  what each step reads, or "keep" writes: 0 for a product's sums, then the operands from
 //            1 on, and after them slots for values that are needed again; -1 for none
-//   ranges   the least code, the greatest and the zero point, for each "quantize"
+//   ranges   the least code and the greatest, for each "quantize"
 class Chain {
  public:
   Chain(const Routines& routines, const Attributes& attributes);

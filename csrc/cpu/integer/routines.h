@@ -19,32 +19,27 @@ enum class ChainOp : uint8_t {
   kSubtract,
   kMultiply,
   kDivide,
+  kDivideForCodes,  // need be exact only for quotients that decide a code
   kMinimum,
   kMaximum,
   kAddInteger,
   kSubtractInteger,
+  kQuantize,  // rounds, adds a zero point and clamps; NaN gives 0
   // These have none.
   kRound,
   kToFloat,
   kToInteger,  // of a float that is in range, or NaN, which gives 0
-  kQuantize,   // rounds, adds a zero point and clamps; NaN gives 0
   kCall,
 };
 
 constexpr int kMostChainTensors = 12, kMostChainSlots = 32, kMostChainScalars = 64;
-
-// The least and the greatest code, less the zero point.
-struct CodeRange {
-  float low, high;
-  uint32_t zero;
-};
 
 struct ChainStep {
   ChainOp op;
   bool is_scalar;
   int source;        // a scalar; or else a tensor, or kMostChainTensors plus a slot
   ElementLoop loop;  // for kCall
-  CodeRange range;   // for kQuantize
+  float low, high;   // for kQuantize
 };
 
 // A block of a tensor. Here the distances count bytes.

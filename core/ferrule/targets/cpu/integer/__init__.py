@@ -9,7 +9,7 @@ from ferrule.ops.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
 from ferrule.ops.packed import PackedMatMul
 from ferrule.ops.pooling import Pool
 from ferrule.ops.reduction import Reduce
-from ferrule.targets.cpu.integer import chains, packed, products, ranges, windows
+from ferrule.targets.cpu.integer import chains, grouping, packed, products, ranges, windows
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules import RuleSet
 from ferrule.targets.rules.context import Rule
@@ -39,6 +39,6 @@ class IntegerRuleSet(RuleSet):
         return chains.chain if node in self._chained else super().find(node)
 
     def groups(self, block: Block) -> dict[Node, Group]:
-        chained = chains.find_chains(block) if self.fuse else {}
+        chained = grouping.find_chains(block) if self.fuse else {}
         self._chained.update(chained)
         return super().groups(block) | chained

@@ -6,48 +6,19 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ferrule.ir import FLOAT32, INT32, Block, Dim, Node, Op, Value, finite_range
+from ferrule.ir import FLOAT32, INT32, Dim, Node, Op, Value, finite_range
 from ferrule.ops.casting import Cast
 from ferrule.ops.elementwise import Elementwise
-from ferrule.ops.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
+from ferrule.ops.integer import CODE_DTYPES
 from ferrule.targets.cpu.context import CpuLowering
-from ferrule.targets.fusion import MOST_NODES, MOST_OPERANDS, Group, find_groups, operands_of
+from ferrule.targets.fusion import Group, operands_of
 from ferrule.targets.views import Order, View, shared_order
 
 _ARITHMETIC = {"add", "subtract", "multiply", "divide", "minimum", "maximum"}
 _COMMUTATIVE = _ARITHMETIC - {"subtract", "divide"}
 
 
-def find_chains(block: Block) -> dict[Node, Group]:
-    """The group of each node in a chain: one that follows a product, or reads or writes codes."""
-    if not any(value.dtype in CODE_DTYPES for value in _tensors_of_casts_and_products(block)):
-        return {}
-    groups = find_groups(block, _is_link, _is_product, has_room=_has_room, retypes=True)
-    for group in dict.fromkeys(groups.values()):
-        _end_in_codes(group, groups)
-    wanted = {
-        group
-        for group in set(groups.values())
-        if group.leader
-        or any(value.dtype in CODE_DTYPES for value in _tensors_of_casts_and_products(group.nodes))
-    }
-    return {node: group for node, group in groups.items() if group in wanted}
-
-
-def _tensors_of_casts_and_products(nodes: Block | list[Node]) -> list[Value]:
-    chosen = (node for node in nodes if isinstance(node.op, Cast) or _is_product(node))
-    return [value for node in chosen for value in (*node.inputs, node.output)]
-
-
-def _is_product(node: Node) -> bool:
-    return isinstance(node.op, (IntegerMatMul, IntegerConv))
-
-
-def _is_link(node: Node) -> bool:
-    return _steps_of(node) is not None
-
-
-def _steps_of(node: Node) -> list[str] | None:
+def steps_of(node: Node) -> list[str] | None:
     """What does a node's work, once its first operand is in the accumulator, if anything does."""
     if not isinstance(node.op, (Cast, Elementwise)):
         return None
@@ -78,35 +49,14 @@ def _bounds(value: Value, depth: int = 2) -> tuple[float, float]:
     return -math.inf, math.inf
 
 
-def _whole_number(value: Value) -> int | None:
-    """A constant scalar, if it is whole and so small that adding it to a code is exact."""
-    low, high = _bounds(value, depth=0)
-    return int(low) if low == high and abs(low) < 2**16 and low == int(low) else None
-
-
-def _has_room(nodes: list[Node]) -> bool:
-    """A chain takes any number of scalars."""
-    tensors = [x for x in operands_of(nodes) if x.size != 1 or x.dtype in CODE_DTYPES]
-    return len(nodes) <= MOST_NODES and len(tensors) <= MOST_OPERANDS
-
-
-def _end_in_codes(group: Group, groups: dict[Node, Group]) -> None:
-    """Leave a last dequantisation to the chain that reads it: codes are less to write and read."""
-    nodes, readers = group.nodes, {groups.get(user) for user in group.last.output.users}
-    places = [place for place, node in enumerate(nodes, 1) if node.output.dtype in CODE_DTYPES]
-    if not places or len(readers) != 1 or (reader := readers.pop()) is None:
-        return
-    head, tail = nodes[: places[-1]], nodes[places[-1] :]
-    earlier = {node.output for node in (group.leader, *head[:-1]) if node}
-    if (
-        tail
-        and head[-1].output.shape == reader.last.output.shape
-        and earlier.isdisjoint(operands_of(tail))
-        and reader.leader not in group.last.output.users
-        and _has_room(tail + reader.nodes)
-    ):
-        group.nodes, reader.nodes = head, tail + reader.nodes
-        groups.update(dict.fromkeys(tail, reader))
+def _is_code(value: Value) -> bool:
+    """Whether a float is one number, which 8 bits would hold."""
+    if value.size != 1:
+        return False
+    if value.constant is not None:
+        return value.constant.item() in range(-128, 256)
+    node = value.producer
+    return node is not None and isinstance(node.op, Cast) and node.inputs[0].dtype in CODE_DTYPES
 
 
 class Chain:
@@ -159,17 +109,13 @@ class Chain:
         if value in self._sources:
             self._steps.append(("load", self._sources[value]))
             return
-        if (found := self._quantization(value)) is not None:
-            self._compute(found[0])
-            self._steps.append(("quantize", -1))
-            self._ranges += found[1]
-        else:
+        if not self._quantize(value):
             assert value.producer is not None
-            self._compute_node(value.producer)
+            self._apply(value.producer, steps_of(value.producer) or [])
         if self._uses[value] > 1:
             self._keep(value)
 
-    def _compute_node(self, node: Node) -> None:
+    def _apply(self, node: Node, steps: list[str]) -> None:
         first, second = node.inputs[0], node.inputs[-1]
         if len(node.inputs) > 1 and second not in self._sources:
             if first in self._sources and node.op.mnemonic in _COMMUTATIVE:
@@ -179,27 +125,34 @@ class Chain:
                 self._keep(second)
         self._compute(first)
         source = self._sources[second] if len(node.inputs) > 1 else -1
-        self._steps += [(step, source) for step in _steps_of(node) or ()]
+        self._steps += [(step, source) for step in steps]
 
-    def _quantization(self, codes: Value) -> tuple[Value, list[int]] | None:
-        """The `x`, low, high and zero of `cast(clip(round(x) + zero, low, high))`, in one step."""
-
-        def undo(value: Value, function: str) -> tuple[Value, int | None]:
-            node = value.producer
-            if value in self._sources or node is None or node.op != Elementwise(function):
-                return value, None
-            number = _whole_number(node.inputs[1]) if len(node.inputs) > 1 else 0
-            return (value, None) if number is None else (node.inputs[0], number)
-
+    def _quantize(self, codes: Value) -> bool:
+        """Do `cast(clip(round(x) + zero, low, high))` in one step, if that is what `codes` is."""
         if codes.dtype not in CODE_DTYPES or codes.producer is None:
-            return None
-        x, high = undo(codes.producer.inputs[0], "minimum")
-        x, low = undo(x, "maximum")
-        x, zero = undo(x, "add")
-        x, rounds = undo(x, "round")
-        if high is None or low is None or rounds is None or low > high:
-            return None
-        return x, [low, high, zero or 0]
+            return False
+        x, *highs = self._undo(codes.producer.inputs[0], "minimum")
+        x, *lows = self._undo(x, "maximum")
+        rounded, *zeros = self._undo(x, "add")
+        (x,), scalars = self._undo(rounded, "round"), [*lows, *highs, *zeros]
+        if x is rounded or not (lows and highs and all(map(_is_code, scalars))):
+            return False
+        low, high = _bounds(lows[0])[0], _bounds(highs[0])[1]
+        if not -math.inf < low <= high < math.inf or not set(zeros) <= set(self.operands):
+            return False
+        if x.producer is not None and self._undo(x, "divide")[0] is not x and self._uses[x] == 1:
+            self._apply(x.producer, ["divide_for_codes"])
+        else:
+            self._compute(x)
+        self._steps.append(("quantize", self._sources[zeros[0]] if zeros else -1))
+        self._ranges += [int(low), int(high)]
+        return True
+
+    def _undo(self, value: Value, function: str) -> Sequence[Value]:
+        """The operands if this function is yet to compute `value`; otherwise just `value`."""
+        node = value.producer
+        is_pending = node and value not in self._sources and node.op == Elementwise(function)
+        return node.inputs if node and is_pending else [value]
 
     def _keep(self, value: Value) -> None:
         if value not in self._sources:
