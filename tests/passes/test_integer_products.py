@@ -64,6 +64,24 @@ def test_a_sum_must_fit_int32(depth, fits):
     assert ("integer_matmul" in op_names(graph)) == fits
 
 
+@pytest.mark.parametrize(
+    ("other", "wide", "is_integer"),
+    [
+        (lambda x: x, np.int32, True),
+        (lambda x: ops.constant([[-128, 127]] * 3), np.int32, True),
+        (lambda x: ops.constant([[0, 255]] * 3), np.int32, True),
+        (lambda x: ops.constant([[-1, 128]] * 3), np.int32, False),
+        (lambda x: ops.cast(x, np.int16) * 3, np.int32, False),
+        (lambda x: x, np.int16, False),
+    ],
+)
+def test_bytes_that_are_widened_for_a_product(optimized, other, wide, is_integer):
+    def model(x):
+        return ops.matmul(ops.cast(x, wide), ops.cast(other(x), wide))
+
+    assert (optimized(model, [3, 3], dtype=np.int8) == ["integer_matmul"]) == is_integer
+
+
 def test_a_dead_channels_tiny_scale_does_not_keep_a_product_in_floats(optimized):
     def model(x):
         scale = ops.constant([0.01, 1e-37, 0.02], FLOAT32)

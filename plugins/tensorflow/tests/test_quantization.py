@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -53,6 +54,13 @@ def test_a_network_leaves_no_float_product(q, w):
 
     check(function, noise(2, 8, 9, 3), free=[[None, None, None, 3]])
     assert products(function, noise(2, 8, 9, 3)) == {"integer_conv": 2, "integer_matmul": 1}
+
+
+def test_a_layer_that_keras_has_quantised():
+    layer = keras.layers.Dense(6)
+    layer.build((3, 7))
+    layer.quantize("int8")
+    assert products(layer, noise(3, 7)) == {"integer_matmul": 1}
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,15 @@ from ferrule.passes.patterns import capture, constant, node, scalar
 from ferrule.passes.rewriter import DeclinedError, Rewrites, guard
 from ferrule.passes.rewrites.coded import Coded
 from ferrule.passes.rewrites.movement import with_padding
-from ferrule.passes.rewrites.queries import array_of, combine, fill_of, number_of, op_of
+from ferrule.passes.rewrites.queries import (
+    array_of,
+    combine,
+    fill_of,
+    is_from,
+    number_of,
+    op_of,
+    operands_of,
+)
 
 rewrites, neighbours = Rewrites(), Rewrites()
 
@@ -115,6 +123,26 @@ def _field_for(codes: Array, zero: Array) -> tuple[int, int]:
     ):
         low, high = least, most
     return low, (high - low).bit_length()
+
+
+_WIDENED = node(Cast, shared=True)
+
+
+@neighbours.add(node(MatMul, _WIDENED, capture()) | node(MatMul, capture(), _WIDENED))
+def widened_matmul(root: Value) -> Value:
+    """An int32 product of what fits in bytes. Both ops wrap around, so its depth is no matter."""
+    guard(root.dtype == INT32, "it is not in int32")
+    return ops.integer_matmul(*map(_narrowed, operands_of(root)))
+
+
+def _narrowed(factor: Value) -> Value:
+    if is_from(factor, Cast) and (codes := operands_of(factor)[0]).dtype in CODE_DTYPES:
+        return codes
+    if (array := factor.constant) is not None:
+        for dtype in CODE_DTYPES:
+            if np.array_equal(narrow := array.astype(dtype), array):
+                return ops.constant(narrow, name=factor.name)
+    raise DeclinedError("a factor is not known to fit in bytes")
 
 
 _SUMS = node(Cast, node((IntegerConv, IntegerMatMul), shared=True), name="sums", shared=True)
