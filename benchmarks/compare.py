@@ -1,6 +1,6 @@
 """Time Ferrule beside ONNX Runtime and OpenVINO, and print a Markdown table.
 
-    python benchmarks/compare.py FOLDER [MODEL ...] [--threads N] [--chart FILE.svg]
+    python benchmarks/compare.py FOLDER [MODEL ...] [--threads N] [--against PEER] [--chart FILE.svg]
 
 FOLDER is laid out as export.py writes it. The engines take turns, so that a machine whose speed
 drifts slows all alike; only the ratios within one run mean anything. Keep the machine idle.
@@ -21,6 +21,8 @@ from peak import peak_gflops
 
 ROUNDS, SECONDS_PER_TURN, SECONDS_TO_SETTLE = 9, 0.3, 0.15
 MOST_ERROR = 1e-4
+MOST_INT8_ERROR = 0.15  # a code that rounds the other way spreads, and the peers differ by 0.1
+PEERS = list(LOADERS)[1:]
 
 
 def operations(model: Path, feeds: Feeds) -> int:
@@ -34,7 +36,14 @@ def operations(model: Path, feeds: Feeds) -> int:
     return 2 * sum(cost for cost in costs if isinstance(cost, int))
 
 
-def measure(case: Path, threads: int, peak: float) -> tuple[list[str], float, float]:
+def is_int8(case: Path) -> bool:
+    """Whether it is one of the quantised models, whose rate is no share of the float32 peak."""
+    return "int8" in case.parent.name
+
+
+def measure(
+    case: Path, threads: int, peak: float, peers: list[str]
+) -> tuple[list[str], float, float]:
     """The cells of a case's row, Ferrule's speed-up, and its error against ONNX Runtime."""
     model, feeds = case.with_name("model.onnx"), dict(np.load(case))
     engines = [Engine(name, model, feeds, threads) for name in LOADERS]
@@ -43,20 +52,22 @@ def measure(case: Path, threads: int, peak: float) -> tuple[list[str], float, fl
         for engine, times in zip(engines, samples, strict=True):
             time.sleep(SECONDS_TO_SETTLE)  # until the last engine's threads stop spinning
             times.append(engine.latency(SECONDS_PER_TURN))
-    ours, *peers = latencies = list(map(statistics.median, samples))
+    latencies = dict(zip(LOADERS, map(statistics.median, samples), strict=True))
+    ours = latencies["Ferrule"]
+    speed_up = min(latencies[peer] for peer in peers) / ours
     megabytes = [engine.close() for engine in engines]
     pairs = zip(engines[0].outputs, engines[1].outputs, strict=True)
     error = float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
     cells = [
         f"{case.parent.name} {case.stem}",
-        " / ".join(f"{1000 * seconds:.1f}" for seconds in latencies),
-        f"{min(peers) / ours:.2f}",
-        f"{operations(model, feeds) / ours / peak / 1e9:.0%}",
+        " / ".join(f"{1000 * seconds:.1f}" for seconds in latencies.values()),
+        f"{speed_up:.2f}",
+        "" if is_int8(case) else f"{operations(model, feeds) / ours / peak / 1e9:.0%}",
         " / ".join(f"{engine.first_seconds:.1f}" for engine in engines),
         " / ".join(f"{size:.0f}" for size in megabytes),
         f"{error:.0e}",
     ]
-    return cells, min(peers) / ours, error
+    return cells, speed_up, error
 
 
 def draw(speed_ups: dict[str, float], path: Path) -> None:
@@ -83,6 +94,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", nargs="*")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--against", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--chart", type=Path)
     arguments = parser.parse_args()
     cases = [
@@ -108,16 +120,21 @@ def main() -> None:
         "Error",
     ]
     print("|", " | ".join(headers), "|\n" + "|---" * len(headers) + "|")
-    errors, speed_ups = {}, {}
+    wrong, speed_ups, in_floats = [], {}, []
     for case in cases:
-        cells, speed_up, error = measure(case, arguments.threads, peak)
-        speed_ups[cells[0]], errors[cells[0]] = speed_up, error
+        cells, speed_up, error = measure(case, arguments.threads, peak, arguments.against)
+        speed_ups[cells[0]] = speed_up
+        if not is_int8(case):
+            in_floats.append(speed_up)
+        if not error <= (MOST_INT8_ERROR if is_int8(case) else MOST_ERROR):
+            wrong.append(cells[0])
         print("|", " | ".join(cells), "|", flush=True)
-    print(f"\nThe geometric mean is {statistics.geometric_mean(speed_ups.values()):.2f}.")
+    if in_floats:
+        print(f"\nThe geometric mean in float32 is {statistics.geometric_mean(in_floats):.2f}.")
     if arguments.chart:
         draw(speed_ups, arguments.chart)
-    if not all(error <= MOST_ERROR for error in errors.values()):
-        sys.exit(f"A result differs from ONNX Runtime's by more than {MOST_ERROR}.")
+    if wrong:
+        sys.exit(f"These differ too much from ONNX Runtime's results: {', '.join(wrong)}.")
 
 
 if __name__ == "__main__":

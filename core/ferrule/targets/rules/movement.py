@@ -54,7 +54,7 @@ def concat(target: RuleLowering, op: Concat, group: Group) -> View:
 
 
 def _longest_extension(node: Node, axis: int) -> Node:
-    """The concatenation that starts with the same parts and has the most. Its size must be known."""
+    """Of the concatenations that start with the same parts and have a known size, the longest."""
     longest, shape, readers = node, node.output.shape, node.inputs[0].users
     for other in readers if len(readers) <= _MOST_READERS else ():
         if (
