@@ -23,6 +23,7 @@ PYTEST = ["-m", "pytest", "-q", "--capture=sys", "-m", "not unsanitized"]
 
 # Each model that QEMU is to emulate, with the instruction sets that Ferrule must find on it.
 OLD_X86 = {"Nehalem": ["baseline"], "Haswell": ["baseline", "avx2"]}
+ARM = {"cortex-a72": ["baseline"], "cortex-a76": ["baseline", "neon_dot"]}
 
 
 def run(*command, cwd=ROOT, **environment):
@@ -85,18 +86,17 @@ def tsan(folder, runs):
 
 
 def emulated_tests(*left_out):
-    """Emulation is slow, so this takes each kernel in one form only."""
-    words = ["plain]", "freed]", "scrambled]", *left_out]
-    names = ["accuracy", "attention", "chains", "convolution", "integer_kernels", "kernels"]
-    files = [f"tests/runtime/test_{name}.py" for name in names]
-    return [*PYTEST, *files, "-k", f"not ({' or '.join(words)})"]
+    """Emulation is slow, so this takes each sample in one form only."""
+    words = ["plain]", "freed]", "scrambled]", "test_hostile_inputs", "test_serving", *left_out]
+    return [*PYTEST, "tests/runtime", "-k", f"not ({' or '.join(words)})"]
 
 
 def old_x86(_folder, runs):
     for cpu, sets in OLD_X86.items():
         python = ["qemu-x86_64", "-cpu", f"{cpu},check=off", sys.executable]
         usual = emulated_tests(*sets[:-1])  # an older CPU has had its turn at those
-        run_python(python, runs or [usual], [], f"native.instruction_sets() == {sets}")
+        claim = f"native.instruction_sets() == native.integer_sets() == {sets}"
+        run_python(python, runs or [usual], [], claim)
 
 
 def fetch_arm_python(root):
@@ -127,7 +127,7 @@ def arm_python(root):
     if not script.exists():
         libraries = ":".join(str(root / lib / "aarch64-linux-gnu") for lib in ("lib", "usr/lib"))
         command = [
-            *("qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"),
+            *("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"),
             *("-E", f"LD_LIBRARY_PATH={libraries}", str(fetch_arm_python(root))),
         ]
         script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
@@ -145,7 +145,10 @@ def aarch64(folder, runs):
         f"CMAKE_CXX_FLAGS=-idirafter {root / 'usr/include'}",
         python=python,
     )
-    run_python([python], runs or [emulated_tests()], [package, root / "site"], comes_from(package))
+    for cpu, sets in ARM.items():
+        claim = f"{comes_from(package)} and native.integer_sets() == {sets}"
+        usual = [*PYTEST, "tests/runtime", "-k", sets[-1]] if sets[1:] else emulated_tests()
+        run_python([python], runs or [usual], [package, root / "site"], claim, QEMU_CPU=cpu)
 
 
 def main():
