@@ -119,6 +119,19 @@ def winograd_sized(draw):
     return layer(draw, x, "dense", filters, same=draw.chance(0.8))
 
 
+@step(0.8)
+def tile_sized(draw):
+    """Enough work for a matrix unit."""
+    draw.most_elements, columns = 200_000, draw.between(48, 210)
+    if draw.chance(0.5):
+        shape = [draw.free(draw.between(32, 150)), draw.pick(64, 96, draw.between(48, 900))]
+        x = draw.input("float32", [*[2][: draw.pick(0, 0, 1)], *shape])
+        return epilogue(draw, projected(draw, x, columns), -1)
+    sizes = [draw.free(draw.between(7, 16)) for _ in range(2)]
+    x = draw.input("float32", [draw.free(draw.pick(1, 2)), draw.between(24, 100), *sizes])
+    return layer(draw, x, draw.pick("dense", "pointwise"), columns)
+
+
 def padded(draw, x):
     def widths():
         return [0, draw.usually(0, 1), *(draw.pick(0, 1, 1, 2) for _ in x.shape[2:])]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from onnx import ModelProto, numpy_helper, printer
 
 import ferrule
+from ferrule.ir import evaluate
 from fuzz.bounds import UndecidedError, bound, first_difference, sharpness
 from fuzz.campaign import MismatchError
 from fuzz.data import Dice, described
@@ -39,7 +40,7 @@ def draw_case(seed, steps=STEPS):
     model, feed = assemble(sketch.nodes, outputs, sketch.arrays, sketch.constants, sketch.opset)
     free = _free_sizes(sketch, model)
     choices = {size: [size + 1, size + 2, size, *[1] * sketch.may_shrink] for size in free}
-    other = {size: sketch.pick(*choices[size]) for size in free} if sketch.may_grow else {}
+    other = {size: sketch.pick(*choices[size]) for size in free}
     feeds = [
         {
             name: sketch.makers[name](sketch, [sizes.get(size, size) for size in x.shape], style)
@@ -65,9 +66,13 @@ def check_case(case):
     """ONNX Runtime and the compiled models must both lie within the imported graph's bounds."""
     tally, dice = Counter(feeds=len(case.feeds)), Dice(case.seed)
     answers = run_onnx_runtime(case.model, case.feeds)
-    runs = [run for run in zip(case.feeds, answers, strict=True) if run[1] is not None]
-    tally["feeds refused"] += len(case.feeds) - len(runs)
     shapes = _shapes(case.feeds[0])
+    runs = [
+        (feed, answer)
+        for feed, answer in zip(case.feeds, answers, strict=True)
+        if answer is not None and (_shapes(feed) == shapes or _is_valid(case.model, feed))
+    ]
+    tally["feeds refused"] += len(case.feeds) - len(runs)
     trials = {
         "symbolic": (None, runs),
         "static": (shapes, [run for run in runs if _shapes(run[0]) == shapes]),
@@ -85,6 +90,15 @@ def check_case(case):
 
 def _shapes(feed):
     return {name: x.shape for name, x in feed.items()}
+
+
+def _is_valid(model, feed):
+    """A model may not hold at other sizes than it was drawn for, though ONNX Runtime runs it."""
+    try:
+        evaluate(ferrule.import_model(model, shapes=_shapes(feed)), feed)
+    except (ferrule.ModelError, ferrule.InputError):
+        return False
+    return True
 
 
 def _check_run(graph, model, feed, answer):

@@ -75,8 +75,8 @@ class Sketch(Dice):
     Attributes:
         makers: For each input, a function of dice, shape and style that gives its elements.
         literals: The inputs that have the same elements in every feed.
-        may_shrink, may_grow: Whether other sizes may be tried. A step forbids those that would make
-            it invalid in a way that ONNX Runtime overlooks.
+        may_shrink: Whether smaller sizes may be tried. What a window larger than its image gives,
+            for one, is not specified.
     """
 
     def __init__(self, seed, steps):
@@ -84,7 +84,7 @@ class Sketch(Dice):
         self.opset, self._steps = self.pick(*_OPSETS), steps
         self.nodes, self.values, self.arrays, self.constants, self.makers = [], [], {}, set(), {}
         self.literals, self.depth, self._numbers = set(), 0, itertools.count()
-        self.may_shrink = self.may_grow = True
+        self.may_shrink = True
 
     def step(self):
         """Add one step's results. One that is refused adds nothing."""

@@ -61,6 +61,8 @@ def pool(draw):
         draw.image(),
         draw.pick("MaxPool", "MaxPool", "AveragePool", "AveragePool", "LpPool"),
     )
+    if op_type == "MaxPool":  # ONNX Runtime starts from the least finite number
+        x = draw.node("Max", x, draw.constant(-(2.0**100), x.dtype))
     if draw.chance(0.15):
         return draw.node(f"Global{op_type}", x, p=draw.maybe(1, 2, 3))
     options = window(draw, x) | {"count_include_pad": draw.maybe(0, 1), "p": draw.maybe(1, 2, 3)}
@@ -120,9 +122,9 @@ def channel_norm(draw):
     match draw.pick("batch", "instance", "group", "local"):
         case "batch":
             return _batch_norm(draw, x)
-        case "local":
+        case "local":  # ONNX Runtime keeps a running sum
             numbers = {name: draw.maybe(0.5, 1.5) for name in ("alpha", "beta", "bias")}
-            return draw.node("LRN", x, size=draw.pick(1, 3, 5), **numbers)
+            return draw.node("LRN", finite(draw, x), size=draw.pick(1, 3, 5), **numbers)
         case name:
             return draw.node(
                 f"{name.title()}Normalization",

@@ -104,7 +104,6 @@ def concat(draw):
     x = draw.value(rank=1, empty=True)
     axis = draw.axis(x)
     sizes = [draw.pick(x.shape[axis], 0, 1, 3) for _ in range(draw.pick(0, 1, 1, 2))]
-    draw.may_grow &= 0 not in [*sizes, *x.shape]  # ONNX Runtime ignores an empty part's shape
     parts = [draw.operand(x.dtype, _with_axis(x.shape, axis, size)) for size in sizes]
     return draw.node("Concat", *draw.shuffled([x, *parts]), axis=axis)
 
@@ -148,7 +147,6 @@ def gather(draw):
 def gather_nd(draw):
     x = draw.value(rank=1)
     batch = draw.between(0, x.rank - 1) if draw.opset >= 12 else 0
-    draw.may_grow &= not batch
     sizes = np.array(x.shape[batch : draw.between(batch + 1, x.rank)])
     shape = [*x.shape[:batch], *[3] * draw.pick(0, 1), len(sizes)]
     return draw.node("GatherND", x, draw.indices(shape, sizes), batch_dims=batch)
