@@ -7,6 +7,7 @@ PyTorch is given the graph once `vetting` has passed it.
 
 from __future__ import annotations
 
+import importlib
 import io
 import json
 import pickle
@@ -38,7 +39,10 @@ def read_archive(source: Path | bytes, options: ReadOptions) -> SourceModel:
     try:
         with opened(source) as file, zipfile.ZipFile(file) as zipped:
             archive = _Archive(zipped, options.trust)
-            document = json.loads(archive.read(f"models/{archive.model}.json"), object_hook=_tidied)
+            text = archive.read(f"models/{archive.model}.json")
+            if b"torch.ops.quantized_decomposed." in text:  # PyTorch defines them only on request
+                importlib.import_module("torch.ao.quantization.fx._decomposed")
+            document = json.loads(text, object_hook=_tidied)
             call = _take_call(document["graph_module"])
             if not options.trust:
                 vet(document, options.converters)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -151,6 +153,14 @@ def test_dynamic_and_weight_only_layers():
 
     check(function, noise(2, 3, 32), free=True)
     assert products(function, noise(2, 3, 32)) == {"integer_matmul": 2, "packed_matmul": 1}
+
+
+def test_a_saved_program_opens_in_a_new_process(tmp_path):
+    function, source, saved = Function(lambda x: exported(x, 0.3, 3)), "m.pt2", "m.ferrule"
+    torch.export.save(torch.export.export(function, (TIES,)), tmp_path / source)
+    subprocess.run([sys.executable, "-m", "ferrule", "compile", source], cwd=tmp_path, check=True)
+    (actual,) = ferrule.load(tmp_path / saved).run({"inputs_0": TIES}).values()
+    assert actual.tolist() == function(TIES)[0].tolist()
 
 
 def test_a_module_is_quantised_on_its_samples():
