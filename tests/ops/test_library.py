@@ -65,6 +65,14 @@ def test_against_numpy(function, oracle, arrays, free):
     assert_close(run(function, arrays, free), oracle(*arrays), 0, 0)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16"])
+@pytest.mark.parametrize("is_folded", [False, True])
+def test_a_power_of_a_half_is_not_a_square_root(dtype, is_folded):
+    bases = np.array([-np.inf, -0.0, 4], dtype)
+    result = run(lambda x: (ops.constant(bases) if is_folded else x) ** 0.5, [bases], free=False)
+    assert result.tobytes() == np.array([np.inf, 0.0, 2], dtype).tobytes()
+
+
 @pytest.mark.parametrize("lengths", [[1, 5, 1], [1, -1, 1], [1]])
 def test_lengths_that_do_not_fit(lengths):
     with pytest.raises(ferrule.InputError):

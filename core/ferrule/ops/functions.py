@@ -70,6 +70,9 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        # For a single exponent of 0.5 NumPy takes a square root, which differs at -0.0 and -inf.
+        return np.power(np.where((b == 0.5) & ((a == 0) | np.isinf(a)), np.abs(a), a), b)
     if a.dtype.kind != "i":
         return np.power(a, b)
     # 1 / a**n truncates to 0 unless a is 1 or -1, and then only the parity of n matters.
