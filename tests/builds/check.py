@@ -87,7 +87,8 @@ def tsan(folder, runs):
 
 def emulated_tests(*left_out):
     """Emulation is slow, so this takes each sample in one form only."""
-    words = ["plain]", "freed]", "scrambled]", "test_hostile_inputs", "test_serving", *left_out]
+    slow = ["test_hostile_inputs", "test_many_threads", "test_serving"]
+    words = ["plain]", "freed]", "scrambled]", *slow, *left_out]
     return [*PYTEST, "tests/runtime", "-k", f"not ({' or '.join(words)})"]
 
 
