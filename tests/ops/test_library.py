@@ -6,6 +6,7 @@ import pytest
 import ferrule
 from ferrule import ops
 from ferrule.ir import STRING, UNKNOWN, Builder, TensorType
+from ferrule.ops.indexing import Gather, Scatter
 from ferrule.testing import assert_close, noise
 
 SPECIAL = [0.0, -0.5, 2.5, -7.9, np.inf, -np.inf, np.nan]
@@ -71,6 +72,14 @@ def test_a_power_of_a_half_is_not_a_square_root(dtype, is_folded):
     bases = np.array([-np.inf, -0.0, 4], dtype)
     result = run(lambda x: (ops.constant(bases) if is_folded else x) ** 0.5, [bases], free=False)
     assert result.tobytes() == np.array([np.inf, 0.0, 2], dtype).tobytes()
+
+
+def test_an_empty_result_uses_no_index():
+    x, indices = np.zeros((2, 3, 0), np.float32), np.int64([7])
+    assert run(lambda x, at: ops.gather(x, at, 1), [x, indices], free=True).shape == (2, 1, 0)
+    assert Gather(1).reference(x, indices).shape == (2, 1, 0)
+    assert run(lambda *given: ops.apply(Scatter(), *given), [x, indices, x[:1]], True).size == 0
+    assert Scatter().reference(x, indices, x[:1]).shape == x.shape
 
 
 @pytest.mark.parametrize("lengths", [[1, 5, 1], [1, -1, 1], [1]])

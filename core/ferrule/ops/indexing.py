@@ -75,6 +75,9 @@ class Gather(Op):
         )
 
     def reference(self, x: Array, indices: Array) -> Array:
+        shape = concrete(with_axis(x.shape, self.axis, *indices.shape))
+        if 0 in shape:  # no index is used, so none is checked
+            return np.empty(shape, x.dtype)
         chosen = _wrapped(indices, x.shape[self.axis])
         return np.asarray(x[index(*[slice(None)] * self.axis, chosen, ...)])
 
@@ -108,6 +111,8 @@ class Scatter(Op):
         return x
 
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
+        if not x.size:  # as in `Gather`
+            return x.copy()
         rows = _wrapped(indices, len(x))
         if self.combine == "replace":
             result = x.copy()
