@@ -11,7 +11,7 @@ from collections import Counter
 
 import numpy as np
 
-from ferrule.ir import FLOAT32, Builder, Kind, TensorType, Value, kind, widened
+from ferrule.ir import FLOAT32, INT32, Builder, Kind, TensorType, Value, kind, widened
 from ferrule.ir.interpreter import _Interpreter
 from ferrule.ops.movement import Movement
 from fuzz.bounds import combining, elementwise
@@ -149,7 +149,8 @@ def _ends_integer_sums(node):
     if node.op.name != "cast" or node.op.dtype != FLOAT32:
         return False
     producer = node.inputs[0].producer
-    return producer is not None and producer.op.name in ("integer_matmul", "integer_conv")
+    is_product = producer and producer.op.name in ("integer_matmul", "integer_conv", "matmul")
+    return is_product and node.inputs[0].dtype == INT32
 
 
 def _as_held(zeros, bits):

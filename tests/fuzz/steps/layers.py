@@ -203,7 +203,7 @@ def branches_joined(draw):
     parts = [layer(draw, x, same=True) for _ in range(draw.pick(1, 2, 2, 3))]
     draw.values += [part for part in parts if draw.chance(0.15)]
     if draw.chance(0.3):
-        half = parts[0].shape[1] // 2
+        half = (parts[0].shape[1] + 1) // 2
         parts[:1] = ops.split(parts[0], [half, parts[0].shape[1] - half], 1)
     if draw.chance(0.3):
         parts.append(ops.pool("max", parts[-1], [3] * (x.rank - 2), padding="same_upper"))

@@ -59,14 +59,14 @@ def _requantized(draw, x, parameters=None):
     return ops.dequantize(ops.quantize(x, scale, zero, dtype), scale, zero, FLOAT32)
 
 
-def _weights(draw, shape, axis, depth):
-    """Dequantised by tensor or along `axis`, as one op or in arithmetic."""
+def _weights(draw, shape, axis, depth, *, spelt=0.15):
+    """Dequantised by tensor or along `axis`, as one op or, by the chance `spelt`, in steps."""
     dtype = _code_dtype(draw)
     codes = _codes(draw, dtype, shape)
     each = draw.pick([], _per(shape, draw.usually(axis, draw.axis(codes))))
     size = 2.0 ** -round(np.log2(min(finite_range(dtype)[1], 999) * max(depth, 1) ** 0.5))
     scale, zero = _scale(draw, each, size), _zero(draw, dtype, each)
-    if draw.chance(0.85):
+    if not draw.chance(spelt):
         return ops.dequantize(codes, scale, zero, FLOAT32)
     floats = ops.cast(codes, FLOAT32)
     return (floats if zero is None else floats - ops.cast(zero, FLOAT32)) * scale
@@ -112,6 +112,16 @@ def quantized_product(draw):
     else:
         weights = _weights(draw, [depth, columns], 1, draw.estimate(depth))
     return _ending(draw, ops.matmul(x, weights), -1)
+
+
+@step(0.6)
+def stored_weights(draw):
+    """Too many to be widened by folding, and at times stored by heads."""
+    depth, heads, width = draw.between(64, 90), draw.pick(2, 4), draw.between(33, 40)
+    shape = draw.pick([depth, heads * width], [depth, heads, width])
+    weights = _weights(draw, shape, draw.pick(1, -1), depth, spelt=0.6)
+    x = draw.input(FLOAT32, [draw.free(draw.pick(1, 2, 9)), depth])
+    return ops.matmul(x, ops.reshape(weights, [depth, heads * width]))
 
 
 def _dynamic(draw, x):
@@ -202,6 +212,9 @@ def integer_product(draw):
     depth = draw.usually(depth, draw.free(depth))
     a = draw.input(left, [*batch, rows, depth])
     b = _codes(draw, right, [*draw.usually([], batch), depth, columns])
+    if draw.chance(0.2):
+        widened = [ops.cast(x, INT32) for x in (a, b)]
+        return _scaled(draw, ops.matmul(widened[0], draw.usually(widened[1], widened[1] * 2)), -1)
     zeros = _zero(draw, left, [rows, 1]), _zero(draw, right, [columns])
     return _scaled(draw, ops.integer_matmul(a, b, *zeros), -1)
 
