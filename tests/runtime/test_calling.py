@@ -72,7 +72,7 @@ def test_run_takes_the_flat_names(model):
 
 def test_chosen_outputs_flatten_the_call():
     chosen = ferrule.compile(build(), outputs=["sum"])
-    np.testing.assert_equal(chosen(X, KEY, VALUE), X + KEY)
+    np.testing.assert_equal(chosen(X, KEY), X + KEY)
 
 
 @pytest.mark.parametrize(
