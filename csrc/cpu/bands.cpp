@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMostLinks = 4, kMostOperands = Nest::kMaxOperands + 4;
 constexpr int64_t kBandPlaces = 96;  // of the last layer: enough to repay loading its weights
-constexpr int64_t kCachedBytes = 600 << 10;  // an image that is no larger costs little to pass on
+constexpr int64_t kCachedBytes = 100 << 10;  // an image that is no larger costs little to pass on
 constexpr int64_t kMostHeldBytes = 1024 << 10;  // in a thread's bands
 constexpr int64_t kRangesPerThread = 1;
 constexpr int64_t kTrafficCost = 30;  // in multiply-adds, for each element that is passed on

@@ -75,7 +75,8 @@ int64_t FusedLoop::scratch_bytes() const {
   return (program_->slots_ + program_->operands_) * kSlotBytes;
 }
 
-void FusedLoop::run(std::span<std::byte* const> operands, std::byte* scratch, Region region) const {
+[[gnu::flatten]] void FusedLoop::run(std::span<std::byte* const> operands, std::byte* scratch,
+                                     Region region) const {
   const int64_t row_end = region.row + region.rows, column_end = region.column + region.columns;
   const int64_t most_rows = std::max<int64_t>(kBlock / region.columns, 1);
   for (int64_t row = region.row, rows; row < row_end; row += rows) {
@@ -112,7 +113,8 @@ void FusedLoop::run_block(std::span<std::byte* const> operands, std::byte* scrat
   Strip* next = values + program.operands_;
   for (const FusedProgram::Instruction& instruction : program.instructions_) {
     *next = &instruction == &program.instructions_.back() ? values[0] : slot(instruction.slot);
-    Strip strips[1 + kMostArguments] = {*next++};
+    Strip strips[1 + kMostArguments];
+    strips[0] = *next++;
     if (instruction.loop == nullptr) continue;
     bool one_run = is_one_run(strips[0], block.columns);
     for (size_t i = 0; i < instruction.arguments.size(); ++i) {

@@ -14,8 +14,10 @@ constexpr int64_t kMostRows = 144;
 constexpr int64_t kStripeColumns = 256;  // finished together, while they are in the cache
 constexpr int64_t kTasksPerThread = 16;
 constexpr int64_t kColumnsWorthARow = 8;  // in choosing which of the two to share out
-constexpr int64_t kLeastThreadWork = 48 << 10, kSmallTaskWork = 192 << 10;  // multiply-adds
-constexpr int64_t kRowsWorthOfLoading = 8;  // a cold weight costs as much as using it this often
+constexpr int64_t kFewestRows = 48;       // in a block: enough work to hide the fetching of a panel
+constexpr int64_t kLeastThreadWork = 48 << 10;  // multiply-adds
+constexpr int64_t kSmallTaskWork = 1536 << 10;
+constexpr int64_t kRowsWorthOfLoading = 16;  // a cold weight costs as much as using it this often
 
 }  // namespace
 
@@ -55,6 +57,12 @@ int64_t Gemm::column_of(int64_t panel) const {
   return panel / group_panels_ * shape_.columns + panel % group_panels_ * shape_.width;
 }
 
+// Whether the thread that comes to this panel is unlikely to need it.
+bool Gemm::ends_share(int64_t panel) const {
+  if (rows_lead_) return row_blocks_ <= threads_ && panel == panels_;
+  return ceil_div(panel * threads_, panels_) * panels_ / threads_ == panel;
+}
+
 void Gemm::plan_passes() {
   pass_depth_ = even_part(std::max<int64_t>(shape_.depth, 1), kLongestPass);
   pass_segments_ =
@@ -82,7 +90,10 @@ void Gemm::plan_tasks(int threads) {
       std::min(ceil_div(work, kSmallTaskWork * threads_), kTasksPerThread) * threads_, products_);
   panel_ranges_ = std::min(ceil_div(wanted, row_blocks_), panels_);
   if (!rows_lead_) panel_ranges_ = std::min(round_up(panel_ranges_, threads_), panels_);
-  row_blocks_ = std::clamp(ceil_div(wanted, panel_ranges_), row_blocks_, tiles);
+  const int64_t most_blocks =
+      std::max(shape_.rows / kFewestRows, ceil_div(threads_, panel_ranges_ * products_));
+  row_blocks_ =
+      std::clamp(std::min(ceil_div(wanted, panel_ranges_), most_blocks), row_blocks_, tiles);
 }
 
 Gemm::Task Gemm::task_at(int64_t index) const {
@@ -134,6 +145,7 @@ void Gemm::run_task(const Frame& frame, const GemmOperands& operands, Task task,
                       stop = start + segments * depth * width;
         const float* after_pass =
             panels + (stop < panel_size ? first * panel_size + stop : end % panels_ * panel_size);
+        const bool has_more = stop < panel_size || !ends_share(end);
         for (int64_t panel = first; panel < end; ++panel) {
           const float* weights = panels + panel * panel_size + start;
           Output output = epilogue_.output(frame, row, column_of(panel),
@@ -144,7 +156,8 @@ void Gemm::run_task(const Frame& frame, const GemmOperands& operands, Task task,
                                     depth,
                                     weights,
                                     width,
-                                    {panel + 1 < end ? weights + panel_size : after_pass, width},
+                                    {panel + 1 < end ? weights + panel_size : after_pass,
+                                     panel + 1 < end || has_more ? width : 0},
                                     start > 0,
                                     output});
         }

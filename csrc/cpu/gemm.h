@@ -40,6 +40,7 @@ class Gemm {
   };
 
   int64_t column_of(int64_t panel) const;
+  bool ends_share(int64_t panel) const;
   void plan_passes();
   void plan_tasks(int threads);
   Task task_at(int64_t index) const;

@@ -30,7 +30,7 @@ def both(monkeypatch):
 
 @pytest.mark.parametrize(
     ("batch", "rows", "depth", "columns"),
-    [((), 47, 801, 209), ((), 300, 100, 113), ((3,), 91, 1600, 113), ((), 530, 47, 600)],
+    [((), 251, 759, 369), ((), 123, 1501, 497), ((3,), 311, 1400, 250), ((), 533, 603, 411)],
     ids=str,
 )
 def test_products_are_as_accurate_as_on_vectors(both, batch, rows, depth, columns):
@@ -42,7 +42,7 @@ def test_products_are_as_accurate_as_on_vectors(both, batch, rows, depth, column
 
 
 def test_a_single_term_is_within_two_roundings_and_has_no_bias(both):
-    a, scales = np.abs(noise(128, 256)), np.abs(noise(256, seed=1))
+    a, scales = np.abs(noise(128, 768)), np.abs(noise(768, seed=1))
     tiles, vectors, _ = both(ops.matmul, a, np.diag(scales))
     errors = tiles / (a.astype(np.float64) * scales) - 1
     assert (tiles != vectors).any()
@@ -51,20 +51,22 @@ def test_a_single_term_is_within_two_roundings_and_has_no_bias(both):
 
 
 def test_a_permutation_moves_numbers_exactly(both):
-    a = noise(128, 256)
-    tiles, _, _ = both(ops.matmul, a, np.eye(256, dtype=np.float32)[::-1].copy())
+    a = noise(128, 768)
+    tiles, _, _ = both(ops.matmul, a, np.eye(768, dtype=np.float32)[::-1].copy())
     np.testing.assert_equal(tiles, a[:, ::-1])
 
 
-@pytest.mark.parametrize(("channels", "groups"), [(7, 1), (37, 1), (232, 2)])
+@pytest.mark.parametrize(("channels", "groups"), [(31, 1), (46, 1), (186, 2)])
 def test_convolutions_with_each_epilogue(both, channels, groups):
     def build(x):
         options = {"strides": [2, 2], "padding": ([2, 1], [1, 3]), "groups": groups}
-        y = ops.conv(x, weights(150, channels // groups, 3, 5), weights(150), **options)
-        other = ops.conv(x, weights(150, channels // groups, 3, 5, seed=2), **options)
+        y = ops.conv(
+            x, weights(377 * groups, channels // groups, 3, 5), weights(377 * groups), **options
+        )
+        other = ops.conv(x, weights(377 * groups, channels // groups, 3, 5, seed=2), **options)
         return ops.tanh(ops.relu(other + y))
 
-    tiles, vectors, expected = both(build, noise(2, channels, 21, 26))
+    tiles, vectors, expected = both(build, noise(2, channels, 27, 35))
     assert (tiles != vectors).any()
     assert_close([tiles], [expected], atol=2e-5)
 
@@ -80,7 +82,7 @@ def test_convolutions_with_each_epilogue(both, channels, groups):
     ],
 )
 def test_extreme_operands_are_left_to_the_vectors(both, side, change):
-    operands = [noise(64, 256), noise(256, 128, seed=1)]
+    operands = [noise(128, 768), noise(768, 512, seed=1)]
     operands[side] = change(operands[side])
     tiles, vectors, _ = both(ops.matmul, *operands)
     np.testing.assert_equal(tiles, vectors)
@@ -88,8 +90,9 @@ def test_extreme_operands_are_left_to_the_vectors(both, side, change):
 
 @pytest.mark.parametrize("bits", [0x7FC00000, 0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001], ids=hex)
 def test_every_nan_spoils_its_own_row_and_column(both, bits):
-    a, b = noise(64, 256), noise(256, 128, seed=1)
+    a, b = noise(128, 768), noise(768, 512, seed=1)
     a.view(np.uint32)[5, 7] = b.view(np.uint32)[9, 100] = bits
     tiles, vectors, _ = both(ops.matmul, a, b)
-    assert np.isnan(tiles).sum() == 64 + 128 - 1
-    np.testing.assert_allclose(tiles, vectors, atol=1e-4)
+    assert np.isnan(tiles).sum() == 128 + 512 - 1
+    assert (tiles != vectors)[:5, :100].any()
+    np.testing.assert_allclose(tiles, vectors, atol=2e-4)

@@ -2,6 +2,7 @@
 // columns, so that it reads whole cache lines. Totals of floats are kept in float64: the vector
 // routines sum stretches short enough for float32, and the error does not grow with the size.
 #include <array>
+#include <memory>
 
 #include "cpu/combining.h"
 #include "cpu/dispatch.h"
@@ -55,24 +56,52 @@ void accumulate(Reduction reduction, Total<T> identity, bool running, const T* s
   for (int64_t i = 0; !running && i < block.width; ++i) result[i] = static_cast<T>(totals[i]);
 }
 
+int64_t stretch_for(int64_t inner) { return inner == 1 ? kRowStretch : kStretch; }
+
+void reduce_stretch(const Routines& routines, Reduction reduction, const float* source,
+                    int64_t rows, int64_t inner, int64_t width, float* result) {
+  if (inner > 1) return routines.reduce_columns(reduction, source, rows, inner, width, result);
+  *result = routines.reduce_row(reduction, source, rows);
+}
+
 void reduce_vectors(const Routines& routines, Reduction reduction, const float* source,
                     float* result, Columns block) {
   std::array<double, kWidth> totals;
   std::fill_n(totals.begin(), block.width, identity_of<double>(reduction));
-  const int64_t stretch = block.inner == 1 ? kRowStretch : kStretch;
+  const int64_t stretch = stretch_for(block.inner);
   for (int64_t row = 0; row < block.size; row += stretch) {
-    const int64_t rows = std::min(stretch, block.size - row);
-    if (block.inner == 1) {
-      *result = routines.reduce_row(reduction, source + row, rows);
-    } else {
-      routines.reduce_columns(reduction, source + row * block.inner, rows, block.inner, block.width,
-                              result);
-    }
+    reduce_stretch(routines, reduction, source + row * block.inner,
+                   std::min(stretch, block.size - row), block.inner, block.width, result);
     with_combiner<double>(reduction, [&](auto combine) {
       std::transform(result, result + block.width, totals.begin(), totals.begin(), combine);
     });
   }
   for (int64_t i = 0; i < block.width; ++i) result[i] = static_cast<float>(totals[i]);
+}
+
+// A few long sums: threads share out the stretches, whose totals are then added in the same order.
+Launch reduce_by_stretches(const Routines& routines, Reduction reduction, const Dims& shape) {
+  const int64_t outer = shape[0], size = shape[1], inner = shape[2], stretch = stretch_for(inner);
+  const int64_t stretches = ceil_div(size, stretch);
+  return {[=, &routines](const Frame& frame) {
+    const auto parts = std::make_unique_for_overwrite<float[]>(outer * stretches * inner);
+    frame.for_ranges(outer * stretches, stretch * inner / 4, [&](int64_t begin, int64_t end, int) {
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t row = item % stretches * stretch;
+        reduce_stretch(routines, reduction,
+                       frame.operand<float>(1) + (item / stretches * size + row) * inner,
+                       std::min(stretch, size - row), inner, inner, &parts[item * inner]);
+      }
+    });
+    for (int64_t matrix = 0; matrix < outer; ++matrix) {
+      for (int64_t column = 0; column < inner; column += kWidth) {
+        accumulate<float>(reduction, identity_of<double>(reduction), false,
+                          &parts[matrix * stretches * inner + column],
+                          frame.operand<float>(0) + matrix * inner + column,
+                          {0, 0, stretches, inner, std::min(kWidth, inner - column)});
+      }
+    }
+  }};
 }
 
 Launch plan_accumulation(const Signature& signature, Reduction reduction, bool running) {
@@ -126,6 +155,10 @@ Kernel make_reduce(const Routines& routines, const Attributes& attributes) {
     if (signature.operands[1].dtype != DType::kFloat32 || reduction == Reduction::kProduct) {
       return plan_accumulation(signature, reduction, false);
     }
+    const Dims& shape = signature.operands[1].shape;
+    if (shape[0] < signature.threads && shape[1] > stretch_for(shape[2]) &&
+        shape[2] <= kStretch * kWidth)
+      return reduce_by_stretches(routines, reduction, shape);
     return for_each_block(signature, [&routines, reduction](const Frame& frame, Columns block) {
       reduce_vectors(routines, reduction, frame.operand<float>(1) + block.source,
                      frame.operand<float>(0) + block.result, block);

@@ -16,11 +16,12 @@ constexpr int64_t kBlockBytes = 1024 << 10;  // of split rows: half the L2 cache
 constexpr int64_t kMostSquares = 8;          // down a block
 constexpr int64_t kStripeStrips = 2;  // for an epilogue's program, which is slow on short rows
 
-// Rough costs, in the time that the vector kernel takes for one multiply-add.
-constexpr double kProductCost = 0.45;                           // for each multiply-add
-constexpr double kLeftCost = 16, kRightCost = 8, kSumCost = 6;  // for each element
-constexpr double kStreamCost = 25;                              // of a weight from memory
-constexpr double kPassCost = 100'000;
+// Rough costs, in the time that the vector kernel takes for one multiply-add. They lean
+// toward a core whose other thread is busy, where the tiles must not lose much.
+constexpr double kProductCost = 0.62;                             // for each multiply-add
+constexpr double kLeftCost = 25, kRightCost = 12, kSumCost = 70;  // for each element
+constexpr double kStreamCost = 25;                                // of a weight from memory
+constexpr double kPassCost = 300'000;
 
 int64_t chunks_of(const GemmShape& shape) {
   return ceil_div(shape.segments * ceil_div(shape.depth, kTileSide), 2);

@@ -2,7 +2,8 @@
 //
 // A float is exactly the sum of three bfloat16 pieces. Of the nine products of two floats' pieces,
 // three are together about 2^-23 of the whole at most, and are left out. The other six are exact
-// and are summed in float32, so the result is as accurate as that of the vector kernel.
+// and are summed in float32, so the result is as accurate as that of the vector kernel, but for
+// terms that are near the subnormals.
 //
 // It reads the same packed weights as that kernel, in passes over the depth. A thread splits a
 // block of rows, and keeps it in the L2 cache from task to task. Strips of 32 columns then go by:

@@ -115,12 +115,25 @@ constexpr auto gelu = [](auto x) {
   return each([](Vec y, Vec share) { return y * (y < 0 ? share : 1 - share); }, x, tail);
 };
 
+// x / y for y >= 1. AVX-512 divides slowly, but has a close guess at a reciprocal.
+template <class V>
+[[gnu::always_inline]] inline V quotient(V x, V y) {
+#if defined(__AVX512F__)
+  const V guess = each([](Vec z) -> Vec { return _mm512_maskz_rcp14_ps(0xffff, z); }, y);
+  // The bound stands in for the NaN that an infinite y gives, whose guess is right.
+  const V error = each([](Vec z, Vec g) { return at_most(splat(1), 1 - g * z); }, y, guess);
+  return each([](Vec z, Vec g, Vec e) { return z * (g + g * e); }, x, guess, error);
+#else
+  return each([](Vec a, Vec b) { return a / b; }, x, y);
+#endif
+}
+
 // x * sigmoid(gate)
 template <class V>
-inline V gated(V x, V gate) {
+[[gnu::always_inline]] inline V gated(V x, V gate) {
   const V power =
       exp2_bounded(each([](Vec y) { return at_least(y, splat(-128 / kLog2E)); }, gate), -kLog2E);
-  return each([](Vec y, Vec e) { return y / (1 + e); }, x, power);
+  return quotient(x, each([](Vec e) { return 1 + e; }, power));
 }
 
 constexpr auto silu = [](auto x) { return gated(x, x); };

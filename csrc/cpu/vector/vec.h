@@ -71,9 +71,18 @@ template <class Body>
   if (index < count) body(index, count - index);
 }
 
-// One instruction each: if either operand is NaN, the result is `x`.
+// If either operand is NaN, the result is `x`. On x86 each is one instruction, which GCC does not
+// find by itself when the bound is a constant.
+#if defined(__AVX512F__)
+inline Vec at_least(Vec x, Vec low) { return _mm512_maskz_max_ps(0xffff, low, x); }
+inline Vec at_most(Vec x, Vec high) { return _mm512_maskz_min_ps(0xffff, high, x); }
+#elif FERRULE_LANES == 8
+inline Vec at_least(Vec x, Vec low) { return _mm256_max_ps(low, x); }
+inline Vec at_most(Vec x, Vec high) { return _mm256_min_ps(high, x); }
+#else
 inline Vec at_least(Vec x, Vec low) { return low > x ? low : x; }
 inline Vec at_most(Vec x, Vec high) { return high < x ? high : x; }
+#endif
 
 // If either operand is NaN, so is the result.
 inline Vec maximum(Vec a, Vec b) { return b != b ? b : at_least(a, b); }
