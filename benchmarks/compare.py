@@ -1,6 +1,6 @@
 """Time Ferrule beside ONNX Runtime and OpenVINO, and print a Markdown table.
 
-    python benchmarks/compare.py FOLDER [MODEL ...] [--threads N] [--against PEER] [--chart FILE.svg]
+    python benchmarks/compare.py FOLDER [MODEL ...] [--threads N] [--against PEER] [--chart SVG]
 
 FOLDER is laid out as export.py writes it. The engines take turns, so that a machine whose speed
 drifts slows all alike; only the ratios within one run mean anything. Keep the machine idle.
