@@ -18,7 +18,7 @@ def inverted_block(x):
 
 
 LAYERS = {
-    "deep products": (lambda a, b: ops.tanh(ops.matmul(a, b)), [(2, 311, 1400), (2, 1400, 250)]),
+    "deep products": (lambda a, b: ops.tanh(ops.matmul(a, b)), [(2, 315, 1400), (2, 1400, 505)]),
     "many filters": (lambda x: convolved(x, 130, 3), [(1, 41, 19, 23)]),
     "many places": (lambda x: convolved(x, 17, 3), [(2, 9, 61, 67)]),
     "narrow groups": (lambda x: convolved(x, 20, 3, groups=5), [(2, 20, 31, 29)]),

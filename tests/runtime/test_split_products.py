@@ -30,7 +30,7 @@ def both(monkeypatch):
 
 @pytest.mark.parametrize(
     ("batch", "rows", "depth", "columns"),
-    [((), 251, 759, 369), ((), 123, 1501, 497), ((3,), 311, 1400, 250), ((), 533, 603, 411)],
+    [((), 251, 759, 497), ((), 123, 1501, 753), ((3,), 315, 1400, 505), ((), 533, 603, 507)],
     ids=str,
 )
 def test_products_are_as_accurate_as_on_vectors(both, batch, rows, depth, columns):
@@ -56,14 +56,13 @@ def test_a_permutation_moves_numbers_exactly(both):
     np.testing.assert_equal(tiles, a[:, ::-1])
 
 
-@pytest.mark.parametrize(("channels", "groups"), [(31, 1), (46, 1), (186, 2)])
+@pytest.mark.parametrize(("channels", "groups"), [(32, 1), (47, 1), (190, 2)])
 def test_convolutions_with_each_epilogue(both, channels, groups):
     def build(x):
         options = {"strides": [2, 2], "padding": ([2, 1], [1, 3]), "groups": groups}
-        y = ops.conv(
-            x, weights(377 * groups, channels // groups, 3, 5), weights(377 * groups), **options
-        )
-        other = ops.conv(x, weights(377 * groups, channels // groups, 3, 5, seed=2), **options)
+        shape = (761 * groups, channels // groups, 3, 5)
+        y = ops.conv(x, weights(*shape), weights(shape[0]), **options)
+        other = ops.conv(x, weights(*shape, seed=2), **options)
         return ops.tanh(ops.relu(other + y))
 
     tiles, vectors, expected = both(build, noise(2, channels, 27, 35))

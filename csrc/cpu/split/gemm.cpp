@@ -16,12 +16,15 @@ constexpr int64_t kBlockBytes = 1024 << 10;  // of split rows: half the L2 cache
 constexpr int64_t kMostSquares = 8;          // down a block
 constexpr int64_t kStripeStrips = 2;  // for an epilogue's program, which is slow on short rows
 
-// Rough costs, in the time that the vector kernel takes for one multiply-add. They lean
-// toward a core whose other thread is busy, where the tiles must not lose much.
+// Rough costs, in the time that the vector kernel takes for one multiply-add.
 constexpr double kProductCost = 0.62;                             // for each multiply-add
 constexpr double kLeftCost = 25, kRightCost = 12, kSumCost = 70;  // for each element
 constexpr double kStreamCost = 25;                                // of a weight from memory
 constexpr double kPassCost = 300'000;
+
+// The tiles are twice as fast as the vectors while the core's other thread is idle, but slower when
+// it is busy, so they must promise a clear gain. Splitting a weight hides the wait for it.
+constexpr double kMargin = 0.15, kHiddenCost = 8;
 
 int64_t chunks_of(const GemmShape& shape) {
   return ceil_div(shape.segments * ceil_div(shape.depth, kTileSide), 2);
@@ -32,8 +35,8 @@ double cost_of(const GemmShape& shape) {
                columns = round_up(shape.columns, kSquareSide);
   const double depth = chunks_of(shape) * kSquareSide,
                passes = ceil_div(chunks_of(shape), kMostChunks);
-  const double products =
-      depth * (rows * columns * kProductCost + rows * kLeftCost + columns * kRightCost);
+  const double products = depth * (rows * columns * (kProductCost + kMargin) + rows * kLeftCost +
+                                   columns * (kRightCost - kHiddenCost));
   return shape.groups * (products + passes * rows * columns * kSumCost) + passes * kPassCost;
 }
 

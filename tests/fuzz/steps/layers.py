@@ -121,7 +121,11 @@ def winograd_sized(draw):
 
 @step(0.8)
 def tile_sized(draw):
-    """Enough work for a matrix unit."""
+    """Enough work for several blocks and passes, and now and then for float32 on AMX."""
+    if draw.chance(0.1):
+        draw.most_elements = 400_000
+        x = draw.input("float32", [draw.free(draw.between(123, 128)), draw.between(750, 768)])
+        return epilogue(draw, projected(draw, x, draw.between(497, 512)), -1)
     draw.most_elements, columns = 200_000, draw.between(48, 210)
     if draw.chance(0.5):
         shape = [draw.free(draw.between(32, 150)), draw.pick(64, 96, draw.between(48, 900))]
