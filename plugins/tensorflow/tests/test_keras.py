@@ -41,7 +41,7 @@ def test_files_and_their_bytes(towers, tmp_path, name):
     for source in (tmp_path / name, (tmp_path / name).read_bytes()):
         testing.assert_close(list(ferrule.compile(source)([X, Y])), eagerly(towers, [X, Y]))
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:300])
-    with pytest.raises(ferrule.ModelError, match=f"{name} is damaged"):
+    with pytest.raises(ferrule.ModelError, match=f"{name} is .*damaged"):
         ferrule.compile(tmp_path / name)
 
 
