@@ -9,6 +9,7 @@ drifts slows all alike; only the ratios within one run mean anything. Keep the m
 from __future__ import annotations
 
 import argparse
+import math
 import statistics
 import sys
 import time
@@ -22,7 +23,8 @@ from peak import peak_gflops
 ROUNDS, SECONDS_PER_TURN, SECONDS_TO_SETTLE = 9, 0.3, 0.15
 MOST_ERROR = 1e-4
 MOST_INT8_ERROR = 0.15  # a code that rounds the other way spreads, and the peers differ by 0.1
-PEERS = list(LOADERS)[1:]
+OURS, *PEERS = LOADERS
+ORACLE = "ONNX Runtime"
 
 
 def operations(model: Path, feeds: Feeds) -> int:
@@ -41,30 +43,47 @@ def is_int8(case: Path) -> bool:
     return "int8" in case.parent.name
 
 
+def start_engines(model: Path, feeds: Feeds, threads: int) -> dict[str, Engine]:
+    """The engines that can run this model, among which Ferrule and its oracle must be."""
+    engines = {}
+    for name in LOADERS:
+        try:
+            engines[name] = Engine(name, model, feeds, threads)
+        except RuntimeError as error:
+            if name in (OURS, ORACLE):
+                raise
+            print(f"{name} cannot run {model}: {error}", file=sys.stderr)
+    return engines
+
+
+def triple(figures: dict[str, str]) -> str:
+    """A cell with each engine's figure."""
+    return " / ".join(figures.get(name, "fails") for name in LOADERS)
+
+
 def measure(
     case: Path, threads: int, peak: float, peers: list[str]
 ) -> tuple[list[str], float, float]:
     """The cells of a case's row, Ferrule's speed-up, and its error against ONNX Runtime."""
     model, feeds = case.with_name("model.onnx"), dict(np.load(case))
-    engines = [Engine(name, model, feeds, threads) for name in LOADERS]
-    samples: list[list[float]] = [[] for _ in engines]
+    engines = start_engines(model, feeds, threads)
+    samples: dict[str, list[float]] = {name: [] for name in engines}
     for _ in range(ROUNDS):
-        for engine, times in zip(engines, samples, strict=True):
+        for name, engine in engines.items():
             time.sleep(SECONDS_TO_SETTLE)  # until the last engine's threads stop spinning
-            times.append(engine.latency(SECONDS_PER_TURN))
-    latencies = dict(zip(LOADERS, map(statistics.median, samples), strict=True))
-    ours = latencies["Ferrule"]
-    speed_up = min(latencies[peer] for peer in peers) / ours
-    megabytes = [engine.close() for engine in engines]
-    pairs = zip(engines[0].outputs, engines[1].outputs, strict=True)
+            samples[name].append(engine.latency(SECONDS_PER_TURN))
+    latencies = {name: statistics.median(times) for name, times in samples.items()}
+    ours = latencies[OURS]
+    speed_up = min((latencies[peer] for peer in peers if peer in engines), default=math.nan) / ours
+    pairs = zip(engines[OURS].outputs, engines[ORACLE].outputs, strict=True)
     error = float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
     cells = [
         f"{case.parent.name} {case.stem}",
-        " / ".join(f"{1000 * seconds:.1f}" for seconds in latencies.values()),
+        triple({name: f"{1000 * seconds:.1f}" for name, seconds in latencies.items()}),
         f"{speed_up:.2f}",
         "" if is_int8(case) else f"{operations(model, feeds) / ours / peak / 1e9:.0%}",
-        " / ".join(f"{engine.first_seconds:.1f}" for engine in engines),
-        " / ".join(f"{size:.0f}" for size in megabytes),
+        triple({name: f"{engine.first_seconds:.1f}" for name, engine in engines.items()}),
+        triple({name: f"{engine.close():.0f}" for name, engine in engines.items()}),
         f"{error:.0e}",
     ]
     return cells, speed_up, error
