@@ -14,7 +14,6 @@ constexpr size_t kMostLinks = 4, kMostOperands = Nest::kMaxOperands + 4;
 constexpr int64_t kBandPlaces = 96;  // of the last layer: enough to repay loading its weights
 constexpr int64_t kCachedBytes = 100 << 10;  // an image that is no larger costs little to pass on
 constexpr int64_t kMostHeldBytes = 1024 << 10;  // in a thread's bands
-constexpr int64_t kRangesPerThread = 1;
 constexpr int64_t kTrafficCost = 30;  // in multiply-adds, for each element that is passed on
 constexpr int kUsualRanges = 2;
 
@@ -43,7 +42,7 @@ class BandedLayers {
     }
     // Only whether to take bands may depend on the threads, and not how sums are rounded.
     is_plain_ = carve(nullptr).bytes <= kMostHeldBytes && gain(kUsualRanges) > 0;
-    const int64_t ranges = std::min(threads * kRangesPerThread, images_ * stages_.back().lines);
+    const int64_t ranges = std::min<int64_t>(threads, images_ * stages_.back().lines);
     if (is_plain_ && gain(ranges) > 0) ranges_ = ranges;
   }
 
@@ -56,11 +55,16 @@ class BandedLayers {
   void operator()(const Frame& frame) const {
     if (ranges_ == 0) return run_in_turn(frame);
     const int64_t lines = stages_.back().lines, total = images_ * lines;
-    parallel_for(frame.threads, ranges_, [&](int64_t range, int thread) {
-      Bands bands = carve(frame.scratch(thread));
-      const int64_t end = total * (range + 1) / ranges_;
-      for (int64_t line = total * range / ranges_, count; line < end; line += count) {
-        count = std::min({band_, end - line, lines - line % lines});
+    const int64_t tasks = std::min(round_up(ceil_div(total, band_), ranges_), total);
+    // A thread's own tasks follow one another, so it keeps the lines that they share.
+    std::vector<Bands> kept(frame.threads);
+    parallel_for(frame.threads, tasks, [&](int64_t task, int thread) {
+      Bands& bands = kept[thread];
+      if (task == 0 || task != bands.next_task) bands = carve(frame.scratch(thread));
+      bands.next_task = task + 1;
+      const int64_t end = total * (task + 1) / tasks;
+      for (int64_t line = total * task / tasks, count; line < end; line += count) {
+        count = std::min(end - line, lines - line % lines);
         compute(frame, bands, stages_.size() - 1, line, line + count);
       }
     });
@@ -75,10 +79,10 @@ class BandedLayers {
     int64_t first, end;
   };
 
-  struct Bands {
+  struct alignas(kAlignment) Bands {
     std::array<Band, kMostLinks> held;
     std::byte* scratch;  // for the layers
-    int64_t bytes;
+    int64_t bytes, next_task;
   };
 
   const Launch& launch_of(const Stage& stage) const {
@@ -153,7 +157,7 @@ class BandedLayers {
                      (end - first) * stage.line_places, bands.scratch);
   }
 
-  // Neither end is ever less than in the call before.
+  // Neither end is less than in the call before, with the same `bands`.
   void hold(const Frame& frame, Bands& bands, size_t index, int64_t first, int64_t end) const {
     Band& band = bands.held[index];
     const int64_t line_bytes = stages_[index].line_bytes;
