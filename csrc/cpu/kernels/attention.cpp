@@ -14,7 +14,7 @@ namespace {
 
 enum Operand : size_t { kResult, kQuery, kKey, kValue, kBias };
 
-constexpr int64_t kMostKeys = 192, kMostQueries = 144;
+constexpr int64_t kMostKeys = 192, kMostQueries = 288;
 
 class Attention {
  public:
