@@ -45,6 +45,7 @@ struct Lookahead {
 };
 
 // The rows of a table times one panel: `segments * depth` rows, which are `panel_stride` apart.
+// That is the routines' `panel_width`, unless the columns fit in fewer vectors.
 struct PanelProduct {
   RowTable left;
   int64_t depth;

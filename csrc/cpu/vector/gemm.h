@@ -25,6 +25,8 @@ constexpr int64_t tile_height(int64_t vectors) {
 }
 
 constexpr int kStepsPerFetch = kLanes == 16 ? 1 : 2, kFloatsPerFetch = 16;  // one cache line
+// AVX2's steps are so short that the loop's own instructions count.
+constexpr int kUnrolledSteps = kLanes == 8 ? 4 : kStepsPerFetch;
 constexpr int kStepsWorthAFetch = 64;  // of a tile's own part of the result
 
 // Tiles of one height, from `row` to `end`. Each fetches the next part of what is to be fetched,
@@ -34,7 +36,7 @@ void multiply_tiles(const PanelProduct& product, int64_t row, int64_t end_row, L
                     int64_t most_pace) {
   const Output& output = product.output;
   const int64_t begin = product.left.offset, end = begin + product.depth;
-  const int64_t stride = product.panel_stride;
+  const int64_t stride = kVectors == kTileVectors ? kPanelWidth : product.panel_stride;
   const bool is_long = product.depth * product.left.segments >= kStepsWorthAFetch;
   for (; row < end_row; row += kRows) {
     Tile<kRows, kVectors, kWhole> tile;
@@ -50,17 +52,19 @@ void multiply_tiles(const PanelProduct& product, int64_t row, int64_t end_row, L
       const float* left[kRows];
       for (int r = 0; r < kRows; ++r) left[r] = pointers[r];
       const auto step = [&](int64_t k) {
-        Vec right[kVectors];
-        for (int v = 0; v < kVectors; ++v) right[v] = load(panel + v * kLanes);
-        tile.for_each([&](Vec& sum, int r, int v) { sum += splat(left[r][k]) * right[v]; });
+        tile.add_products([&](int r) { return left[r][k]; }, panel);
         panel += stride;
       };
       int64_t k = begin;
-      for (; k + kStepsPerFetch <= end; k += kStepsPerFetch, ahead += kStepsPerFetch * pace) {
-        __builtin_prefetch(ahead, 0, 2);
+      for (; k + kUnrolledSteps <= end; k += kUnrolledSteps, ahead += kUnrolledSteps * pace) {
 #pragma GCC unroll 4
-        for (int i = 0; i < kStepsPerFetch; ++i) step(k + i);
+        for (int i = 0; i < kUnrolledSteps; ++i) {
+          if (i % kStepsPerFetch == 0)
+            __builtin_prefetch(ahead + i / kStepsPerFetch * kFloatsPerFetch, 0, 2);
+          step(k + i);
+        }
       }
+#pragma GCC unroll 1
       for (; k < end; ++k, ahead += pace) step(k);
     }
     fetching = {ahead, fetching.width - pace};

@@ -36,6 +36,18 @@ struct Tile {
     for_each([&](Vec& sum, int, int v) { sum = read(bias, v); });
   }
 
+  // One step of the sums: `left(r)` times a row of a panel.
+  [[gnu::always_inline]] void add_products(auto left, const float* row_of_panel) {
+    Vec right[kVectors];
+    for (int v = 0; v < kVectors; ++v) right[v] = load(row_of_panel + v * kLanes);
+    for_each([&](Vec& sum, int r, int v) {
+      const Vec factor = splat(left(r));
+      sum += factor * right[v];
+      if (v + 1 == kVectors) hold(factor);
+    });
+    for (int v = 0; v < kVectors; ++v) hold(right[v]);
+  }
+
   // Brings what `finish` will touch into the cache.
   [[gnu::always_inline]] void fetch(const Output& output) {
     for_each([&](Vec&, int r, int v) {

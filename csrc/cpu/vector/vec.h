@@ -119,6 +119,14 @@ inline Vec unfused(Vec x) {
   return x;
 }
 
+// Keeps `x` in its register up to here. GCC otherwise gives a sum the register of a factor that it
+// has finished with, and a loop then spends instructions on moving its sums back.
+inline void hold([[maybe_unused]] Vec x) {
+#if FERRULE_LANES == 8
+  asm volatile("" : : "x"(x));
+#endif
+}
+
 // Folds the lanes in halves with `combine`, which leaves the result in every lane.
 template <int kDistance = kLanes / 2, class Combine>
 inline float fold_lanes(Vec x, Combine combine) {
