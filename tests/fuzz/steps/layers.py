@@ -3,6 +3,7 @@
 import operator
 
 from ferrule import ops
+from ferrule.errors import UnsupportedError
 from ferrule.ir import Kind, dims, kind
 from fuzz.steps.single import activated
 from fuzz.steps.table import step
@@ -65,6 +66,8 @@ def conv_shape(draw, x, form=None, filters=None, *, same=False):
     elif form == "narrow":  # a few channels and as many filters in each group
         widths = [n for n in (2, 4, 8) if channels % n == 0]
         groups, filters = channels // draw.pick(*widths or [channels]), channels
+    if not isinstance(groups, int):
+        raise UnsupportedError("the number of groups must be fixed")
     return [filters, channels // groups, *kernel], options | {"groups": groups}
 
 
