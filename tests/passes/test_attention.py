@@ -35,6 +35,13 @@ def test_the_scale_may_stand_anywhere(optimized, scores):
     assert optimized(lambda q, k, v: attend(scores(q, k), v), QUERY, KEY, VALUE) == ["attention"]
 
 
+def test_a_scaled_float16_operand_keeps_its_rounding():
+    def model(q, k, v):
+        return ops.attention(q / 0.35, k * 0.7, v, scale=1)
+
+    optimize_and_compare(build(model, QUERY, KEY, VALUE, dtype=np.float16), exact=True)
+
+
 @pytest.mark.parametrize("bias", [[], ["n"], ["m", 1], ["b", 1, 1, "n"], [2, 1, "h", "m", "n"]])
 @pytest.mark.parametrize("stretched", [False, True])
 def test_a_bias_of_any_shape(optimized, bias, stretched):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from ferrule import ops
@@ -110,6 +111,11 @@ def spelt_softmax(x, axes, peak=("max", None), total="sum", log=False):
 @pytest.mark.parametrize("log", [False, True])
 def test_softmax_is_recovered(optimized, axis, log):
     assert optimized(lambda x: spelt_softmax(x, [axis], log=log), ["n", "n"]) == ["softmax"]
+
+
+def test_a_softmax_spelt_in_float16_keeps_its_roundings():
+    graph = build(lambda x: spelt_softmax(x, [1]), [9, 40], dtype=np.float16)
+    optimize_and_compare(graph, exact=True)
 
 
 @pytest.mark.parametrize(

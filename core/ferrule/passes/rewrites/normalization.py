@@ -6,6 +6,7 @@ import math
 
 from ferrule import ops
 from ferrule.ir import Dim, Op, Value, dims
+from ferrule.ir.dtypes import is_narrow
 from ferrule.ops.casting import Cast
 from ferrule.ops.movement import Reshape, Transpose
 from ferrule.ops.normalization import LayerNorm
@@ -39,6 +40,7 @@ def recover_softmax(x: Value, peak: Value, total: Value, logarithm: Value | None
     guard(op_of(total, Reduce).reduction == "sum", "it does not divide by a sum")
     guard(op_of(peak, Reduce) == Reduce("max", axes), "it does not subtract that axis's maximum")
     guard(len(axes) == 1, "it spans several axes")
+    guard(not is_narrow(x.dtype), "its exponents are rounded to a narrow type")
     return ops.softmax(x, axes[0]) if logarithm is None else ops.log_softmax(x, axes[0])
 
 
