@@ -3,7 +3,7 @@
     python benchmarks/export.py FOLDER [MODEL ...]
 
 Each model gets FOLDER/MODEL/model.onnx and one CASE.npz for each input size. Those already there
-are kept. The weights come from Hugging Face, but for those of torchvision's networks. The int8
+are kept. The weights come from Hugging Face, but for the LSTM's and torchvision's. The int8
 models are quantised by ONNX Runtime's own tools.
 """
 
@@ -93,6 +93,27 @@ class Untrained:
 
 
 @dataclass(frozen=True)
+class Recurrent:
+    """A bidirectional LSTM over `[steps, batch, width]`, with random weights."""
+
+    width: int
+    cases: dict[str, Feeds]
+
+    def write(self, path: Path) -> None:
+        import onnx  # noqa: PLC0415
+
+        width = self.width
+        model = onnx.parser.parse_model(f"""
+            <ir_version: 8, opset_import: ["": 17]>
+            lstm (float[steps, batch, {width}] x) => (float[steps, 2, batch, {width}] y) {{
+                y = LSTM <hidden_size = {width}, direction = "bidirectional"> (x, w, r)
+            }}""")
+        weights = features("", 2, 2, 4 * width, width)[""] / width**0.5
+        model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights, "wr"))
+        onnx.save(model, path)
+
+
+@dataclass(frozen=True)
 class Quantized:
     """Another model in 8 bits: in the `form` Dynamic, or calibrated, in QDQ or QOperator."""
 
@@ -146,11 +167,12 @@ def export(net: Any, path: Path, feeds: Feeds, free: tuple[str, ...]) -> None:
 
 VISION = """
     resnet18 vgg11 densenet121 mobilenet_v2 mobilenet_v3_large efficientnet_b0 regnet_y_800mf
-    shufflenet_v2_x1_0 convnext_tiny
+    shufflenet_v2_x1_0 convnext_tiny resnext50_32x4d squeezenet1_1
 """
 CLASSIFIER = "AutoModelForImageClassification"
-MODELS: dict[str, Published | Exported | Untrained | Quantized] = {
+MODELS: dict[str, Published | Exported | Untrained | Recurrent | Quantized] = {
     **{name: Untrained(name) for name in VISION.split()},
+    "lstm": Recurrent(256, {"100steps": features("x", 100, 1, 256)}),
     "piper": Published(
         "rhasspy/piper-voices",
         "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
