@@ -213,6 +213,16 @@ def test_pickling_recovers_packed_weights(name, monkeypatch):
     np.testing.assert_equal(pickle.loads(saved).run(feeds), expected)
 
 
+def test_compiling_a_convolution_does_not_unpack_its_weights(monkeypatch):
+    recovered = []
+    monkeypatch.setattr(
+        "ferrule.targets.cpu.weights._recover", lambda *args: recovered.append(args)
+    )
+    sample = next(sample for sample in SAMPLES if sample.name == "conv-first-layer")
+    ferrule.compile(sample.graph(free=True)[0])
+    assert not recovered
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

@@ -25,7 +25,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     x, weights = group.leader.inputs
     order, (filters, depth), window = channels_last(x.rank), weights.shape[:2], weights.shape[2:]
     image, taps = cpu.view(x).transpose(order), dims.product(window)
-    strides, before = op.strides, op.before
+    strides, before, direct = op.strides, op.before, not cpu.reorders
     if is_depthwise(op, weights.shape):
         kernel, matrix = "depthwise", cpu.arranged(weights, Arrangement((filters, taps), (1, 0)))
     elif _is_narrow(cpu, op.groups, filters // op.groups, depth):
@@ -33,6 +33,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         kernel, matrix = "narrow_conv", cpu.arranged(weights, arrangement)
     else:
         arrangement = Arrangement((op.groups, filters // op.groups, depth, taps), (0, 3, 2, 1))
+        direct = direct or _counts(weights)  # before packing, which reading them would have to undo
         kernel, matrix = "conv", cpu.packed(weights, arrangement)
         if (
             op.groups == op.dilations[-1] == 1
@@ -50,7 +51,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         [*window, *before],
         strides=strides,
         dilations=op.dilations,
-        direct=not cpu.reorders or (kernel == "conv" and _counts(weights)),
+        direct=direct,
         tiles=cpu.has_tiles,
         **epilogue.attributes,
     )
