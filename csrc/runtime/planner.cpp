@@ -50,16 +50,20 @@ class Planner {
   Planner(const Segment& segment, Dims symbols, int threads)
       : segment_(segment),
         slots_(evaluate(segment.code, symbols)),
-        threads_(threads),
+        signature_{{}, {}, threads},
         uses_left_(segment.buffers.size()),
         sized_(segment.buffers.size()) {
     plan_.symbols = std::move(symbols);
     plan_.buffers.resize(segment.buffers.size());
+    plan_.steps.reserve(segment.calls.size());
   }
 
   Plan finish() && {
     for (const Check& check : segment_.checks) {
-      if (slots_[check.condition] == 0) throw RunError(check.site, values(check.shown));
+      if (slots_[check.condition] != 0) continue;
+      Dims shown;
+      read(check.shown, shown);
+      throw RunError(check.site, std::move(shown));
     }
     for (const Call& call : segment_.calls) {
       for (const View& view : call.operands) ++uses_left_[view.buffer];
@@ -71,16 +75,18 @@ class Planner {
 
  private:
   void add(const Call& call) {
-    Signature signature{{}, values(call.parameters), threads_};
-    std::vector<Plan::Address> addresses;
-    for (const View& view : call.operands) {
+    read(call.parameters, signature_.parameters);
+    signature_.operands.resize(call.operands.size());
+    std::vector<Plan::Address> addresses(call.operands.size());
+    for (size_t i = 0; i < call.operands.size(); ++i) {
+      const View& view = call.operands[i];
       if (!sized_[view.buffer]) place(view.buffer);
-      signature.operands.push_back(layout_of(view));
-      addresses.push_back(locate(view, signature.operands.back()));
+      lay_out(view, signature_.operands[i]);
+      addresses[i] = locate(view, signature_.operands[i]);
     }
-    const auto results = std::span(signature.operands).first(call.results);
+    const auto results = std::span(signature_.operands).first(call.results);
     if (std::ranges::any_of(results, [](const Layout& result) { return result.count() > 0; })) {
-      Launch launch = (*call.kernel)(signature);
+      Launch launch = (*call.kernel)(signature_);
       plan_.scratch_bytes =
           std::max(plan_.scratch_bytes, round_up(launch.scratch_bytes + kFenceBytes, kAlignment));
       plan_.steps.push_back({std::move(launch), std::move(addresses), call.site});
@@ -95,7 +101,7 @@ class Planner {
   void place(int index) {
     const Buffer& buffer = segment_.buffers[index];
     Plan::Placement& placement = plan_.buffers[index];
-    placement.shape = values(buffer.shape);
+    read(buffer.shape, placement.shape);
     placement.bytes = checked_count(placement.shape) * size_of(buffer.dtype);
     if (is_temporary(index)) placement.offset = arena_.place(placement.bytes);
     sized_[index] = true;
@@ -103,15 +109,16 @@ class Planner {
 
   // A stride that leads to no element may be anything, as in a slice with an enormous step.
   // Kernels get a modest one in its place, so that their arithmetic cannot overflow.
-  Layout layout_of(const View& view) const {
-    Layout layout{view.dtype, values(view.shape), values(view.strides)};
+  void lay_out(const View& view, Layout& layout) const {
+    layout.dtype = view.dtype;
+    read(view.shape, layout.shape);
+    read(view.strides, layout.strides);
     const bool is_empty = layout.count() == 0;
     for (int axis = 0; axis < layout.rank(); ++axis) {
       int64_t& stride = layout.strides[axis];
       if ((is_empty || layout.shape[axis] == 1) && (stride > kMaxSize || stride < -kMaxSize))
         stride = 0;
     }
-    return layout;
   }
 
   // Kernels trust their layouts, so this is the one place where a stray view would be caught.
@@ -133,15 +140,14 @@ class Planner {
     return segment_.buffers[buffer].kind == Buffer::Kind::kTemporary;
   }
 
-  Dims values(const std::vector<Slot>& slots) const {
-    Dims result(slots.size());
-    std::ranges::transform(slots, result.begin(), [&](Slot slot) { return slots_[slot]; });
-    return result;
+  void read(const std::vector<Slot>& slots, Dims& values) const {
+    values.resize(slots.size());
+    std::ranges::transform(slots, values.begin(), [&](Slot slot) { return slots_[slot]; });
   }
 
   const Segment& segment_;
   const Dims slots_;
-  const int threads_;
+  Signature signature_;  // of one call after another, which spares most allocations
   std::vector<int> uses_left_;
   std::vector<bool> sized_;
   ArenaLayout arena_;
