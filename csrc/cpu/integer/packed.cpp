@@ -29,7 +29,12 @@ class PackedProduct {
         block_(attributes.get<int64_t>("block")),
         depth_(signature.operands[1].shape.back()),
         columns_(signature.operands[0].shape.back()),
-        row_blocks_(ceil_div(rows_.count(), kMostRows)) {}
+        row_blocks_(ceil_div(rows_.count(), kMostRows)) {
+    for (const Layout* panels : {&words_, &scales_, &zeros_}) {
+      if (panels->shape.back() != routines.panel_width)
+        throw std::logic_error("compressed weights are not in whole panels");
+    }
+  }
 
   int64_t scratch_bytes() const { return carve(nullptr).bytes; }
 

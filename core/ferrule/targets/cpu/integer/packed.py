@@ -67,10 +67,15 @@ def matmul(cpu: CpuLowering, op: PackedMatMul, group: Group) -> View:
 
 
 def _in_panels(cpu: CpuLowering, parameter: Value, columns: Dim) -> View:
-    """`[panels, blocks, width]`, with a stride of 0 if one block stands for all."""
-    blocks = parameter.shape[-1] if parameter.rank else 1
-    if (parameter.dtype, parameter.shape) != (FLOAT32, (columns, blocks)):
-        array = np.asarray(parameter.constant, FLOAT32)
-        parameter = ops.constant(np.broadcast_to(array, concrete([columns, blocks])).copy())
-    view = cpu.packed(parameter, Arrangement((1, columns, blocks), (0, 2, 1)))
+    """`[panels, blocks, width]`, with a stride of 0 if one block stands for all.
+
+    The kernel reads whole panels, so even a lone one must have the full width.
+    """
+    count, blocks = concrete([columns, parameter.shape[-1] if parameter.rank else 1])
+    padded = max(count, cpu.panel_width)
+    if (parameter.dtype, parameter.shape) != (FLOAT32, (padded, blocks)):
+        array = np.zeros((padded, blocks), FLOAT32)
+        array[:count] = parameter.constant
+        parameter = ops.constant(array)
+    view = cpu.packed(parameter, Arrangement((1, padded, blocks), (0, 2, 1)))
     return view.restride(view.shape, (view.strides[0], view.strides[1] if blocks != 1 else 0, 1))
