@@ -34,8 +34,9 @@ template <int kVectors, class Body>
   left += tile.row * row_step;
 #pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k, left += depth_step, panel += kPanelWidth) {
-    tile.for_each(
-        [&](Vec& sum, int r, int v) { sum += splat(left[r * row_step]) * tile.read(panel, v); });
+    tile.for_each([&](Vec& sum, int r, int v) {
+      sum = multiply_add(splat(left[r * row_step]), tile.read(panel, v), sum);
+    });
   }
 }
 

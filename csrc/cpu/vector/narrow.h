@@ -53,8 +53,8 @@ template <int kWidth>
         find_pixels(taps, tap, row, pixels);
         const float* const filters = weights + tap * kWidth * channels + channel;
         tile.for_each([&](Vec& sum, int r, int filter) {
-          sum += load_first(pixels[r] + channel, lanes) *
-                 load_first(filters + filter * channels, lanes);
+          sum = multiply_add(load_first(pixels[r] + channel, lanes),
+                             load_first(filters + filter * channels, lanes), sum);
         });
       }
 #pragma GCC unroll 16
@@ -80,8 +80,8 @@ template <int kFilters>
       const float* const filters = weights + tap * kFilters * channels;
       for_each_vector(channels, [&](int64_t channel, int64_t lanes) {
         tile.for_each([&](Vec& sum, int r, int filter) {
-          sum += load_first(pixels[r] + channel, lanes) *
-                 load_first(filters + filter * channels + channel, lanes);
+          sum = multiply_add(load_first(pixels[r] + channel, lanes),
+                             load_first(filters + filter * channels + channel, lanes), sum);
         });
       });
     }

@@ -42,7 +42,7 @@ struct Tile {
     for (int v = 0; v < kVectors; ++v) right[v] = load(row_of_panel + v * kLanes);
     for_each([&](Vec& sum, int r, int v) {
       const Vec factor = splat(left(r));
-      sum += factor * right[v];
+      sum = multiply_add(factor, right[v], sum);
       if (v + 1 == kVectors) hold(factor);
     });
     for (int v = 0; v < kVectors; ++v) hold(right[v]);

@@ -8,6 +8,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -105,6 +107,20 @@ inline Vec shuffled(Vec a, Vec b, Choose) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
     return __builtin_shufflevector(a, b, Choose{}(kLane)...);
   }(std::make_integer_sequence<int, kLanes>{});
+}
+
+// `a * b + c`, always fused if the CPU can. A compiler may fuse it in one shape of tile and not in
+// another, and a result would then depend on how the threads had shared the rows.
+inline Vec multiply_add(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif FERRULE_LANES == 8
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
 }
 
 // Keeps the compiler from fusing the product that gives `x` with a sum that takes it.

@@ -37,8 +37,9 @@ template <class Fill>
     for (int64_t tap = 0; tap < taps.segments; ++tap) {
       const float* const* pixels = taps.pointers + tap * taps.stride + tile.row;
       const float* weight = weights + tap * output.columns;
-      tile.for_each(
-          [&](Vec& sum, int r, int v) { sum += tile.read(pixels[r], v) * tile.read(weight, v); });
+      tile.for_each([&](Vec& sum, int r, int v) {
+        sum = multiply_add(tile.read(pixels[r], v), tile.read(weight, v), sum);
+      });
     }
   });
 }
@@ -63,7 +64,8 @@ template <int kWidth, int kStride>
         const Vec pixel = tile.read(seen[x], 0);
         if (is_new && x < kLeastRun * kStride) __builtin_prefetch(seen[x] + column + next_tile);
         tile.for_each([&](Vec& sum, int r, int) {
-          if (const int tap = x - r * kStride; 0 <= tap && tap < kWidth) sum += pixel * taps[tap];
+          if (const int tap = x - r * kStride; 0 <= tap && tap < kWidth)
+            sum = multiply_add(pixel, taps[tap], sum);
         });
       }
     }

@@ -3,10 +3,6 @@
 
 #include "cpu/vector/vec.h"
 
-#if defined(__aarch64__)
-#include <arm_neon.h>
-#endif
-
 // The x86 intrinsic of this name for whole vectors, if there is one.
 #if defined(__AVX512BW__)
 #define FERRULE_X86(name) _mm512_##name

@@ -78,7 +78,9 @@ template <int kBits, int kRows>
     const auto add = [&](int field, int set) {
       unrolled<kTileVectors>([&](int v) {
         const Vec weights = block.centered(read<Bits>(words + v * kLanes), field, v);
-        unrolled<kRows>([&](int r) { sums[set][r][v] += splat(rows[r][k + field]) * weights; });
+        unrolled<kRows>([&](int r) {
+          sums[set][r][v] = multiply_add(splat(rows[r][k + field]), weights, sums[set][r][v]);
+        });
       });
     };
     const int64_t stop = lesser(k + panel.block, depth);
