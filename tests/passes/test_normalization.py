@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from ferrule import ops
+from ferrule.ir import evaluate
 from passes.support import build, optimize_and_compare, weights
 
 DIVISIONS = [
@@ -113,9 +114,12 @@ def test_softmax_is_recovered(optimized, axis, log):
     assert optimized(lambda x: spelt_softmax(x, [axis], log=log), ["n", "n"]) == ["softmax"]
 
 
-def test_a_softmax_spelt_in_float16_keeps_its_roundings():
-    graph = build(lambda x: spelt_softmax(x, [1]), [9, 40], dtype=np.float16)
-    optimize_and_compare(graph, exact=True)
+def test_a_softmax_spelt_in_float16_keeps_the_rounding_of_its_exponents():
+    graph = build(lambda x: spelt_softmax(x, [1]), [1, 2], dtype=np.float16)
+    assert "softmax" in optimize_and_compare(graph)
+    x = np.array([[-4.004, 4]], np.float16)  # their difference rounds to -8
+    (y,) = evaluate(graph, {"x0": x}).values()
+    np.testing.assert_allclose(y[0, 0], 1 / (1 + np.exp(8)), rtol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -34,13 +34,16 @@ _TOTAL = node(Reduce, _POWERS, name="total")
 
 
 @rewrites.add(_POWERS / _TOTAL | _SHIFTED - node("log", _TOTAL, name="logarithm"))
-def recover_softmax(x: Value, peak: Value, total: Value, logarithm: Value | None = None) -> Value:
+def recover_softmax(
+    x: Value, peak: Value, shifted: Value, total: Value, logarithm: Value | None = None
+) -> Value:
     """`exp(x - max(x))` over its sum, and the logarithm of that."""
     axes = op_of(total, Reduce).axes
     guard(op_of(total, Reduce).reduction == "sum", "it does not divide by a sum")
     guard(op_of(peak, Reduce) == Reduce("max", axes), "it does not subtract that axis's maximum")
     guard(len(axes) == 1, "it spans several axes")
-    guard(not is_narrow(x.dtype), "its exponents are rounded to a narrow type")
+    if is_narrow(x.dtype):  # the difference is rounded coarsely, and `exp` magnifies that
+        x = shifted
     return ops.softmax(x, axes[0]) if logarithm is None else ops.log_softmax(x, axes[0])
 
 
