@@ -149,8 +149,7 @@ inline float fold_lanes(Vec x, Combine combine) {
   if constexpr (kDistance == 0) {
     return x[0];
   } else {
-    Vec swapped;
-    for (int lane = 0; lane < kLanes; ++lane) swapped[lane] = x[lane ^ kDistance];
+    const Vec swapped = shuffled(x, x, [](int lane) { return lane ^ kDistance; });
     return fold_lanes<kDistance / 2>(combine(x, swapped), combine);
   }
 }
