@@ -18,7 +18,11 @@ Epilogue::Epilogue(const Routines& routines, const Attributes& attributes)
 Epilogue::Planned Epilogue::plan(const Signature& signature) const {
   const Layout& result = signature.operands[0];
   Planned planned;
-  planned.prototype_ = {nullptr, result.shape.back(), 0, nullptr, nullptr, clamps_, low_, high_};
+  const Nest rows(result, 0, result.rank() - 1);
+  if (rows.innermost().size != rows.count())
+    throw std::logic_error("a result's rows are not evenly spaced");
+  const int64_t row_stride = rows.count() > 1 ? rows.innermost().strides[0] : result.shape.back();
+  planned.prototype_ = {nullptr, row_stride, 0, nullptr, nullptr, clamps_, low_, high_};
   planned.has_bias_ = has_bias_;
   planned.has_addend_ = has_addend_;
   if (!program_->empty()) {

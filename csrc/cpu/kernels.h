@@ -75,7 +75,8 @@ KernelMaker make_matmul;
 KernelMaker make_plain_matmul;
 
 // A Window's, then packed weights [groups, panels, taps * depth, panel_width], then an Epilogue's.
-// With `direct`, it takes the plain sums; otherwise with `tiles` it may use AMX.
+// With `direct`, it takes the plain sums; otherwise with `tiles` it may use AMX. Its result may be
+// some of the channels of a dense image.
 KernelMaker make_conv;
 
 // A Window's, then dense weights [taps, channels], then an Epilogue's.

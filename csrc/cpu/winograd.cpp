@@ -170,7 +170,7 @@ Fetcher Winograd::plan_fetches(const Frame& frame, int64_t tiles, const Scratch&
       *std::max_element(scratch.places, scratch.places + tiles * tiling_.outputs()) + 1 - first;
   const Output output = epilogue_.output(frame, first, 0, filters_);
   fetcher.add(output.addend, count * filters_);
-  fetcher.add(output.data, count * filters_);
+  if (output.row_stride == filters_) fetcher.add(output.data, count * filters_);
   const auto seen = std::span(scratch.pixels, tiling_.points());
   const auto last = std::find_if(seen.rbegin(), seen.rend(),
                                  [&](const float* pixel) { return pixel != tiling_.padding(); });

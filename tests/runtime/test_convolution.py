@@ -48,6 +48,33 @@ def test_winograd_matches_the_reference_with_each_epilogue(shape, window, option
     assert (plain != direct)[np.isfinite(direct)].mean() > 0.5
 
 
+@pytest.mark.parametrize("shape", [(2, 40, 21, 18), (1, 40, 1, 1), (3, 40, 1, 7), (1, 40, 300)])
+@pytest.mark.parametrize("is_spoiled", [False, True])
+def test_parts_that_are_written_in_place_leave_their_neighbours_alone(shape, is_spoiled):
+    def layer(x, filters, size, groups=1):
+        kernel = weights(filters, x.shape[1] // groups, *[size] * (x.rank - 2))
+        return ops.conv(x, kernel, weights(filters), padding="same_upper", groups=groups)
+
+    def build(x):
+        single, wide = ops.tanh(layer(x, 1, 1)), ops.relu(layer(x, 53, 3))
+        banded = layer(layer(layer(x, 72, 1), 72, 3, groups=72), 19, 1)
+        parts = [wide, x, layer(x, 40, 5) + ops.relu(layer(x, 40, 1)), banded, wide, single]
+        parts.append(ops.sigmoid(layer(ops.concat(parts, 1), 34, 3, groups=2)))
+        return ops.concat(parts, 1), ops.concat([single, banded], 1)
+
+    x = noise(*shape)
+    check(build, spoiled(x, np.nan) if is_spoiled else x)
+
+
+def test_parts_are_joined_across_a_step_that_ends_their_segment():
+    def build(x):
+        first = ops.conv(x, weights(24, 16, 1, 1))
+        other = ops.if_else(ops.mean(x, range(4)) > 0, lambda: [x], lambda: [-x])[0]
+        return ops.concat([first, ops.conv(other, weights(20, 16, 1, 1))], 1)
+
+    check(build, noise(2, 16, 5, 7))
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("width", [3, 5, 7])
 @pytest.mark.parametrize(("channels", "length"), [(3, 250), (19, 13), (32, 7), (600, 43)])

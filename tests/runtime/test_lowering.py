@@ -123,6 +123,15 @@ def test_a_list_that_grows_is_written_once():
     assert kernels(growing_list, noise(4, 3)).count("copy") == 4
 
 
+def test_convolutions_write_straight_into_their_concatenation():
+    def fire(x):
+        x = ops.conv(x, weights(16, 16, 1, 1))
+        branches = [ops.conv(x, weights(24, 16, n, n), padding="same_upper") for n in (1, 3)]
+        return ops.pool("max", ops.concat([*map(ops.relu, branches)], 1), (2, 2))
+
+    assert kernels(fire, noise(2, 16, 9, 9)) == ["copy", "conv", "conv", "conv", "pool", "copy"]
+
+
 @pytest.mark.parametrize("free", [False, True])
 def test_concatenations_that_start_alike_keep_their_own_parts(free):
     def build(x, y):

@@ -41,13 +41,13 @@ from ferrule.ops.transformer import Attention
 from ferrule.targets.expansion import Expansion, decomposition, in_wider_types
 from ferrule.targets.fusion import Group, find_groups
 from ferrule.targets.lowering import STRUCTURAL_OPS
-from ferrule.targets.rules import axes, elementwise, movement, windows
+from ferrule.targets.rules import axes, concatenation, elementwise, movement, windows
 from ferrule.targets.rules.context import Rule
 
 _FLOAT16 = as_dtype("float16")
 
 _ANY_TYPE: dict[type[Op], Rule] = {
-    Concat: movement.concat,
+    Concat: concatenation.concat,
     Gather: movement.gather,
     Iota: movement.iota,
     Pad: movement.pad,

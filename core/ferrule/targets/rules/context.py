@@ -33,7 +33,7 @@ class RuleLowering(Lowering):
 
     Attributes:
         seed: The model's, for its random ops.
-        joined: For a concatenation, its result and how many of its parts are there already.
+        joined: For a concatenation, its result and how many parts, from the first, are there.
     """
 
     def __init__(self, rules: Rules, seed: int | None) -> None:

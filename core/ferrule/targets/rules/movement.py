@@ -1,19 +1,17 @@
-"""Rules for the ops that write, join or index tensors without arithmetic."""
+"""Rules for the ops that write, pad or index tensors without arithmetic."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ferrule.ir import INT64, Dim, Node, dims
+from ferrule.ir import INT64, Dim, dims
 from ferrule.ops.creation import Iota, Random
 from ferrule.ops.indexing import Gather, Scatter, WrapIndex
-from ferrule.ops.movement import Concat, Pad
+from ferrule.ops.movement import Pad
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.axes import around
 from ferrule.targets.rules.context import RuleLowering
-from ferrule.targets.views import Order, View, shared_order
-
-_MOST_READERS = 256  # to look among, so that lowering stays linear
+from ferrule.targets.views import Order, View
 
 
 def iota(target: RuleLowering, op: Iota, _: Group) -> View:
@@ -31,42 +29,6 @@ def random(target: RuleLowering, op: Random, _: Group) -> View:
         "random", [result], normal=op.distribution == "normal", seed=-1 if seed is None else seed
     )
     return result
-
-
-def concat(target: RuleLowering, op: Concat, group: Group) -> View:
-    """Each part is copied into its slice, unless an earlier concatenation has put it there.
-
-    A list that grows, and is joined anew after each part, as in a DenseNet, is so written once.
-    """
-    node, parts = group.last, [target.view(part) for part in group.last.inputs]
-    longest = _longest_extension(node, op.axis)
-    whole, written = target.joined.get(longest, (None, 0))
-    if whole is None or not target.is_open(whole):
-        value = longest.output
-        whole, written = target.allocate(value.dtype, value.shape, shared_order(parts)), 0
-    start: Dim = 0
-    for index, part in enumerate(parts):
-        if index >= written:
-            target.copy_into(whole.slice(op.axis, start, part.shape[op.axis]), part)
-        start = start + part.shape[op.axis]
-    target.joined[longest] = whole, max(written, len(parts))
-    return whole if longest is node else whole.slice(op.axis, 0, node.output.shape[op.axis])
-
-
-def _longest_extension(node: Node, axis: int) -> Node:
-    """Of the concatenations that start with the same parts and have a known size, the longest."""
-    longest, shape, readers = node, node.output.shape, node.inputs[0].users
-    for other in readers if len(readers) <= _MOST_READERS else ():
-        if (
-            other.op == node.op
-            and other.block is node.block
-            and len(other.inputs) > len(longest.inputs)
-            and other.inputs[: len(node.inputs)] == node.inputs
-            and isinstance(size := other.output.shape[axis], int)
-            and other.output.shape == (*shape[:axis], size, *shape[axis + 1 :])
-        ):
-            longest = other
-    return longest
 
 
 def pad(target: RuleLowering, op: Pad, group: Group) -> View:
