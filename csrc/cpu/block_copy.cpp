@@ -46,11 +46,30 @@ void copy_elements(T* target, Steps to, const T* source, Steps from, int64_t row
   }
 }
 
+// Three planes into pixels, which is how most images enter a model. `count` is a multiple of 4.
+void interleave_planes(Opaque<4>* target, const Opaque<4>* source, int64_t plane_step,
+                       int64_t count) {
+  auto* quads = reinterpret_cast<Quad*>(target);
+  for (const Opaque<4>* end = source + count; source < end; source += 4) {
+    const auto plane = [&](int i) {
+      return *reinterpret_cast<const Quad*>(source + i * plane_step);
+    };
+    const auto evens = [](Quad x, Quad y) { return Quad{x[0], x[2], y[0], y[2]}; };
+    const Quad a = plane(0), b = plane(1), c = plane(2);
+    const Quad ab = evens(a, b), ca = {c[0], c[2], a[1], a[3]}, bc = {b[1], b[3], c[1], c[3]};
+    *quads++ = evens(ab, ca);
+    *quads++ = Quad{bc[0], bc[2], ab[1], ab[3]};
+    *quads++ = Quad{ca[1], ca[3], bc[1], bc[3]};
+  }
+}
+
 void transpose(Opaque<4>* target, Steps to, const Opaque<4>* source, Steps from, int64_t rows,
                int64_t columns) {
-  const int64_t whole_rows = rows & ~3, whole_columns = columns & ~3;
+  const bool is_pixels = columns == 3 && to.row == 3;
+  const int64_t whole_rows = rows & ~3, whole_columns = is_pixels ? columns : columns & ~3;
+  if (is_pixels) interleave_planes(target, source, from.column, whole_rows);
   for (int64_t row = 0; row < whole_rows; row += 4) {
-    for (int64_t column = 0; column < whole_columns; column += 4) {
+    for (int64_t column = 0; column + 4 <= whole_columns; column += 4) {
       transpose_quad(target + row * to.row + column, to.row, source + column * from.column + row,
                      from.column);
     }
