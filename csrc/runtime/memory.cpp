@@ -19,12 +19,15 @@ constexpr int64_t kLargestWeightBlock = 32 * kHugePage;
 // The heap reuses no block above this size: it maps each anew, and in small pages.
 constexpr int64_t kLargestFromHeap = 16 * kHugePage;
 
+// `aligned_alloc` bypasses the heap's caches, which a loop over small tensors would feel.
 Memory from_heap(int64_t bytes, Claim claim) {
-  const int64_t length = round_up(std::max<int64_t>(bytes, 1), kAlignment);
-  auto* start = static_cast<std::byte*>(std::aligned_alloc(kAlignment, length));
-  if (start == nullptr) throw std::bad_alloc();
-  set_accessible(start + bytes, length - bytes, false);
-  return {start, [held = std::move(claim)](std::byte* block) { std::free(block); }};
+  const int64_t length = round_up(std::max<int64_t>(bytes, 1), kAlignment) + kAlignment;
+  auto* block = static_cast<std::byte*>(std::malloc(length));
+  if (block == nullptr) throw std::bad_alloc();
+  const int64_t skipped = -reinterpret_cast<uintptr_t>(block) % kAlignment;
+  set_accessible(block, skipped, false);
+  set_accessible(block + skipped + bytes, length - skipped - bytes, false);
+  return {block + skipped, [block, held = std::move(claim)](std::byte*) { std::free(block); }};
 }
 
 Memory lasting(int64_t bytes, Claim claim) {
