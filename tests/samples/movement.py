@@ -53,6 +53,10 @@ def samples():
             noise(3, 6, dtype=dtype, seed=1),
         )
     yield Sample("transpose-large", lambda x: ops.transpose(x, [1, 0]), noise(263, 131))
+    for pixels in (3, 4, 23, 2731):
+        yield Sample(
+            f"transpose-planes-{pixels}", lambda x: ops.transpose(x, [0, 2, 1]), noise(2, 3, pixels)
+        )
     yield Sample("transpose-empty", lambda x: ops.transpose(x, [1, 0]), noise(0, 3))
     yield Sample("slice", _slices, noise(5, 1, 8))
     yield Sample(
