@@ -10,12 +10,12 @@ namespace {
 
 using Quad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
 
+Quad quad_at(const Opaque<4>* source) { return *reinterpret_cast<const Quad*>(source); }
+
 // Reads four columns that are each contiguous, and writes four rows that are.
 void transpose_quad(Opaque<4>* target, int64_t row_step, const Opaque<4>* source,
                     int64_t column_step) {
-  const auto column = [&](int i) {
-    return *reinterpret_cast<const Quad*>(source + i * column_step);
-  };
+  const auto column = [&](int i) { return quad_at(source + i * column_step); };
   const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
   const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
   const Quad a = low(column(0), column(2)), b = low(column(1), column(3));
@@ -51,11 +51,9 @@ void interleave_planes(Opaque<4>* target, const Opaque<4>* source, int64_t plane
                        int64_t count) {
   auto* quads = reinterpret_cast<Quad*>(target);
   for (const Opaque<4>* end = source + count; source < end; source += 4) {
-    const auto plane = [&](int i) {
-      return *reinterpret_cast<const Quad*>(source + i * plane_step);
-    };
     const auto evens = [](Quad x, Quad y) { return Quad{x[0], x[2], y[0], y[2]}; };
-    const Quad a = plane(0), b = plane(1), c = plane(2);
+    const Quad a = quad_at(source), b = quad_at(source + plane_step),
+               c = quad_at(source + 2 * plane_step);
     const Quad ab = evens(a, b), ca = {c[0], c[2], a[1], a[3]}, bc = {b[1], b[3], c[1], c[3]};
     *quads++ = evens(ab, ca);
     *quads++ = Quad{bc[0], bc[2], ab[1], ab[3]};
@@ -65,17 +63,19 @@ void interleave_planes(Opaque<4>* target, const Opaque<4>* source, int64_t plane
 
 void transpose(Opaque<4>* target, Steps to, const Opaque<4>* source, Steps from, int64_t rows,
                int64_t columns) {
-  const bool is_pixels = columns == 3 && to.row == 3;
-  const int64_t whole_rows = rows & ~3, whole_columns = is_pixels ? columns : columns & ~3;
-  if (is_pixels) interleave_planes(target, source, from.column, whole_rows);
-  for (int64_t row = 0; row < whole_rows; row += 4) {
-    for (int64_t column = 0; column + 4 <= whole_columns; column += 4) {
-      transpose_quad(target + row * to.row + column, to.row, source + column * from.column + row,
-                     from.column);
+  const int64_t whole_rows = rows & ~3, whole_columns = columns & ~3;
+  if (columns == 3 && to.row == 3) {
+    interleave_planes(target, source, from.column, whole_rows);
+  } else {
+    for (int64_t row = 0; row < whole_rows; row += 4) {
+      for (int64_t column = 0; column < whole_columns; column += 4) {
+        transpose_quad(target + row * to.row + column, to.row, source + column * from.column + row,
+                       from.column);
+      }
     }
+    copy_elements(target + whole_columns, to, source + whole_columns * from.column, from,
+                  whole_rows, columns - whole_columns);
   }
-  copy_elements(target + whole_columns, to, source + whole_columns * from.column, from, whole_rows,
-                columns - whole_columns);
   copy_elements(target + whole_rows * to.row, to, source + whole_rows, from, rows - whole_rows,
                 columns);
 }
