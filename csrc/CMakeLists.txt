@@ -36,7 +36,8 @@ if(sanitizers)
 endif()
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp cpu/integer/*.cpp cpu/split/gemm.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp cpu/integer/*.cpp
+  cpu/paired/*.cpp cpu/split/gemm.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/api/*.cpp)
 file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/sharing.h"
 #include "runtime/memory.h"
 
 namespace ferrule::cpu {
@@ -12,12 +13,7 @@ constexpr int64_t kLongestPass = 768;
 constexpr int64_t kBlockFloats = 64 << 10;  // of the left matrix in one pass: half a small L2
 constexpr int64_t kMostRows = 144;
 constexpr int64_t kStripeColumns = 256;  // finished together, while they are in the cache
-constexpr int64_t kTasksPerThread = 16;
-constexpr int64_t kColumnsWorthARow = 8;  // in choosing which of the two to share out
-constexpr int64_t kFewestRows = 48;       // in a block: enough work to hide the fetching of a panel
-constexpr int64_t kLeastThreadWork = 48 << 10;  // multiply-adds
-constexpr int64_t kSmallTaskWork = 1536 << 10;
-constexpr int64_t kRowsWorthOfLoading = 16;  // a cold weight costs as much as using it this often
+constexpr int64_t kFewestRows = 48;      // in a block: enough work to hide the fetching of a panel
 
 }  // namespace
 
@@ -57,10 +53,10 @@ int64_t Gemm::column_of(int64_t panel) const {
   return panel / group_panels_ * shape_.columns + panel % group_panels_ * shape_.width;
 }
 
-// Whether the thread that comes to this panel is unlikely to need it.
-bool Gemm::ends_share(int64_t panel) const {
+// By the thread that comes to this panel.
+bool Gemm::is_unwanted(int64_t panel) const {
   if (rows_lead_) return row_blocks_ <= threads_ && panel == panels_;
-  return ceil_div(panel * threads_, panels_) * panels_ / threads_ == panel;
+  return ends_share(panel, panels_, threads_);
 }
 
 void Gemm::plan_passes() {
@@ -77,17 +73,13 @@ void Gemm::plan_tasks(int threads) {
   row_blocks_ = ceil_div(tiles, most_tiles_);
   panel_ranges_ = 1;
 
-  const int64_t work = product(Dims{products_, shape_.rows + kRowsWorthOfLoading,
-                                    panels_ * shape_.width, shape_.segments, shape_.depth + 1});
-  threads_ = static_cast<int>(std::clamp<int64_t>(work / kLeastThreadWork, 1, threads));
+  const Sharing sharing = plan_sharing(shape_.rows, product(Dims{products_, panels_, shape_.width}),
+                                       shape_.segments * (shape_.depth + 1), threads);
+  threads_ = sharing.threads;
   if (threads_ == 1) return;
-  // Threads that share out rows each read all the weights, but find their rows in their own cache,
-  // where the layer before left them.
-  rows_lead_ = shape_.rows * kColumnsWorthARow > shape_.columns && tiles >= threads_;
+  rows_lead_ = shares_rows(shape_) && tiles >= threads_;
   if (rows_lead_) row_blocks_ = std::min(round_up(row_blocks_, threads_), tiles);
-  // Many small tasks let the threads finish together, even if one of them is slower.
-  const int64_t wanted = ceil_div(
-      std::min(ceil_div(work, kSmallTaskWork * threads_), kTasksPerThread) * threads_, products_);
+  const int64_t wanted = ceil_div(sharing.tasks, products_);
   panel_ranges_ = std::min(ceil_div(wanted, row_blocks_), panels_);
   if (!rows_lead_) panel_ranges_ = std::min(round_up(panel_ranges_, threads_), panels_);
   const int64_t most_blocks =
@@ -145,7 +137,7 @@ void Gemm::run_task(const Frame& frame, const GemmOperands& operands, Task task,
                       stop = start + segments * depth * width;
         const float* after_pass =
             panels + (stop < panel_size ? first * panel_size + stop : end % panels_ * panel_size);
-        const bool has_more = stop < panel_size || !ends_share(end);
+        const bool has_more = stop < panel_size || !is_unwanted(end);
         for (int64_t panel = first; panel < end; ++panel) {
           const float* weights = panels + panel * panel_size + start;
           Output output = epilogue_.output(frame, row, column_of(panel),

@@ -21,18 +21,15 @@ constexpr int64_t even_part(int64_t total, int64_t most) {
 void pack_panel(float* panel, int64_t panel_width, const float* source, Steps steps, int64_t depth,
                 int64_t columns);
 
-class Gemm {
+class Gemm final : public Product {
  public:
   Gemm(const Routines& routines, GemmShape shape, Epilogue::Planned epilogue, int threads);
 
-  double cost() const;  // in multiply-adds, with those of unused lanes
-  int64_t scratch_bytes() const { return table_bytes_ + epilogue_.scratch_bytes(); }
-
-  void run(const Frame& frame, const GemmOperands& operands) const;
-
-  // Some rows alone, on the calling thread.
+  double cost() const override;
+  int64_t scratch_bytes() const override { return table_bytes_ + epilogue_.scratch_bytes(); }
+  void run(const Frame& frame, const GemmOperands& operands) const override;
   void run_rows(const Frame& frame, const GemmOperands& operands, int64_t row, int64_t rows,
-                std::byte* scratch) const;
+                std::byte* scratch) const override;
 
  private:
   struct Task {
@@ -40,7 +37,7 @@ class Gemm {
   };
 
   int64_t column_of(int64_t panel) const;
-  bool ends_share(int64_t panel) const;
+  bool is_unwanted(int64_t panel) const;
   void plan_passes();
   void plan_tasks(int threads);
   Task task_at(int64_t index) const;

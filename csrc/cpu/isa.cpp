@@ -49,6 +49,20 @@ const Routines& routines_named(std::string_view name) {
   throw std::invalid_argument("this CPU cannot run " + std::string(name));
 }
 
+bool has_spare_adders() {
+#if defined(__x86_64__)
+  static const bool found = [] {
+    constexpr unsigned kZen5 = 0x1a;
+    unsigned a, b, c, d;
+    if (!__builtin_cpu_is("amd") || !__get_cpuid(1, &a, &b, &c, &d)) return false;
+    return (a >> 8 & 0xf) + (a >> 20 & 0xff) >= kZen5;  // the family, and its extension
+  }();
+  return found;
+#else
+  return false;
+#endif
+}
+
 bool has_amx() {
 #if defined(__x86_64__) && !FERRULE_EMULATE_AVX512
   static const bool found = [] {  // once, since a virtual machine is slow to answer

@@ -13,6 +13,10 @@ const std::vector<const Routines*>& available_routines();
 // Throws std::invalid_argument unless they are available.
 const Routines& routines_named(std::string_view name);
 
+// Whether the CPU adds vectors in other units than it multiplies them, and paired products are
+// known to be quicker for that.
+bool has_spare_adders();
+
 // Whether the CPU has AMX for both bytes and bfloat16, with the AVX-512 routines.
 bool has_amx();
 

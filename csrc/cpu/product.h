@@ -4,6 +4,8 @@
 // beyond its last column. The left one is read where it lies, through a RowTable.
 #pragma once
 
+#include <memory>
+
 #include "cpu/epilogue.h"
 #include "runtime/function_ref.h"
 
@@ -27,5 +29,24 @@ struct GemmOperands {
   FunctionRef<int64_t(int64_t group, int64_t row, int64_t count, const float** pointers)> rows;
   FunctionRef<const float*(int64_t group)> panels;  // and their panels follow one another
 };
+
+// A method that serves operands of any value, planned for one shape.
+class Product {
+ public:
+  virtual ~Product() = default;
+
+  virtual double cost() const = 0;  // in multiply-adds, with those of unused lanes
+  virtual int64_t scratch_bytes() const = 0;
+  virtual void run(const Frame& frame, const GemmOperands& operands) const = 0;
+
+  // Some rows alone, on the calling thread.
+  virtual void run_rows(const Frame& frame, const GemmOperands& operands, int64_t row, int64_t rows,
+                        std::byte* scratch) const = 0;
+};
+
+// The method for weights that `pack_paired` laid out, or else the one for the `pack` kernel's.
+std::shared_ptr<const Product> plan_product(const Routines& routines, const GemmShape& shape,
+                                            const Epilogue::Planned& epilogue, int threads,
+                                            bool is_paired);
 
 }  // namespace ferrule::cpu

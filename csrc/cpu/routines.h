@@ -112,11 +112,14 @@ constexpr int64_t kLeastRun = 7;
 using NarrowConv = void (*)(const RowTable& taps, int64_t channels, const float* weights,
                             const Output& output);
 
+struct PairedRoutines;
+
 struct Routines {
   const char* name;
   int64_t lanes, tile_rows, panel_width;
 
   void (*multiply_panel)(const PanelProduct& product);
+  const PairedRoutines* paired;  // null but for AVX-512, which has the registers for them
 
   void (*attend)(const AttentionStep& step);
   void (*transpose)(const float* source, int64_t source_stride, int64_t rows, int64_t columns,

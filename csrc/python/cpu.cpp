@@ -4,6 +4,7 @@
 #include "cpu/integer/sets.h"
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
+#include "cpu/paired/weights.h"
 #include "python/bindings.h"
 #include "python/convert.h"
 #include "python/gil.h"
@@ -30,6 +31,20 @@ void run_kernel(const Kernel& kernel, const std::vector<py::array>& operands, in
   launch.run({data, nullptr, 0, threads, unused, queue, RunError::kNoSite});
 }
 
+// `source` is float32 [segments, depth, columns], and `packed` is dense and of `paired_shape`.
+bool pack_paired(py::array packed, const py::array& source, const std::string& isa, int threads) {
+  const auto [dtype, shape, strides] = layout_of(source);
+  const cpu::StridedMatrix matrix = {static_cast<const float*>(source.data()),
+                                     shape.at(0),
+                                     shape.at(1),
+                                     shape.at(2),
+                                     strides[0],
+                                     {strides[1], strides[2]}};
+  auto* const target = static_cast<float*>(packed.mutable_data());
+  const ReleasedGil no_gil;
+  return cpu::pack_paired(*cpu::routines_named(isa).paired, matrix, target, threads);
+}
+
 }  // namespace
 
 void bind_cpu(py::module_& module) {
@@ -44,6 +59,14 @@ void bind_cpu(py::module_& module) {
     return names;
   });
   module.def("enable_amx", &cpu::enable_amx);
+  module.def("has_spare_adders", &cpu::has_spare_adders);
+  module.def("has_paired_products",
+             [](const std::string& isa) { return cpu::routines_named(isa).paired != nullptr; });
+  module.def("paired_shape", [](int64_t depth, int64_t columns) {
+    const cpu::PairedLayout layout(depth, columns);
+    return std::pair(layout.start_of(layout.panels()) / cpu::kPairedWidth, cpu::kPairedWidth);
+  });
+  module.def("pack_paired", &pack_paired);
   module.def("code_panel", [](const std::string& name) {
     const cpu::Multiplier& multiplier = cpu::multiplier_named(name);
     return std::pair(multiplier.panel_width, multiplier.depth_unit);

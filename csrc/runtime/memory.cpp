@@ -67,6 +67,7 @@ Memory WeightStore::allocate(int64_t bytes) {
     used_ = 0;
   }
   Memory piece(block_.get() + used_, [block = block_, held = std::move(claim)](std::byte*) {});
+  latest_ = used_;
   used_ += bytes;
   total_ += bytes;
   return piece;

@@ -22,9 +22,12 @@ class WeightStore {
  public:
   Memory allocate(int64_t bytes);
 
+  // Lets the next piece start where the latest did, which must no longer be used.
+  void take_back() { total_ -= used_ - latest_, used_ = latest_; }
+
  private:
   Memory block_;
-  int64_t used_ = 0, capacity_ = 0, total_ = 0;
+  int64_t latest_ = 0, used_ = 0, capacity_ = 0, total_ = 0;
 };
 
 }  // namespace ferrule

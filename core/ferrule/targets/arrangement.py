@@ -22,6 +22,11 @@ class Arrangement:
         """One without a transpose."""
         return cls(shape, tuple(range(len(shape))))
 
+    @property
+    def arranged_shape(self) -> Shape:
+        """The shape that the kernel sees."""
+        return tuple(self.shape[axis] for axis in self.order)
+
     def of(self, array: Array) -> Array:
         """`array` so arranged. If it is row-major, this is a view of it."""
         return array.reshape(concrete(self.shape)).transpose(self.order)

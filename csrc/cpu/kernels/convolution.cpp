@@ -1,7 +1,6 @@
 // Convolution with channels last, as a product whose rows are places and whose segments are taps.
 // It sees the image through a table of pointers to its pixels, which is filled for a block of
 // places at a time and so stays in the cache.
-#include "cpu/gemm.h"
 #include "cpu/kernels.h"
 #include "cpu/layer.h"
 #include "cpu/split/gemm.h"
@@ -18,9 +17,9 @@ struct Convolution {
         shape(shape_of(signature, window)),
         group_size(signature.operands[2].strides[0]),
         planned(epilogue.plan(signature)),
-        gemm(routines, shape, planned, signature.threads),
-        least_cost(gemm.cost()) {
-    if (attributes.flag("direct")) return;
+        gemm(plan_product(routines, shape, planned, signature.threads, attributes.flag("paired"))),
+        least_cost(gemm->cost()) {
+    if (attributes.flag("direct") || attributes.flag("paired")) return;
     if (shape.groups == 1) winograd = Winograd::plan(routines, window, signature, planned);
     if (winograd) least_cost = std::min(least_cost, winograd->cost());
     if (attributes.flag("tiles"))
@@ -53,12 +52,12 @@ struct Convolution {
   void run(const Frame& frame, bool is_plain) const {
     if (!is_plain && winograd && winograd->run(frame)) return;
     with_operands(frame, [&](const GemmOperands& operands) {
-      if (is_plain || !split || !split->run(frame, operands)) gemm.run(frame, operands);
+      if (is_plain || !split || !split->run(frame, operands)) gemm->run(frame, operands);
     });
   }
 
   int64_t scratch_bytes() const {
-    return std::max({gemm.scratch_bytes(), winograd ? winograd->scratch_bytes() : 0,
+    return std::max({gemm->scratch_bytes(), winograd ? winograd->scratch_bytes() : 0,
                      split ? split->scratch_bytes() : 0});
   }
 
@@ -66,7 +65,7 @@ struct Convolution {
   GemmShape shape;
   int64_t group_size;
   Epilogue::Planned planned;
-  Gemm gemm;
+  std::shared_ptr<const Product> gemm;
   double least_cost;
   std::optional<Winograd> winograd;
   std::optional<SplitGemm> split;
@@ -81,15 +80,15 @@ LayerPlanner conv_layer(const Routines& routines, const Attributes& attributes) 
         std::make_shared<const Convolution>(routines, attributes, epilogue, signature);
     const auto part = [conv](const Frame& frame, int64_t place, int64_t count, std::byte* scratch) {
       conv->with_operands(frame, [&](const GemmOperands& operands) {
-        conv->gemm.run_rows(frame, operands, place, count, scratch);
+        conv->gemm->run_rows(frame, operands, place, count, scratch);
       });
     };
     return Layer{.quickest = {[conv](const Frame& frame) { conv->run(frame, false); },
                               conv->scratch_bytes()},
                  .plain = {[conv](const Frame& frame) { conv->run(frame, true); },
-                           conv->gemm.scratch_bytes()},
+                           conv->gemm->scratch_bytes()},
                  .part = part,
-                 .cost = conv->gemm.cost(),
+                 .cost = conv->gemm->cost(),
                  .quickest_cost = conv->least_cost,
                  .reach = conv->window.reach()};
   };

@@ -62,7 +62,7 @@ Kernel make_pack(const Routines&, const Attributes&) {
 }
 
 Kernel make_matmul(const Routines& routines, const Attributes& attributes) {
-  return [&routines, has_tiles = attributes.flag("tiles"),
+  return [&routines, has_tiles = attributes.flag("tiles"), is_paired = attributes.flag("paired"),
           epilogue = Epilogue(routines, attributes)](const Signature& signature) {
     const Layout& left = signature.operands[1];
     const int group_rank = signature.operands[2].rank() - 3;
@@ -76,9 +76,10 @@ Kernel make_matmul(const Routines& routines, const Attributes& attributes) {
                              signature.operands[2].shape.back(),
                              false};
     const Epilogue::Planned planned = epilogue.plan(signature);
-    const Gemm gemm(routines, shape, planned, signature.threads);
-    const auto split =
-        has_tiles ? SplitGemm::plan(shape, planned, signature.threads, gemm.cost()) : std::nullopt;
+    const auto gemm = plan_product(routines, shape, planned, signature.threads, is_paired);
+    const auto split = has_tiles && !is_paired
+                           ? SplitGemm::plan(shape, planned, signature.threads, gemm->cost())
+                           : std::nullopt;
 
     const auto run = [gemm, split, groups, rows, line = rows.innermost()](const Frame& frame) {
       const auto locate = [&](int64_t group, int64_t row, int64_t count, const float** pointers) {
@@ -92,9 +93,9 @@ Kernel make_matmul(const Routines& routines, const Attributes& attributes) {
       const auto panels = [&](int64_t group) -> const float* {
         return frame.operand<float>(2) + groups.offsets(group)[1];
       };
-      if (!split || !split->run(frame, {locate, panels})) gemm.run(frame, {locate, panels});
+      if (!split || !split->run(frame, {locate, panels})) gemm->run(frame, {locate, panels});
     };
-    return Launch{run, std::max(gemm.scratch_bytes(), split ? split->scratch_bytes() : 0)};
+    return Launch{run, std::max(gemm->scratch_bytes(), split ? split->scratch_bytes() : 0)};
   };
 }
 

@@ -10,6 +10,10 @@
 #include "cpu/vector/windows.h"
 #include "cpu/vector/winograd.h"
 
+#if FERRULE_LANES == 16
+#include "cpu/paired/tiles.h"
+#endif
+
 namespace ferrule::cpu::FERRULE_ISA {
 
 constinit const Routines kRoutines = {
@@ -18,6 +22,11 @@ constinit const Routines kRoutines = {
     .tile_rows = kTileRows,
     .panel_width = kPanelWidth,
     .multiply_panel = multiply_panel,
+#if FERRULE_LANES == 16
+    .paired = &kPairedRoutines,
+#else
+    .paired = nullptr,
+#endif
     .attend = attend,
     .transpose = transpose,
     .winograd_forms = kWinogradForms,

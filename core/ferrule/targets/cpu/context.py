@@ -6,7 +6,8 @@ import functools
 from collections.abc import Sequence
 
 from ferrule import _native
-from ferrule.ir import Dim, Value
+from ferrule.ir import Dim, Value, dims
+from ferrule.ops.movement import concrete
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu import machine
 from ferrule.targets.cpu.bands import Link, banded, continues
@@ -14,6 +15,9 @@ from ferrule.targets.cpu.weights import Encoding, Weights, packed_shape
 from ferrule.targets.rules.context import RuleLowering, Rules
 from ferrule.targets.schedule import Call
 from ferrule.targets.views import View
+
+# Smaller products do not repay the balancing of their rows, or only wait for their weights.
+_LEAST_PAIRED_ROWS, _LEAST_PAIRED_DEPTH, _LEAST_PAIRED_COLUMNS = 24, 64, 96
 
 
 class CpuLowering(RuleLowering):
@@ -74,6 +78,19 @@ class CpuLowering(RuleLowering):
     def encoded(self, value: Value, encoding: Encoding) -> View:
         """A constant in a layout of some kernel's own."""
         return self._weights.encoded(value, encoding)
+
+    def paired(self, value: Value, arrangement: Arrangement, rows: Dim) -> View | None:
+        """Like `packed`, for a paired product with these rows, if that is quicker and as right."""
+        if not (self.reorders and value.is_constant and machine.pairs_terms(self.isa)):
+            return None
+        *groups, segments, depth, columns = concrete(arrangement.arranged_shape)
+        repays = (
+            segments * depth >= _LEAST_PAIRED_DEPTH
+            and columns >= _LEAST_PAIRED_COLUMNS
+            and dims.less(rows, _LEAST_PAIRED_ROWS) != 1
+        )
+        is_single = all(size == 1 for size in groups)
+        return self._weights.paired(value, arrangement) if repays and is_single else None
 
     def packed(self, value: Value, arrangement: Arrangement) -> View:
         """Like `arranged`, in the panels that matrix products take."""

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ferrule import _native, ops
-from ferrule.ir import Dim, Value, dims
+from ferrule.ir import Dim, Shape, Value, dims
 from ferrule.ops.convolution import Conv
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.epilogue import CpuEpilogue
+from ferrule.targets.cpu.weights import are_whole
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.movement import padded
 from ferrule.targets.rules.windows import channels_last, is_depthwise
 from ferrule.targets.views import View
 
 _FEW_CHANNELS = 8
-_GLANCE = 16  # weights, which is enough to tell most that they are trained
 
 
 def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
@@ -26,6 +24,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     order, (filters, depth), window = channels_last(x.rank), weights.shape[:2], weights.shape[2:]
     image, taps = cpu.view(x).transpose(order), dims.product(window)
     strides, before, direct = op.strides, op.before, not cpu.reorders
+    paired = None
     if is_depthwise(op, weights.shape):
         kernel, matrix = "depthwise", cpu.arranged(weights, Arrangement((filters, taps), (1, 0)))
     elif _is_narrow(cpu, op.groups, filters // op.groups, depth):
@@ -34,7 +33,10 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     else:
         arrangement = Arrangement((op.groups, filters // op.groups, depth, taps), (0, 3, 2, 1))
         direct = direct or _counts(weights)  # before packing, which reading them would have to undo
-        kernel, matrix = "conv", cpu.packed(weights, arrangement)
+        if not _may_use_winograd(op, window):
+            batch, _, *places = group.leader.output.shape
+            paired = cpu.paired(weights, arrangement, dims.product((batch, *places)))
+        kernel, matrix = "conv", paired or cpu.packed(weights, arrangement)
         if (
             op.groups == op.dilations[-1] == 1
             and window[-1] != 1
@@ -52,6 +54,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         strides=strides,
         dilations=op.dilations,
         direct=direct,
+        paired=paired is not None,
         tiles=cpu.has_tiles,
         **epilogue.attributes,
     )
@@ -67,10 +70,12 @@ def _is_narrow(cpu: CpuLowering, groups: int, filters: Dim, depth: Dim) -> bool:
 
 
 def _counts(weights: Value) -> bool:
-    """Whole weights are for counting, as in a mask, where a sum that is 0 must be exactly that."""
-    if (array := weights.constant) is None:
-        return False
-    return all((part == np.rint(part)).all() for part in (array.flat[:_GLANCE], array))
+    return (array := weights.constant) is not None and are_whole(array)
+
+
+def _may_use_winograd(op: Conv, window: Shape) -> bool:
+    """That saves more than pairing does, and reads the weights in their usual layout."""
+    return {stride for stride, width in zip(op.strides, window, strict=True) if width != 1} == {1}
 
 
 def _with_taps_as_channels(

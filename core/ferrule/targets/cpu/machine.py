@@ -30,6 +30,11 @@ def uses_amx() -> bool:
     return bool(_allowed(["amx"])) and _native.enable_amx()
 
 
+def pairs_terms(isa: str) -> bool:
+    """Whether paired products are the quicker ones; see csrc/cpu/paired/gemm.h."""
+    return _native.has_paired_products(isa) and _native.has_spare_adders()
+
+
 def _allowed(names: list[str]) -> list[str]:
     cap = os.environ.get("FERRULE_ISA", "").strip().lower() or INSTRUCTION_SETS[-1]
     if cap not in INSTRUCTION_SETS:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ferrule.ir import FLOAT32
+from ferrule.ir import FLOAT32, dims
 from ferrule.ops.products import MatMul
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu.context import CpuLowering
@@ -25,9 +25,12 @@ def matmul(cpu: CpuLowering, _: MatMul, group: Group) -> View:
     groups = (1,) * (len(shape) - right.rank) + right.shape[:-2]
     while groups and groups[-1] == 1:
         groups = groups[:-1]
-    panels = cpu.packed(right, Arrangement.reshaping((*groups, 1, *right.shape[-2:])))
+    arrangement = Arrangement.reshaping((*groups, 1, *right.shape[-2:]))
+    paired = cpu.paired(right, arrangement, dims.product(shape[:-1]))
+    panels = paired or cpu.packed(right, arrangement)
     rows = batched(cpu.dense_rows(cpu.view(left)), batch)
     epilogue = CpuEpilogue(cpu, group, range(len(shape)))
     operands = [rows, batched(panels, batch[: len(groups)], 3), *epilogue.operands]
-    cpu.call("matmul", [epilogue.result], operands, tiles=cpu.has_tiles, **epilogue.attributes)
+    methods = {"paired": paired is not None, "tiles": cpu.has_tiles}
+    cpu.call("matmul", [epilogue.result], operands, (), **methods, **epilogue.attributes)
     return epilogue.result

@@ -21,6 +21,12 @@ from ferrule.targets.strings import StringTable
 from ferrule.targets.views import Storage, View
 
 _FLOATS_PER_LINE = 16
+_GLANCE = 16  # weights, which is enough to tell most that they are trained
+
+
+def are_whole(weights: Array) -> bool:
+    """Whole weights are for counting, as in a mask, where a sum that is 0 must be exactly that."""
+    return all((part == np.rint(part)).all() for part in (weights.flat[:_GLANCE], weights))
 
 
 def packed_shape(shape: Shape, width: int) -> Shape:
@@ -46,10 +52,11 @@ class Weights:
 
     def __init__(self, isa: str, threads: int, strings: StringTable) -> None:
         self._store = _native.WeightStore()
-        self._threads, self._strings = threads, strings
+        self._isa, self._threads, self._strings = isa, threads, strings
         self._width = _native.panel_width(isa)
         self._kernels = {name: _native.cpu_kernel(name, isa, {}) for name in ("copy", "pack")}
         self._placed: dict[tuple[Value, Arrangement, str], View] = {}
+        self._paired: dict[tuple[Value, Arrangement], View | None] = {}
         self._encoded: dict[tuple[Value, Encoding], View] = {}
 
     def dense(self, value: Value, arrangement: Arrangement) -> View:
@@ -62,6 +69,12 @@ class Weights:
             value, arrangement, "pack", functools.partial(packed_shape, width=self._width)
         )
 
+    def paired(self, value: Value, arrangement: Arrangement) -> View | None:
+        """Like `packed` for one group, in the layout of paired products, if it suits them."""
+        if (value, arrangement) not in self._paired:
+            self._paired[value, arrangement] = self._pair(value, arrangement)
+        return self._paired[value, arrangement]
+
     def encoded(self, value: Value, encoding: Encoding) -> View:
         """A constant, encoded and then row-major."""
         if (value, encoding) not in self._encoded:
@@ -70,6 +83,21 @@ class Weights:
             self._encoded[value, encoding] = self.dense(stored, Arrangement.reshaping(array.shape))
             value.relocate(lambda: encoding.decode(np.asarray(stored.constant), shape, dtype))
         return self._encoded[value, encoding]
+
+    def _pair(self, value: Value, arrangement: Arrangement) -> View | None:
+        array = np.asarray(value.constant)
+        if are_whole(array):
+            return None
+        source = np.require(arrangement.of(array), requirements="A")
+        *groups, segments, depth, columns = source.shape
+        shape = (*groups, 1, *_native.paired_shape(segments * depth, columns))
+        tensor = self._store.allocate(dtype_name(value.dtype), shape)
+        matrix = source[(0,) * len(groups)]
+        if not _native.pack_paired(tensor.array(), matrix, self._isa, self._threads):
+            self._store.take_back()
+            return None
+        value.relocate(functools.partial(_unpair, tensor, value.shape, arrangement, matrix.shape))
+        return View.of(Storage(value.dtype, shape, tensor))
 
     def _place(
         self,
@@ -101,3 +129,16 @@ def _recover(tensor: _native.Tensor, shape: Shape, arrangement: Arrangement, pac
         (columns,) = concrete([arrangement.shape[arrangement.order[-1]]])
         stored = stored.swapaxes(-3, -2).reshape(*groups, depth, panels * width)[..., :columns]
     return arrangement.undo(stored, shape)
+
+
+def _unpair(
+    tensor: _native.Tensor, shape: Shape, arrangement: Arrangement, sizes: tuple[int, ...]
+) -> Array:
+    """The inverse of csrc/cpu/paired/weights.h, for a matrix of these `sizes`."""
+    stored, (segments, depth, columns) = tensor.array(), sizes
+    steps, width = segments * depth, stored.shape[-1]
+    depth_scales, rest = np.split(stored.reshape(-1), [steps + -steps % width])
+    panels = rest.reshape(-(-columns // width), -1, width).swapaxes(0, 1)
+    weights = panels[:steps] * depth_scales[:steps, None, None]
+    weights *= panels[-2]
+    return arrangement.undo(weights.reshape(steps, -1)[:, :columns], shape)

@@ -25,12 +25,8 @@ class _Panels:
     multiplier: str
 
     @property
-    def arranged_shape(self) -> Shape:
-        return tuple(self.arrangement.shape[axis] for axis in self.arrangement.order)
-
-    @property
     def shape(self) -> Shape:
-        *groups, segments, depth, columns = self.arranged_shape
+        *groups, segments, depth, columns = self.arrangement.arranged_shape
         width, unit = _native.code_panel(self.multiplier)
         rows = dims.ceildiv(segments * depth, unit) * unit + _SUM_BYTES
         return (*groups, dims.ceildiv(columns, width), rows * width)
@@ -42,7 +38,7 @@ class _Panels:
         return panels
 
     def decode(self, stored: Array, shape: Shape, dtype: DType) -> Array:
-        *groups, segments, depth, columns = concrete(self.arranged_shape)
+        *groups, segments, depth, columns = concrete(self.arrangement.arranged_shape)
         (width, _), (panels, size) = _native.code_panel(self.multiplier), stored.shape[-2:]
         quads = stored.reshape(*groups, panels, size // width // _QUAD, width, _QUAD)
         rows = np.moveaxis(quads, (-4, -2), (-2, -1))
