@@ -1,5 +1,6 @@
 """What a server does with a model. Each needs a process: `python -m runtime.scenarios NAME`."""
 
+import builtins
 import gc
 import multiprocessing
 import os
@@ -184,6 +185,21 @@ def exit_during_an_endless_loop():
     sys.modules["slow_to_go"] = Lingering()
 
 
+def exit_during_a_first_call():
+    """Whatever the runtime still has to import at that point is made to outlast the main thread."""
+    model, usual_import = compiled(lambda x: x & x, np.True_), builtins.__import__
+
+    def slow_import(*arguments, **options):
+        time.sleep(0.1)
+        return usual_import(*arguments, **options)
+
+    builtins.__import__ = slow_import
+    threading.Thread(target=model, args=[True], daemon=True).start()
+    time.sleep(0.05)
+    builtins.__import__ = usual_import
+    sys.modules["slow_to_go"] = Lingering()
+
+
 class Lingering:
     """Holds up the interpreter's exit, so that daemon threads ask for the GIL during it."""
 
@@ -204,6 +220,7 @@ SCENARIOS = {
         exit_during_kernels,
         exit_during_host_kernels,
         exit_during_an_endless_loop,
+        exit_during_a_first_call,
     )
 }
 
