@@ -186,17 +186,17 @@ def exit_during_an_endless_loop():
 
 
 def exit_during_a_first_call():
-    """Whatever the runtime still has to import at that point is made to outlast the main thread."""
+    """If pybind11 has yet to find NumPy, that is made to outlast the main thread."""
     model, usual_import = compiled(lambda x: x & x, np.True_), builtins.__import__
 
-    def slow_import(*arguments, **options):
-        time.sleep(0.1)
-        return usual_import(*arguments, **options)
+    def slow_import(name, *arguments, sleep=time.sleep, **options):
+        if name == "numpy.lib":
+            sleep(0.1)
+        return usual_import(name, *arguments, **options)
 
     builtins.__import__ = slow_import
     threading.Thread(target=model, args=[True], daemon=True).start()
     time.sleep(0.05)
-    builtins.__import__ = usual_import
     sys.modules["slow_to_go"] = Lingering()
 
 

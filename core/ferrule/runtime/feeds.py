@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -149,7 +150,9 @@ def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
     try:
         if value is None:
             raise TypeError("it is None")
-        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        # NumPy would import `ma` on being asked for it, which is slow.
+        has_mask = "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)
+        if has_mask and np.ma.is_masked(value):
             raise TypeError("it has masked elements")
         if not isinstance(value, (np.ndarray, np.generic, list, tuple, int, float, str)):
             from ferrule.frontend import discovery  # noqa: PLC0415 (slow to import)
