@@ -101,8 +101,11 @@ Gemm::Task Gemm::task_at(int64_t index) const {
 }
 
 void Gemm::run(const Frame& frame, const GemmOperands& operands) const {
-  parallel_for(threads_, products_ * row_blocks_ * panel_ranges_, [&](int64_t index, int thread) {
-    run_task(frame, operands, task_at(index), frame.scratch(thread));
+  const int64_t tasks = products_ * row_blocks_ * panel_ranges_;
+  const bool backwards = turns_back(operands.panels(0));
+  parallel_for(threads_, tasks, [&](int64_t index, int thread) {
+    const Task task = task_at(backwards ? mirrored(index, tasks, threads_) : index);
+    run_task(frame, operands, task, frame.scratch(thread));
   });
 }
 

@@ -18,6 +18,13 @@ Sharing plan_sharing(int64_t rows, int64_t columns, int64_t depth, int threads) 
           std::min(ceil_div(work, kSmallTaskWork * busy), kTasksPerThread) * busy};
 }
 
+bool turns_back(const float* weights) {
+  thread_local const float* latest = nullptr;
+  const bool repeats = latest == weights;
+  latest = repeats ? nullptr : weights;
+  return repeats;
+}
+
 bool shares_rows(const GemmShape& shape) { return shape.rows * kColumnsWorthARow > shape.columns; }
 
 }  // namespace ferrule::cpu

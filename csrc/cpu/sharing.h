@@ -22,4 +22,14 @@ constexpr bool ends_share(int64_t panel, int64_t panels, int threads) {
   return ceil_div(panel * threads, panels) * panels / threads == panel;
 }
 
+// A loop multiplies by the same weights again and again. If they are a little too many for the cache,
+// each would be gone just before its next use. So every other time, the tasks go backwards.
+bool turns_back(const float* weights);
+
+// The task that is as far from the end of its thread's share as this one is from the start.
+constexpr int64_t mirrored(int64_t task, int64_t tasks, int threads) {
+  const int64_t thread = ((task + 1) * threads - 1) / tasks;
+  return tasks * thread / threads + tasks * (thread + 1) / threads - 1 - task;
+}
+
 }  // namespace ferrule::cpu

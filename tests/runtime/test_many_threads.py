@@ -41,3 +41,14 @@ def test_every_bit_is_as_on_one_thread(name, cap, monkeypatch):
     alone = ferrule.compile(graph, threads=1).run(feeds)
     for threads in (3, 16):
         np.testing.assert_equal(ferrule.compile(graph, threads=threads).run(feeds), alone)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+def test_a_repeated_product_is_whole_in_either_order(threads, monkeypatch):
+    monkeypatch.setattr("ferrule.targets.cpu.machine.schedulable_cores", lambda: 64)
+    right = noise(301, 2777)
+    graph, _ = Sample("", lambda x: ops.matmul(x, ops.constant(right)), noise(3, 301)).graph()
+    model = ferrule.compile(graph, threads=threads)
+    for seed in range(3):
+        left = noise(3, 301, seed=seed)
+        np.testing.assert_allclose(model(left), left.astype(np.float64) @ right, atol=1e-4)

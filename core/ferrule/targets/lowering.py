@@ -73,10 +73,15 @@ STRUCTURAL_OPS = frozenset(
 
 
 class Lowering(abc.ABC):
-    """Walks a graph once and writes its schedule. A target supplies the kernels."""
+    """Walks a graph once and writes its schedule. A target supplies the kernels.
+
+    Attributes:
+        loops: How many are around the node at hand.
+    """
 
     def __init__(self) -> None:
         self.strings = StringTable()
+        self.loops = 0
         self._views: dict[Value, View] = {}
         self._sequences: dict[Value, Cell] = {}
         self._host_kernels: list[HostKernel] = []
@@ -252,7 +257,9 @@ class Lowering(abc.ABC):
             )
             return
         make = self._action(node, inputs)
+        self.loops += isinstance(node.op, While)
         regions = [self._block(region) for region in node.regions]
+        self.loops -= isinstance(node.op, While)
         self._act(
             Action(make, inputs, [self._new_cell(value) for value in node.outputs], site, regions)
         )

@@ -26,7 +26,9 @@ def matmul(cpu: CpuLowering, _: MatMul, group: Group) -> View:
     while groups and groups[-1] == 1:
         groups = groups[:-1]
     arrangement = Arrangement.reshaping((*groups, 1, *right.shape[-2:]))
-    paired = cpu.paired(right, arrangement, dims.product(shape[:-1]))
+    # A recurrent layer's rows are its batch, which is likely to be small if it is free.
+    is_recurrent = cpu.loops > 0 and not batch and not isinstance(shape[0], int)
+    paired = None if is_recurrent else cpu.paired(right, arrangement, dims.product(shape[:-1]))
     panels = paired or cpu.packed(right, arrangement)
     rows = batched(cpu.dense_rows(cpu.view(left)), batch)
     epilogue = CpuEpilogue(cpu, group, range(len(shape)))
