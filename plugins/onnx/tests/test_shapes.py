@@ -88,6 +88,32 @@ def test_a_size_computed_from_shapes_may_still_be_minus_one(rows):
     check_model(make_model(nodes, feeds, ["y"], constants), feeds)
 
 
+def test_a_length_that_is_computed_twice_does_not_grow_from_layer_to_layer():
+    """As in wav2vec2: once by a convolution, and once by the exporter, whose `Div` truncates."""
+    nodes = [
+        make_node("Shape", ["x"], ["samples"], start=2),
+        make_node("Sub", ["samples", "five"], ["rest"]),
+        make_node("Div", ["rest", "two"], ["strides"]),
+        make_node("Add", ["strides", "one"], ["length"]),
+        make_node("Concat", ["one", "length", "any", "two"], ["split"], axis=0),
+        make_node("Concat", ["one", "length", "any"], ["joined"], axis=0),
+        make_node("Conv", ["x", "w"], ["features"], strides=[2]),
+        make_node("Transpose", ["features"], ["h0"], perm=[0, 2, 1]),
+    ]
+    for i in range(24):
+        nodes += [
+            make_node("Reshape", [f"h{i}", "split"], [f"heads{i}"], allowzero=1),
+            make_node("Shape", [f"heads{i}"], [f"shape{i}"]),
+            make_node("Reshape", [f"heads{i}", f"shape{i}"], [f"same{i}"]),
+            make_node("Reshape", [f"same{i}", "joined"], [f"back{i}"]),
+            make_node("Max", [f"h{i}", f"back{i}"], [f"h{i + 1}"]),
+        ]
+    numbers = {"one": 1, "two": 2, "five": 5, "any": -1}
+    constants = {name: np.int64([n]) for name, n in numbers.items()} | {"w": noise(6, 1, 5)}
+    feeds = {"x": noise(1, 1, 23)}
+    check_model(make_model(nodes, feeds, ["h24"], constants), feeds, free={"x": (1, 1, "samples")})
+
+
 @pytest.mark.parametrize("axis", [-3, -1, 0, 1, 3])
 def test_flatten(axis):
     check("Flatten", X, axis=axis)

@@ -26,24 +26,27 @@ def size_of(x: Value) -> Value:
 @converters.add("Reshape", since=5)
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     entries = ops.to_dims(shape)
-    copies = [0 if allowzero else _is_code(entry, 0) for entry in entries]
+    copies = [0 if allowzero else _is_code(entry, 0, x) for entry in entries]
     for copy in copies[x.rank :]:
         require(dims.equal(copy, 0), "a 0 in {} has no size of {} to copy", entries, x.shape)
     originals = (*x.shape, *[1] * len(entries))
     sizes = tuple(map(dims.select, copies, originals, entries))
-    inferred = [_is_code(entry, -1) for entry in entries]
+    # Beside a -1, another could only be an error, which its negative size will be.
+    inferred = [int(entry == -1) if -1 in entries else _is_code(entry, -1, x) for entry in entries]
     if all(isinstance(condition, int) for condition in (*copies, *inferred)):
         return ops.reshape(x, sizes)
     return ops.reshape(x, _with_inferred_size(x.shape, sizes, copies, inferred))
 
 
-def _is_code(entry: Dim, code: int) -> Dim:
+def _is_code(entry: Dim, code: int, x: Value) -> Dim:
     """The condition that an entry of a target shape is the special number `code`, 0 or -1.
 
     A size that is computed from other sizes stands for itself, so that it stays provably equal to
     them. Reading it as a code could give another shape only to a tensor without elements.
     """
     if not isinstance(entry, int):
+        if entry in x.shape:
+            return 0
         nonempty = {size: size + 1 for size in dims.symbols_in([entry]) if not size.signed}
         if dims.is_nonnegative(dims.substitute(entry, nonempty)):
             return 0
