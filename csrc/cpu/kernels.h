@@ -67,7 +67,8 @@ KernelMaker make_pack;
 
 // result [groups..., rows..., columns]: dense; left [groups..., rows..., depth] with its last axis
 // dense; right [groups..., panels, depth, panel_width] as packed; then an Epilogue's. All float32.
-// With `tiles`, it may use AMX.
+// With `paired`, the right is laid out as in paired/weights.h; otherwise with `tiles` it may use
+// AMX.
 KernelMaker make_matmul;
 
 // result [..., M, N]: dense; left [..., M, K]; right [..., K, N] with its last axis dense. Any
@@ -75,11 +76,11 @@ KernelMaker make_matmul;
 KernelMaker make_plain_matmul;
 
 // A Window's, then packed weights [groups, panels, taps * depth, panel_width], then an Epilogue's.
-// With `direct`, it takes the plain sums; otherwise with `tiles` it may use AMX. Its result may be
-// some of the channels of a dense image.
+// With `direct`, it takes the plain sums; otherwise `paired` and `tiles` are as for `matmul`. Its
+// result may be some of the channels of a dense image.
 KernelMaker make_conv;
 
-// A Window's, then dense weights [taps, channels], then an Epilogue's.
+// A Window's, then dense weights [taps, channels], then an Epilogue's. Its result is as for `conv`.
 KernelMaker make_depthwise;
 
 // A Window's, then dense weights [taps, filters of a group, groups, channels of a group], then an

@@ -22,8 +22,8 @@ constexpr bool ends_share(int64_t panel, int64_t panels, int threads) {
   return ceil_div(panel * threads, panels) * panels / threads == panel;
 }
 
-// A loop multiplies by the same weights again and again. If they are a little too many for the cache,
-// each would be gone just before its next use. So every other time, the tasks go backwards.
+// A loop multiplies by the same weights again and again. If they are a little too many for the
+// cache, each would be gone just before its next use. So every other time, the tasks go backwards.
 bool turns_back(const float* weights);
 
 // The task that is as far from the end of its thread's share as this one is from the start.

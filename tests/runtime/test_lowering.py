@@ -7,9 +7,9 @@ import pytest
 
 import ferrule
 from ferrule import _native, ops
-from ferrule.ir import UNKNOWN, Builder, TensorType, dims
+from ferrule.ir import UNKNOWN, Builder, TensorType, dims, evaluate
 from ferrule.targets.cpu import machine
-from samples.sample import Fixed, Sample, noise, weights
+from samples.sample import Fixed, Sample, assert_close, noise, weights
 
 
 def kernels(build, x, opt_level=2):
@@ -130,6 +130,18 @@ def test_convolutions_write_straight_into_their_concatenation():
         return ops.pool("max", ops.concat([*map(ops.relu, branches)], 1), (2, 2))
 
     assert kernels(fire, noise(2, 16, 9, 9)) == ["copy", "conv", "conv", "conv", "pool", "copy"]
+
+
+def test_a_part_is_in_place_even_if_a_convolution_reads_it():
+    def ghost(x):
+        primary = ops.relu(ops.conv(ops.conv(x, weights(17, 17, 1, 1)), weights(19, 17, 1, 1)))
+        cheap = ops.conv(primary, weights(19, 1, 3, 3), groups=19, padding="same_upper")
+        return ops.pool("max", ops.concat([primary, ops.tanh(cheap)], 1), (2, 2))
+
+    x = noise(2, 17, 9, 23)
+    assert kernels(ghost, x) == ["copy", "conv", "conv", "depthwise", "pool", "copy"]
+    graph, feeds = Sample("", ghost, x).graph()
+    assert_close([*ferrule.compile(graph).run(feeds).values()], [*evaluate(graph, feeds).values()])
 
 
 @pytest.mark.parametrize("free", [False, True])

@@ -215,8 +215,9 @@ def branches_joined(draw):
     if draw.chance(0.3):
         parts.append(ops.pool("max", parts[-1], [3] * (x.rank - 2), padding="same_upper"))
     parts += draw.pick([], [x], [x], [parts[0]])
-    if draw.chance(0.1):
-        return ops.concat([parts[0], layer(draw, parts[0], "depthwise", same=True)], draw.axis(x))
+    if draw.chance(0.2):
+        cheap = layer(draw, parts[0], "depthwise", same=True)
+        return ops.concat([parts[0], cheap], draw.pick(1, draw.axis(x)))
     joined = ops.concat(draw.shuffled(parts), 1)
     if draw.chance(0.2):
         joined = ops.concat([joined, layer(draw, joined, "pointwise", same=True)], 1)

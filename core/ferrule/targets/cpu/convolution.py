@@ -44,7 +44,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         ):
             image = _with_taps_as_channels(cpu, op, image, window[-1], group.last.output.shape[-1])
             window, strides, before = (*window[:-1], 1), (*strides[:-1], 1), (*before[:-1], 0)
-    epilogue = CpuEpilogue(cpu, group, order, spaces_rows=kernel == "conv")
+    epilogue = CpuEpilogue(cpu, group, order, spaces_rows=kernel != "narrow_conv")
     operands = [cpu.dense_rows(image), matrix, *epilogue.operands]
     cpu.call(
         kernel,

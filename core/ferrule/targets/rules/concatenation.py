@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ferrule.ir import Dim, Node, Value
 from ferrule.ops.common import with_axis
+from ferrule.ops.convolution import Conv
 from ferrule.ops.movement import Concat
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.context import RuleLowering
@@ -30,14 +31,16 @@ def concat(target: RuleLowering, op: Concat, group: Group) -> View:
 
 
 def place_in_concatenation(target: RuleLowering, value: Value, order: Order) -> View | None:
-    """Where to write a value that is only ever joined to others, along the last axis of `order`.
+    """Where to write a value that is joined to others, along the last axis of `order`.
 
+    Only convolutions may read it besides, since they lose nothing by the gaps between its rows.
     With its axes in that order, the view is a matrix whose rows are dense and evenly spaced.
     """
     axis = order[-1]
-    if not value.users or any(user.op != Concat(axis) for user in value.users):
+    joiners = [user for user in value.users if not isinstance(user.op, Conv)]
+    if not joiners or any(user.op != Concat(axis) for user in joiners):
         return None
-    node = _longest_extension(next(iter(value.users)), axis)
+    node = _longest_extension(joiners[0], axis)
     shape = node.output.shape
     # Any size that the value does not share may be one that nothing has bound yet.
     if (
