@@ -76,7 +76,7 @@ KernelMaker make_matmul;
 KernelMaker make_plain_matmul;
 
 // A Window's, then packed weights [groups, panels, taps * depth, panel_width], then an Epilogue's.
-// With `direct`, it takes the plain sums; otherwise `paired` and `tiles` are as for `matmul`. Its
+// `paired` and `tiles` are as for `matmul`, and `direct` rules out AMX and Winograd's tiles. Its
 // result may be some of the channels of a dense image.
 KernelMaker make_conv;
 

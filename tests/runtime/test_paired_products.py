@@ -91,12 +91,33 @@ def test_uneven_magnitudes_cost_little_accuracy(both, change):
     assert error(paired, a, b) < 4 * error(plain, a, b)
 
 
-def test_the_worst_rows_stay_within_the_stated_bound(both):
-    """All of such a row is surplus: two neighbours, and nothing else."""
-    a, b = np.repeat(np.eye(512, dtype=np.float32), 2, axis=1), noise(1024, 96)
-    paired, _ = both(*product(a, b))
-    lengths = np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=0))
-    assert (np.abs(paired - a.astype(np.float64) @ b) < 3e-6 * lengths).all()
+@pytest.mark.parametrize("size", [1e2, 1e3, 1e4, 1e6, 1.7e9])
+@pytest.mark.parametrize("features", [1, 2, 5])
+def test_large_features_do_not_leak_through_weights_that_are_nearly_zero(both, size, features):
+    a, b = noise(64, 768), noise(768, 768, seed=1)
+    a[::3, :features], b[:features, :5] = size, 1e-12
+    paired, plain = both(*product(a, b))
+    assert (paired != plain)[1::3].any()
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    errors = np.abs(np.stack([paired, plain]) - a @ b) / (np.abs(a) @ np.abs(b))
+    assert errors[0].max() < 4 * errors[1].max()
+
+
+@pytest.mark.parametrize("columns", [96, 101, 113, 130])
+def test_a_one_hot_row_picks_its_weights_exactly(both, columns):
+    table, dense = noise(128, columns), noise(20, 128, seed=1)
+    rows = np.vstack([np.eye(128, dtype=np.float32), dense])
+    order = np.random.default_rng(0).permutation(len(rows))
+    paired, plain = both(*product(rows[order], table))
+    assert (paired != plain).any()
+    np.testing.assert_equal(paired[np.argsort(order)][:128], table)
+
+
+def test_filters_over_one_channel_take_the_plain_sums(both):
+    def frames(x):
+        return ops.conv(x, weights(128, 1, 255), strides=[64])
+
+    np.testing.assert_equal(*both(*Sample("", frames, noise(1, 1, 4000)).graph()))
 
 
 @pytest.mark.parametrize(
@@ -145,9 +166,21 @@ def with_neighbours(b):
     return b
 
 
+def with_a_faded_block(b):
+    b[:8, :8] *= 1e-5
+    return b
+
+
+def with_twins(b):
+    b[:, 40] = -b[:, 0]
+    return b
+
+
 @pytest.mark.parametrize(
     "change",
     [
+        with_a_faded_block,
+        with_twins,
         np.triu,
         blur,
         with_neighbours,
@@ -159,7 +192,20 @@ def with_neighbours(b):
         lambda b: b * np.float32(1e30),
         lambda b: b * np.float32(1e-41),
     ],
-    ids=["mask", "blur", "pair", "hollow", "whole", "inf", "nan", "lost", "huge", "subnormal"],
+    ids=[
+        "faded",
+        "twins",
+        "mask",
+        "blur",
+        "pair",
+        "hollow",
+        "whole",
+        "inf",
+        "nan",
+        "lost",
+        "huge",
+        "subnormal",
+    ],
 )
 def test_weights_that_are_not_dense_and_even_are_left_to_the_plain_sums(both, change):
     def build(x):

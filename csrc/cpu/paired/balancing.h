@@ -15,6 +15,12 @@ constexpr float kLeastSquares = 0x1p-100f, kGreatestSquares = 0x1p100f, kGreates
 // this many times the power of the weights themselves.
 constexpr float kFaint = 0x1p-5f, kMostFaint = 0.25f, kMostSurplusPower = 64;
 
+// Chance leaves a column only so many weights that are nearly 0, and it is refused if it has more.
+// A row is paired only if it is spread over more elements than that, so that no sum of the
+// magnitudes of its terms is small beside the rounding error.
+constexpr float kNearlyZero = 0x1p-12f, kSpreadPerZero = 1.5f;
+constexpr float most_near_zeros(int64_t depth) { return 6 + static_cast<float>(depth / 512); }
+
 // By ratio, and 0 for most subnormal numbers.
 inline Vec nearest_power_of_two(Vec x) {
   constexpr uint32_t kExponent = 0x7f80'0000, kRootTwoToTwo = 0x004a'fb0d;
@@ -60,7 +66,8 @@ inline PanelCensus balance_panel(float* panel, int64_t depth, PanelEnd& end,
   PanelCensus census = {true, 0};
   for (int64_t column = 0; column < kPairedWidth; column += kLanes) {
     const Vec scale = load(end.scales + column), one = splat(1);
-    Vec surplus = {}, surplus_power = {}, power = {}, faint = {}, zeros = {}, changed = {};
+    Vec surplus = {}, surplus_power = {}, power = {}, changed = {};
+    Vec faint = {}, near_zeros = {}, zeros = {};
     const auto balance = [&](int64_t k) {
       float* const place = panel + k * kPairedWidth + column;
       const Vec weight = load(place), depth_scale = splat(depth_scales[k]);
@@ -69,6 +76,7 @@ inline PanelCensus balance_panel(float* panel, int64_t depth, PanelEnd& end,
       changed = balanced * depth_scale * scale != weight ? one : changed;
       if (depth_scales[k] != 0) {
         faint = absolute(balanced) < kFaint ? faint + 1 : faint;
+        near_zeros = absolute(balanced) < kNearlyZero ? near_zeros + 1 : near_zeros;
         zeros = weight == 0 ? zeros + 1 : zeros;
       }
       power += balanced * balanced;
@@ -80,6 +88,7 @@ inline PanelCensus balance_panel(float* panel, int64_t depth, PanelEnd& end,
     }
     store(end.surpluses + column, surplus);
     const auto is_even = faint <= kMostFaint * static_cast<float>(depth) &&
+                         near_zeros <= most_near_zeros(depth) &&
                          surplus_power <= kMostSurplusPower * power;
     if (any_lane(changed != 0 || !(scale == 0 || (scale <= kGreatestScale && is_even))))
       census.is_suitable = false;
@@ -103,48 +112,44 @@ inline PanelCensus balance_panel(float* panel, int64_t depth, PanelEnd& end,
   return padded;
 }
 
-inline bool is_all_zero(const float* row, int64_t length) {
-  Vec greatest = {};
-  for (int64_t k = 0; k < length; k += kLanes)
-    greatest = at_least(greatest, absolute(load(row + k)));
-  return !any_lane(greatest != 0);
-}
-
 // A NaN needs no care: it makes every sum of its row NaN, as it should.
 inline bool balance_rows(const RowTable& table, int64_t depth, const float* depth_scales,
                          float* rows, int64_t row_stride, RowBalance* balances) {
   const float share = 1 / static_cast<float>(table.segments * depth);
-  bool are_usual = true;
+  const float least_spread = kSpreadPerZero * most_near_zeros(table.segments * depth + 1);
+  bool are_paired = true;
   int64_t length = 0;
   // In two sweeps, so that one row's loads need not wait for the sum of the row before.
   for (int64_t r = 0; r < table.rows; ++r) {
-    Vec squares = {};
+    Vec squares = {}, magnitudes = {};
     length =
         gather_row(table, r, depth, rows + r * row_stride, [&](Vec x, int64_t k, int64_t lanes) {
           x *= load_first(depth_scales + k, lanes);
-          squares += unfused(x * x);
+          squares += unfused(x * x), magnitudes += absolute(x);
           return x;
         });
-    balances[r].scale = sum_lanes(squares);
+    balances[r] = {sum_lanes(squares), sum_lanes(magnitudes), 1, 0, Terms::kPaired};
   }
   for (int64_t r = 0; r < table.rows; ++r) {
     float* const row = rows + r * row_stride;
-    const float squares = balances[r].scale;
-    if (squares > kGreatestSquares || (squares < kLeastSquares && !is_all_zero(row, length))) {
+    auto& [squares, magnitudes, scale, surplus, terms] = balances[r];
+    if (squares > kGreatestSquares || (squares < kLeastSquares && magnitudes > 0)) {
       gather_row(table, r, depth, row, [](Vec x, int64_t, int64_t) { return x; });
-      balances[r] = {-1, 0}, are_usual = false;
+      terms = Terms::kUnbalanced, are_paired = false;
       continue;
     }
-    const Vec scale = nearest_power_of_two(splat(__builtin_sqrtf(squares * share)));
+    if (magnitudes * magnitudes < least_spread * squares)
+      terms = Terms::kSingle, are_paired = false;
+    const Vec unit = nearest_power_of_two(splat(__builtin_sqrtf(squares * share)));
     Vec twice_surplus = {};
     for (int64_t k = 0; k < length; k += kLanes) {
-      const Vec x = load(row + k) * inverse(scale);
+      const Vec x = load(row + k) * inverse(unit);
       store(row + k, x);
       twice_surplus += unfused(x * shuffled(x, x, [](int lane) { return lane ^ 1; }));
     }
-    balances[r] = {scale[0], sum_lanes(twice_surplus) / 2};
+    scale = unit[0], surplus = sum_lanes(twice_surplus) / 2;
   }
-  return are_usual;
+  return are_paired;
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -20,8 +20,9 @@ constexpr int64_t kFewestStreamedRows = 28;
 // In multiply-adds: a term, and balancing an element.
 constexpr double kTermCost = 0.75, kBalancingCost = 40;
 
-Stream part_of(Stream whole, int64_t part, int64_t parts) {
-  return {whole.start + whole.floats * part / parts, ceil_div(whole.floats, parts)};
+Stream part_of(Stream whole, int64_t first, int64_t end, int64_t parts) {
+  return {whole.start + whole.floats * first / parts,
+          ceil_div(whole.floats * (end - first), parts)};
 }
 
 }  // namespace
@@ -161,12 +162,13 @@ void PairedGemm::multiply(const Frame& frame, const float* weights, const Block&
             .output = output};
         if (streams_rows_) {
           for (int i = 0; i < kStreams; ++i)
-            product.ahead[i] = part_of(block.coming[i], panel, layout_.panels());
+            product.ahead[i] = part_of(block.coming[i], panel, panel + 1, layout_.panels());
         } else if (const float* next = panel + 1 < end ? part(panel + 1, k) : after_pass) {
           for (int i = 0; i < kStreams; ++i)
-            product.ahead[i] = part_of({next, product.depth * kPairedWidth}, i, kStreams);
+            product.ahead[i] = part_of({next, product.depth * kPairedWidth}, i, i + 1, kStreams);
         }
-        block.is_usual ? routines_.multiply(product) : multiply_by_rows(product, weights + k);
+        block.is_paired ? routines_.multiply_paired(product)
+                        : multiply_by_runs(product, weights + k);
       }
     }
     epilogue_.finish(frame, scratch.epilogue,
@@ -175,14 +177,20 @@ void PairedGemm::multiply(const Frame& frame, const float* weights, const Block&
 }
 
 // A row's sums are the same in a tile of any height, so they never depend on its neighbours.
-void PairedGemm::multiply_by_rows(PairedProduct product, const float* depth_scales) const {
-  Output& output = product.output;
-  for (int64_t left = std::exchange(product.count, 1); left > 0; --left) {
-    product.balances->scale < 0 ? routines_.multiply_plainly(product, depth_scales)
-                                : routines_.multiply(product);
-    if (left == 1) break;
-    product.rows += product.row_stride, ++product.balances, output.data += output.row_stride;
-    if (output.addend != nullptr) output.addend += output.row_stride;
+void PairedGemm::multiply_by_runs(const PairedProduct& whole, const float* depth_scales) const {
+  for (int64_t row = 0, end = 0; row < whole.count; row = end) {
+    const Terms terms = whole.balances[row].terms;
+    while (end < whole.count && whole.balances[end].terms == terms) ++end;
+    PairedProduct run = whole;
+    run.rows += row * run.row_stride, run.balances += row, run.count = end - row;
+    run.output.data += row * run.output.row_stride;
+    if (run.output.addend != nullptr) run.output.addend += row * run.output.row_stride;
+    for (Stream& stream : run.ahead) stream = part_of(stream, row, end, whole.count);
+    if (terms == Terms::kUnbalanced) {
+      routines_.multiply_unbalanced(run, depth_scales);
+    } else {
+      terms == Terms::kPaired ? routines_.multiply_paired(run) : routines_.multiply_singly(run);
+    }
   }
 }
 

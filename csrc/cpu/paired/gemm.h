@@ -1,4 +1,5 @@
-// Float32 products with a third fewer multiplications, for CPUs whose adders would otherwise idle.
+// Float32 products with up to a third fewer multiplications, for CPUs whose adders would otherwise
+// idle.
 //
 // By Winograd's identity for inner products, two terms take one multiplication:
 //
@@ -48,8 +49,8 @@ class PairedGemm final : public Product {
   // Rows that are balanced, in a thread's scratch memory.
   struct Block {
     int64_t row = -1, rows = 0;
-    bool is_usual = true;  // no row needs the plain sums
-    Streams coming = {};   // what the next block touches, if rows are streamed
+    bool is_paired = true;  // every row of it
+    Streams coming = {};    // what the next block touches, if rows are streamed
   };
 
   void plan_tasks(int threads);
@@ -60,7 +61,7 @@ class PairedGemm final : public Product {
   Streams after(const Frame& frame, const Block& block, const Scratch& scratch) const;
   void multiply(const Frame& frame, const float* weights, const Block& block, int64_t first_panel,
                 int64_t end_panel, const Scratch& scratch) const;
-  void multiply_by_rows(PairedProduct product, const float* depth_scales) const;
+  void multiply_by_runs(const PairedProduct& whole, const float* depth_scales) const;
 
   const PairedRoutines& routines_;
   GemmShape shape_;

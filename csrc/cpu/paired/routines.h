@@ -13,9 +13,17 @@ struct PanelEnd {
   float scales[kPairedWidth], surpluses[kPairedWidth];
 };
 
-// What goes with a balanced row of the left matrix.
+// How a row of the left matrix is multiplied.
+enum class Terms : uint8_t {
+  kPaired,
+  kSingle,      // a few elements outweigh the rest, and may all meet weights that are nearly 0
+  kUnbalanced,  // and singly: it is infinite, or too large or small to square
+};
+
 struct RowBalance {
+  float squares, magnitudes;  // their sums, before the row is scaled
   float scale, surplus;
+  Terms terms;
 };
 
 // Memory that will soon be needed.
@@ -49,15 +57,14 @@ struct PairedRoutines {
   PanelCensus (*balance_panel)(float* panel, int64_t depth, PanelEnd& end,
                                const float* depth_scales);
 
-  // From segments of `depth`, padded with zeros to whole vectors. A row that is infinite, or too
-  // large or small to square, is copied as it is and gets a negative scale. False if there is one.
+  // From segments of `depth`, padded with zeros to whole vectors. True if all are to be paired.
   bool (*balance_rows)(const RowTable& table, int64_t depth, const float* depth_scales, float* rows,
                        int64_t row_stride, RowBalance* balances);
 
-  void (*multiply)(const PairedProduct& product);
-
-  // For one row with a negative scale: the plain sums, with the weights as they were.
-  void (*multiply_plainly)(const PairedProduct& product, const float* depth_scales);
+  // Each is for rows of one kind of Terms.
+  void (*multiply_paired)(const PairedProduct& product);
+  void (*multiply_singly)(const PairedProduct& product);
+  void (*multiply_unbalanced)(const PairedProduct& product, const float* depth_scales);
 };
 
 }  // namespace ferrule::cpu

@@ -27,11 +27,10 @@ template <int kRows, int kVectors, bool kWhole>
   tile.finish(output);
 }
 
-// Tiles of one height, from `row` to `end_row`.
-template <int kRows, int kVectors, bool kWhole>
-void multiply_paired_tiles(const PairedProduct& product, int64_t row, int64_t end_row,
-                           Cursor (&cursors)[kStreams]) {
-  constexpr int kPaired = kVectors - 1;
+// Tiles of one height, from `row` to `end_row`, whose first `kPaired` vectors take pairs.
+template <int kRows, int kVectors, int kPaired, bool kWhole>
+void multiply_balanced_tiles(const PairedProduct& product, int64_t row, int64_t end_row,
+                             Cursor (&cursors)[kStreams]) {
   const PanelEnd& end = *product.end;
   for (; row < end_row; row += kRows) {
     Tile<kRows, kVectors, kWhole> tile;
@@ -70,22 +69,23 @@ void multiply_paired_tiles(const PairedProduct& product, int64_t row, int64_t en
   }
 }
 
-using PairedTiles = void (*)(const PairedProduct&, int64_t, int64_t, Cursor (&)[kStreams]);
+using BalancedTiles = void (*)(const PairedProduct&, int64_t, int64_t, Cursor (&)[kStreams]);
 
-template <int kVectors, int kRows = kPairedRows>
-PairedTiles paired_tiles(int64_t rows, int64_t columns) {
+template <int kVectors, int kPaired, int kRows = kPairedRows>
+BalancedTiles balanced_tiles(int64_t rows, int64_t columns) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return paired_tiles<kVectors, kRows - 1>(rows, columns);
+    if (rows < kRows) return balanced_tiles<kVectors, kPaired, kRows - 1>(rows, columns);
   }
-  return columns == kVectors * kLanes ? multiply_paired_tiles<kRows, kVectors, true>
-                                      : multiply_paired_tiles<kRows, kVectors, false>;
+  constexpr bool kIsCommon = kPaired > 0;  // and so worth a version without masks
+  return columns == kVectors * kLanes ? multiply_balanced_tiles<kRows, kVectors, kPaired, kIsCommon>
+                                      : multiply_balanced_tiles<kRows, kVectors, kPaired, false>;
 }
 
-template <int kVectors = kPairedVectors>
-void multiply_paired(const PairedProduct& product) {
+template <bool kPairs, int kVectors = kPairedVectors>
+void multiply_balanced(const PairedProduct& product) {
   const int64_t columns = product.output.columns;
   if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes) return multiply_paired<kVectors - 1>(product);
+    if (columns <= (kVectors - 1) * kLanes) return multiply_balanced<kPairs, kVectors - 1>(product);
   }
   const uint32_t rows = product.count, tiles = (rows + kPairedRows - 1) / kPairedRows;
   const uint32_t height = rows / tiles, middle = rows % tiles * (height + 1);
@@ -97,23 +97,28 @@ void multiply_paired(const PairedProduct& product) {
         reinterpret_cast<uintptr_t>(floats > 0 ? start : product.panel),
         static_cast<uintptr_t>(lesser((floats * sizeof(float) + pairs - 1) / pairs, sizeof(Vec)))};
   }
-  if (middle > 0) paired_tiles<kVectors>(height + 1, columns)(product, 0, middle, cursors);
-  paired_tiles<kVectors>(height, columns)(product, middle, rows, cursors);
+  constexpr auto tiles_of = balanced_tiles < kVectors, kPairs ? kVectors - 1 : 0 > ;
+  if (middle > 0) tiles_of(height + 1, columns)(product, 0, middle, cursors);
+  tiles_of(height, columns)(product, middle, rows, cursors);
 }
 
-inline void multiply_plainly(const PairedProduct& product, const float* depth_scales) {
-  for_each_vector(product.output.columns, [&](int64_t column, int64_t lanes) {
-    Tile<1, 1, false> tile;
-    tile.row = 0, tile.column = column, tile.last_lanes = lanes;
-    const Vec scale = load(product.end->scales + column);
-    Vec sum = {};
-    for (int64_t k = 0; k < product.depth; ++k) {
-      const Vec weight = load(product.panel + k * kPairedWidth + column) * depth_scales[k] * scale;
-      sum = multiply_add(splat(product.rows[k]), weight, sum);
-    }
-    tile.sums[0][0] = sum;
-    finish_sums(tile, product, [](Vec total, int, int, Vec start) { return total + start; });
-  });
+// Row by row, with the weights as they were.
+inline void multiply_unbalanced(const PairedProduct& product, const float* depth_scales) {
+  for (int64_t row = 0; row < product.count; ++row) {
+    for_each_vector(product.output.columns, [&](int64_t column, int64_t lanes) {
+      Tile<1, 1, false> tile;
+      tile.row = row, tile.column = column, tile.last_lanes = lanes;
+      const Vec scale = load(product.end->scales + column);
+      Vec sum = {};
+      for (int64_t k = 0; k < product.depth; ++k) {
+        const Vec weight =
+            load(product.panel + k * kPairedWidth + column) * depth_scales[k] * scale;
+        sum = multiply_add(splat(product.rows[row * product.row_stride + k]), weight, sum);
+      }
+      tile.sums[0][0] = sum;
+      finish_sums(tile, product, [](Vec total, int, int, Vec start) { return total + start; });
+    });
+  }
 }
 
 constexpr PairedRoutines kPairedRoutines = {
@@ -121,8 +126,9 @@ constexpr PairedRoutines kPairedRoutines = {
     .set_depth_scales = set_depth_scales,
     .balance_panel = balance_panel,
     .balance_rows = balance_rows,
-    .multiply = multiply_paired,
-    .multiply_plainly = multiply_plainly,
+    .multiply_paired = multiply_balanced<true>,
+    .multiply_singly = multiply_balanced<false>,
+    .multiply_unbalanced = multiply_unbalanced,
 };
 
 }  // namespace ferrule::cpu::FERRULE_ISA

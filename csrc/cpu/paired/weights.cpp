@@ -1,6 +1,9 @@
 #include "cpu/paired/weights.h"
 
+#include <algorithm>
 #include <atomic>
+#include <cmath>
+#include <functional>
 
 #include "cpu/gemm.h"
 
@@ -8,6 +11,28 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kWeightsPerZero = 1 << 14;  // weights that were once float16 have a few by chance
+
+// Whether two columns that are not 0 have the same magnitudes. Such columns have the same surplus.
+bool has_twins(const PairedLayout& layout, const float* packed) {
+  std::vector<std::pair<float, const float*>> columns;
+  for (int64_t panel = 0; panel < layout.panels(); ++panel) {
+    const auto& end = *reinterpret_cast<const PanelEnd*>(packed + layout.end_of(panel));
+    for (int64_t i = 0; i < kPairedWidth; ++i) {
+      if (end.scales[i] != 0)
+        columns.emplace_back(end.surpluses[i], packed + layout.start_of(panel) + i);
+    }
+  }
+  const auto precedes = [&](const auto& a, const auto& b) {
+    if (a.first != b.first) return a.first < b.first;
+    for (int64_t at = 0; at < layout.depth() * kPairedWidth; at += kPairedWidth) {
+      const float left = std::abs(a.second[at]), right = std::abs(b.second[at]);
+      if (left != right) return left < right;
+    }
+    return false;
+  };
+  std::ranges::sort(columns, precedes);
+  return std::ranges::adjacent_find(columns, std::not_fn(precedes)) != columns.end();
+}
 
 }  // namespace
 
@@ -50,7 +75,8 @@ bool pack_paired(const PairedRoutines& routines, const StridedMatrix& matrix, fl
     zeros += census.zeros;
     if (!census.is_suitable) is_suitable = false;
   });
-  return is_suitable && zeros <= steps * matrix.columns / kWeightsPerZero;
+  return is_suitable && zeros <= steps * matrix.columns / kWeightsPerZero &&
+         !has_twins(layout, packed);
 }
 
 }  // namespace ferrule::cpu

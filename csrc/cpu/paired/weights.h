@@ -42,7 +42,8 @@ struct StridedMatrix {
 
 // False, with nothing of use in `packed`, unless the matrix is dense and even, as trained weights
 // are. A paired sum's error is spread over all its terms, so a weight of 0 would not quite shut its
-// input out. That rules out masks, filter banks and the like, but not whole rows or columns of 0.
+// input out, as a mask must. Whole rows and columns of 0 do. Nor may two columns be alike, since
+// their sums would be rounded differently, and no longer tie.
 bool pack_paired(const PairedRoutines& routines, const StridedMatrix& matrix, float* packed,
                  int threads);
 

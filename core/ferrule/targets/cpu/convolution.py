@@ -33,7 +33,8 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     else:
         arrangement = Arrangement((op.groups, filters // op.groups, depth, taps), (0, 3, 2, 1))
         direct = direct or _counts(weights)  # before packing, which reading them would have to undo
-        if not _may_use_winograd(op, window):
+        # Filters over one channel are likely a transform, whose faint results a logarithm shows.
+        if depth != 1 and not _may_use_winograd(op, window):
             batch, _, *places = group.leader.output.shape
             paired = cpu.paired(weights, arrangement, dims.product((batch, *places)))
         kernel, matrix = "conv", paired or cpu.packed(weights, arrangement)

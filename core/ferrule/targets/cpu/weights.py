@@ -1,7 +1,7 @@
 """Laying out constants in the runtime's memory.
 
-A weight is then held once: its value in the graph lets go of the original array and keeps a way to
-recover it from here, for pickling.
+A weight is then held once for each layout: its value in the graph lets go of the original array and
+keeps a way to recover it from here, for pickling.
 """
 
 from __future__ import annotations
