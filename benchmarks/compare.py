@@ -131,11 +131,7 @@ def main() -> None:
     if not cases:
         parser.error(f"there are no such models in {arguments.folder}")
 
-    peak = peak_gflops(arguments.threads)
-    print(
-        f"FMA peak on {arguments.threads} threads: {peak:.0f} GFLOP/s.",
-        f"Triples are {' / '.join(LOADERS)}.\n",
-    )
+    print(f"Triples are {' / '.join(LOADERS)}.\n")
     headers = [
         "Case",
         "Latency, ms",
@@ -146,8 +142,9 @@ def main() -> None:
         "Error",
     ]
     print("|", " | ".join(headers), "|\n" + "|---" * len(headers) + "|")
-    wrong, speed_ups, in_floats = [], {}, []
+    wrong, speed_ups, in_floats, peaks = [], {}, [], []
     for case in cases:
+        peaks.append(peak := peak_gflops(arguments.threads))  # anew, as a shared machine drifts
         cells, speed_up, error = measure(case, arguments.threads, peak, arguments.against)
         speed_ups[cells[0]] = speed_up
         if not is_int8(case):
@@ -155,8 +152,9 @@ def main() -> None:
         if not error <= (MOST_INT8_ERROR if is_int8(case) else MOST_ERROR):
             wrong.append(cells[0])
         print("|", " | ".join(cells), "|", flush=True)
+    print(f"\nThe FMA peak lay between {min(peaks):.0f} and {max(peaks):.0f} GFLOP/s.")
     if in_floats:
-        print(f"\nThe geometric mean in float32 is {statistics.geometric_mean(in_floats):.2f}.")
+        print(f"The geometric mean in float32 is {statistics.geometric_mean(in_floats):.2f}.")
     if arguments.chart:
         draw(speed_ups, arguments.chart)
     if wrong:

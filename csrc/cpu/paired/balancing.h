@@ -21,6 +21,9 @@ constexpr float kFaint = 0x1p-5f, kMostFaint = 0.25f, kMostSurplusPower = 64;
 constexpr float kNearlyZero = 0x1p-12f, kSpreadPerZero = 1.5f;
 constexpr float most_near_zeros(int64_t depth) { return 6 + static_cast<float>(depth / 512); }
 
+// The usual mean square of weights whose mean magnitude is 1. Rows are scaled to match it.
+constexpr float kWeightPower = 2;
+
 // By ratio, and 0 for most subnormal numbers.
 inline Vec nearest_power_of_two(Vec x) {
   constexpr uint32_t kExponent = 0x7f80'0000, kRootTwoToTwo = 0x004a'fb0d;
@@ -115,7 +118,7 @@ inline PanelCensus balance_panel(float* panel, int64_t depth, PanelEnd& end,
 // A NaN needs no care: it makes every sum of its row NaN, as it should.
 inline bool balance_rows(const RowTable& table, int64_t depth, const float* depth_scales,
                          float* rows, int64_t row_stride, RowBalance* balances) {
-  const float share = 1 / static_cast<float>(table.segments * depth);
+  const float share = 1 / (kWeightPower * static_cast<float>(table.segments * depth));
   const float least_spread = kSpreadPerZero * most_near_zeros(table.segments * depth + 1);
   bool are_paired = true;
   int64_t length = 0;
