@@ -16,8 +16,8 @@ constexpr float kLeastSquares = 0x1p-100f, kGreatestSquares = 0x1p100f, kGreates
 constexpr float kFaint = 0x1p-5f, kMostFaint = 0.25f, kMostSurplusPower = 64;
 
 // Chance leaves a column only so many weights that are nearly 0, and it is refused if it has more.
-// A row is paired only if it is spread over more elements than that, so that no sum of the
-// magnitudes of its terms is small beside the rounding error.
+// A row is paired only if it is spread over more elements than that, so that they cannot all meet
+// such weights. Weights that are merely small still cost some digits; see docs/limits.md.
 constexpr float kNearlyZero = 0x1p-12f, kSpreadPerZero = 1.5f;
 constexpr float most_near_zeros(int64_t depth) { return 6 + static_cast<float>(depth / 512); }
 

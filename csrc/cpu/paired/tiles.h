@@ -97,7 +97,8 @@ void multiply_balanced(const PairedProduct& product) {
         reinterpret_cast<uintptr_t>(floats > 0 ? start : product.panel),
         static_cast<uintptr_t>(lesser((floats * sizeof(float) + pairs - 1) / pairs, sizeof(Vec)))};
   }
-  constexpr auto tiles_of = balanced_tiles < kVectors, kPairs ? kVectors - 1 : 0 > ;
+  constexpr int kPaired = kPairs ? kVectors - 1 : 0;
+  constexpr auto tiles_of = balanced_tiles<kVectors, kPaired>;
   if (middle > 0) tiles_of(height + 1, columns)(product, 0, middle, cursors);
   tiles_of(height, columns)(product, middle, rows, cursors);
 }

@@ -96,7 +96,7 @@ class Weights:
         if not _native.pack_paired(tensor.array(), matrix, self._isa, self._threads):
             self._store.take_back()
             return None
-        value.relocate(functools.partial(_unpair, tensor, value.shape, arrangement, matrix.shape))
+        value.relocate(functools.partial(_unpair, tensor, value.shape, arrangement))
         return View.of(Storage(value.dtype, shape, tensor))
 
     def _place(
@@ -126,16 +126,15 @@ def _recover(tensor: _native.Tensor, shape: Shape, arrangement: Arrangement, pac
     stored = tensor.array()
     if packed:
         *groups, panels, depth, width = stored.shape
-        (columns,) = concrete([arrangement.shape[arrangement.order[-1]]])
+        columns = concrete(arrangement.arranged_shape)[-1]
         stored = stored.swapaxes(-3, -2).reshape(*groups, depth, panels * width)[..., :columns]
     return arrangement.undo(stored, shape)
 
 
-def _unpair(
-    tensor: _native.Tensor, shape: Shape, arrangement: Arrangement, sizes: tuple[int, ...]
-) -> Array:
-    """The inverse of csrc/cpu/paired/weights.h, for a matrix of these `sizes`."""
-    stored, (segments, depth, columns) = tensor.array(), sizes
+def _unpair(tensor: _native.Tensor, shape: Shape, arrangement: Arrangement) -> Array:
+    """The inverse of csrc/cpu/paired/weights.h."""
+    stored = tensor.array()
+    *_, segments, depth, columns = concrete(arrangement.arranged_shape)
     steps, width = segments * depth, stored.shape[-1]
     depth_scales, rest = np.split(stored.reshape(-1), [steps + -steps % width])
     panels = rest.reshape(-(-columns // width), -1, width).swapaxes(0, 1)
