@@ -186,6 +186,8 @@ class Executor::Run {
       if (segment.buffers[buffer].kind == Buffer::Kind::kTemporary)
         set_accessible(starts_[buffer], plan.buffers[buffer].bytes, open);
     }
+    set_accessible(workspace_.arena.get() + step.workspace_offset, step.launch.workspace_bytes,
+                   open);
     for (int thread = 0; thread < executor_.threads_; ++thread)
       set_accessible(starts_.back() + thread * plan.scratch_bytes, step.launch.scratch_bytes, open);
   }
@@ -222,8 +224,14 @@ class Executor::Run {
     operands_.clear();
     for (const auto& [buffer, offset] : step.operands)
       operands_.push_back(starts_[buffer] + offset);
-    const Frame frame{operands_,           starts_.back(), plan.scratch_bytes, executor_.threads_,
-                      options_.randomness, queue_,         step.site};
+    const Frame frame{operands_,
+                      starts_.back(),
+                      plan.scratch_bytes,
+                      workspace_.arena.get() + step.workspace_offset,
+                      executor_.threads_,
+                      options_.randomness,
+                      queue_,
+                      step.site};
     const auto call = [&] { at_site(step.site, [&] { step.launch.run(frame); }); };
     options_.timings ? options_.timings->push_back({step.site, queue_.timed(call), plan.symbols})
                      : call();

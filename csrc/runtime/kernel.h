@@ -75,6 +75,7 @@ struct Frame {
   std::span<std::byte* const> data;  // the first element of each operand
   std::byte* scratch_start;
   int64_t scratch_stride;
+  std::byte* workspace;  // shared by the threads; uninitialised, and aligned to kAlignment
   int threads;
   Randomness& randomness;
   Queue& queue;
@@ -104,6 +105,7 @@ struct Frame {
 struct Launch {
   std::function<void(const Frame&)> run;  // may be called from several threads at once
   int64_t scratch_bytes = 0;              // for each thread
+  int64_t workspace_bytes = 0;            // for all its threads together, and only while it runs
   bool repeats = true;  // whether it does the same whenever it gets the same addresses
 };
 

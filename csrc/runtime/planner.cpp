@@ -89,7 +89,9 @@ class Planner {
       Launch launch = (*call.kernel)(signature_);
       plan_.scratch_bytes =
           std::max(plan_.scratch_bytes, round_up(launch.scratch_bytes + kFenceBytes, kAlignment));
-      plan_.steps.push_back({std::move(launch), std::move(addresses), call.site});
+      const int64_t workspace = launch.workspace_bytes ? arena_.place(launch.workspace_bytes) : 0;
+      if (launch.workspace_bytes) arena_.release(workspace, launch.workspace_bytes);
+      plan_.steps.push_back({std::move(launch), std::move(addresses), workspace, call.site});
     }
     for (const View& view : call.operands) {
       if (--uses_left_[view.buffer] == 0 && is_temporary(view.buffer)) {

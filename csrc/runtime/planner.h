@@ -23,6 +23,7 @@ struct Plan {
   struct Step {
     Launch launch;
     std::vector<Address> operands;
+    int64_t workspace_offset;  // in the arena
     int site;
   };
 
