@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(ferrule LANGUAGES CXX)
 
 option(FERRULE_WERROR "Treat warnings as errors" OFF)
-option(FERRULE_EMULATE_AVX512 "For tests: build the AVX-512 routines from AVX2 instructions" OFF)
+option(FERRULE_EMULATE "For tests: build the AVX-512 and AMX kernels from AVX2 instructions" OFF)
 option(FERRULE_ASAN "For tests on the CPU: build with AddressSanitizer and UBSan" OFF)
 option(FERRULE_TSAN "For tests on the CPU: build with ThreadSanitizer" OFF)
 
@@ -35,15 +35,23 @@ if(sanitizers)
   add_link_options(-fsanitize=${sanitizers})
 endif()
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp cpu/integer/*.cpp
-  cpu/paired/*.cpp cpu/split/gemm.cpp)
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" FERRULE_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" FERRULE_AARCH64)
+add_compile_definitions(FERRULE_EMULATE=$<BOOL:${FERRULE_EMULATE}>)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS platform/*.cpp runtime/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*/*.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/api/*.cpp)
 file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
 
-pybind11_add_module(_native ${runtime_sources} ${cpu_sources} ${cuda_sources} ${python_sources})
-target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_definitions(_native PRIVATE FERRULE_EMULATE_AVX512=$<BOOL:${FERRULE_EMULATE_AVX512}>)
+# The runtime, which knows nothing of Python, and the binding over it.
+add_library(ferrule STATIC ${runtime_sources} ${cpu_sources} ${cuda_sources})
+target_link_libraries(ferrule PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+add_subdirectory(cpu/micro)
+pybind11_add_module(_native ${python_sources})
+target_link_libraries(_native PRIVATE ferrule)
+
 set_source_files_properties(${runtime_sources}
   PROPERTIES COMPILE_DEFINITIONS FERRULE_ASAN=$<BOOL:${FERRULE_ASAN}>)
 # These do no arithmetic, and build much sooner so.
@@ -56,48 +64,6 @@ if(sanitizers)
     list(APPEND unsanitized ${python_sources})
   endif()
   set_source_files_properties(${unsanitized} PROPERTIES COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all")
-endif()
-
-# Builds some sources once more, in the namespace `name`, with the given flags.
-function(add_variant target sources name lanes)
-  add_library(${target} OBJECT ${sources})
-  target_compile_definitions(${target} PRIVATE
-    FERRULE_ISA=${name} FERRULE_ISA_NAME="${name}" FERRULE_LANES=${lanes})
-  target_compile_options(${target} PRIVATE -ffp-contract=fast ${ARGN})
-  target_link_libraries(_native PRIVATE ${target})
-endfunction()
-
-function(add_instruction_set name)
-  add_variant(routines_${name} "cpu/vector/routines.cpp;cpu/integer/vector/loops.cpp" ${ARGV})
-endfunction()
-
-function(add_multiplier name)
-  add_variant(multiplier_${name} cpu/integer/vector/multiplier.cpp ${ARGV})
-endfunction()
-
-add_instruction_set(baseline 4)
-add_multiplier(baseline 4)
-
-include(CheckCXXSymbolExists)
-check_cxx_symbol_exists(__x86_64__ "" FERRULE_X86_64)
-check_cxx_symbol_exists(__aarch64__ "" FERRULE_AARCH64)
-if(FERRULE_AARCH64)
-  add_multiplier(neon_dot 4 -march=armv8.2-a+dotprod)
-elseif(FERRULE_X86_64)
-  set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
-  set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
-  add_instruction_set(avx2 8 ${avx2})
-  add_multiplier(avx2 8 ${avx2})
-  add_multiplier(avx_vnni 8 ${avx2} -mavxvnni)
-  if(FERRULE_EMULATE_AVX512)
-    add_instruction_set(avx512 16 ${avx2})
-  else()
-    add_instruction_set(avx512 16 ${avx512})
-    add_multiplier(avx512 16 ${avx512})
-    add_multiplier(avx512_vnni 16 ${avx512} -mavx512vnni)
-    add_multiplier(amx 16 ${avx512} -mamx-tile -mamx-int8)
-    add_variant(routines_split cpu/split/routines.cpp splitting 16 ${avx512})
-  endif()
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION ferrule)

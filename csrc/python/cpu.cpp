@@ -1,10 +1,6 @@
 #include <pybind11/stl.h>
 
-#include "cpu/bands.h"
-#include "cpu/integer/sets.h"
-#include "cpu/isa.h"
-#include "cpu/kernels.h"
-#include "cpu/paired/weights.h"
+#include "cpu/kernels/kernels.h"
 #include "python/bindings.h"
 #include "python/convert.h"
 #include "python/gil.h"
@@ -14,81 +10,65 @@ namespace py = pybind11;
 namespace ferrule::python {
 namespace {
 
-// Runs a kernel that needs no scratch memory, at once: the compiler lays out weights with it.
-void run_kernel(const Kernel& kernel, const std::vector<py::array>& operands, int threads) {
-  Signature signature{{}, {}, threads};
-  std::vector<std::byte*> data;
-  for (const py::array& array : operands) {
-    signature.operands.push_back(layout_of(array));
-    data.push_back(static_cast<std::byte*>(const_cast<void*>(array.data())));
-  }
-  if (signature.operands.at(0).count() == 0) return;
-  const ReleasedGil no_gil;
-  const Launch launch = kernel(signature);
-  if (launch.scratch_bytes > 0) throw std::logic_error("this kernel can run only in a program");
-  Randomness unused{0, 0};
-  Queue queue;
-  launch.run({data, nullptr, 0, threads, unused, queue, RunError::kNoSite});
+// An array's elements, which keep it alive and may be let go without the GIL.
+Memory hold(py::array array) {
+  auto* const elements = static_cast<std::byte*>(const_cast<void*>(array.data()));
+  return {elements, [owner = array.release()](std::byte*) {
+            const PyGILState_STATE state = or_sleep_at_exit(PyGILState_Ensure);
+            owner.dec_ref();
+            PyGILState_Release(state);
+          }};
 }
 
-// `source` is float32 [segments, depth, columns], and `packed` is dense and of `paired_shape`.
-bool pack_paired(py::array packed, const py::array& source, const std::string& isa, int threads) {
-  const auto [dtype, shape, strides] = layout_of(source);
-  const cpu::StridedMatrix matrix = {static_cast<const float*>(source.data()),
-                                     shape.at(0),
-                                     shape.at(1),
-                                     shape.at(2),
-                                     strides[0],
-                                     {strides[1], strides[2]}};
-  auto* const target = static_cast<float*>(packed.mutable_data());
-  const ReleasedGil no_gil;
-  return cpu::pack_paired(*cpu::routines_named(isa).paired, matrix, target, threads);
+// Copies between two layouts of one shape, on the CPU's own kernel.
+void copy(cpu::Loader& loader, const Layout& to, void* target, const Layout& from, const void* source) {
+  if (to.count() == 0) return;
+  std::byte* const data[] = {static_cast<std::byte*>(target), static_cast<std::byte*>(const_cast<void*>(source))};
+  Randomness unused{0, 0};
+  Queue queue;
+  const Kernel kernel = cpu::make_copy(loader, Attributes({}));
+  kernel({{to, from}, {}, loader.threads})
+      .run({data, nullptr, 0, nullptr, loader.threads, unused, queue, RunError::kNoSite});
 }
 
 }  // namespace
 
 void bind_cpu(py::module_& module) {
-  module.def("instruction_sets", [] {
-    std::vector<std::string> names;
-    for (const cpu::Routines* routines : cpu::available_routines()) names.push_back(routines->name);
-    return names;
-  });
-  module.def("integer_sets", [] {
-    std::vector<std::string> names;
-    for (const cpu::Multiplier* found : cpu::available_multipliers()) names.push_back(found->name);
-    return names;
-  });
-  module.def("enable_amx", &cpu::enable_amx);
-  module.def("has_spare_adders", &cpu::has_spare_adders);
-  module.def("has_paired_products",
-             [](const std::string& isa) { return cpu::routines_named(isa).paired != nullptr; });
-  module.def("paired_shape", [](int64_t depth, int64_t columns) {
-    const cpu::PairedLayout layout(depth, columns);
-    return std::pair(layout.start_of(layout.panels()) / cpu::kPairedWidth, cpu::kPairedWidth);
-  });
-  module.def("pack_paired", &pack_paired);
-  module.def("code_panel", [](const std::string& name) {
-    const cpu::Multiplier& multiplier = cpu::multiplier_named(name);
-    return std::pair(multiplier.panel_width, multiplier.depth_unit);
-  });
-  module.def("panel_width",
-             [](const std::string& isa) { return cpu::routines_named(isa).panel_width; });
-  module.def("cpu_kernel", [](const std::string& name, const std::string& isa,
-                              std::map<std::string, Attributes::Value> attributes) {
-    return cpu::make_kernel(name, cpu::routines_named(isa), Attributes(std::move(attributes)));
-  });
-  module.def("is_narrow_conv", [](int64_t filters, bool is_grouped, const std::string& isa) {
-    return filters > 0 && cpu::routines_named(isa).narrow_conv(filters, is_grouped) != nullptr;
-  });
-  using LinkParts =
-      std::tuple<std::string, std::map<std::string, Attributes::Value>, size_t, size_t>;
-  module.def("cpu_bands", [](const std::vector<LinkParts>& parts, const std::string& isa) {
-    std::vector<cpu::Link> links;
-    for (const auto& [kernel, attributes, operands, parameters] : parts)
-      links.push_back({kernel, Attributes(attributes), operands, parameters});
-    return cpu::make_bands(cpu::routines_named(isa), links);
-  });
-  module.def("run_kernel", &run_kernel);
+  module.def("instruction_sets", &cpu::instruction_sets);
+  py::classh<Attributes>(module, "Attributes").def(py::init<std::map<std::string, Attributes::Value>>());
+  py::classh<Weights>(module, "Weights")
+      .def(py::init([](const py::array& array) { return Weights(layout_of(array), hold(array)); }))
+      .def("copy_to",
+           [](const Weights& weights, py::array target) {
+             weights.copy_to(layout_of(target), static_cast<std::byte*>(target.mutable_data()));
+           })
+      .def_property_readonly("packed_bytes", &Weights::packed_bytes);
+  py::classh<cpu::Loader>(module, "CpuLoader")
+      .def(py::init([](const std::string& instruction_set, bool allows_quick_methods, int threads,
+                       bool pretends_spare_adders) {
+        const platform::Features pretend = pretends_spare_adders * platform::kSpareAdders;
+        return cpu::Loader{cpu::Catalog(instruction_set, pretend), allows_quick_methods, threads};
+      }))
+      .def_property_readonly("routines", [](const cpu::Loader& loader) { return loader.catalog.routines().name; })
+      .def("microkernel",
+           [](const cpu::Loader& loader, const std::string& left) {
+             const auto is_general = [](const cpu::Microkernel& kernel) { return kernel.max_weight == 0; };
+             return loader.catalog.find(dtype_named(left), is_general)->name;
+           })
+      .def("kernel",
+           [](cpu::Loader& loader, const std::string& name, const Attributes& attributes) {
+             const ReleasedGil no_gil;
+             return cpu::make_kernel(name, loader, attributes);
+           })
+      .def("constant",
+           [](cpu::Loader& loader, const py::array& array, const std::string& dtype) {
+             const Layout from = layout_of(array), to = Layout::dense(from.dtype, from.shape);
+             const void* const source = array.data();
+             const ReleasedGil no_gil;
+             Memory memory = loader.store.allocate(checked_count(to.shape) * size_of(to.dtype));
+             copy(loader, to, memory.get(), from, source);
+             return Tensor{dtype_named(dtype), to.shape, std::move(memory)};
+           });
 }
 
 }  // namespace ferrule::python

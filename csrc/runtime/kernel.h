@@ -6,50 +6,17 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <map>
 #include <span>
-#include <string>
-#include <variant>
+#include <string_view>
 #include <vector>
 
-#include "runtime/dtype.h"
+#include "runtime/attributes.h"
 #include "runtime/queue.h"
 #include "runtime/sizes.h"
 #include "runtime/thread_pool.h"
 #include "scalar/random.h"
 
 namespace ferrule {
-
-class Attributes {
- public:
-  using Value = std::variant<int64_t, double, std::string, Dims, std::vector<std::string>>;
-
-  explicit Attributes(std::map<std::string, Value> values) : values_(std::move(values)) {}
-
-  template <class T>
-  T get(const std::string& name) const {
-    const auto found = values_.find(name);
-    if (found != values_.end()) {
-      if (const T* value = std::get_if<T>(&found->second)) return *value;
-      if (found->second == Value(Dims{})) return {};  // an empty list has no type of its own
-    }
-    throw std::invalid_argument("a kernel lacks its attribute " + name);
-  }
-
-  bool flag(const std::string& name) const { return get<int64_t>(name) != 0; }
-
- private:
-  std::map<std::string, Value> values_;
-};
-
-// Where an operand's elements lie. Strides count elements, and may be zero or negative.
-struct Layout {
-  DType dtype;
-  Dims shape, strides;
-
-  int rank() const { return static_cast<int>(shape.size()); }
-  int64_t count() const { return product(shape); }
-};
 
 struct Signature {
   std::vector<Layout> operands;  // results first, and at least one of those is not empty
@@ -106,6 +73,7 @@ struct Launch {
   std::function<void(const Frame&)> run;  // may be called from several threads at once
   int64_t scratch_bytes = 0;              // for each thread
   int64_t workspace_bytes = 0;            // for all its threads together, and only while it runs
+  std::string_view method = {};           // how the kernel has chosen to work, if it has a choice
   bool repeats = true;  // whether it does the same whenever it gets the same addresses
 };
 

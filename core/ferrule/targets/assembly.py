@@ -40,9 +40,10 @@ class Assembly(NamedTuple):
     segments: Mapping[Segment, NativeSegment]
 
 
-def assemble(schedule: Schedule, device: _native.Device, threads: int) -> Assembly:
+def assemble(schedule: Schedule, load, device: _native.Device, threads: int) -> Assembly:
     """Hand a schedule to the runtime."""
     assembler = _Assembler(schedule)
+    assembler.load = load
     body, _ = assembler.block(schedule)
     executor = _native.Executor(
         body, len(assembler.registers), len(assembler.symbols), threads, device
@@ -133,7 +134,7 @@ class _Assembler:
         ]
         calls = [
             _native.Call(
-                c.kernel,
+                self.load(c.kernel),
                 len(c.results),
                 [*map(view, c.results), *map(view, c.operands)],
                 code.slots(c.parameters),

@@ -52,11 +52,11 @@ def find_groups(
     leads: Callable[[Node], bool],
     *,
     has_room: Callable[[list[Node]], bool] = _has_room,
-    retypes: bool = False,
+    retypes: Callable[[Node], bool] = lambda _: False,
 ) -> dict[Node, Group]:
     """The group of each node that `fuses`, and of each that `leads` one.
 
-    With `retypes`, an epilogue may end in another type than its leader's.
+    The epilogue of a leader that `retypes` may end in another type than its own.
     """
     leaders = _leaders(block, fuses, leads)
     groups: dict[Node, Group] = {}
@@ -74,7 +74,7 @@ def find_groups(
         if fuses(node):
             groups[node] = group = group if group and has_room([node, *group.nodes]) else Group()
             group.nodes.insert(0, node)
-        elif group and (retypes or group.last.output.dtype == node.output.dtype):
+        elif group and (retypes(node) or group.last.output.dtype == node.output.dtype):
             groups[node], group.leader = group, node
     return groups
 

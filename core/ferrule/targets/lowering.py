@@ -43,7 +43,7 @@ from ferrule.targets.assembly import assemble
 from ferrule.targets.fusion import Group
 from ferrule.targets.host import HostKernel
 from ferrule.targets.program import Program
-from ferrule.targets.schedule import Action, Call, Schedule, Segment, Site, due_checks
+from ferrule.targets.schedule import Action, Call, KernelSpec, Schedule, Segment, Site, due_checks
 from ferrule.targets.strings import StringTable
 from ferrule.targets.views import Cell, Order, Storage, View
 
@@ -73,15 +73,10 @@ STRUCTURAL_OPS = frozenset(
 
 
 class Lowering(abc.ABC):
-    """Walks a graph once and writes its schedule. A target supplies the kernels.
-
-    Attributes:
-        loops: How many are around the node at hand.
-    """
+    """Walks a graph once and writes its schedule. A target supplies the kernels."""
 
     def __init__(self) -> None:
         self.strings = StringTable()
-        self.loops = 0
         self._views: dict[Value, View] = {}
         self._sequences: dict[Value, Cell] = {}
         self._host_kernels: list[HostKernel] = []
@@ -113,6 +108,10 @@ class Lowering(abc.ABC):
     @abc.abstractmethod
     def copy_into(self, result: View, source: View) -> None:
         """Copy between views of one shape and type."""
+
+    def loader(self) -> Callable[[KernelSpec], _native.Kernel]:
+        """What loads the kernels, once all are called."""
+        return lambda kernel: kernel
 
     # What its kernels' rules use.
 
@@ -158,7 +157,7 @@ class Lowering(abc.ABC):
     def emit(
         self,
         label: str,
-        kernel: _native.Kernel,
+        kernel: KernelSpec,
         results: Sequence[View],
         operands: Sequence[View],
         parameters: Sequence[Dim],
@@ -173,7 +172,7 @@ class Lowering(abc.ABC):
     def program(self, graph: Graph, device: _native.Device, threads: int) -> Program:
         """Lower a graph."""
         schedule = self._block(graph.body)
-        executor, sites, segments = assemble(schedule, device, threads)
+        executor, sites, segments = assemble(schedule, self.loader(), device, threads)
         nodes = list(graph.body.walk())
         values = [*graph.body.parameters, *graph.body.results]
         needs_strings = self._host_kernels or any(holds_strings(value.type) for value in values)
@@ -257,9 +256,7 @@ class Lowering(abc.ABC):
             )
             return
         make = self._action(node, inputs)
-        self.loops += isinstance(node.op, While)
         regions = [self._block(region) for region in node.regions]
-        self.loops -= isinstance(node.op, While)
         self._act(
             Action(make, inputs, [self._new_cell(value) for value in node.outputs], site, regions)
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ferrule import _native
@@ -27,10 +27,31 @@ class Site:
 
 
 @dataclass(frozen=True)
+class KernelSpec:
+    """A kernel as data, which a target's runtime loads. It may be made of other kernels."""
+
+    name: str
+    attributes: Mapping[str, object]
+    layers: Sequence[KernelSpec] = ()
+
+    def native_attributes(self, **more: object) -> _native.Attributes:
+        """Those of its layers are among them."""
+        if self.layers:
+            more["layers"] = [layer.native_attributes(kernel=layer.name) for layer in self.layers]
+        return _native.Attributes({**self.attributes, **more})
+
+    def weights(self) -> Iterator[_native.Weights]:
+        """The constants that it lays out for itself."""
+        yield from (x for x in self.attributes.values() if isinstance(x, _native.Weights))
+        for layer in self.layers:
+            yield from layer.weights()
+
+
+@dataclass(frozen=True)
 class Call:
     """One launch of a kernel."""
 
-    kernel: _native.Kernel
+    kernel: KernelSpec
     results: Sequence[View]
     operands: Sequence[View]
     parameters: Sequence[Dim]

@@ -1,22 +1,23 @@
-// Attention without the matrix of scores. A task takes a few panels of one head's queries through
-// the keys, a block at a time, and rescales its sums whenever a greater score turns up. All that it
+// Flash attention, which never holds the matrix of scores. To the driver, the heads are matrices,
+// the queries are rows, and each block of keys is a pass. A thread takes a few panels of one head's
+// queries through the keys, and rescales its sums whenever a greater score turns up. All that it
 // touches stays in the cache however many keys there are. The operands are read through their
 // strides, so the transposes around attention cost nothing.
 #include <cmath>
 
-#include "cpu/gemm.h"
-#include "cpu/kernels.h"
-#include "cpu/nest.h"
-#include "cpu/scratch.h"
+#include "cpu/gemm/driver.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/tensor/block_copy.h"
+#include "cpu/tensor/scratch.h"
 
 namespace ferrule::cpu {
 namespace {
 
 enum Operand : size_t { kResult, kQuery, kKey, kValue, kBias };
 
-constexpr int64_t kMostKeys = 192, kMostQueries = 288;
+constexpr int64_t kMaxKeys = 192, kMaxQueries = 320;
 
-class Attention {
+class Attention final : public Method {
  public:
   Attention(const Routines& routines, const Signature& signature, const Attributes& attributes)
       : routines_(routines),
@@ -32,25 +33,55 @@ class Attention {
       steps_[i] = {operands[i].strides[rank - 2], operands[i].strides[rank - 1]};
     queries_ = operands[kQuery].shape[rank - 2], depth_ = operands[kQuery].shape[rank - 1];
     keys_ = operands[kValue].shape[rank - 2], features_ = operands[kValue].shape[rank - 1];
-    block_keys_ = round_up(even_part(std::max<int64_t>(keys_, 1), kMostKeys), routines.tile_rows);
-    panels_ = ceil_div(queries_, width_);
-    const int64_t busy = ceil_div(signature.threads, heads_.count());
-    blocks_ = std::min(round_up(ceil_div(queries_, kMostQueries), busy), panels_);
+    block_keys_ = round_up(even_part(std::max<int64_t>(keys_, 1), kMaxKeys), routines.tile_rows);
+    max_queries_ = round_up(std::min(queries_, kMaxQueries), width_);
+    held_keys_ = layout_.add<float>(block_keys_ * depth_);
+    held_values_ = layout_.add<float>(block_keys_ * staggered(features_));
+    scores_ = layout_.add<float>(block_keys_ * width_);
+    held_queries_ = layout_.add<float>(max_queries_ * depth_);
+    sums_ = layout_.add<float>(max_queries_ * features_);
+    greatest_ = layout_.add<float>(max_queries_), totals_ = layout_.add<float>(max_queries_);
+    ahead_ = layout_.add<const float*>((max_queries_ + block_keys_) * (ceil_div(depth_, kFloatsPerLine) + ceil_div(features_, kFloatsPerLine)));
   }
 
-  int64_t scratch_bytes() const { return carve(nullptr).bytes; }
+  std::string_view name() const override { return "flash_attention"; }
+  int64_t scratch_bytes() const override { return layout_.bytes(); }
 
-  void operator()(const Frame& frame) const {
-    const int64_t cycles = queries_ / blocks_ * (keys_ + 8) * (depth_ + features_ + 8) / 16 +
-                           keys_ * (depth_ + features_) / 2;
-    const int64_t items = heads_.count() * blocks_;
-    frame.for_ranges(items, cycles, [&](int64_t begin, int64_t end, int thread) {
-      Task next = task_at(frame, begin);
-      for (int64_t item = begin; item < end; ++item) {
-        const Task task = std::exchange(next, task_at(frame, (item + 1) % items));
-        attend(task, next, carve(frame.scratch(thread)));
-      }
+  Blocking blocking() const override {
+    constexpr int64_t kSetUp = 8;  // what each size costs even when it is 0
+    return {.matrices = heads_.count(),
+            .rows = queries_,
+            .panels = 1,
+            .passes = ceil_div(std::max<int64_t>(keys_, 1), block_keys_),
+            .tile_rows = width_,
+            .max_rows = max_queries_,
+            .work = product(std::array{heads_.count(), queries_ + kSetUp, keys_ + kSetUp, depth_ + features_ + kSetUp})};
+  }
+
+  void load(const Worker& worker, RowBlock block, int64_t) const override {
+    const Task task = task_of(worker.frame, block);
+    for_each_panel(task, [&](int64_t first, int64_t count) {
+      float* const panel = held_queries_.in(worker.scratch) + first * depth_;
+      if (count < width_) std::fill_n(panel, depth_ * width_, 0.0f);
+      routines_.transpose(row(task, kQuery, first), steps_[kQuery].row, count, depth_, panel, width_);
     });
+  }
+
+  void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override {
+    const int64_t key = step.pass * block_keys_;
+    const int64_t lines = next.block.rows == 0 ? 0 : list_lines(task_of(worker.frame, next.block), next.pass * block_keys_, ahead_.in(worker.scratch));
+    attend(task_of(worker.frame, step.block), key, std::min(block_keys_, keys_ - key), lines, worker.scratch);
+  }
+
+  void finish(const Worker& worker, RowBlock block, int64_t, int64_t) const override {
+    const Task task = task_of(worker.frame, block);
+    for_each_panel(task, [&](int64_t first, int64_t count) {
+      routines_.transpose(sums_.in(worker.scratch) + first * features_, width_, features_, count,
+                          task.operands[kResult] + first * steps_[kResult].row, steps_[kResult].row);
+    });
+    for (int64_t query = 0; zero_nan_ && query < task.queries; ++query) {
+      if (std::isnan(totals_.in(worker.scratch)[query])) weigh_by_zero(task, query);
+    }
   }
 
  private:
@@ -60,74 +91,25 @@ class Attention {
     int64_t queries;
   };
 
-  // The queries, and the three after them, have a panel for each of a task's panels of queries.
-  struct Scratch {
-    float *keys, *values, *scores, *queries, *sums, *greatest, *totals;
-    const float** ahead;
-    int64_t bytes;
-  };
-
-  Scratch carve(std::byte* start) const {
-    Carver memory(start);
-    const int64_t lanes = ceil_div(panels_, blocks_) * width_;
-    return {
-        memory.take<float>(block_keys_ * depth_),
-        memory.take<float>(block_keys_ * staggered(features_)),
-        memory.take<float>(block_keys_ * width_),
-        memory.take<float>(lanes * depth_),
-        memory.take<float>(lanes * features_),
-        memory.take<float>(lanes),
-        memory.take<float>(lanes),
-        memory.take<const float*>((lanes + block_keys_) * (ceil_div(depth_, kFloatsPerLine) +
-                                                           ceil_div(features_, kFloatsPerLine))),
-        memory.bytes()};
-  }
-
-  Task task_at(const Frame& frame, int64_t item) const {
-    const auto start = [&](int64_t block) {
-      return std::min(panels_ * block / blocks_ * width_, queries_);
-    };
-    const int64_t first = start(item % blocks_);
-    const Nest::Offsets offsets = heads_.offsets(item / blocks_);
-    Task task = {{}, start(item % blocks_ + 1) - first};
+  Task task_of(const Frame& frame, RowBlock block) const {
+    const StridedIterator::Offsets offsets = heads_.offsets(block.matrix);
+    Task task = {{}, block.rows};
     for (size_t i = 0; i < frame.data.size(); ++i) {
-      const int64_t row = i == kKey || i == kValue ? 0 : first;
+      const int64_t row = i == kKey || i == kValue ? 0 : block.row;
       task.operands[i] = frame.operand<float>(i) + offsets[i] + row * steps_[i].row;
     }
     return task;
   }
 
   // Calls `body(first, count)` for each panel of queries.
-  void for_each_panel(const Task& task, auto body) const {
+  template <class Body>
+  void for_each_panel(const Task& task, Body body) const {
     for (int64_t first = 0; first < task.queries; first += width_)
       body(first, std::min(width_, task.queries - first));
   }
 
   const float* row(const Task& task, Operand operand, int64_t index) const {
     return task.operands[operand] + index * steps_[operand].row;
-  }
-
-  void attend(const Task& task, const Task& next, const Scratch& scratch) const {
-    for_each_panel(task, [&](int64_t first, int64_t count) {
-      float* const panel = scratch.queries + first * depth_;
-      if (count < width_) std::fill_n(panel, depth_ * width_, 0.0f);
-      routines_.transpose(row(task, kQuery, first), steps_[kQuery].row, count, depth_, panel,
-                          width_);
-    });
-    for (int64_t key = 0; key == 0 || key < keys_; key += block_keys_) {
-      const int64_t end = std::min(key + block_keys_, keys_);
-      const int64_t lines =
-          end < keys_ ? list_lines(task, end, scratch.ahead) : list_lines(next, 0, scratch.ahead);
-      attend_to_block(task, key, end - key, lines, scratch);
-    }
-    for_each_panel(task, [&](int64_t first, int64_t count) {
-      routines_.transpose(scratch.sums + first * features_, width_, features_, count,
-                          task.operands[kResult] + first * steps_[kResult].row,
-                          steps_[kResult].row);
-    });
-    for (int64_t query = 0; zero_nan_ && query < task.queries; ++query) {
-      if (std::isnan(scratch.totals[query])) weigh_by_zero(task, query);
-    }
   }
 
   // The cache lines that a block is the first to touch. A head's rows are short and far apart, and
@@ -148,37 +130,37 @@ class Attention {
   }
 
   // Keys and values are copied, since in place their rows would all fall into a few cache sets.
-  void attend_to_block(const Task& task, int64_t key, int64_t keys, int64_t lines,
-                       const Scratch& scratch) const {
-    copy_block(scratch.keys, {depth_, 1}, row(task, kKey, key), steps_[kKey], keys, depth_,
+  void attend(const Task& task, int64_t key, int64_t keys, int64_t lines,
+                       std::byte* scratch) const {
+    copy_block(held_keys_.in(scratch), {depth_, 1}, row(task, kKey, key), steps_[kKey], keys, depth_,
                sizeof(float));
-    copy_block(scratch.values, {staggered(features_), 1}, row(task, kValue, key), steps_[kValue],
+    copy_block(held_values_.in(scratch), {staggered(features_), 1}, row(task, kValue, key), steps_[kValue],
                keys, features_, sizeof(float));
     for_each_panel(task, [&](int64_t first, int64_t count) {
       if (has_bias_) {
         routines_.transpose(row(task, kBias, first) + key, steps_[kBias].row, count, keys,
-                            scratch.scores, width_);
+                            scores_.in(scratch), width_);
       }
       const int64_t fetched = lines * first / task.queries;
-      routines_.attend({.queries = scratch.queries + first * depth_,
+      routines_.attend({.queries = held_queries_.in(scratch) + first * depth_,
                         .columns = count,
                         .depth = depth_,
-                        .keys = scratch.keys,
-                        .values = scratch.values,
+                        .keys = held_keys_.in(scratch),
+                        .values = held_values_.in(scratch),
                         .count = keys,
                         .features = features_,
                         .key_stride = depth_,
                         .value_stride = staggered(features_),
-                        .scores = scratch.scores,
+                        .scores = scores_.in(scratch),
                         .scale = scale_,
                         .has_bias = has_bias_,
-                        .greatest = scratch.greatest + first,
-                        .totals = scratch.totals + first,
-                        .sums = scratch.sums + first * features_,
+                        .greatest = greatest_.in(scratch) + first,
+                        .totals = totals_.in(scratch) + first,
+                        .sums = sums_.in(scratch) + first * features_,
                         .is_first = key == 0,
                         .is_last = key + keys == keys_,
                         .total_of_nothing = zero_masked_ || keys_ == 0 ? 1.0f : 0.0f,
-                        .ahead = scratch.ahead + fetched,
+                        .ahead = ahead_.in(scratch) + fetched,
                         .ahead_count = lines * (first + count) / task.queries - fetched});
     });
   }
@@ -197,18 +179,23 @@ class Attention {
   int64_t width_;
   float scale_;
   bool zero_nan_, zero_masked_, has_bias_;
-  Nest heads_;
+  StridedIterator heads_;
   Steps steps_[kBias + 1] = {};
   int64_t queries_, keys_, depth_, features_;
-  int64_t block_keys_, panels_, blocks_;
+  int64_t block_keys_, max_queries_;
+
+  // The queries, and the three after them, have a panel for each of a block's panels of queries.
+  ScratchLayout layout_;
+  ScratchArray<float> held_keys_, held_values_, scores_, held_queries_, sums_, greatest_, totals_;
+  ScratchArray<const float*> ahead_;
 };
 
 }  // namespace
 
-Kernel make_attention(const Routines& routines, const Attributes& attributes) {
+Kernel make_attention(Loader& loader, const Attributes& attributes) {
+  const Routines& routines = loader.catalog.routines();
   return [&routines, attributes](const Signature& signature) {
-    const Attention attention(routines, signature, attributes);
-    return Launch{attention, attention.scratch_bytes()};
+    return Driver::launch(std::make_shared<const Driver>(std::make_unique<Attention>(routines, signature, attributes), signature.threads));
   };
 }
 

@@ -1,18 +1,18 @@
 // A strided copy goes by blocks whose columns run along the result's densest axis and whose rows
 // run along the source's, so that a transpose uses every cache line that it touches on both sides.
-#include "cpu/block_copy.h"
-#include "cpu/kernels.h"
-#include "cpu/nest.h"
+#include "cpu/tensor/block_copy.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/tensor/strided_iterator.h"
 
 namespace ferrule::cpu {
 
-Kernel make_copy(const Routines&, const Attributes&) {
+Kernel make_copy(Loader&, const Attributes&) {
   return [](const Signature& signature) {
     constexpr int64_t kBlock = 4096, kTransposedColumns = 32;  // elements
-    Nest outer(signature.operands, 0, signature.operands[0].rank());
-    const Nest::Axis columns = outer.pop_densest(0);
+    StridedIterator outer(signature.operands, 0, signature.operands[0].rank());
+    const StridedIterator::Axis columns = outer.pop_densest(0);
     const bool transposes = std::abs(columns.strides[1]) > 1;
-    const Nest::Axis rows = outer.pop_densest(transposes ? 1 : 0);
+    const StridedIterator::Axis rows = outer.pop_densest(transposes ? 1 : 0);
     const int64_t width = std::min(
         columns.size, transposes ? std::max(kTransposedColumns, kBlock / rows.size) : kBlock);
     const int64_t height = std::min(rows.size, kBlock / width);
@@ -25,7 +25,7 @@ Kernel make_copy(const Routines&, const Attributes&) {
           [&](int64_t begin, int64_t end, int) {
             for (int64_t block = begin; block < end; ++block) {
               const int64_t column = block % across * width, row = block / across % down * height;
-              const Nest::Offsets offsets = outer.offsets(block / across / down);
+              const StridedIterator::Offsets offsets = outer.offsets(block / across / down);
               const auto corner = [&](size_t i) {
                 return frame.data[i] +
                        (offsets[i] + row * rows.strides[i] + column * columns.strides[i]) * size;

@@ -1,7 +1,7 @@
 // Kernels that read no tensor.
 #include <numeric>
 
-#include "cpu/kernels.h"
+#include "cpu/kernels/kernels.h"
 #include "scalar/random.h"
 
 namespace ferrule::cpu {
@@ -16,7 +16,7 @@ void draw(T* result, int64_t begin, int64_t end, uint64_t key, bool normal) {
 
 }  // namespace
 
-Kernel make_integers(const Routines&, const Attributes& attributes) {
+Kernel make_integers(Loader&, const Attributes& attributes) {
   return [ramp = attributes.flag("ramp")](const Signature& signature) {
     return Launch{[ramp, count = signature.operands[0].count(),
                    numbers = signature.parameters](const Frame& frame) {
@@ -27,7 +27,7 @@ Kernel make_integers(const Routines&, const Attributes& attributes) {
   };
 }
 
-Kernel make_random(const Routines&, const Attributes& attributes) {
+Kernel make_random(Loader&, const Attributes& attributes) {
   const bool normal = attributes.flag("normal");
   const int64_t seed = attributes.get<int64_t>("seed");
   return [=](const Signature& signature) {

@@ -1,11 +1,11 @@
-#include "cpu/fused.h"
-#include "cpu/kernels.h"
-#include "cpu/layer.h"
+#include "cpu/fusion/program.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/layer.h"
 
 namespace ferrule::cpu {
 
-Kernel make_elementwise(const Routines& routines, const Attributes& attributes) {
-  return [program = std::make_shared<const FusedProgram>(routines, attributes)](
+Kernel make_elementwise(Loader& loader, const Attributes& attributes) {
+  return [program = std::make_shared<const FusedProgram>(loader.catalog.routines(), attributes)](
              const Signature& signature) {
     const FusedLoop loop(program, signature.operands, false);
     // Threads share out rows, and the blocks of long rows.
@@ -15,12 +15,12 @@ Kernel make_elementwise(const Routines& routines, const Attributes& attributes) 
           loop.rows() * pieces, loop.columns() / pieces,
           [&](int64_t begin, int64_t end, int thread) {
             if (pieces == 1)
-              return loop.run(frame.data, frame.scratch(thread),
+              return loop.run({frame.data[0], frame.data.subspan(1)}, frame.scratch(thread),
                               {begin, end - begin, 0, loop.columns()});
             for (int64_t item = begin; item < end; ++item) {
               const int64_t column = item % pieces * FusedLoop::kBlock;
               const int64_t columns = std::min(FusedLoop::kBlock, loop.columns() - column);
-              loop.run(frame.data, frame.scratch(thread), {item / pieces, 1, column, columns});
+              loop.run({frame.data[0], frame.data.subspan(1)}, frame.scratch(thread), {item / pieces, 1, column, columns});
             }
           });
     };
@@ -28,13 +28,13 @@ Kernel make_elementwise(const Routines& routines, const Attributes& attributes) 
   };
 }
 
-LayerPlanner elementwise_layer(const Routines& routines, const Attributes& attributes) {
-  return [kernel = make_elementwise(routines, attributes),
-          program = std::make_shared<const FusedProgram>(routines, attributes)](
+LayerPlanner elementwise_layer(Loader& loader, const Attributes& attributes) {
+  return [kernel = make_elementwise(loader, attributes),
+          program = std::make_shared<const FusedProgram>(loader.catalog.routines(), attributes)](
              const Signature& signature) {
     const FusedLoop loop(program, signature.operands, true);
     const auto part = [loop](const Frame& frame, int64_t place, int64_t count, std::byte* scratch) {
-      loop.run(frame.data, scratch, {place, count, 0, loop.columns()});
+      loop.run({frame.data[0], frame.data.subspan(1)}, scratch, {place, count, 0, loop.columns()});
     };
     const Launch launch = kernel(signature);
     return Layer{launch, launch, part, 0, 0, {}};

@@ -1,9 +1,9 @@
 // Reading and writing by index. Every index is checked as it is used.
 #include <cstring>
 
-#include "cpu/combining.h"
-#include "cpu/dispatch.h"
-#include "cpu/kernels.h"
+#include "cpu/kernels/combining.h"
+#include "cpu/tensor/dispatch.h"
+#include "cpu/kernels/kernels.h"
 #include "runtime/faults.h"
 
 namespace ferrule::cpu {
@@ -25,7 +25,7 @@ void with_slice_length(int64_t bytes, Body body) {
 
 }  // namespace
 
-Kernel make_gather(const Routines&, const Attributes&) {
+Kernel make_gather(Loader&, const Attributes&) {
   return [](const Signature& signature) {
     const Layout& source = signature.operands[1];
     const int64_t outer = source.shape[0], size = source.shape[1],
@@ -47,7 +47,7 @@ Kernel make_gather(const Routines&, const Attributes&) {
   };
 }
 
-Kernel make_wrap_index(const Routines&, const Attributes& attributes) {
+Kernel make_wrap_index(Loader&, const Attributes& attributes) {
   return [from_end = attributes.flag("from_end")](const Signature& signature) {
     const int64_t count = signature.operands[0].count(), size = signature.parameters[0];
     return Launch{[=](const Frame& frame) {
@@ -63,7 +63,7 @@ Kernel make_wrap_index(const Routines&, const Attributes& attributes) {
 }
 
 // On one thread, since indices may repeat and their order decides the result.
-Kernel make_scatter(const Routines&, const Attributes& attributes) {
+Kernel make_scatter(Loader&, const Attributes& attributes) {
   return [combine = attributes.get<std::string>("combine")](const Signature& signature) {
     const Layout& result = signature.operands[0];
     const int64_t size = result.shape[0], inner = result.shape[1],

@@ -1,12 +1,56 @@
-// Matrix products: float32 on packed panels, and a plain loop for the other types.
-#include "cpu/dispatch.h"
-#include "cpu/gemm.h"
-#include "cpu/kernels.h"
-#include "cpu/split/gemm.h"
+// Matrix products: on the driver where there is a microkernel, and by a plain loop for other types.
+#include "cpu/gemm/selector.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/tensor/block_copy.h"
+#include "cpu/tensor/dispatch.h"
 #include "scalar/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {
+
+// A tensor [batch..., rows..., depth] whose last axis is dense.
+class StridedRows final : public LeftMatrix {
+ public:
+  StridedRows(const Routines& routines, const Layout& layout, int batch_rank)
+      : routines_(routines),
+        batch_(layout, 0, batch_rank),
+        rows_(layout, batch_rank, layout.rank() - 1),
+        line_(rows_.innermost()),
+        depth_(layout.shape.back()),
+        size_(size_of(layout.dtype)),
+        flip_(flip_to_unsigned(layout.dtype)) {}
+
+  GemmShape shape(int64_t columns) const { return {batch_.count(), 1, rows_.count(), columns, 1, depth_}; }
+
+  void locate(const std::byte* data, RowBlock block, const void** pointers) const override {
+    for_each_run(block, [&](int64_t offset, int64_t done, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) pointers[done + i] = data + (offset + i * line_.strides[0]) * size_;
+    });
+  }
+
+  void gather(const uint8_t* data, RowBlock block, uint8_t, uint8_t* rows, int64_t stride) const override {
+    for_each_run(block, [&](int64_t offset, int64_t done, int64_t count) {
+      routines_.copy_bytes({data + offset, line_.strides[0], count}, depth_, flip_, rows + done * stride, stride);
+    });
+  }
+
+ private:
+  // Calls `body(offset, done, count)` for each run of evenly spaced rows.
+  template <class Body>
+  void for_each_run(RowBlock block, Body body) const {
+    const int64_t start = batch_.offsets(block.matrix)[0];
+    for (int64_t done = 0, count; done < block.rows; done += count) {
+      count = std::min(block.rows - done, line_.size - (block.row + done) % line_.size);
+      body(start + rows_.offsets(block.row + done)[0], done, count);
+    }
+  }
+
+  const Routines& routines_;
+  StridedIterator batch_, rows_;
+  StridedIterator::Axis line_;
+  int64_t depth_, size_;
+  uint8_t flip_;
+};
 
 // Adds multiples of the rows of `right` in turn, so that the inner loop runs along memory.
 template <class T>
@@ -31,79 +75,24 @@ void multiply_row(T* __restrict result, const T* left, int64_t left_step, const 
 
 }  // namespace
 
-Kernel make_pack(const Routines&, const Attributes&) {
-  return [](const Signature& signature) {
-    const int64_t width = signature.operands[0].shape.back();
-    const Layout& source = signature.operands[1];
-    const int axis = source.rank() - 3;
-    const Nest groups(source, 0, axis);
-    const int64_t segments = source.shape[axis], depth = source.shape[axis + 1],
-                  columns = source.shape[axis + 2];
-    const int64_t panels = ceil_div(columns, width), segment_step = source.strides[axis];
-    const Steps steps = {source.strides[axis + 1], source.strides[axis + 2]};
-    return Launch{[=](const Frame& frame) {
-      frame.for_ranges(groups.count() * panels, segments * depth * width / 2,
-                       [&](int64_t begin, int64_t end, int) {
-                         for (int64_t item = begin; item < end; ++item) {
-                           const int64_t column = item % panels * width;
-                           const float* matrix = frame.operand<float>(1) +
-                                                 groups.offsets(item / panels)[0] +
-                                                 column * steps.column;
-                           for (int64_t segment = 0; segment < segments; ++segment) {
-                             float* panel = frame.operand<float>(0) +
-                                            (item * segments + segment) * depth * width;
-                             pack_panel(panel, width, matrix + segment * segment_step, steps, depth,
-                                        std::min(width, columns - column));
-                           }
-                         }
-                       });
-    }};
-  };
-}
-
-Kernel make_matmul(const Routines& routines, const Attributes& attributes) {
-  return [&routines, has_tiles = attributes.flag("tiles"), is_paired = attributes.flag("paired"),
-          epilogue = Epilogue(routines, attributes)](const Signature& signature) {
+Kernel make_matmul(Loader& loader, const Attributes& attributes) {
+  return [&routines = loader.catalog.routines(),
+          selector = std::make_shared<const Selector>(loader, attributes)](const Signature& signature) {
     const Layout& left = signature.operands[1];
-    const int group_rank = signature.operands[2].rank() - 3;
-    const Nest groups(std::span(signature.operands).subspan(1, 2), 0, group_rank),
-        rows(left, group_rank, left.rank() - 1);
-    const GemmShape shape = {groups.count(),
-                             rows.count(),
-                             signature.operands[0].shape.back(),
-                             1,
-                             left.shape.back(),
-                             signature.operands[2].shape.back(),
-                             false};
-    const Epilogue::Planned planned = epilogue.plan(signature);
-    const auto gemm = plan_product(routines, shape, planned, signature.threads, is_paired);
-    const auto split = has_tiles && !is_paired
-                           ? SplitGemm::plan(shape, planned, signature.threads, gemm->cost())
-                           : std::nullopt;
-
-    const auto run = [gemm, split, groups, rows, line = rows.innermost()](const Frame& frame) {
-      const auto locate = [&](int64_t group, int64_t row, int64_t count, const float** pointers) {
-        for (int64_t i = 0, along = row % line.size; i < count; ++i, ++along) {
-          if (along == line.size) along = 0;
-          pointers[i] = i == 0 || along == 0 ? frame.operand<float>(1) + rows.offsets(row + i)[0]
-                                             : pointers[i - 1] + line.strides[0];
-        }
-        return groups.offsets(group)[0];
-      };
-      const auto panels = [&](int64_t group) -> const float* {
-        return frame.operand<float>(2) + groups.offsets(group)[1];
-      };
-      if (!split || !split->run(frame, {locate, panels})) gemm->run(frame, {locate, panels});
-    };
-    return Launch{run, std::max(gemm->scratch_bytes(), split ? split->scratch_bytes() : 0)};
+    const int batch_rank = selector->right(signature).rank() - 3;
+    auto rows = std::make_unique<const StridedRows>(routines, left, batch_rank);
+    const GemmShape shape = rows->shape(signature.operands[0].shape.back());
+    const auto problem = selector->pose(signature, shape, std::move(rows), left.shape);
+    Selector::Choice choice = selector->by_rows(problem, signature, signature.threads);
+    return Driver::launch(std::make_shared<const Driver>(std::move(choice.method), signature.threads));
   };
 }
 
-Kernel make_plain_matmul(const Routines&, const Attributes&) {
+Kernel make_plain_matmul(Loader&, const Attributes&) {
   return [](const Signature& signature) {
     const Layout &result = signature.operands[0], &left = signature.operands[1];
     const int axis = result.rank() - 2;
-    const Nest groups(signature.operands, 0, axis);
+    const StridedIterator groups(signature.operands, 0, axis);
     const int64_t rows = result.shape[axis], columns = result.shape[axis + 1],
                   depth = left.shape[axis + 1];
     const Steps steps = {left.strides[axis], left.strides[axis + 1]};
@@ -113,7 +102,7 @@ Kernel make_plain_matmul(const Routines&, const Attributes&) {
         frame.for_ranges(groups.count() * rows, 10 + depth * columns,
                          [&](int64_t begin, int64_t end, int) {
                            for (int64_t row = begin; row < end; ++row) {
-                             const Nest::Offsets offsets = groups.offsets(row / rows);
+                             const StridedIterator::Offsets offsets = groups.offsets(row / rows);
                              multiply_row(frame.operand<T>(0) + row * columns,
                                           frame.operand<T>(1) + offsets[1] + row % rows * steps.row,
                                           steps.column, frame.operand<T>(2) + offsets[2],

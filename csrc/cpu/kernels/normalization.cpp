@@ -1,7 +1,7 @@
 // Softmax and layer norm, a row at a time, so that their several passes stay in the L1 cache.
 #include <cmath>
 
-#include "cpu/kernels.h"
+#include "cpu/kernels/kernels.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -22,7 +22,8 @@ Launch for_each_row(const Signature& signature, Body body) {
 
 }  // namespace
 
-Kernel make_softmax(const Routines& routines, const Attributes& attributes) {
+Kernel make_softmax(Loader& loader, const Attributes& attributes) {
+  const Routines& routines = loader.catalog.routines();
   return [&routines, log = attributes.flag("log")](const Signature& signature) {
     return for_each_row(signature, [&routines, log](const Frame&, const float* source, int64_t size,
                                                     float* result) {
@@ -37,7 +38,8 @@ Kernel make_softmax(const Routines& routines, const Attributes& attributes) {
   };
 }
 
-Kernel make_layer_norm(const Routines& routines, const Attributes& attributes) {
+Kernel make_layer_norm(Loader& loader, const Attributes& attributes) {
+  const Routines& routines = loader.catalog.routines();
   const auto epsilon = static_cast<float>(attributes.get<double>("epsilon"));
   return [&routines, epsilon, center = attributes.flag("center")](const Signature& signature) {
     return for_each_row(signature, [=, &routines](const Frame& frame, const float* source,

@@ -1,7 +1,7 @@
 // The sum of overlapping windows. Each pixel of the result gathers the taps that land on it, so no
 // two threads write the same memory and the order of every sum is fixed.
-#include "cpu/dispatch.h"
-#include "cpu/kernels.h"
+#include "cpu/tensor/dispatch.h"
+#include "cpu/kernels/kernels.h"
 #include "scalar/arithmetic.h"
 
 namespace ferrule::cpu {
@@ -35,7 +35,7 @@ void add_taps(T* __restrict result, const T* source, int64_t channels, std::span
 
 }  // namespace
 
-Kernel make_overlap_add(const Routines&, const Attributes& attributes) {
+Kernel make_overlap_add(Loader&, const Attributes& attributes) {
   return [strides = attributes.get<Dims>("strides"),
           dilations = attributes.get<Dims>("dilations")](const Signature& signature) {
     const Layout &result = signature.operands[0], &source = signature.operands[1];

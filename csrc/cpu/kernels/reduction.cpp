@@ -4,9 +4,9 @@
 #include <array>
 #include <memory>
 
-#include "cpu/combining.h"
-#include "cpu/dispatch.h"
-#include "cpu/kernels.h"
+#include "cpu/kernels/combining.h"
+#include "cpu/tensor/dispatch.h"
+#include "cpu/kernels/kernels.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -149,7 +149,8 @@ int64_t find_extreme(const Routines& routines, Reduction reduction, const float*
 
 }  // namespace
 
-Kernel make_reduce(const Routines& routines, const Attributes& attributes) {
+Kernel make_reduce(Loader& loader, const Attributes& attributes) {
+  const Routines& routines = loader.catalog.routines();
   return [&routines, reduction = reduction_named(attributes.get<std::string>("reduction"))](
              const Signature& signature) {
     if (signature.operands[1].dtype != DType::kFloat32 || reduction == Reduction::kProduct) {
@@ -166,12 +167,13 @@ Kernel make_reduce(const Routines& routines, const Attributes& attributes) {
   };
 }
 
-Kernel make_cumulative(const Routines&, const Attributes& attributes) {
+Kernel make_cumulative(Loader&, const Attributes& attributes) {
   return [reduction = reduction_named(attributes.get<std::string>("reduction"))](
              const Signature& signature) { return plan_accumulation(signature, reduction, true); };
 }
 
-Kernel make_arg_reduce(const Routines& routines, const Attributes& attributes) {
+Kernel make_arg_reduce(Loader& loader, const Attributes& attributes) {
+  const Routines& routines = loader.catalog.routines();
   return [&routines,
           largest = attributes.get<std::string>("reduction") == "max"](const Signature& signature) {
     const Layout& source = signature.operands[1];

@@ -1,8 +1,8 @@
 // Kernels that sort: top-k and non-maximum suppression.
 #include <span>
 
-#include "cpu/dispatch.h"
-#include "cpu/kernels.h"
+#include "cpu/tensor/dispatch.h"
+#include "cpu/kernels/kernels.h"
 #include "scalar/selection.h"
 
 namespace ferrule::cpu {
@@ -38,7 +38,7 @@ void suppress(const float* boxes, std::span<const float> scores, float most_over
 
 }  // namespace
 
-Kernel make_top_k(const Routines&, const Attributes& attributes) {
+Kernel make_top_k(Loader&, const Attributes& attributes) {
   return [flip = attributes.flag("largest") ? ~uint64_t{0} : 0](const Signature& signature) {
     const Layout& source = signature.operands[2];
     const int64_t outer = source.shape[0], size = source.shape[1], inner = source.shape[2],
@@ -66,7 +66,7 @@ Kernel make_top_k(const Routines&, const Attributes& attributes) {
   };
 }
 
-Kernel make_suppress(const Routines&, const Attributes&) {
+Kernel make_suppress(Loader&, const Attributes&) {
   return [](const Signature& signature) {
     const Dims& shape = signature.operands[2].shape;
     const int64_t images = shape[0], classes = shape[1], boxes = shape[2],

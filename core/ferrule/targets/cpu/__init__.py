@@ -1,20 +1,27 @@
-"""The CPU target."""
+"""The CPU target. What it writes suits any CPU: the runtime picks kernels and packs weights."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+
 from ferrule import _native
-from ferrule.ir import FLOAT32, Graph, Node
+from ferrule.ir import FLOAT32, Block, Graph, Node
 from ferrule.ir.dtypes import is_narrow
 from ferrule.ops.convolution import Conv
+from ferrule.ops.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
+from ferrule.ops.packed import PackedMatMul
+from ferrule.ops.pooling import Pool
 from ferrule.ops.products import MatMul
+from ferrule.ops.reduction import Reduce
 from ferrule.ops.transformer import Attention
-from ferrule.targets.cpu import machine
+from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
-from ferrule.targets.cpu.integer import IntegerRuleSet, packed
 from ferrule.targets.cpu.products import matmul
 from ferrule.targets.expansion import expanded
+from ferrule.targets.fusion import Group
 from ferrule.targets.program import Program
+from ferrule.targets.rules import RuleSet
 from ferrule.targets.rules.attention import attention
 from ferrule.targets.rules.context import Rule
 
@@ -24,15 +31,34 @@ __all__ = ["compile_for_cpu"]
 def compile_for_cpu(
     graph: Graph, *, threads: int | None, opt_level: int, seed: int | None
 ) -> Program:
-    """Lower a graph for this machine. Its constants move into the program, and stay readable."""
+    """Lower a graph, and load it here. Its constants move into the program, and stay readable."""
     # Threads beyond the cores could only wait for each other.
     width = (
         machine.default_threads() if threads is None else min(threads, machine.schedulable_cores())
     )
-    rules = IntegerRuleSet(_own_rule, _leads, fuse=opt_level >= 2)
-    lowering = CpuLowering(rules, seed, machine.instruction_set(), width, reorders=opt_level >= 2)
+    fuse = opt_level >= 2
+    rules = _CpuRuleSet(_own_rule, _leads, fuse)
+    lowering = CpuLowering(rules, seed, machine.loader(width, quick_methods=fuse), fuse=fuse)
     graph = expanded(graph, rules.expansion, fold=opt_level >= 1)
     return lowering.program(graph, _native.cpu_device(), width)
+
+
+@dataclass(frozen=True)
+class _CpuRuleSet(RuleSet):
+    """Puts the kernels for quantised models before the shared rules."""
+
+    _ranges: ranges.Ranges = field(default_factory=ranges.Ranges)
+
+    def find(self, node: Node) -> Rule | None:
+        match node.op:
+            case Pool(reduction="max") if node.output.dtype in CODE_DTYPES:
+                return integer.pool
+            case Reduce() if self.fuse and ranges.is_end_of_range(node):
+                return self._ranges.end
+        return super().find(node)
+
+    def groups(self, block: Block) -> dict[Node, Group]:
+        return grouping.cpu_groups(block, self.fuses, self.leads) if self.fuse else {}
 
 
 def _own_rule(node: Node) -> Rule | None:
@@ -43,9 +69,15 @@ def _own_rule(node: Node) -> Rule | None:
             return conv
         case Attention() if node.output.dtype == FLOAT32:
             return attention
+        case IntegerMatMul():
+            return integer.matmul
+        case IntegerConv():
+            return integer.conv
+        case PackedMatMul() if quantized.has_kernel(node):
+            return quantized.matmul
     return None
 
 
 def _leads(node: Node) -> bool:
     is_plain = isinstance(node.op, (MatMul, Conv)) and node.output.dtype == FLOAT32
-    return is_plain or packed.has_kernel(node)
+    return is_plain or grouping.has_integer_sums(node) or quantized.has_kernel(node)

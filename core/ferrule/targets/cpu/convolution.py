@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from ferrule import _native, ops
-from ferrule.ir import Dim, Shape, Value, dims
+from ferrule import ops
+from ferrule.ir import Dim, Value, dims
 from ferrule.ops.convolution import Conv
 from ferrule.targets.arrangement import Arrangement
-from ferrule.targets.cpu.context import CpuLowering
+from ferrule.targets.cpu.context import CpuLowering, RightMatrix
 from ferrule.targets.cpu.epilogue import CpuEpilogue
-from ferrule.targets.cpu.weights import are_whole
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.movement import padded
 from ferrule.targets.rules.windows import channels_last, is_depthwise
@@ -18,65 +17,37 @@ _FEW_CHANNELS = 8
 
 
 def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
-    """A matrix product, unless each channel has one filter of its own or the filters are few."""
+    """A matrix product, unless each channel has one filter of its own."""
     assert group.leader is not None
     x, weights = group.leader.inputs
     order, (filters, depth), window = channels_last(x.rank), weights.shape[:2], weights.shape[2:]
-    image, taps = cpu.view(x).transpose(order), dims.product(window)
-    strides, before, direct = op.strides, op.before, not cpu.reorders
-    paired = None
+    image, strides, before = cpu.view(x).transpose(order), op.strides, op.before
     if is_depthwise(op, weights.shape):
-        kernel, matrix = "depthwise", cpu.arranged(weights, Arrangement((filters, taps), (1, 0)))
-    elif _is_narrow(cpu, op.groups, filters // op.groups, depth):
-        arrangement = Arrangement((op.groups, filters // op.groups, depth, taps), (3, 1, 0, 2))
-        kernel, matrix = "narrow_conv", cpu.arranged(weights, arrangement)
+        by_taps = Arrangement((filters, dims.product(window)), (1, 0))
+        kernel, matrix = "depthwise", RightMatrix([cpu.arranged(weights, by_taps)], {})
     else:
-        arrangement = Arrangement((op.groups, filters // op.groups, depth, taps), (0, 3, 2, 1))
-        direct = direct or _counts(weights)  # before packing, which reading them would have to undo
-        # Filters over one channel are likely a transform, whose faint results a logarithm shows.
-        if depth != 1 and not _may_use_winograd(op, window):
-            batch, _, *places = group.leader.output.shape
-            paired = cpu.paired(weights, arrangement, dims.product((batch, *places)))
-        kernel, matrix = "conv", paired or cpu.packed(weights, arrangement)
-        if (
-            op.groups == op.dilations[-1] == 1
-            and window[-1] != 1
-            and dims.less(depth, _FEW_CHANNELS) == 1
-        ):
+        kernel, matrix = "conv", cpu.right_matrix(weights, as_filters(weights, op.groups))
+        is_shallow = dims.less(depth, _FEW_CHANNELS) == 1
+        if is_shallow and op.groups == op.dilations[-1] == 1 and window[-1] != 1:
             image = _with_taps_as_channels(cpu, op, image, window[-1], group.last.output.shape[-1])
             window, strides, before = (*window[:-1], 1), (*strides[:-1], 1), (*before[:-1], 0)
-    epilogue = CpuEpilogue(cpu, group, order, spaces_rows=kernel != "narrow_conv")
-    operands = [cpu.dense_rows(image), matrix, *epilogue.operands]
-    cpu.call(
+        elif weights.is_constant:
+            matrix.attributes["window"] = window
+    image = cpu.dense_rows(image)
+    return CpuEpilogue(cpu, group, order, spaces_rows=True).call(
         kernel,
-        [epilogue.result],
-        operands,
+        [image, *matrix.operands],
         [*window, *before],
         strides=strides,
         dilations=op.dilations,
-        direct=direct,
-        paired=paired is not None,
-        tiles=cpu.has_tiles,
-        **epilogue.attributes,
-    )
-    return epilogue.result.untranspose(order)
-
-
-def _is_narrow(cpu: CpuLowering, groups: int, filters: Dim, depth: Dim) -> bool:
-    """Whether a group's filters would leave most of a vector unused, and its channels would not."""
-    fills = depth == filters if groups > 1 else dims.less(depth, _FEW_CHANNELS) == 0
-    return (
-        fills and isinstance(filters, int) and _native.is_narrow_conv(filters, groups > 1, cpu.isa)
+        **matrix.attributes,
     )
 
 
-def _counts(weights: Value) -> bool:
-    return (array := weights.constant) is not None and are_whole(array)
-
-
-def _may_use_winograd(op: Conv, window: Shape) -> bool:
-    """That saves more than pairing does, and reads the weights in their usual layout."""
-    return {stride for stride, width in zip(op.strides, window, strict=True) if width != 1} == {1}
+def as_filters(weights: Value, groups: int) -> Arrangement:
+    """`[groups, taps, depth, filters]`."""
+    filters, depth, *window = weights.shape
+    return Arrangement((groups, filters // groups, depth, dims.product(window)), (0, 3, 2, 1))
 
 
 def _with_taps_as_channels(

@@ -1,39 +1,39 @@
-"""An epilogue as the CPU's products and convolutions take it; see csrc/cpu/epilogue.h."""
+"""An epilogue as the CPU's products and convolutions take it; see csrc/cpu/fusion/epilogue.h."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
+from ferrule.ir import FLOAT32, Dim
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.concatenation import place_in_concatenation
 from ferrule.targets.rules.context import RuleLowering
 from ferrule.targets.rules.elementwise import Epilogue
-from ferrule.targets.views import Order
+from ferrule.targets.views import Order, View
 
 
 class CpuEpilogue(Epilogue):
-    """A bias, a residual and a clamp come off the front, in that order, to be done in registers.
+    """For float sums, a bias, a residual and a clamp come off the front, to be done in registers.
 
     A kernel that `spaces_rows` can write its result straight into a concatenation. An addend
     rules that out, since it is read with the result's strides.
-
-    Attributes:
-        operands, attributes: What to add to those of the kernel call.
     """
 
     def __init__(
         self, cpu: RuleLowering, group: Group, order: Order, *, spaces_rows: bool = False
     ) -> None:
-        super().__init__(cpu, group, order)
-        bias, addend = self.take_bias(), self.take_addend()
-        low, high = self.take_bound("maximum", -math.inf), self.take_bound("minimum", math.inf)
+        super().__init__(cpu, group, order, group.last.output.dtype)
+        bias, addend, low, high = None, None, -math.inf, math.inf
+        if self._head.dtype == FLOAT32:
+            bias, addend = self.take_bias(), self.take_addend()
+            low, high = self.take_bound("maximum", low), self.take_bound("minimum", high)
         if spaces_rows and addend is None:
             place = place_in_concatenation(cpu, group.last.output, order)
             self.result = place.transpose(order) if place else self.result
         rest, program = self.rest()
-        self.operands = [view for view in (bias, addend, *rest) if view is not None]
-        self.attributes: dict[str, Any] = {
+        self._operands = [view for view in (bias, addend, *rest) if view is not None]
+        self._attributes = {
             "has_bias": bias is not None,
             "has_addend": addend is not None,
             "clamps": (low, high) != (-math.inf, math.inf),
@@ -41,3 +41,17 @@ class CpuEpilogue(Epilogue):
             "high": high,
             **program,
         }
+
+    def call(
+        self,
+        kernel: str,
+        operands: Sequence[View],
+        parameters: Sequence[Dim] = (),
+        **attributes: object,
+    ) -> View:
+        """Call a kernel that ends in this epilogue, and give the group's result."""
+        operands = [*operands, *self._operands]
+        self._target.call(
+            kernel, [self.result], operands, parameters, **attributes, **self._attributes
+        )
+        return self.result.untranspose(self._order)

@@ -11,37 +11,19 @@ from pathlib import Path
 from ferrule import _native
 from ferrule.errors import InputError
 
-INSTRUCTION_SETS = ("baseline", "neon_dot", "avx2", "avx_vnni", "avx512", "avx512_vnni", "amx")
-"""What `FERRULE_ISA` may name. Each allows those before it."""
 
+def loader(
+    threads: int = 1, *, quick_methods: bool = True, spare_adders: bool = False
+) -> _native.CpuLoader:
+    """What loads kernels for this CPU, as far as `FERRULE_ISA` allows.
 
-def instruction_set() -> str:
-    """The best one for float vectors that the CPU has and `FERRULE_ISA` allows."""
-    return _allowed(_native.instruction_sets())[-1]
-
-
-def integer_set() -> str:
-    """Likewise for products of 8-bit integers."""
-    return [name for name in _allowed(_native.integer_sets()) if name != "amx" or uses_amx()][-1]
-
-
-def uses_amx() -> bool:
-    """Whether AMX may be used. This asks the system for it, so call it only if there is a use."""
-    return bool(_allowed(["amx"])) and _native.enable_amx()
-
-
-def pairs_terms(isa: str) -> bool:
-    """Whether paired products are the quicker ones; see csrc/cpu/paired/gemm.h."""
-    return _native.has_paired_products(isa) and _native.has_spare_adders()
-
-
-def _allowed(names: list[str]) -> list[str]:
-    cap = os.environ.get("FERRULE_ISA", "").strip().lower() or INSTRUCTION_SETS[-1]
-    if cap not in INSTRUCTION_SETS:
-        raise InputError(
-            f"FERRULE_ISA is {cap!r}, but must be one of {', '.join(INSTRUCTION_SETS)}"
-        )
-    return [name for name in names if INSTRUCTION_SETS.index(name) <= INSTRUCTION_SETS.index(cap)]
+    With `spare_adders` it takes the CPU to have those, so that any with AVX-512 can test pairing.
+    """
+    cap = os.environ.get("FERRULE_ISA", "").strip().lower()
+    try:
+        return _native.CpuLoader(cap, quick_methods, threads, spare_adders)
+    except ValueError as error:
+        raise InputError(f"FERRULE_ISA is {cap!r}, but {error}") from None
 
 
 def schedulable_cores() -> int:

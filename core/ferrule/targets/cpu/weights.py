@@ -1,143 +1,91 @@
-"""Laying out constants in the runtime's memory.
+"""Handing constants to the runtime.
 
 A weight is then held once for each layout: its value in the graph lets go of the original array and
-keeps a way to recover it from here, for pickling.
+keeps a way to recover it from the runtime, for saving and pickling.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
-from typing import Protocol
+from collections.abc import Callable
 
 import numpy as np
 
 from ferrule import _native
-from ferrule.ir import STRING, Array, DType, Shape, Value, dims
+from ferrule.ir import STRING, Array, DType, Shape, Value
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ops.movement import concrete
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.strings import StringTable
 from ferrule.targets.views import Storage, View
 
-_FLOATS_PER_LINE = 16
-_GLANCE = 16  # weights, which is enough to tell most that they are trained
+_WORD = np.dtype("<u4")
 
 
-def are_whole(weights: Array) -> bool:
-    """Whole weights are for counting, as in a mask, where a sum that is 0 must be exactly that."""
-    return all((part == np.rint(part)).all() for part in (weights.flat[:_GLANCE], weights))
+class Constants:
+    """Those of one program."""
 
-
-def packed_shape(shape: Shape, width: int) -> Shape:
-    """What the `pack` kernel makes of `[groups..., segments, depth, columns]`."""
-    *groups, segments, depth, columns = shape
-    if isinstance(columns, int) and columns > 0:
-        width = min(width, columns + -columns % _FLOATS_PER_LINE)
-    return (*groups, dims.ceildiv(columns, width), segments * depth, width)
-
-
-class Encoding(Hashable, Protocol):
-    """A layout of some kernel's own, from which the constant can be recovered."""
-
-    def encode(self, array: Array, threads: int, /) -> Array:
-        """What the kernel reads."""
-
-    def decode(self, stored: Array, shape: Shape, dtype: DType, /) -> Array:
-        """The inverse, for a constant of this type."""
-
-
-class Weights:
-    """The constants of one program."""
-
-    def __init__(self, isa: str, threads: int, strings: StringTable) -> None:
-        self._store = _native.WeightStore()
-        self._isa, self._threads, self._strings = isa, threads, strings
-        self._width = _native.panel_width(isa)
-        self._kernels = {name: _native.cpu_kernel(name, isa, {}) for name in ("copy", "pack")}
-        self._placed: dict[tuple[Value, Arrangement, str], View] = {}
-        self._paired: dict[tuple[Value, Arrangement], View | None] = {}
-        self._encoded: dict[tuple[Value, Encoding], View] = {}
+    def __init__(self, loader: _native.CpuLoader, strings: StringTable) -> None:
+        self._loader, self._strings = loader, strings
+        self._dense: dict[tuple[Value, Arrangement], View] = {}
+        self._plain: dict[tuple[Value, Arrangement | None], _native.Weights] = {}
+        self._lent: dict[Value, Callable[[], Array]] = {}
 
     def dense(self, value: Value, arrangement: Arrangement) -> View:
-        """A constant, arranged and then row-major."""
-        return self._place(value, arrangement, "copy", lambda shape: shape)
-
-    def packed(self, value: Value, arrangement: Arrangement) -> View:
-        """A constant, arranged as `[groups..., segments, depth, columns]` and then in panels."""
-        return self._place(
-            value, arrangement, "pack", functools.partial(packed_shape, width=self._width)
-        )
-
-    def paired(self, value: Value, arrangement: Arrangement) -> View | None:
-        """Like `packed` for one group, in the layout of paired products, if it suits them."""
-        if (value, arrangement) not in self._paired:
-            self._paired[value, arrangement] = self._pair(value, arrangement)
-        return self._paired[value, arrangement]
-
-    def encoded(self, value: Value, encoding: Encoding) -> View:
-        """A constant, encoded and then row-major."""
-        if (value, encoding) not in self._encoded:
-            array = encoding.encode(np.asarray(value.constant), self._threads)
-            stored, shape, dtype = Value.literal(array, array.dtype), value.shape, value.dtype
-            self._encoded[value, encoding] = self.dense(stored, Arrangement.reshaping(array.shape))
-            value.relocate(lambda: encoding.decode(np.asarray(stored.constant), shape, dtype))
-        return self._encoded[value, encoding]
-
-    def _pair(self, value: Value, arrangement: Arrangement) -> View | None:
-        array = np.asarray(value.constant)
-        if are_whole(array):
-            return None
-        source = np.require(arrangement.of(array), requirements="A")
-        *groups, segments, depth, columns = source.shape
-        shape = (*groups, 1, *_native.paired_shape(segments * depth, columns))
-        tensor = self._store.allocate(dtype_name(value.dtype), shape)
-        matrix = source[(0,) * len(groups)]
-        if not _native.pack_paired(tensor.array(), matrix, self._isa, self._threads):
-            self._store.take_back()
-            return None
-        value.relocate(functools.partial(_unpair, tensor, value.shape, arrangement))
-        return View.of(Storage(value.dtype, shape, tensor))
-
-    def _place(
-        self,
-        value: Value,
-        arrangement: Arrangement,
-        kernel: str,
-        laid_out: Callable[[Shape], Shape],
-    ) -> View:
-        key = (value, arrangement, kernel)
-        if key not in self._placed:
-            source = np.require(
-                arrangement.of(self._strings.encode(value.constant)), requirements="A"
-            )
-            shape = laid_out(source.shape)
-            tensor = self._store.allocate(dtype_name(value.dtype), concrete(shape))
-            _native.run_kernel(self._kernels[kernel], [tensor.array(), source], self._threads)
+        """An operand, arranged and then row-major."""
+        if (value, arrangement) not in self._dense:
+            source = _aligned(arrangement.of(self._strings.encode(value.constant)))
+            tensor = self._loader.constant(source, dtype_name(value.dtype))
             if value.dtype != STRING:
-                value.relocate(
-                    functools.partial(_recover, tensor, value.shape, arrangement, kernel == "pack")
-                )
-            self._placed[key] = View.of(Storage(value.dtype, shape, tensor))
-        return self._placed[key]
+                value.relocate(functools.partial(_from_tensor, tensor, value.shape, arrangement))
+            self._dense[value, arrangement] = View.of(Storage(value.dtype, source.shape, tensor))
+        return self._dense[value, arrangement]
+
+    def weights(self, value: Value, arrangement: Arrangement) -> _native.Weights:
+        """An attribute, which its kernel packs when it is loaded."""
+        if (value, arrangement) not in self._plain:
+            weights = _native.Weights(_aligned(arrangement.of(np.asarray(value.constant))))
+            self._plain[value, arrangement] = weights
+            self._lent[value] = functools.partial(
+                _from_weights, weights, value.dtype, value.shape, arrangement
+            )
+        return self._plain[value, arrangement]
+
+    def words(self, value: Value) -> _native.Weights:
+        """Likewise for bytes `[columns, size]`, as 32-bit words `[1, words, columns]`."""
+        if (value, None) not in self._plain:
+            array = np.asarray(value.constant)
+            if missing := -array.shape[1] % _WORD.itemsize:
+                array = np.pad(array, [(0, 0), (0, missing)])
+            words = _aligned(np.ascontiguousarray(array).view(_WORD))
+            weights = self._plain[value, None] = _native.Weights(words.T[None])
+            self._lent[value] = functools.partial(_from_words, weights, value.shape)
+        return self._plain[value, None]
+
+    def let_go(self) -> None:
+        """Leave the weights' arrays to the runtime, which frees each as it packs it."""
+        for value, recover in self._lent.items():
+            value.relocate(recover)
 
 
-def _recover(tensor: _native.Tensor, shape: Shape, arrangement: Arrangement, packed: bool) -> Array:
-    stored = tensor.array()
-    if packed:
-        *groups, panels, depth, width = stored.shape
-        columns = concrete(arrangement.arranged_shape)[-1]
-        stored = stored.swapaxes(-3, -2).reshape(*groups, depth, panels * width)[..., :columns]
-    return arrangement.undo(stored, shape)
+def _aligned(array: Array) -> Array:
+    return np.require(array, requirements="A")
 
 
-def _unpair(tensor: _native.Tensor, shape: Shape, arrangement: Arrangement) -> Array:
-    """The inverse of csrc/cpu/paired/weights.h."""
-    stored = tensor.array()
-    *_, segments, depth, columns = concrete(arrangement.arranged_shape)
-    steps, width = segments * depth, stored.shape[-1]
-    depth_scales, rest = np.split(stored.reshape(-1), [steps + -steps % width])
-    panels = rest.reshape(-(-columns // width), -1, width).swapaxes(0, 1)
-    weights = panels[:steps] * depth_scales[:steps, None, None]
-    weights *= panels[-2]
-    return arrangement.undo(weights.reshape(steps, -1)[:, :columns], shape)
+def _from_tensor(tensor: _native.Tensor, shape: Shape, arrangement: Arrangement) -> Array:
+    return arrangement.undo(tensor.array(), shape)
+
+
+def _from_weights(
+    weights: _native.Weights, dtype: DType, shape: Shape, arrangement: Arrangement
+) -> Array:
+    array = np.empty(concrete(shape), dtype)
+    weights.copy_to(arrangement.of(array))
+    return array
+
+
+def _from_words(weights: _native.Weights, shape: Shape) -> Array:
+    columns, size = concrete(shape)
+    words = np.empty((columns, -(-size // _WORD.itemsize)), _WORD)
+    weights.copy_to(words.T[None])
+    return np.ascontiguousarray(words.view(np.uint8)[:, :size])

@@ -102,7 +102,7 @@ class RuleSet:
 
     def groups(self, block: Block) -> dict[Node, Group]:
         """The nodes of a block that are fused."""
-        return find_groups(block, self._fuses, self.leads) if self.fuse else {}
+        return find_groups(block, self.fuses, self.leads) if self.fuse else {}
 
     def expansion(self, node: Node) -> Expansion | None:
         """How to restate a node that has no kernel as it stands."""
@@ -116,7 +116,8 @@ class RuleSet:
             return in_wider_types
         return None if type(op) in STRUCTURAL_OPS or self.find(node) else decomposition
 
-    def _fuses(self, node: Node) -> bool:
+    def fuses(self, node: Node) -> bool:
+        """Whether a node can be part of an elementwise program."""
         return self.find(node) is elementwise.elementwise
 
 

@@ -50,7 +50,7 @@ class RuleLowering(Lowering):
         parameters: Sequence[Dim] = (),
         **attributes: object,
     ) -> None:
-        """Call a kernel by name. csrc/cpu/kernels.h describes each, for every target."""
+        """Call a kernel by name. csrc/cpu/kernels/kernels.h describes each, for every target."""
 
     @abc.abstractmethod
     def place(self, value: Value, arrangement: Arrangement) -> View:

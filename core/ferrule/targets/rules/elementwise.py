@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ferrule.ir import Node, Op, Value
+from ferrule.ir import DType, Node, Op, Value
 from ferrule.ir.dtypes import dtype_name
 from ferrule.targets.fusion import Group, operands_of
 from ferrule.targets.rules.context import RuleLowering
@@ -31,7 +31,7 @@ def elementwise(target: RuleLowering, _: Op, group: Group) -> View:
 
 
 def _program(nodes: Sequence[Node], result: Value, operands: Sequence[Value]) -> dict[str, Any]:
-    """The attributes that csrc/cpu/fused.h describes. `result` is value 0."""
+    """The attributes that csrc/cpu/fusion/program.h describes. `result` is value 0."""
     values = [result, *operands, *(node.output for node in nodes)]
     return {
         "functions": [node.op.mnemonic for node in nodes],
@@ -50,14 +50,16 @@ class Epilogue:
     Views have the leader's shape, with its axes in `order`.
 
     Attributes:
-        result: Where the leader's kernel writes.
+        result: Where the leader's kernel writes: in `dtype`, or else the leader's own type.
     """
 
-    def __init__(self, target: RuleLowering, group: Group, order: Order) -> None:
+    def __init__(
+        self, target: RuleLowering, group: Group, order: Order, dtype: DType | None = None
+    ) -> None:
         assert group.leader is not None
         self._target, self._order = target, order
         self._nodes, self._head = list(group.nodes), group.leader.output
-        self.result = self._allocate()
+        self.result = self._allocate(self._head.dtype if dtype is None else dtype)
 
     def take_bias(self) -> View | None:
         """What is added next, if that is one dense row repeated."""
@@ -87,16 +89,15 @@ class Epilogue:
         """The group's result, by a kernel of its own for the nodes that are left, if any are."""
         if not self._nodes:
             return self.result.untranspose(self._order)
-        result, others = self._allocate(), self._other_operands()
+        result, others = self._allocate(self._head.dtype), self._other_operands()
         program = _program(self._nodes, self._nodes[-1].output, [self._head, *others])
         self._target.call(
             "elementwise", [result], [self.result, *map(self._view, others)], **program
         )
         return result.untranspose(self._order)
 
-    def _allocate(self) -> View:
-        head = self._head
-        return self._target.allocate(head.dtype, head.shape, self._order).transpose(self._order)
+    def _allocate(self, dtype: DType) -> View:
+        return self._target.allocate(dtype, self._head.shape, self._order).transpose(self._order)
 
     def _other_operands(self) -> list[Value]:
         return [value for value in operands_of(self._nodes) if value is not self._head]

@@ -1,0 +1,141 @@
+#include "cpu/fusion/program.h"
+
+#include <algorithm>
+
+#include "cpu/fusion/functions.h"
+#include "cpu/fusion/idioms.h"
+#include "cpu/tensor/block_copy.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int kMaxArity = 3, kMaxValues = 64;
+constexpr int64_t kSlotBytes = FusedLoop::kBlock * 8 + 64;  // the extra line staggers cache sets
+constexpr int64_t kShortRow = 16;
+
+bool is_one_run(const Strip& strip, int64_t columns) {
+  return strip.row_stride == strip.step * columns;
+}
+
+std::vector<Instruction> instructions_of(const Attributes& attributes, std::span<const DType> dtypes) {
+  const auto functions = attributes.get<std::vector<std::string>>("functions");
+  const auto arguments = attributes.get<Dims>("arguments");
+  std::vector<Instruction> instructions;
+  for (const DType result : dtypes.last(functions.size())) {
+    const std::string& function = functions[instructions.size()];
+    const auto first = arguments.begin() + instructions.size() * kMaxArity;
+    instructions.push_back({function == "cast" ? std::string(name_of(result)) : function,
+                            {first, std::find(first, first + kMaxArity, -1)}});
+  }
+  return instructions;
+}
+
+}  // namespace
+
+FusedProgram::FusedProgram(const Routines& routines, const Attributes& attributes) {
+  std::vector<DType> dtypes;
+  for (const std::string& name : attributes.get<std::vector<std::string>>("dtypes"))
+    dtypes.push_back(dtype_named(name));
+  if (dtypes.size() > kMaxValues) throw std::logic_error("a fused program is too long");
+  std::vector<Instruction> instructions = instructions_of(attributes, dtypes);
+  match_idioms(routines, instructions, dtypes);
+  operands_ = static_cast<int>(dtypes.size() - instructions.size());
+
+  std::vector<int> readings(dtypes.size()), places(dtypes.size()), free_places;
+  for (const Instruction& instruction : instructions) {
+    for (const int value : instruction.arguments) ++readings.at(value);
+  }
+  for (int value = 0; value < static_cast<int>(dtypes.size()); ++value) {
+    places[value] = value;
+    if (value < operands_) continue;
+    auto [function, arguments, loop] = instructions[value - operands_];
+    if (function.empty()) continue;
+    const DType from = dtypes[arguments.back()], to = dtypes[value];
+    if (!loop) loop = function == name_of(to) ? cast_loop(from, to) : function_loop(function, from);
+    if (free_places.empty()) free_places.push_back(operands_ + slots_++);
+    places[value] = free_places.back();
+    free_places.pop_back();
+    for (int& argument : arguments) {
+      if (--readings[argument] == 0 && argument >= operands_) free_places.push_back(places[argument]);
+      argument = places[argument];
+    }
+    steps_.push_back({loop, arguments, places[value]});
+  }
+}
+
+FusedLoop::FusedLoop(std::shared_ptr<const FusedProgram> program, std::span<const Layout> operands,
+                     bool columns_are_last_axis)
+    : program_(std::move(program)) {
+  std::vector<Layout> layouts;
+  for (int value = 0; const Layout& operand : operands) {
+    if (value == 0 || operand.varies()) {
+      layouts.push_back(operand);
+      tensors_.push_back({value, size_of(operand.dtype)});
+    }
+    ++value;
+  }
+  const int rank = operands[0].rank();
+  rows_ = StridedIterator(layouts, 0, rank - columns_are_last_axis);
+  columns_ = columns_are_last_axis ? StridedIterator(layouts, rank - 1, rank).innermost()
+                                   : rows_.pop_innermost();
+  if (columns_.size == 1) columns_.strides.fill(1);
+  if (columns_.strides[0] != 1) throw std::logic_error("a fused program's result is not dense");
+  inner_rows_ = rows_.innermost();
+}
+
+int64_t FusedLoop::scratch_bytes() const { return (program_->slots_ + tensors_.size()) * kSlotBytes; }
+
+void FusedLoop::run(const Data& data, std::byte* scratch, Region region) const {
+  const FusedProgram& program = *program_;
+  Strip values[kMaxValues];
+  for (int value = 1; value < program.operands_; ++value) values[value] = {data.others[value - 1], 0, 0};
+
+  const auto run_block = [&](Region block) {
+    const auto slot = [&](int64_t index) { return Strip{scratch + index * kSlotBytes, block.columns, 1}; };
+    const StridedIterator::Offsets offsets = rows_.offsets(block.row);
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      const auto [value, size] = tensors_[i];
+      const int64_t step = columns_.strides[i];
+      std::byte* const start = i == 0 ? data.result : data.others[value - 1];
+      Strip strip{start + (offsets[i] + block.column * step) * size, inner_rows_.strides[i], step};
+      // Loops take only steps of 0 and 1, and are slow on short rows unless those run on.
+      const bool choppy =
+          block.columns < kShortRow && block.rows > 1 && !is_one_run(strip, block.columns);
+      if (i > 0 && (choppy || (step != 0 && step != 1))) {
+        const Strip dense = slot(program.slots_ + i);
+        copy_block(dense.data, {block.columns, 1}, strip.data, {strip.row_stride, step}, block.rows,
+                   block.columns, size);
+        strip = dense;
+      }
+      values[value] = strip;
+    }
+    const Strip result = values[0];
+    if (data.sums != nullptr) {
+      values[0] = *data.sums;
+      values[0].data += sizeof(int32_t) * ((block.row - region.row) * data.sums->row_stride +
+                                           block.column - region.column);
+    }
+    for (const FusedProgram::Step& step : program.steps_) {
+      Strip strips[1 + kMaxArguments];
+      strips[0] = &step == &program.steps_.back() ? result : slot(step.result - program.operands_);
+      values[step.result] = strips[0];
+      bool one_run = is_one_run(strips[0], block.columns);
+      for (size_t i = 0; i < step.arguments.size(); ++i) {
+        strips[1 + i] = values[step.arguments[i]];
+        one_run = one_run && is_one_run(strips[1 + i], block.columns);
+      }
+      one_run ? step.loop(strips, 1, block.rows * block.columns)
+              : step.loop(strips, block.rows, block.columns);
+    }
+  };
+
+  const int64_t row_end = region.row + region.rows, column_end = region.column + region.columns;
+  const int64_t max_rows = std::max<int64_t>(kBlock / region.columns, 1);
+  for (int64_t row = region.row, rows; row < row_end; row += rows) {
+    rows = std::min({max_rows, row_end - row, inner_rows_.size - row % inner_rows_.size});
+    for (int64_t column = region.column; column < column_end; column += kBlock)
+      run_block({row, rows, column, std::min(kBlock, column_end - column)});
+  }
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,152 @@
+#include "cpu/gemm/direct.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kMaxRows = 144;
+constexpr int64_t kMinRows = 48;  // enough work to hide the prefetching of a panel
+constexpr int64_t kStripeColumns = 256;
+constexpr int64_t kRowsWorthOfLoading = 16;  // a cold weight costs as much as using it this often
+constexpr int64_t kColumnsWorthARow = 8;
+
+// The segments of a convolution overlap in memory, so their number does not count here.
+int64_t rows_in_cache(const GemmShape& shape) {
+  const int64_t depth = std::max<int64_t>(Passes(shape.segments, shape.depth)[0].depth, 1);
+  return std::min<int64_t>(kMaxRows, platform::l2_cache_bytes() / 2 / sizeof(float) / depth);
+}
+
+}  // namespace
+
+Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t tile_rows,
+               int64_t max_rows)
+    : problem_(std::move(problem)), shape_(problem_->shape), passes_(passes) {
+  const int64_t width = problem_->right.width(), panels = shape_.groups * problem_->right.count();
+  blocking_ = {.matrices = shape_.batch,
+               .rows = shape_.rows,
+               .panels = panels,
+               .passes = passes.count(),
+               .tile_rows = tile_rows,
+               .max_rows = round_up(std::min(max_rows, shape_.rows), tile_rows),
+               .stripe = ceil_div(kStripeColumns, width),
+               .work = product(std::array{shape_.batch, shape_.rows + kRowsWorthOfLoading,
+                                          panels * width, shape_.segments, shape_.depth + 1}),
+               .shares_rows = shape_.rows * kColumnsWorthARow > shape_.columns};
+  table_ = layout_.add<const void*>(blocking_.max_rows * shape_.segments);
+  of_epilogue_ = layout_.add<std::byte>(problem_->epilogue.scratch_bytes());
+}
+
+Direct::Direct(std::shared_ptr<const Problem> problem, int threads)
+    : Direct(problem, {problem->shape.segments, problem->shape.depth}, problem->kernel.tile_rows,
+             rows_in_cache(problem->shape)) {
+  blocking_.min_rows = kMinRows;
+  const int64_t parts = shape_.batch * blocking_.panels * ceil_div(shape_.rows, kMinRows);
+  if (parts < threads && passes_.count() > 1) {
+    blocking_.loop = Blocking::Loop::kSplitDepth;
+    ones_.assign(passes_.count(), 1);
+  }
+}
+
+double Direct::cost(const Problem& problem) {
+  const GemmShape& shape = problem.shape;
+  return static_cast<double>(shape.batch) * shape.groups * shape.rows * shape.total_depth() *
+         round_up(shape.columns, problem.routines.lanes);
+}
+
+int64_t Direct::workspace_bytes() const {
+  const int64_t sums = shape_.batch * shape_.rows * blocking_.panels * problem_->right.width();
+  return problem_->right.workspace_bytes() + sums * ones_.size() * sizeof(float);
+}
+
+int64_t Direct::column_of(int64_t panel) const {
+  const int64_t each = problem_->right.count(), width = problem_->right.width();
+  return panel < each ? panel * width : panel / each * shape_.columns + panel % each * width;
+}
+
+const float* Direct::weights_of(const Frame& frame, const GemmStep& step) const {
+  const Panels& right = problem_->right;  // in which the groups' panels follow one another
+  return right.at<float>(frame, step.block.matrix, step.panel) +
+         passes_[step.pass].panel_row * right.width();
+}
+
+Prefetch Direct::prefetch_for(const Frame& frame, const GemmStep& next) const {
+  if (next.block.rows == 0) return {};
+  const int64_t floats = passes_[next.pass].total_depth() * problem_->right.width();
+  return {weights_of(frame, next), floats * int64_t{sizeof(float)}};
+}
+
+RowTable Direct::table_of(const Worker& worker, RowBlock block) const {
+  return {table_.in(worker.scratch), block.rows, block.rows, shape_.segments, 0};
+}
+
+PanelProduct Direct::product_of(const Frame& frame, const GemmStep& step, RowTable table) const {
+  const Passes::Pass pass = passes_[step.pass];
+  const int64_t column = column_of(step.panel);
+  const int64_t group = shape_.groups == 1 ? 0 : step.panel / problem_->right.count();
+  Output output = problem_->epilogue.output(frame, step.block.matrix * shape_.rows + step.block.row,
+                                            column, column_of(step.panel + 1) - column);
+  if (step.pass + 1 < passes_.count()) output = {output.data, output.row_stride, output.columns};
+  return {.table = {table.pointers + pass.segment * table.stride, table.stride, table.rows,
+                    pass.segments, group * shape_.depth + pass.start},
+          .depth = pass.depth,
+          .panel = weights_of(frame, step),
+          .panel_stride = problem_->right.width(),
+          .resumes = step.pass > 0,
+          .output = output};
+}
+
+void Direct::load(const Worker& worker, RowBlock block, int64_t) const {
+  problem_->left->locate(worker.frame.data[1], block, table_.in(worker.scratch));
+}
+
+void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
+  PanelProduct product = product_of(worker.frame, step, table_of(worker, step.block));
+  product.prefetch = prefetch_for(worker.frame, next);
+  if (!ones_.empty()) {
+    const int64_t row = step.block.matrix * shape_.rows + step.block.row;
+    product.resumes = false, product.output = partial_sums(worker.frame, row, step.panel, step.pass);
+  }
+  problem_->kernel.multiply(product);
+}
+
+void Direct::finish(const Worker& worker, RowBlock block, int64_t first, int64_t end) const {
+  if (!problem_->epilogue.has_program()) return;
+  problem_->epilogue.finish(worker.frame, of_epilogue_.in(worker.scratch),
+                            {block.matrix * shape_.rows + block.row, block.rows, column_of(first),
+                             column_of(end) - column_of(first)});
+}
+
+// They are [row][panel][pass][width], so the passes of one row and panel are themselves a panel.
+Output Direct::partial_sums(const Frame& frame, int64_t row, int64_t panel, int64_t pass) const {
+  const int64_t width = problem_->right.width(), stride = blocking_.panels * passes_.count() * width;
+  auto* const sums = reinterpret_cast<float*>(frame.workspace + problem_->right.workspace_bytes());
+  return {sums + row * stride + (panel * passes_.count() + pass) * width, stride,
+          column_of(panel + 1) - column_of(panel)};
+}
+
+// A product with ones adds the passes up in order, and so gives the bits that one thread would.
+void Direct::complete(const Frame& frame) const {
+  if (ones_.empty()) return;
+  const void* const ones = ones_.data();
+  for (int64_t row = 0; row < shape_.batch * shape_.rows; ++row) {
+    for (int64_t panel = 0; panel < blocking_.panels; ++panel) {
+      const Output sums = partial_sums(frame, row, panel, 0);
+      problem_->kernel.multiply(
+          {.table = {&ones, 1, 1, 1, 0},
+           .depth = passes_.count(),
+           .panel = sums.data,
+           .panel_stride = problem_->right.width(),
+           .output = problem_->epilogue.output(frame, row, column_of(panel), sums.columns)});
+    }
+  }
+  finish_all(frame);
+}
+
+void Direct::finish_all(const Frame& frame) const {
+  if (!problem_->epilogue.has_program()) return;
+  const int64_t columns = shape_.groups * shape_.columns;
+  frame.for_ranges(shape_.batch * shape_.rows, columns, [&](int64_t begin, int64_t end, int thread) {
+    problem_->epilogue.finish(frame, frame.scratch(thread), {begin, end - begin, 0, columns});
+  });
+}
+
+}  // namespace ferrule::cpu

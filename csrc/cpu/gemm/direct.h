@@ -1,0 +1,57 @@
+// The plain float32 product, which reads the left matrix where it lies. The quicker methods derive
+// from it, and leave to it the rows that they cannot serve.
+#pragma once
+
+#include "cpu/gemm/problem.h"
+#include "cpu/tensor/scratch.h"
+
+namespace ferrule::cpu {
+
+class Direct : public Method {
+ public:
+  // With several `threads`, it may split a deep and narrow product by its depth.
+  Direct(std::shared_ptr<const Problem> problem, int threads);
+
+  static double cost(const Problem& problem);  // in multiply-adds, with those of unused lanes
+
+  std::string_view name() const override { return problem_->kernel.name; }
+  Blocking blocking() const override { return blocking_; }
+  int64_t scratch_bytes() const override { return layout_.bytes(); }
+  int64_t workspace_bytes() const override;
+
+  const void* prepare(const Frame& frame) const override { return problem_->right.prepare(frame); }
+  void load(const Worker& worker, RowBlock block, int64_t pass) const override;
+  void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override;
+  void finish(const Worker& worker, RowBlock block, int64_t first, int64_t end) const override;
+  void complete(const Frame& frame) const override;
+
+ protected:
+  // For blocks of up to `max_rows` rows of the left matrix.
+  Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t tile_rows, int64_t max_rows);
+
+  int64_t column_of(int64_t panel) const;
+  const float* weights_of(const Frame& frame, const GemmStep& step) const;
+  Prefetch prefetch_for(const Frame& frame, const GemmStep& next) const;
+  RowTable table_of(const Worker& worker, RowBlock block) const;
+
+  // A step for the rows of a table that has every segment.
+  PanelProduct product_of(const Frame& frame, const GemmStep& step, RowTable table) const;
+
+  // The epilogue's program, on the whole result.
+  void finish_all(const Frame& frame) const;
+
+  const std::shared_ptr<const Problem> problem_;
+  const GemmShape& shape_;
+  const Passes passes_;
+  Blocking blocking_;
+  ScratchLayout layout_;
+
+ private:
+  Output partial_sums(const Frame& frame, int64_t row, int64_t panel, int64_t pass) const;
+
+  ScratchArray<const void*> table_;
+  ScratchArray<std::byte> of_epilogue_;
+  std::vector<float> ones_;  // one for each pass, if the depth is split
+};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,74 @@
+#include "cpu/gemm/error_bound.h"
+
+#include <cmath>
+#include <optional>
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int kDigits = std::numeric_limits<float>::digits;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kWidestWeight = 0x1p30;  // up to which no method overflows on an admitted row
+constexpr double kNormalSpread = 0.8;     // times the root of the depth
+
+std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int64_t depth,
+                                     ErrorBound bound, double share) {
+  const auto size_of = [](const ColumnSummary& c) { return c.greatest * std::sqrt(double{c.mean_square}); };
+  double least = kInfinity, greatest = 0, smallest_size = kInfinity, largest_size = 0;
+  int digits = kDigits;
+  for (const ColumnSummary& column : columns) {
+    if (!(column.greatest <= kWidestWeight && column.mean_square >= 0)) return std::nullopt;
+    smallest_size = std::min(smallest_size, size_of(column));
+    largest_size = std::max(largest_size, size_of(column));
+    if (column.greatest == 0) continue;
+    least = std::min<double>(least, column.least), greatest = std::max<double>(greatest, column.greatest);
+    digits = std::min(digits, std::ilogb(column.greatest) - std::ilogb(column.grid) + 1);
+  }
+  const double typical = std::sqrt(smallest_size * largest_size);
+  if (bound.adds_operands && typical < 1 / kWidestWeight) return std::nullopt;
+
+  double spread = 0;
+  for (const ColumnSummary& column : columns) {
+    if (bound.max_condition == 0 || column.greatest == 0) continue;
+    const double ratio = bound.adds_operands ? size_of(column) / typical : 1;
+    const double shortfall = std::sqrt(double{column.mean_shortfall} / column.mean_square);
+    spread = std::max(spread, (shortfall + (ratio + 1 / ratio) / 2 / bound.max_condition) / share);
+  }
+  if (spread > kNormalSpread) return std::nullopt;
+  return WeightSummary{.min_spread = static_cast<float>(spread * std::sqrt(depth)),
+                       .long_digits = digits < kDigits ? (1u << digits) - 1 : ~0u,
+                       .typical = static_cast<float>(typical),
+                       .least = static_cast<float>(least),
+                       .greatest = static_cast<float>(greatest)};
+}
+
+}  // namespace
+
+PanelPacking part_of(const PanelPacking& matrix, int64_t panel, const Passes::Pass& pass) {
+  const int64_t width = matrix.stride;
+  return {static_cast<const float*>(matrix.panel) + (panel * matrix.depth + pass.panel_row) * width,
+          width, pass.total_depth(), std::min(width, matrix.columns - panel * width)};
+}
+
+std::vector<WeightSummary> summarize(const Routines& routines, const PanelPacking& matrix,
+                                     const Passes& passes, ErrorBound bound, int threads) {
+  // The threshold, as a share of the root mean square, that asks least of normal weights' inputs.
+  const float share = bound.max_condition == 0 ? 0 : std::pow(4 / bound.max_condition, 2.0f / 3);
+  const int64_t panels = ceil_div(matrix.columns, matrix.stride);
+  std::vector<ColumnSummary> columns(passes.count() * matrix.columns);
+  parallel_for(threads, panels * passes.count(), [&](int64_t task, int) {
+    const int64_t panel = task / passes.count(), pass = task % passes.count();
+    routines.summarize_columns(part_of(matrix, panel, passes[pass]), share,
+                               &columns[pass * matrix.columns + panel * matrix.stride]);
+  });
+  std::vector<WeightSummary> summaries;
+  for (int64_t pass = 0; pass < passes.count(); ++pass) {
+    const auto summary = combine(std::span(columns).subspan(pass * matrix.columns, matrix.columns),
+                                 passes[pass].total_depth(), bound, share);
+    if (!summary) return {};
+    summaries.push_back(*summary);
+  }
+  return summaries;
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,137 @@
+#include "cpu/gemm/guarded.h"
+
+#include "cpu/gemm/error_bound.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kMaxRows = 256;
+
+int64_t pass_depth(const GemmShape& shape, const Microkernel& kernel) {
+  return round_up(Passes(shape.segments, shape.depth)[0].total_depth(), kernel.depth_unit);
+}
+
+int64_t row_bytes(const GemmShape& shape, const Microkernel& kernel) {
+  return staggered<uint8_t>(pass_depth(shape, kernel) * kernel.left_bytes + kAlignment);
+}
+
+}  // namespace
+
+std::optional<Guarded::Loaded> Guarded::load(const Loader& loader, const Microkernel& kernel,
+                                             const PanelPacking& matrix, const Passes& passes) {
+  const ErrorBound bound = {kernel.guard->max_condition, kernel.find_column_terms != nullptr};
+  Loaded loaded = {&kernel, summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads), {}};
+  if (loaded.summaries.empty()) return std::nullopt;
+  if (kernel.find_column_terms == nullptr) return loaded;
+  const int64_t parts = ceil_div(matrix.columns, matrix.stride) * passes.count();
+  loaded.column_terms.resize(parts * matrix.stride);
+  parallel_for(loader.threads, parts, [&](int64_t index, int) {
+    PanelPacking part = part_of(matrix, index / passes.count(), passes[index % passes.count()]);
+    part.packed = &loaded.column_terms[index * matrix.stride];
+    kernel.find_column_terms(part);
+  });
+  return loaded;
+}
+
+double Guarded::cost(const GemmShape& shape, const Microkernel& kernel) {
+  const Microkernel::Guard& guard = *kernel.guard;
+  const double passes = Passes(shape.segments, shape.depth).count();
+  const double rows = round_up(shape.rows, guard.row_unit);
+  const double columns = round_up(shape.columns, std::max(guard.row_unit, kFloatsPerLine));
+  const double depth = round_up(shape.total_depth(), kernel.depth_unit);
+  return depth * (rows * columns * guard.product_cost + rows * guard.left_cost + columns * guard.right_cost) +
+         passes * (rows * columns * guard.sum_cost + guard.pass_cost);
+}
+
+Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)
+    : Direct(problem, {problem->shape.segments, problem->shape.depth}, loaded.kernel->tile_rows,
+             std::min(kMaxRows, platform::l2_cache_bytes() / 2 / row_bytes(problem->shape, *loaded.kernel))),
+      loaded_(loaded),
+      kernel_(*loaded.kernel),
+      row_bytes_(row_bytes(shape_, kernel_)) {
+  blocking_.loop = Blocking::Loop::kLoadEachPass;
+  const int64_t rows = blocking_.max_rows, depth = pass_depth(shape_, kernel_);
+  state_ = layout_.add<State>(1);
+  joined_ = layout_.add<float>(passes_[0].segments > 1 ? rows * depth : 0);
+  rows_ = layout_.add<const void*>(rows);
+  rejected_ = layout_.add<const void*>(rows * shape_.segments);
+  is_admitted_ = layout_.add<bool>(rows);
+  places_ = layout_.add<int64_t>(rows);
+  packed_rows_ = layout_.add<uint8_t>(rows * row_bytes_);
+  for (auto& panel : packed_panels_)
+    panel = layout_.add<uint8_t>(depth * kernel_.panel_width * kernel_.right_bytes);
+}
+
+void Guarded::load(const Worker& worker, RowBlock block, int64_t index) const {
+  Direct::load(worker, block, index);
+  const RowTable table = table_of(worker, block);
+  const Passes::Pass pass = passes_[index];
+  const auto segment_of = [&](int64_t segment, int64_t row) {
+    return table.pointers[(pass.segment + segment) * table.stride + row];
+  };
+  const void** const rows = rows_.in(worker.scratch);
+  for (int64_t r = 0; r < block.rows; ++r) {
+    rows[r] = static_cast<const float*>(segment_of(0, r)) + pass.start;
+    if (pass.segments == 1) continue;
+    float* const joined = joined_.in(worker.scratch) + r * pass.total_depth();
+    for (int64_t s = 0; s < pass.segments; ++s)
+      std::copy_n(static_cast<const float*>(segment_of(s, r)), pass.depth, joined + s * pass.depth);
+    rows[r] = joined;
+  }
+  bool* const is_admitted = is_admitted_.in(worker.scratch);
+  kernel_.pack_left({rows, block.rows, pass.total_depth(), packed_rows_.in(worker.scratch),
+                     row_bytes_, &loaded_.summaries[index], is_admitted});
+
+  const int64_t admitted = std::count(is_admitted, is_admitted + block.rows, true);
+  *state_.in(worker.scratch) = {admitted, nullptr, 0};
+  int64_t* const places = places_.in(worker.scratch);
+  for (int64_t r = 0, quick = 0; r < block.rows; ++r) {
+    const int64_t plain = r - quick;
+    places[is_admitted[r] ? quick++ : admitted + plain] = r;
+    for (int64_t s = 0; !is_admitted[r] && s < pass.segments; ++s)
+      rejected_.in(worker.scratch)[(pass.segment + s) * block.rows + plain] = segment_of(s, r);
+  }
+}
+
+PanelPacking Guarded::packing_of(const Worker& worker, const GemmStep& step, int buffer) const {
+  if (step.block.rows == 0) return {};
+  return {weights_of(worker.frame, step), problem_->right.width(), passes_[step.pass].total_depth(),
+          column_of(step.panel + 1) - column_of(step.panel), packed_panels_[buffer].in(worker.scratch)};
+}
+
+void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
+  State& state = *state_.in(worker.scratch);
+  const int64_t rows = step.block.rows, admitted = state.admitted;
+  const int64_t* const places = places_.in(worker.scratch);
+  PanelProduct product = product_of(
+      worker.frame, step, {rejected_.in(worker.scratch), rows, rows - admitted, shape_.segments, 0});
+
+  // Each microkernel prefetches its share of the next panel.
+  const Prefetch whole = prefetch_for(worker.frame, next);
+  const int64_t share = whole.bytes * admitted / rows;
+  if (admitted < rows) {
+    product.output.rows = places + admitted;
+    product.prefetch = {static_cast<const std::byte*>(whole.start) + share, whole.bytes - share};
+    problem_->kernel.multiply(product);
+  }
+  if (admitted == 0) return;
+  product.packed = {packed_rows_.in(worker.scratch), row_bytes_, admitted};
+  product.depth *= product.table.segments;
+  product.output.rows = admitted < rows ? places : nullptr;
+  product.prefetch = {whole.start, share};
+  if (kernel_.find_column_terms) {
+    product.column_terms =
+        &loaded_.column_terms[(step.panel * passes_.count() + step.pass) * product.panel_stride];
+  }
+  if (kernel_.pack_right) {
+    const PanelPacking own = packing_of(worker, step, state.buffer);
+    if (state.packed_panel != own.panel) kernel_.pack_right(own);
+    product.panel = own.packed;
+    product.next = packing_of(worker, next, state.buffer ^= 1);
+    state.packed_panel = product.next.panel;
+  }
+  const MicrokernelScope scope(kernel_);
+  kernel_.multiply(product);
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,54 @@
+// A float32 product on a microkernel that is quicker than the plain one, but as accurate only for
+// some rows. It reads the same panels.
+//
+// For each pass over a block, the microkernel packs the rows that it admits, and the others are
+// listed for the plain one. Both then write their sums to the rows' own places. Whether a row is
+// admitted depends on nothing but that row and the weights, so no row ever affects another.
+#pragma once
+
+#include "cpu/gemm/direct.h"
+
+namespace ferrule::cpu {
+
+class Guarded final : public Direct {
+ public:
+  // What is found out about one constant matrix when it is loaded.
+  struct Loaded {
+    const Microkernel* kernel;
+    std::vector<WeightSummary> summaries;  // for each pass
+    std::vector<float> column_terms;       // [panel][pass][width]
+  };
+
+  static std::optional<Loaded> load(const Loader& loader, const Microkernel& kernel,
+                                    const PanelPacking& matrix, const Passes& passes);
+
+  // In plain multiply-adds, if every row is admitted.
+  static double cost(const GemmShape& shape, const Microkernel& kernel);
+
+  Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded);
+
+  std::string_view name() const override { return kernel_.name; }
+  void load(const Worker& worker, RowBlock block, int64_t pass) const override;
+  void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override;
+
+ private:
+  struct State {
+    int64_t admitted;
+    const void* packed_panel;  // the weights whose packed form is in one of the two buffers
+    int buffer;
+  };
+
+  PanelPacking packing_of(const Worker& worker, const GemmStep& step, int buffer) const;
+
+  const Loaded& loaded_;
+  const Microkernel& kernel_;
+  int64_t row_bytes_;
+  ScratchArray<State> state_;
+  ScratchArray<float> joined_;  // the rows of a pass that has several segments
+  ScratchArray<const void*> rows_, rejected_;
+  ScratchArray<bool> is_admitted_;
+  ScratchArray<int64_t> places_;  // of the admitted rows, and then of the others
+  ScratchArray<uint8_t> packed_rows_, packed_panels_[2];
+};
+
+}  // namespace ferrule::cpu

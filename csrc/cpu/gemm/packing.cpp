@@ -1,0 +1,178 @@
+#include "cpu/gemm/packing.h"
+
+#include <cstring>
+
+#include "cpu/tensor/block_copy.h"
+#include "cpu/tensor/scratch.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kQuad = 4, kWidestPanel = 64, kBytesPerTask = 32 << 10;
+
+// Plain matrices, cut into the parts that become panels.
+struct Parts {
+  Parts(const Layout& plain, int64_t panel_width)
+      : axis(plain.rank() - 3),
+        matrices(plain, 0, axis),
+        segments(plain.shape[axis]),
+        depth(plain.shape[axis + 1]),
+        size(size_of(plain.dtype)),
+        segment_step(plain.strides[axis]),
+        steps{plain.strides[axis + 1], plain.strides[axis + 2]},
+        width(panel_width),
+        total_columns(plain.shape[axis + 2]),
+        panels(ceil_div(total_columns, width)) {}
+
+  int64_t count() const { return matrices.count() * panels; }
+  int64_t columns(int64_t part) const { return std::min(width, total_columns - part % panels * width); }
+
+  // In bytes.
+  int64_t start(int64_t part, int64_t segment) const {
+    return size * (matrices.offsets(part / panels)[0] + part % panels * width * steps.column +
+                   segment * segment_step);
+  }
+
+  int axis;
+  StridedIterator matrices;
+  int64_t segments, depth, size, segment_step;
+  Steps steps;
+  int64_t width, total_columns, panels;
+};
+
+void pack_rows(const Parts& parts, const std::byte* source, int64_t columns, std::byte* panel) {
+  constexpr int64_t kMove = 16;  // whole rows go by moves of a fixed size, which are not calls
+  const int64_t row_bytes = parts.width * parts.size;
+  if (columns < parts.width) std::memset(panel, 0, parts.depth * row_bytes);
+  if (columns < parts.width || parts.steps.column != 1 || row_bytes % kMove != 0)
+    return copy_block(panel, {parts.width, 1}, source, parts.steps, parts.depth, columns, parts.size);
+  for (int64_t k = 0; k < parts.depth; ++k, panel += row_bytes, source += parts.steps.row * parts.size) {
+    for (int64_t i = 0; i < row_bytes; i += kMove) std::memcpy(panel + i, source + i, kMove);
+  }
+}
+
+// `bytes` are those before the sums.
+void pack_quads(const Parts& parts, const uint8_t* source, int64_t columns, uint8_t flip,
+                std::byte* panel, int64_t bytes) {
+  const int64_t depth = parts.segments * parts.depth;
+  uint32_t sums[kWidestPanel] = {};
+  std::memset(panel, 0, bytes);
+  for (int64_t k = 0, segment = 0, within = 0; k < depth; k += kQuad) {
+    const uint8_t* rows[kQuad];
+    uint32_t present = 0;
+    for (int64_t i = 0; i < kQuad; ++i) {
+      rows[i] = source;
+      if (k + i >= depth) continue;
+      rows[i] += segment * parts.segment_step + within * parts.steps.row;
+      present |= 0xffu << 8 * i;
+      if (++within == parts.depth) within = 0, ++segment;
+    }
+    uint32_t quads[kWidestPanel];
+    for (int64_t c = 0, at = 0; c < columns; ++c, at += parts.steps.column)
+      quads[c] = rows[0][at] | rows[1][at] << 8 | rows[2][at] << 16 | uint32_t{rows[3][at]} << 24;
+    for (int64_t c = 0; c < columns; ++c) {
+      quads[c] = (quads[c] ^ flip * 0x0101'0101u) & present;
+      for (int i = 0; i < kQuad; ++i) sums[c] += static_cast<int32_t>(quads[c] << 8 * i) >> 24;
+    }
+    std::memcpy(panel + k * parts.width, quads, columns * sizeof *quads);
+  }
+  std::memcpy(panel + bytes, sums, parts.width * sizeof *sums);
+}
+
+Layout transposed(const Layout& layout, const Dims& order) {
+  Layout result = layout;
+  for (size_t i = 0; i < order.size(); ++i)
+    result.shape[i] = layout.shape[order[i]], result.strides[i] = layout.strides[order[i]];
+  return result;
+}
+
+}  // namespace
+
+PanelFormat PanelFormat::of(const Microkernel& kernel, int64_t columns) {
+  if (kernel.interleave > 1) return {kernel.panel_width, kernel.interleave, kernel.depth_unit};
+  return {std::min(kernel.panel_width, round_up(std::max<int64_t>(columns, 1), kFloatsPerLine))};
+}
+
+int64_t PanelFormat::panel_bytes(const Layout& plain) const {
+  const int64_t depth = round_up(plain.shape.end()[-3] * plain.shape.end()[-2], depth_unit);
+  const int64_t size = size_of(plain.dtype);
+  return (depth * size + (size == 1 ? sizeof(uint32_t) : 0)) * width;
+}
+
+int64_t PanelFormat::bytes(const Layout& plain) const {
+  return saturating_multiply(Parts(plain, width).count(), panel_bytes(plain));
+}
+
+void PanelFormat::pack(const Layout& plain, const std::byte* source, std::byte* packed,
+                       int threads) const {
+  const Parts parts(plain, width);
+  const int64_t each = panel_bytes(plain), count = parts.count();
+  if (count == 0 || each == 0) return;
+  const int64_t tasks = std::clamp<int64_t>(count * each / kBytesPerTask, 1, count);
+  parallel_for(threads, tasks, [&](int64_t task, int) {
+    for (int64_t part = count * task / tasks; part < count * (task + 1) / tasks; ++part) {
+      std::byte* const panel = packed + part * each;
+      if (parts.size == 1) {
+        pack_quads(parts, reinterpret_cast<const uint8_t*>(source + parts.start(part, 0)),
+                   parts.columns(part), flip_to_signed(plain.dtype), panel,
+                   each - width * sizeof(uint32_t));
+        continue;
+      }
+      for (int64_t segment = 0; segment < parts.segments; ++segment) {
+        pack_rows(parts, source + parts.start(part, segment), parts.columns(part),
+                  panel + segment * parts.depth * width * parts.size);
+      }
+    }
+  });
+}
+
+void PanelFormat::unpack(const std::byte* packed, const Layout& plain, std::byte* target) const {
+  const Parts parts(plain, width);
+  const std::byte flip{flip_to_signed(plain.dtype)};
+  for (int64_t part = 0; part < parts.count(); ++part, packed += panel_bytes(plain)) {
+    for (int64_t k = 0; k < parts.segments * parts.depth; ++k) {
+      std::byte* const row = target + parts.start(part, k / parts.depth) +
+                             k % parts.depth * parts.steps.row * parts.size;
+      const int64_t within = k % interleave, columns = parts.columns(part);
+      copy_block(row, {0, parts.steps.column}, packed + ((k - within) * width + within) * parts.size,
+                 {0, interleave}, 1, columns, parts.size);
+      for (int64_t c = 0; flip != std::byte{0} && c < columns; ++c) row[c * parts.steps.column] ^= flip;
+    }
+  }
+}
+
+Memory PanelFormat::load(Weights& weights, Loader& loader, const Dims& order) const {
+  Dims key = {width, interleave, depth_unit};
+  for (const int64_t axis : order) key.push_back(axis);
+  const auto forwards = [&](const Layout& layout, const std::byte* plain, std::byte* packed) {
+    pack(transposed(layout, order), plain, packed, loader.threads);
+  };
+  const auto backwards = [*this, order](const std::byte* packed, const Layout& layout, std::byte* plain) {
+    unpack(packed, transposed(layout, order), plain);
+  };
+  return weights.packed({key, bytes(transposed(weights.layout(), order)), forwards, backwards},
+                        loader.store);
+}
+
+Panels::Panels(PanelFormat format, Layout plain, const Dims& matrices, const std::byte* packed,
+               size_t operand)
+    : format_(format),
+      plain_(std::move(plain)),
+      packed_(packed),
+      operand_(operand),
+      count_(ceil_div(plain_.shape.back(), format.width)),
+      panel_bytes_(format.panel_bytes(plain_)) {
+  Layout numbers = Layout::dense(plain_.dtype, {plain_.shape.begin(), plain_.shape.end() - 3});
+  for (int axis = 0; axis < numbers.rank(); ++axis) {
+    if (std::exchange(numbers.shape[axis], matrices[axis]) == 1) numbers.strides[axis] = 0;
+  }
+  matrices_ = StridedIterator(numbers, 0, numbers.rank());
+}
+
+const std::byte* Panels::prepare(const Frame& frame) const {
+  if (packed_) return packed_;
+  format_.pack(plain_, frame.data[operand_], frame.workspace, frame.threads);
+  return frame.workspace;
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,110 @@
+#include "cpu/gemm/selector.h"
+
+#include "cpu/gemm/error_bound.h"
+#include "cpu/gemm/integer.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// A smaller matrix does not repay the packing of the rows that it meets.
+constexpr int64_t kMinGuardedDepth = 64, kMinGuardedColumns = 96;
+
+std::shared_ptr<Weights> weights_of(const Attributes& attributes, const std::string& name) {
+  return attributes.has(name) ? attributes.get<std::shared_ptr<Weights>>(name) : nullptr;
+}
+
+const Microkernel* plain_kernel(const Catalog& catalog, const Attributes& attributes) {
+  if (!attributes.has("max_weight"))
+    return catalog.find(DType::kFloat32, [](const Microkernel& kernel) { return !kernel.guard; });
+  return catalog.find(DType::kUInt8, [most = attributes.get<int64_t>("max_weight")](const Microkernel& kernel) {
+    return kernel.max_weight == 0 || most <= kernel.max_weight;
+  });
+}
+
+}  // namespace
+
+Selector::Selector(Loader& loader, const Attributes& attributes)
+    : routines_(loader.catalog.routines()),
+      epilogue_(routines_, attributes),
+      weights_(weights_of(attributes, "weights")),
+      kernel_(plain_kernel(loader.catalog, attributes)),
+      is_symmetric_(attributes.has("symmetric") && attributes.flag("symmetric")) {
+  if (!weights_) return;
+  format_ = PanelFormat::of(*kernel_, weights_->layout().shape.back());
+  if (attributes.has("bits")) {
+    load_quantized(loader, attributes);
+  } else if (kernel_->sums == DType::kFloat32 && loader.allows_quick_methods) {
+    load_floats(loader, attributes);
+  }
+  panels_ = format_.load(*weights_, loader);
+}
+
+void Selector::load_quantized(Loader& loader, const Attributes& attributes) {
+  format_ = {routines_.panel_width};
+  const auto parameter = [&](const std::string& name) {
+    Weights& weights = *weights_of(attributes, name);
+    return Dequantizing::Loaded::Parameter{format_.load(weights, loader), weights.layout().shape[1]};
+  };
+  quantized_ = {attributes.get<int64_t>("bits"), attributes.get<int64_t>("block"),
+                parameter("scales"), parameter("zeros")};
+}
+
+void Selector::load_floats(Loader& loader, const Attributes& attributes) {
+  const Layout& layout = weights_->layout();
+  const int64_t segments = layout.shape.end()[-3], depth = layout.shape.end()[-2];
+  const int64_t columns = layout.shape.back(), total_depth = segments * depth;
+  if (layout.count() == 0 || layout.count() != total_depth * columns) return;
+  if (attributes.has("window")) {
+    winograd_ = Winograd::find_form(routines_, attributes.get<Dims>("window"),
+                                    attributes.get<Dims>("strides"), depth);
+  }
+  // Winograd's method saves most, so its layers keep the plain microkernel's width of panel.
+  const Microkernel* const guarded = loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
+    return kernel.guard && total_depth >= kMinGuardedDepth && columns >= kMinGuardedColumns &&
+           (!winograd_ || kernel.panel_width == format_.width);
+  });
+  if (guarded) format_.width = guarded->panel_width;
+
+  const PanelPacking matrix = {format_.load(*weights_, loader).get(), format_.width, total_depth, columns};
+  if (guarded) guarded_ = Guarded::load(loader, *guarded, matrix, {segments, depth});
+  if (!winograd_) return;
+  const auto summaries = summarize(routines_, matrix, {1, total_depth, total_depth},
+                                   {winograd_->form->max_condition}, loader.threads);
+  if (summaries.empty()) return winograd_.reset();
+  winograd_->summary = summaries[0];
+}
+
+const Layout& Selector::right(const Signature& signature) const {
+  return weights_ ? weights_->layout() : signature.operands[epilogue_.first_operand(signature) - 1];
+}
+
+std::shared_ptr<const Problem> Selector::pose(const Signature& signature, const GemmShape& shape,
+                                              std::unique_ptr<const LeftMatrix> left,
+                                              const Dims& matrices) const {
+  const PanelFormat format = weights_ ? format_ : PanelFormat::of(*kernel_, shape.columns);
+  Panels panels(format, right(signature), matrices, panels_.get(), epilogue_.first_operand(signature) - 1);
+  return std::make_shared<const Problem>(
+      Problem{shape, std::move(left), std::move(panels), epilogue_.plan(signature), routines_, *kernel_});
+}
+
+Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem,
+                                   const Signature& signature, int threads) const {
+  const double plain = Direct::cost(*problem);
+  if (kernel_->sums == DType::kInt32)
+    return {std::make_unique<IntegerProduct>(problem, signature, is_symmetric_), plain};
+  if (quantized_) return {std::make_unique<Dequantizing>(problem, *quantized_), plain};
+  const double guarded = guarded_ ? Guarded::cost(problem->shape, *guarded_->kernel) : plain;
+  if (guarded < plain) return {std::make_unique<Guarded>(problem, *guarded_), guarded};
+  return {std::make_unique<Direct>(problem, threads), plain};
+}
+
+std::optional<Selector::Choice> Selector::by_tiles(const std::shared_ptr<const Problem>& problem,
+                                                   const Window& window, int threads, double rival) const {
+  if (!winograd_) return std::nullopt;
+  Tiling tiling(window, winograd_->outputs);
+  const double cost = Winograd::cost(*problem, tiling);
+  if (cost >= rival) return std::nullopt;
+  return Choice{std::make_unique<Winograd>(problem, *winograd_, std::move(tiling), threads), cost};
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,59 @@
+// The one place that chooses how a product is computed. When a model is loaded it picks the
+// microkernels, and packs constant weights for them. For each shape it then picks the method that
+// should be quickest. Neither choice depends on the number of threads.
+#pragma once
+
+#include "cpu/gemm/dequantizing.h"
+#include "cpu/gemm/guarded.h"
+#include "cpu/gemm/winograd.h"
+
+namespace ferrule::cpu {
+
+// The right matrix is [matrices..., segments, depth, columns]. The attributes are an Epilogue's, and
+//   weights     the right matrix, if it is constant; otherwise it is the operand before the epilogue's
+//   window      for a convolution with constant weights, its shape; and its `strides`
+//   max_weight  for 8-bit integers, how far the right ones can be from their type's middle
+//   symmetric   with that, whether their zero points are that middle; see IntegerProduct
+//   bits        for floats times quantised `weights` [1, words, columns]: see QuantizedPanel
+//   block, scales, zeros  with that; the last two are [1, blocks or 1, columns]
+class Selector {
+ public:
+  Selector(Loader& loader, const Attributes& attributes);
+
+  // The plain right matrix.
+  const Layout& right(const Signature& signature) const;
+
+  // `matrices` are what the right matrix's leading axes broadcast to.
+  std::shared_ptr<const Problem> pose(const Signature& signature, const GemmShape& shape,
+                                      std::unique_ptr<const LeftMatrix> left, const Dims& matrices) const;
+
+  struct Choice {
+    std::unique_ptr<const Method> method;
+    double cost;  // in float32 multiply-adds on one thread
+  };
+
+  // Of the methods whose rows are the product's own, and that can so compute a few at a time.
+  Choice by_rows(const std::shared_ptr<const Problem>& problem, const Signature& signature,
+                 int threads) const;
+
+  // Winograd's method, if it applies and costs less than `rival`.
+  std::optional<Choice> by_tiles(const std::shared_ptr<const Problem>& problem, const Window& window,
+                                 int threads, double rival) const;
+
+ private:
+  void load_floats(Loader& loader, const Attributes& attributes);
+  void load_quantized(Loader& loader, const Attributes& attributes);
+
+  const Routines& routines_;
+  const Epilogue epilogue_;
+  const std::shared_ptr<Weights> weights_;
+  const Microkernel* kernel_;
+  bool is_symmetric_ = false;
+  PanelFormat format_ = {};
+  Memory panels_;
+  std::optional<Guarded::Loaded> guarded_;
+  std::optional<Winograd::Loaded> winograd_;
+  std::optional<Dequantizing::Loaded> quantized_;
+};
+
+}  // namespace ferrule::cpu

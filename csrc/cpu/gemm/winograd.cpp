@@ -1,0 +1,190 @@
+#include "cpu/gemm/winograd.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kPassRows = 16 * 128;     // of transformed weights: the points times the channels
+constexpr int64_t kBlockFloats = 16 << 10;  // of transformed pixels, unless that is too few tiles
+constexpr int64_t kMinTiles = 56;           // to repay the transform of the weights
+constexpr int64_t kMinChannels = 8;
+
+// With so few filters, and so many blocks for each thread, the weights stay in the cache.
+constexpr int64_t kFewColumns = 64, kManyBlocks = 4;
+
+// Rough costs of the transforms, in vector multiply-adds for each point of one vector.
+constexpr double kWeightCost = 4, kInputCost = 9, kOutputCost = 5;
+constexpr double kShortSumCost = 1.1;  // of the products, beside the direct method's long sums
+
+int64_t max_tiles(const Problem& problem, const Tiling& tiling) {
+  return std::max(kBlockFloats / (tiling.points() * problem.shape.depth), kMinTiles);
+}
+
+}  // namespace
+
+std::optional<Winograd::Loaded> Winograd::find_form(const Routines& routines, const Dims& window,
+                                                    const Dims& strides, int64_t channels) {
+  Dims taps, outputs;
+  for (size_t i = 0; i < window.size(); ++i) {
+    if (window[i] != 1 && strides[i] != 1) return std::nullopt;
+    if (window[i] != 1) taps.push_back(window[i]);
+    outputs.push_back(window[i] == 1 ? 1 : 2);
+  }
+  if (taps.size() == 1) taps = {1, taps[0]};
+  for (const WinogradForm& form : std::span(routines.winograd_forms, routines.winograd_count)) {
+    if (channels >= kMinChannels && std::ranges::equal(taps, form.taps)) return Loaded{&form, outputs, {}};
+  }
+  return std::nullopt;
+}
+
+// On one thread, so that the choice of a method does not depend on their number.
+double Winograd::cost(const Problem& problem, const Tiling& tiling) {
+  const double tiles = tiling.tiles(), blocks = ceil_div(tiling.tiles(), max_tiles(problem, tiling));
+  const double channels = problem.shape.depth;
+  const double columns = round_up(problem.shape.columns, problem.routines.lanes);
+  return tiling.points() * ((tiles * kShortSumCost + blocks * kWeightCost) * channels * columns +
+                            tiles * (channels * kInputCost + columns * kOutputCost));
+}
+
+Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded, Tiling tiling,
+                   int threads)
+    : Direct(problem, {problem->shape.segments, problem->shape.depth}, 1, 1),
+      form_(*loaded.form),
+      summary_(loaded.summary),
+      tiling_(std::move(tiling)),
+      width_(problem_->right.width()) {
+  const int64_t points = tiling_.points(), channels = shape_.depth;
+  const int64_t tiles = even_part(tiling_.tiles(), max_tiles(*problem_, tiling_));
+  pass_depth_ = round_up(even_part(channels, kPassRows / points), kFloatsPerLine);
+  channel_passes_ = ceil_div(channels, pass_depth_);
+  max_outputs_ = tiles * tiling_.outputs();
+  streams_weights_ = tiling_.tiles() < kManyBlocks * threads * tiles ||
+                     blocking_.panels > ceil_div(kFewColumns, width_);
+  blocking_ = {.matrices = 1,
+               .rows = tiling_.tiles(),
+               .panels = blocking_.panels,
+               .tile_rows = 1,
+               .max_rows = tiles,
+               .stripe = streams_weights_ ? 1 : blocking_.panels,
+               .work = blocking_.work,
+               .loop = Blocking::Loop::kKeepBlock};
+  input_stride_ = staggered(tiles * pass_depth_);
+  weight_stride_ = staggered(pass_depth_ * width_);
+  sum_stride_ = staggered(tiles * blocking_.stripe * width_);
+  state_ = layout_.add<State>(1);
+  inputs_ = layout_.add<float>(channel_passes_ * points * input_stride_);
+  weights_ = layout_.add<float>(points * weight_stride_);
+  sums_ = layout_.add<float>(points * sum_stride_);
+  pixels_ = layout_.add<const void*>(points);
+  rows_ = layout_.add<const void*>(tiles);
+  rejected_pixels_ = layout_.add<const void*>(max_outputs_ * shape_.segments);
+  places_ = layout_.add<int64_t>(max_outputs_);
+  rejected_places_ = layout_.add<int64_t>(max_outputs_);
+}
+
+void Winograd::load(const Worker& worker, RowBlock block, int64_t) const {
+  State& state = *state_.in(worker.scratch) = {};
+  const void** const pixels = pixels_.in(worker.scratch);
+  for (int64_t tile = block.row; tile < block.row + block.rows; ++tile) {
+    int64_t* const places = places_.in(worker.scratch) + state.tiles * tiling_.outputs();
+    tiling_.locate(worker.frame.data[1], tile, pixels, places);
+    const uint32_t admitted = form_.admit(pixels, shape_.depth, summary_);
+    bool is_wanted = false;
+    for (int64_t i = 0; i < tiling_.outputs(); ++i) {
+      if (places[i] >= 0 && !(admitted >> i & 1)) reject(worker, state, i, std::exchange(places[i], -1));
+      is_wanted |= places[i] >= 0;
+    }
+    if (!is_wanted) continue;
+    float* row = inputs_.in(worker.scratch) + state.tiles * pass_depth_;
+    rows_.in(worker.scratch)[state.tiles++] = row;
+    for (int64_t k = 0; k < shape_.depth; k += pass_depth_, row += tiling_.points() * input_stride_)
+      form_.transform_inputs(pixels, k, std::min(pass_depth_, shape_.depth - k), row, input_stride_);
+  }
+  if (!streams_weights_ && state.tiles > 0) plan_prefetches(worker, state);
+}
+
+void Winograd::reject(const Worker& worker, State& state, int64_t output, int64_t place) const {
+  const int64_t across = form_.taps[1] + form_.outputs[1] - 1;
+  const void* const* corner =
+      pixels_.in(worker.scratch) + output / form_.outputs[1] * across + output % form_.outputs[1];
+  const void** table = rejected_pixels_.in(worker.scratch) + state.rejected;
+  for (int64_t y = 0; y < form_.taps[0]; ++y) {
+    for (int64_t x = 0; x < form_.taps[1]; ++x, table += max_outputs_) *table = corner[y * across + x];
+  }
+  rejected_places_.in(worker.scratch)[state.rejected++] = place;
+}
+
+// The block's part of the result and of the addend, and about as much of the image as the next
+// block reads: what follows the last tile's last pixel.
+void Winograd::plan_prefetches(const Worker& worker, State& state) const {
+  const auto places = std::span(places_.in(worker.scratch), state.tiles * tiling_.outputs());
+  const int64_t first = *std::ranges::find_if(places, [](int64_t place) { return place >= 0; });
+  const int64_t bytes = (std::ranges::max(places) + 1 - first) * sizeof(float);
+  const Output output = problem_->epilogue.output(worker.frame, first, 0, shape_.columns);
+  if (output.addend != nullptr) state.coming[0] = {output.addend, bytes * shape_.columns};
+  if (output.row_stride == shape_.columns) state.coming[1] = {output.data, bytes * shape_.columns};
+  for (const void* pixel : std::span(pixels_.in(worker.scratch), tiling_.points())) {
+    if (pixel != tiling_.padding()) state.coming[2] = {pixel, bytes * shape_.depth};
+  }
+}
+
+void Winograd::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
+  const State& state = *state_.in(worker.scratch);
+  if (state.tiles > 0) multiply_points(worker, step, next);
+  const RowTable table = {rejected_pixels_.in(worker.scratch), max_outputs_, state.rejected,
+                          shape_.segments, 0};
+  for (int64_t pass = 0; table.rows > 0 && pass < passes_.count(); ++pass) {
+    PanelProduct product = product_of(worker.frame, {{}, step.panel, pass}, table);
+    product.output.rows = rejected_places_.in(worker.scratch);
+    product.prefetch = prefetch_for(
+        worker.frame, pass + 1 < passes_.count() ? GemmStep{step.block, step.panel, pass + 1} : next);
+    problem_->kernel.multiply(product);
+  }
+}
+
+// The products take turns to prefetch the weights that the next pass transforms, or else the image.
+void Winograd::multiply_points(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
+  const State& state = *state_.in(worker.scratch);
+  const int64_t points = tiling_.points(), taps = shape_.segments, tap_stride = shape_.depth * width_;
+  const int64_t columns = column_of(step.panel + 1) - column_of(step.panel);
+  const int64_t turns = ceil_div(blocking_.panels * channel_passes_ * points, state.coming.size() + 1);
+  const float* const panel = weights_of(worker.frame, step);
+  float* const weights = weights_.in(worker.scratch);
+  float* const sums = sums_.in(worker.scratch) + step.panel % blocking_.stripe * width_;
+  for (int64_t pass = 0, k = 0; pass < channel_passes_; ++pass, k += pass_depth_) {
+    const int64_t depth = std::min(pass_depth_, shape_.depth - k);
+    form_.transform_weights(panel + k * width_, tap_stride, depth * width_, weights, weight_stride_);
+    const float* const coming =
+        pass + 1 < channel_passes_ ? panel + (k + depth) * width_ : weights_of(worker.frame, next);
+    for (int64_t point = 0; point < points; ++point) {
+      const int64_t turn = (step.panel * channel_passes_ + pass) * points + point;
+      Prefetch prefetch;
+      if (streams_weights_ && point < taps) {
+        prefetch = {coming + point * tap_stride, depth * width_ * int64_t{sizeof(float)}};
+      } else if (!streams_weights_ && turn / turns < std::ssize(state.coming)) {
+        const auto [start, bytes] = state.coming[turn / turns];
+        prefetch = {static_cast<const std::byte*>(start) + bytes / turns * (turn % turns), bytes / turns};
+      }
+      problem_->kernel.multiply({.table = {rows_.in(worker.scratch), state.tiles, state.tiles, 1,
+                                           (pass * points + point) * input_stride_},
+                                 .depth = depth,
+                                 .panel = weights + point * weight_stride_,
+                                 .panel_stride = width_,
+                                 .resumes = pass > 0,
+                                 .output = {sums + point * sum_stride_, blocking_.stripe * width_,
+                                            round_up(columns, problem_->routines.lanes)},
+                                 .prefetch = prefetch});
+    }
+  }
+}
+
+void Winograd::finish(const Worker& worker, RowBlock, int64_t first, int64_t end) const {
+  const Output output =
+      problem_->epilogue.output(worker.frame, 0, column_of(first), column_of(end) - column_of(first));
+  const float* const sums = sums_.in(worker.scratch) + first % blocking_.stripe * width_;
+  for (int64_t tile = 0; tile < state_.in(worker.scratch)->tiles; ++tile) {
+    form_.transform_outputs(sums + tile * blocking_.stripe * width_, sum_stride_,
+                            places_.in(worker.scratch) + tile * tiling_.outputs(), output);
+  }
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,67 @@
+// Convolution by Winograd's method, for windows of stride 1 along one axis or two.
+//
+// It reads the same packed weights as the direct method, and transforms each part just before its
+// use. That costs as much as a few more tiles, and in return a model holds and streams half the
+// memory, and the method can be chosen for each size of input.
+//
+// The driver's rows are tiles. Loading a block transforms them, into [pass][point][tile][channel],
+// and lists the outputs whose own pixels fail error_bound.h. A step transforms a panel's weights,
+// multiplies at every point, and gives the listed outputs their plain sums.
+#pragma once
+
+#include "cpu/gemm/direct.h"
+#include "cpu/gemm/tiling.h"
+
+namespace ferrule::cpu {
+
+class Winograd final : public Direct {
+ public:
+  // What is found out about constant weights when they are loaded.
+  struct Loaded {
+    const WinogradForm* form;
+    Dims outputs;  // of a tile, along each of the window's axes
+    WeightSummary summary;
+  };
+
+  // Without its summary, if there is a form for such a window over so many channels.
+  static std::optional<Loaded> find_form(const Routines& routines, const Dims& window,
+                                         const Dims& strides, int64_t channels);
+
+  // In plain multiply-adds, if every output is admitted.
+  static double cost(const Problem& problem, const Tiling& tiling);
+
+  Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded, Tiling tiling, int threads);
+
+  std::string_view name() const override { return "winograd"; }
+  void load(const Worker& worker, RowBlock block, int64_t pass) const override;
+  void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override;
+  void finish(const Worker& worker, RowBlock block, int64_t first, int64_t end) const override;
+  void complete(const Frame& frame) const override { finish_all(frame); }
+
+ private:
+  struct State {
+    int64_t tiles, rejected;  // the tiles that have an admitted output, and the other outputs
+    std::array<Prefetch, 3> coming;
+  };
+
+  void reject(const Worker& worker, State& state, int64_t output, int64_t place) const;
+  void plan_prefetches(const Worker& worker, State& state) const;
+  void multiply_points(const Worker& worker, const GemmStep& step, const GemmStep& next) const;
+
+  const WinogradForm& form_;
+  const WeightSummary& summary_;
+  const Tiling tiling_;
+  int64_t width_, pass_depth_, channel_passes_, max_outputs_;
+  int64_t input_stride_, weight_stride_, sum_stride_;  // from one point to the next
+
+  // Otherwise the weights are few and the image is large. A stripe is then all the panels, so that
+  // the result is written in order, and it is the image that is prefetched.
+  bool streams_weights_;
+
+  ScratchArray<State> state_;
+  ScratchArray<float> inputs_, weights_, sums_;
+  ScratchArray<const void*> pixels_, rows_, rejected_pixels_;
+  ScratchArray<int64_t> places_, rejected_places_;
+};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,101 @@
+// The CPU's kernels. Each comment gives the operands, results first, and then any attributes and
+// parameters. "Dense" means row-major without gaps; other operands may have any strides. A GPU has
+// kernels of the same names and operands for all but the products and convolutions.
+#pragma once
+
+#include <string_view>
+
+#include "cpu/gemm/packing.h"
+
+namespace ferrule::cpu {
+
+// The kernel that the function `make_<name>` below makes. "integer_matmul", "packed_matmul" and
+// "integer_conv" are other names for the products, which tell their types by their attributes.
+Kernel make_kernel(std::string_view name, Loader& loader, const Attributes& attributes);
+
+using KernelMaker = Kernel(Loader& loader, const Attributes& attributes);
+
+// The operands of a FusedProgram, all of one shape; the result is dense.
+KernelMaker make_elementwise;
+
+// result, source: of one shape.
+KernelMaker make_copy;
+
+// result: dense int64. It gets the parameters, or with `ramp` the numbers from 0 up.
+KernelMaker make_integers;
+
+// result: dense float32 or float64. `normal`; `seed`, or -1 for none.
+KernelMaker make_random;
+
+// result [outer, count, inner], source [outer, size, inner], indices [count]: all dense.
+KernelMaker make_gather;
+
+// result, indices: dense, of one shape. `from_end`; the parameter is the size that they index.
+KernelMaker make_wrap_index;
+
+// result [size, inner], which is updated in place, indices [count], updates [count, inner]: all
+// dense. `combine`.
+KernelMaker make_scatter;
+
+// result [outer, 1, inner], source [outer, size, inner]: dense. `reduction`.
+KernelMaker make_reduce;
+KernelMaker make_arg_reduce;
+
+// result, source: dense [outer, size, inner]. `reduction`.
+KernelMaker make_cumulative;
+
+// values and indices [outer, k, inner], source [outer, size, inner]: dense. `largest`.
+KernelMaker make_top_k;
+
+// The dense results and operands of the IR's op.
+KernelMaker make_suppress;
+
+// result, source: dense float32 [rows, size, 1]. `log`.
+KernelMaker make_softmax;
+
+// result, source: dense float32 [rows, size, 1]; scale, bias: dense [size]. `epsilon`, `center`.
+KernelMaker make_layer_norm;
+
+// result [..., S, E], query [..., S, D], key [..., T, D], value [..., T, E], and perhaps bias
+// [..., S, T]: float32, with the last axes of result, query and bias dense. The attributes are the
+// op's.
+KernelMaker make_attention;
+
+// result [batch..., rows..., columns]: dense; left [batch..., rows..., depth] with its last axis
+// dense; then what a Selector takes, with a right matrix [batch or 1..., 1, depth, columns].
+KernelMaker make_matmul;
+
+// result [..., M, N]: dense; left [..., M, K]; right [..., K, N] with its last axis dense. Any
+// one type that C++ has.
+KernelMaker make_plain_matmul;
+
+// A Window's; then what a Selector takes, with a right matrix [groups, taps, depth, filters]. Its
+// result may be some of the channels of a dense image.
+KernelMaker make_conv;
+
+// A Window's, then dense weights [taps, channels], then an Epilogue's. Its result is as for `conv`.
+KernelMaker make_depthwise;
+
+// A Window's, of 8-bit integers; dense int32 weights [taps * channels + kMaxLanes], less their zero
+// points; the image's zero point []; then an Epilogue's.
+KernelMaker make_integer_depthwise;
+
+// The result of each of its `layers`, which is dense float32, and then each one's other operands and
+// parameters in turn. A layer has the attributes of a "conv" with constant weights, a "depthwise" or
+// an "elementwise", that name as `kernel`, and the counts of its `operands` and `parameters`.
+KernelMaker make_depth_first;
+
+// A Window's. `reduction`.
+KernelMaker make_pool;
+
+// A Window's, of 8-bit integers. It takes the greatest.
+KernelMaker make_integer_pool;
+
+// result [2]: the least and the greatest; source [size]: dense. Both float32.
+KernelMaker make_range;
+
+// result [batch, image..., channels]: dense; source [batch, places..., window..., channels] with
+// its last axis dense. `strides`, `dilations`; the parameters are the crop before each axis.
+KernelMaker make_overlap_add;
+
+}  // namespace ferrule::cpu

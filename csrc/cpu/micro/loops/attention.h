@@ -1,0 +1,140 @@
+// One step of attention: a panel of queries against a block of keys.
+//
+// Everything is transposed, so that each lane belongs to one query. The softmax then needs no sum
+// across lanes and no masks, and its result is already the panel that the second product takes.
+#pragma once
+
+#include "cpu/micro/simd/tile.h"
+#include "cpu/micro/simd/math.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+// Calls `body(tile)` for tiles that cover `rows`, with as few short ones as can be.
+template <int kVectors, class Body>
+[[gnu::always_inline]] inline void cover_rows(int64_t rows, Body body) {
+  constexpr int kTall = tile_height(kVectors), kShort = 4;
+  int64_t row = 0;
+  const auto take = [&]<int kRows>(int64_t end) {
+    for (; row + kRows <= end; row += kRows) {
+      Tile<kRows, kVectors, true> tile;
+      tile.row = row, tile.column = 0;
+      body(tile);
+    }
+  };
+  const bool two_short_fit = rows % kTall + kTall == 2 * kShort && kTall < 2 * kShort;
+  take.template operator()<kTall>(two_short_fit ? rows - 2 * kShort : rows);
+  take.template operator()<kShort>(rows);
+  take.template operator()<1>(rows);
+}
+
+// Adds `left[row][k] * panel[k]` over `k`.
+[[gnu::always_inline]] inline void add_products(auto& tile, const float* left, int64_t row_step,
+                                                int64_t depth_step, const float* panel,
+                                                int64_t depth) {
+  left += tile.row * row_step;
+#pragma GCC unroll 4
+  for (int64_t k = 0; k < depth; ++k, left += depth_step, panel += kPanelWidth) {
+    tile.for_each([&](Vec& sum, int r, int v) {
+      sum = multiply_add(splat(left[r * row_step]), tile.read(panel, v), sum);
+    });
+  }
+}
+
+template <int kVectors>
+class Attending {
+ public:
+  explicit Attending(const AttentionStep& step) : step_(step) {}
+
+  [[gnu::flatten]] void run() {
+    for (int v = 0; v < kVectors; ++v)
+      greatest_[v] = step_.is_first ? splat(-kInfinity) : load(step_.greatest + v * kLanes);
+    score();
+    for (int v = 0; v < kVectors; ++v) exponentiate(v);
+    weigh();
+  }
+
+ private:
+  static float* at(float* panel, int64_t row, int v) {
+    return panel + row * kPanelWidth + v * kLanes;
+  }
+
+  // Each tile takes its share, by how much of the work it is.
+  void prefetch(int64_t depth) {
+    const int64_t end = lesser(prefetched_ + depth * pace_ / kPaceUnit + 1, step_.ahead_count);
+    for (; prefetched_ < end; ++prefetched_) __builtin_prefetch(step_.ahead[prefetched_], 0, 2);
+  }
+
+  // A NaN is passed over here, and spoils its query's total.
+  void score() {
+    cover_rows<kVectors>(step_.count, [&](auto& tile) {
+      prefetch(step_.depth);
+      tile.clear();
+      add_products(tile, step_.keys, step_.key_stride, 1, step_.queries, step_.depth);
+      tile.for_each([&](Vec& sum, int r, int v) {
+        float* const score = at(step_.scores, tile.row + r, v);
+        sum = sum * step_.scale + (step_.has_bias ? load(score) : Vec{});
+        store(score, sum);
+        greatest_[v] = at_least(greatest_[v], sum);
+      });
+    });
+  }
+
+  void exponentiate(int v) {
+    const Vec shift = greatest_[v] == -kInfinity ? Vec{} : greatest_[v];
+    const auto exponent = [&](int64_t key) { return load(at(step_.scores, key, v)) - shift; };
+    Vec total = {};
+    int64_t key = 0;
+    for (; key + kBundled <= step_.count; key += kBundled) {
+      const Bundle e = exp2_bounded(bundle_of([&](int i) { return exponent(key + i); }), kLog2E);
+      for (int i = 0; i < kBundled; ++i) store(at(step_.scores, key + i, v), e.at[i]);
+      total += (e.at[0] + e.at[1]) + (e.at[2] + e.at[3]);
+    }
+    for (; key < step_.count; ++key) {
+      const Vec e = exp2_bounded(exponent(key), kLog2E);
+      store(at(step_.scores, key, v), e);
+      total += e;
+    }
+    if (!step_.is_first) {
+      decay_[v] = exp2_bounded(load(step_.greatest + v * kLanes) - shift, kLog2E);
+      total += load(step_.totals + v * kLanes) * decay_[v];
+    }
+    store(step_.greatest + v * kLanes, greatest_[v]);
+    store(step_.totals + v * kLanes, total);
+    factor_[v] =
+        step_.is_last ? 1 / (total == 0 ? splat(step_.total_of_nothing) : total) : splat(1);
+  }
+
+  // Each block is summed on its own, so that rounding errors grow slowly with the number of keys.
+  void weigh() {
+    cover_rows<kVectors>(step_.features, [&](auto& tile) {
+      prefetch(step_.count);
+      tile.clear();
+      add_products(tile, step_.values, 1, step_.value_stride, step_.scores, step_.count);
+      tile.for_each([&](Vec& sum, int r, int v) {
+        float* const held = at(step_.sums, tile.row + r, v);
+        if (!step_.is_first) sum += load(held) * decay_[v];
+        store(held, sum * factor_[v]);
+      });
+    });
+  }
+
+  static constexpr int64_t kPaceUnit = 256;
+
+  const AttentionStep step_;
+  const int64_t pace_ = step_.ahead_count * tile_height(kVectors) * kPaceUnit /
+                        (step_.count * (step_.depth + step_.features) + 1);
+  int64_t prefetched_ = 0;
+  Vec greatest_[kVectors];
+  Vec decay_[kVectors] = {};  // what brings earlier blocks to this one's shift
+  Vec factor_[kVectors];
+};
+
+template <int kVectors = kTileVectors>
+void attend(const AttentionStep& step) {
+  if constexpr (kVectors > 1) {
+    if (step.columns <= (kVectors - 1) * kLanes) return attend<kVectors - 1>(step);
+  }
+  Attending<kVectors>(step).run();
+}
+
+}  // namespace ferrule::cpu::FERRULE_ISA

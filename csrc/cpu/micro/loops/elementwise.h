@@ -1,0 +1,162 @@
+// Making an ElementLoop of a function on vectors. Integers of any width take a lane of 32 bits.
+#pragma once
+
+#include <type_traits>
+
+#include "cpu/micro/routines.h"
+#include "cpu/micro/simd/bundle.h"
+#include "cpu/micro/simd/integers.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+template <class T>
+[[gnu::always_inline]] inline auto load_lanes(const T* source, int64_t lanes) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    using Lanes = std::conditional_t<std::is_same_v<T, float>, Vec, Ints>;
+    return as<Lanes>(load_first(floats(source), lanes));
+  } else {
+    T padded[kLanes] = {};
+    if (lanes < kLanes) copy_first(padded, source, lanes), source = padded;
+    return as<Ints>(load_bytes<std::is_signed_v<T>>(source));
+  }
+}
+
+// Lanes that become bytes are in their range.
+template <class T>
+[[gnu::always_inline]] inline void store_lanes(T* target, Vec x, int64_t lanes) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    store_first(floats(target), x, lanes);
+  } else {
+    const Bytes bytes = narrow<std::is_signed_v<T>>(to_bits(x), to_bits(x), to_bits(x), to_bits(x));
+    copy_first(target, &bytes, lanes);
+  }
+}
+
+template <class T>
+[[gnu::always_inline]] inline void store_bundle(T* target, const Bundle& x) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    for (int i = 0; i < kBundled; ++i) store(floats(target + i * kLanes), x.at[i]);
+  } else {
+    write(target, narrow<std::is_signed_v<T>>(to_bits(x.at[0]), to_bits(x.at[1]), to_bits(x.at[2]),
+                                              to_bits(x.at[3])));
+  }
+}
+
+// Reads the rows of a strip in turn. A repeated element is read from a copy of it in every lane, at
+// an index that is masked to zero, so one loop serves both kinds of strip without a branch.
+template <class T>
+class RowReader {
+ public:
+  RowReader(const Strip& strip, T (&repeated)[kLanes])
+      : next_(reinterpret_cast<const T*>(strip.data)),
+        stride_(strip.row_stride),
+        mask_(-strip.step),
+        repeated_(repeated) {}
+
+  [[gnu::always_inline]] void start_row(bool is_first) {
+    if (mask_ == 0 && (is_first || stride_ != 0)) {
+      const T element = *next_;
+      for (int lane = 0; lane < kLanes; ++lane) repeated_[lane] = element;
+    }
+    row_ = mask_ == 0 ? repeated_ : next_;
+    next_ += stride_;
+  }
+
+  [[gnu::always_inline]] auto operator()(int64_t index, int64_t lanes) const {
+    return load_lanes(row_ + (index & mask_), lanes);
+  }
+
+ private:
+  const T *next_, *row_ = nullptr;
+  int64_t stride_, mask_;
+  T* repeated_;
+};
+
+// A function that takes bundles gets them.
+template <class Result>
+[[gnu::always_inline]] inline void map_rows(Strip result, int64_t rows, int64_t columns,
+                                            auto function, auto... operands) {
+  const auto compute = [&](int64_t index, int64_t lanes) {
+    return as<Vec>(function(operands(index, lanes)...));
+  };
+  auto* target = reinterpret_cast<Result*>(result.data);
+  for (int64_t row = 0; row < rows; ++row, target += result.row_stride) {
+    (operands.start_row(row == 0), ...);
+    int64_t done = 0;
+    for (; done + kBundled * kLanes <= columns; done += kBundled * kLanes) {
+      if constexpr (sizeof...(operands) == 1 && requires(Bundle x) { function(x); }) {
+        store_bundle(target + done, function(bundle_of([&](int i) {
+                       return (operands(done + i * kLanes, kLanes), ...);
+                     })));
+      } else {
+        store_bundle(target + done,
+                     bundle_of([&](int i) { return compute(done + i * kLanes, kLanes); }));
+      }
+    }
+    for_each_vector(columns - done, [&](int64_t index, int64_t lanes) {
+      store_lanes(target + done + index, compute(done + index, lanes), lanes);
+    });
+  }
+}
+
+template <class Result, class... Operands>
+[[gnu::always_inline]] inline void map(const Strip* strips, int64_t rows, int64_t columns,
+                                       auto function) {
+  alignas(Vec) std::byte repeated[sizeof...(Operands)][kVectorBytes];
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    map_rows<Result>(strips[0], rows, columns, function,
+                     RowReader(strips[1 + kIndex],
+                               reinterpret_cast<Operands(&)[kLanes]>(repeated[kIndex]))...);
+  }(std::make_integer_sequence<int, sizeof...(Operands)>{});
+}
+
+template <auto kFunction, class Result, class... Operands>
+[[gnu::flatten]] void loop(const Strip* strips, int64_t rows, int64_t columns) {
+  map<Result, Operands...>(strips, rows, columns, kFunction);
+}
+
+inline bool is_number(const Strip& strip) { return strip.step == 0 && strip.row_stride == 0; }
+
+// For a function whose operands after the first are most often single numbers, as an activation's.
+template <auto kFunction, class Result, class First, class... Others>
+[[gnu::flatten]] void loop_with_numbers(const Strip* strips, int64_t rows, int64_t columns) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    if (!(is_number(strips[2 + kIndex]) && ...))
+      return loop<kFunction, Result, First, Others...>(strips, rows, columns);
+    const Bits numbers[] = {Bits{} + read<uint32_t>(strips[2 + kIndex].data)...};
+    using Lanes = decltype(load_lanes<First>(nullptr, 0));
+    map<Result, First>(strips, rows, columns, [&](Lanes x) {
+      return kFunction(x, as<decltype(load_lanes<Others>(nullptr, 0))>(numbers[kIndex])...);
+    });
+  }(std::make_integer_sequence<int, sizeof...(Others)>{});
+}
+
+// A plain loop for the compiler to vectorise, since booleans take a quarter of a float's lane. Each
+// operand is tested once for whether it repeats, outside the loop.
+template <auto kFunction, class Result, class... Operands>
+struct PlainLoop {
+  template <class T>
+  struct Repeated {
+    T value;
+    T operator[](int64_t) const { return value; }
+  };
+
+  template <class Next = void, class... Rest>
+  static void row(const Strip* strips, int64_t at, int64_t columns, auto... read) {
+    if constexpr (sizeof...(read) == sizeof...(Operands)) {
+      Result* result = reinterpret_cast<Result*>(strips[0].data) + at * strips[0].row_stride;
+      for (int64_t i = 0; i < columns; ++i) result[i] = kFunction(read[i]...);
+    } else {
+      const Strip& strip = strips[1 + sizeof...(read)];
+      const Next* data = reinterpret_cast<const Next*>(strip.data) + at * strip.row_stride;
+      strip.step == 0 ? row<Rest...>(strips, at, columns, read..., Repeated<Next>{*data})
+                      : row<Rest...>(strips, at, columns, read..., data);
+    }
+  }
+
+  static void run(const Strip* strips, int64_t rows, int64_t columns) {
+    for (int64_t at = 0; at < rows; ++at) row<Operands...>(strips, at, columns);
+  }
+};
+
+}  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,0 +1,144 @@
+// The elementwise expressions that networks spend their time in. A loop for several functions
+// rounds after each, so a result does not depend on what was fused.
+#pragma once
+
+#include "cpu/micro/loops/casts.h"
+#include "cpu/micro/simd/math.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+inline Vec negative(Vec x) { return -x; }
+inline Vec floor(Vec x) { return round(x) > x ? round(x) - 1 : round(x); }
+inline Vec ceil(Vec x) { return -floor(-x); }
+inline Vec add(Vec a, Vec b) { return a + b; }
+inline Vec subtract(Vec a, Vec b) { return a - b; }
+inline Vec multiply(Vec a, Vec b) { return a * b; }
+inline Vec divide(Vec a, Vec b) { return a / b; }
+
+inline bool equal(float a, float b) { return a == b; }
+inline bool not_equal(float a, float b) { return a != b; }
+inline bool less(float a, float b) { return a < b; }
+inline bool less_equal(float a, float b) { return a <= b; }
+inline float where(uint8_t condition, float a, float b) { return condition ? a : b; }
+
+inline Vec affine(Vec x, Vec slope, Vec offset) { return unfused(x * slope) + offset; }
+inline Vec ramp(Vec x, Vec slope, Vec offset, Vec low) {
+  return maximum(affine(x, slope, offset), low);
+}
+inline Vec hard_sigmoid(Vec x, Vec slope, Vec offset, Vec low, Vec high) {
+  return minimum(ramp(x, slope, offset, low), high);
+}
+inline Vec hard_swish(Vec x, Vec slope, Vec offset, Vec low, Vec high) {
+  return x * hard_sigmoid(x, slope, offset, low, high);
+}
+inline Vec leaky(Vec x, Vec bend, Vec slope) { return x < bend ? x * slope : x; }
+
+inline Vec rescale(Ints x, Vec scale) { return to_float(x) * scale; }
+inline Vec rescale_and_add(Ints x, Vec scale, Vec bias) { return affine(to_float(x), scale, bias); }
+inline Vec add_and_rescale(Ints x, Ints bias, Vec scale) {
+  return rescale(wrapping_add(x, bias), scale);
+}
+inline Vec dequantize(Ints x, Ints zero, Vec scale) {
+  return rescale(wrapping_subtract(x, zero), scale);
+}
+
+template <class T>
+constexpr DType kDType = std::is_same_v<T, float>     ? DType::kFloat32
+                         : std::is_same_v<T, int32_t> ? DType::kInt32
+                         : std::is_signed_v<T>        ? DType::kInt8
+                                                      : DType::kUInt8;
+
+template <auto kFunction, class Result, class... Operands>
+constexpr Idiom idiom(const char* expression) {
+  return {expression, {kDType<Operands>...}, loop<kFunction, Result, Operands...>};
+}
+
+template <auto kFunction, class... Operands>
+constexpr Idiom with_numbers(const char* expression) {
+  return {expression, {kDType<Operands>...}, loop_with_numbers<kFunction, float, Operands...>};
+}
+
+template <auto kFunction>
+constexpr Idiom comparison(const char* expression) {
+  return {expression, {DType::kFloat32, DType::kFloat32}, PlainLoop<kFunction, uint8_t, float, float>::run};
+}
+
+constexpr Idiom of_floats(const char* expression, ElementLoop loop) {
+  constexpr DType kFloat = DType::kFloat32;
+  return {expression, {kFloat, kFloat, kFloat, kFloat, kFloat}, loop};
+}
+
+using f32 = float;
+using i32 = int32_t;
+using u8 = uint8_t;
+using i8 = int8_t;
+
+// clang-format off
+constexpr Idiom kIdioms[] = {
+    of_floats("uint8(minimum(maximum(add(round(divide(a, b)), c), d), e))", quantize<u8, true, true, f32, f32, f32, f32>),
+    of_floats("uint8(minimum(maximum(round(divide(a, b)), c), d))", quantize<u8, true, false, f32, f32, f32>),
+    of_floats("uint8(minimum(maximum(add(round(a), b), c), d))", quantize<u8, false, true, f32, f32, f32>),
+    of_floats("uint8(minimum(maximum(round(a), b), c))", quantize<u8, false, false, f32, f32>),
+    of_floats("int8(minimum(maximum(add(round(divide(a, b)), c), d), e))", quantize<i8, true, true, f32, f32, f32, f32>),
+    of_floats("int8(minimum(maximum(round(divide(a, b)), c), d))", quantize<i8, true, false, f32, f32, f32>),
+    of_floats("int8(minimum(maximum(add(round(a), b), c), d))", quantize<i8, false, true, f32, f32, f32>),
+    of_floats("int8(minimum(maximum(round(a), b), c))", quantize<i8, false, false, f32, f32>),
+
+    with_numbers<dequantize, u8, i32, f32>("multiply(float32(subtract(int32(a), b)), c)"),
+    with_numbers<dequantize, i8, i32, f32>("multiply(float32(subtract(int32(a), b)), c)"),
+    idiom<add_and_rescale, f32, i32, i32, f32>("multiply(float32(add(a, b)), c)"),
+    idiom<rescale_and_add, f32, i32, f32, f32>("add(multiply(float32(a), b), c)"),
+    idiom<rescale_and_add, f32, u8, f32, f32>("add(multiply(float32(a), b), c)"),
+    idiom<rescale, f32, i32, f32>("multiply(float32(a), b)"),
+    with_numbers<rescale, u8, f32>("multiply(float32(a), b)"),
+    with_numbers<rescale, i8, f32>("multiply(float32(a), b)"),
+
+    with_numbers<hard_swish, f32, f32, f32, f32, f32>("multiply(a, minimum(maximum(add(multiply(a, b), c), d), e))"),
+    idiom<hard_sigmoid, f32, f32, f32, f32, f32, f32>("minimum(maximum(add(multiply(a, b), c), d), e)"),
+    idiom<ramp, f32, f32, f32, f32, f32>("maximum(add(multiply(a, b), c), d)"),
+    with_numbers<leaky, f32, f32, f32>("where(less(a, b), multiply(a, c), a)"),
+    idiom<affine, f32, f32, f32, f32>("add(multiply(a, b), c)"),
+    idiom<silu, f32, f32>("multiply(a, sigmoid(a))"),
+
+    idiom<negative, f32, f32>("negative(a)"),
+    idiom<absolute, f32, f32>("abs(a)"),
+    idiom<square_root, f32, f32>("sqrt(a)"),
+    idiom<exp, f32, f32>("exp(a)"),
+    idiom<expm1, f32, f32>("expm1(a)"),
+    idiom<log, f32, f32>("log(a)"),
+    idiom<log1p, f32, f32>("log1p(a)"),
+    idiom<round, f32, f32>("round(a)"),
+    idiom<floor, f32, f32>("floor(a)"),
+    idiom<ceil, f32, f32>("ceil(a)"),
+    idiom<sigmoid, f32, f32>("sigmoid(a)"),
+    idiom<tanh, f32, f32>("tanh(a)"),
+    idiom<erf, f32, f32>("erf(a)"),
+    idiom<gelu, f32, f32>("gelu(a)"),
+    idiom<gelu_tanh, f32, f32>("gelu_tanh(a)"),
+    idiom<add, f32, f32, f32>("add(a, b)"),
+    idiom<subtract, f32, f32, f32>("subtract(a, b)"),
+    idiom<multiply, f32, f32, f32>("multiply(a, b)"),
+    idiom<divide, f32, f32, f32>("divide(a, b)"),
+    idiom<minimum, f32, f32, f32>("minimum(a, b)"),
+    idiom<maximum, f32, f32, f32>("maximum(a, b)"),
+    comparison<equal>("equal(a, b)"),
+    comparison<not_equal>("not_equal(a, b)"),
+    comparison<less>("less(a, b)"),
+    comparison<less_equal>("less_equal(a, b)"),
+    {"where(a, b, c)", {DType::kBool, DType::kFloat32, DType::kFloat32}, PlainLoop<where, f32, u8, f32, f32>::run},
+
+    idiom<wrapping_add, i32, i32, i32>("add(a, b)"),
+    idiom<wrapping_subtract, i32, i32, i32>("subtract(a, b)"),
+    idiom<to_float, f32, i32>("float32(a)"),
+    idiom<to_float, f32, u8>("float32(a)"),
+    idiom<to_float, f32, i8>("float32(a)"),
+    idiom<to_byte<u8>, u8, f32>("uint8(a)"),
+    idiom<to_byte<i8>, i8, f32>("int8(a)"),
+#if defined(__F16C__)
+    {"float32(a)", {DType::kFloat16}, convert_halves<float, uint16_t>},
+    {"float16(a)", {DType::kFloat32}, convert_halves<uint16_t, float>},
+#endif
+};
+// clang-format on
+
+}  // namespace ferrule::cpu::FERRULE_ISA

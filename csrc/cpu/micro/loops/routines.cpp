@@ -1,0 +1,47 @@
+#include "cpu/micro/routines.h"
+
+#include "cpu/micro/loops/attention.h"
+#include "cpu/micro/loops/bytes.h"
+#include "cpu/micro/loops/channelwise.h"
+#include "cpu/micro/loops/dequantize.h"
+#include "cpu/micro/loops/idioms.h"
+#include "cpu/micro/loops/narrow.h"
+#include "cpu/micro/loops/reductions.h"
+#include "cpu/micro/loops/transpose.h"
+#include "cpu/micro/loops/weights.h"
+#include "cpu/micro/loops/winograd.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+extern constinit const Routines kRoutines = {
+    .name = FERRULE_ISA_NAME,
+    .needs = FERRULE_NEEDS,
+    .lanes = kLanes,
+    .tile_rows = kTileRows,
+    .panel_width = kPanelWidth,
+    .attend = attend,
+    .transpose = transpose,
+    .summarize_columns = summarize_columns,
+    .winograd_forms = kWinogradForms,
+    .winograd_count = sizeof kWinogradForms / sizeof *kWinogradForms,
+    .depthwise = depthwise,
+    .depthwise_run = depthwise_run,
+    .narrow_conv = narrow_conv,
+    .pool = pool,
+    .reduce_row = reduce_row,
+    .reduce_columns = reduce_columns,
+    .exponentiate = exponentiate,
+    .scale_row = scale_row,
+    .layer_norm = layer_norm,
+    .idioms = kIdioms,
+    .idiom_count = sizeof kIdioms / sizeof *kIdioms,
+    .copy_bytes = copy_bytes,
+    .pool_bytes = pool_bytes,
+    .depthwise_bytes = depthwise_bytes,
+    .sum_bytes = sum_bytes,
+    .subtract_outer = subtract_outer,
+    .dequantize_panel = dequantize_panel,
+    .multiply_quantized = multiply_quantized,
+};
+
+}  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,0 +1,131 @@
+// A microkernel multiplies a block of rows by one panel of a packed matrix, in register tiles. Each
+// is a file in gemm/ that fills in one `Microkernel`, and a line of the list in CMakeLists.txt.
+//
+// All of micro/'s subfolders are compiled once for each instruction set. The headers that they
+// share with the rest of the runtime, this one and routines.h, must define no function: the linker
+// could pick a copy that uses instructions which this CPU lacks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "platform/cpu.h"
+#include "runtime/dtype.h"
+
+namespace ferrule::cpu {
+
+// An indirection buffer: row `r` is the concatenation, over each segment `s`, of the elements from
+// `offset` on at `pointers[s * stride + r]`. For a convolution the rows are output pixels and the
+// segments are taps, so no im2col copy is ever made.
+struct RowTable {
+  const void* const* pointers;
+  int64_t stride, rows, segments, offset;
+};
+
+// Rows that are `stride` bytes apart.
+struct ByteRows {
+  const uint8_t* data;
+  int64_t stride, rows;
+};
+
+// Where a block of sums goes, and what is done to it, in this order, while it is in registers.
+struct Output {
+  void* data;
+  int64_t row_stride, columns;
+  const void* bias = nullptr;    // one for each column
+  const void* addend = nullptr;  // laid out like `data`
+  bool clamps = false;           // to [low, high], keeping NaN
+  float low = 0, high = 0;
+  const int64_t* rows = nullptr;  // for a microkernel: where each row goes, if they are scattered
+};
+
+// Memory to bring into the cache during a product, as far as there is time.
+struct Prefetch {
+  const void* start = nullptr;
+  int64_t bytes = 0;
+};
+
+// `depth` rows of a panel, `stride` elements apart, and where a microkernel's own form of them goes.
+struct PanelPacking {
+  const void* panel = nullptr;
+  int64_t stride = 0, depth = 0, columns = 0;
+  void* packed = nullptr;
+};
+
+struct PanelProduct {
+  RowTable table = {};   // the left rows, if they are read in place
+  ByteRows packed = {};  // or else as `pack_left` wrote them
+  int64_t depth;         // of each of the table's segments, or of a packed row
+  const void* panel;
+  int64_t panel_stride;  // less than the microkernel's `panel_width` if the columns are few
+  const float* column_terms = nullptr;
+  bool resumes = false;  // the sums are added to what `output` holds
+  Output output;
+  Prefetch prefetch = {};
+  PanelPacking next = {};  // for `pack_right`, to be done meanwhile
+};
+
+// What gemm/error_bound.h has found out about some float32 weights.
+struct WeightSummary {
+  float min_spread;       // that the inputs of one output must have
+  uint32_t long_digits;   // an input counts towards the spread only if it has one of these bits
+  float typical;          // the root mean square of a middling column
+  float least, greatest;  // of the magnitudes that are not 0
+};
+
+// Dense rows to be packed one after another, `stride` bytes apart.
+struct LeftPacking {
+  const void* const* rows;
+  int64_t count, depth;
+  uint8_t* packed;
+  int64_t stride;
+
+  // A guarded microkernel packs only the rows for which its error bound holds, and says which.
+  const WeightSummary* weights = nullptr;
+  bool* admitted = nullptr;
+};
+
+struct Microkernel {
+  const char* name;
+  platform::Features needs;
+  DType left, right, sums;
+
+  // A block of the left matrix is a multiple of `tile_rows`, and has room for that many. The right
+  // matrix is in panels of [depth / interleave][panel_width][interleave], with zeros up to a
+  // multiple of `depth_unit`.
+  int64_t tile_rows, panel_width, interleave = 1, depth_unit = 1;
+
+  void (*multiply)(const PanelProduct& product);
+
+  // If it does not read the left matrix in place. A packed row takes `left_bytes` for each element,
+  // and one cache line more. Packed integers are less by `left_offset`.
+  void (*pack_left)(const LeftPacking& rows) = nullptr;
+  int64_t left_bytes = 0;
+  uint32_t left_offset = 0;
+
+  // If it makes each panel into another form just before its use, of `right_bytes` an element.
+  void (*pack_right)(const PanelPacking& panel) = nullptr;
+  int64_t right_bytes = 0;
+
+  // If it needs a number for each column of a panel, which is found when the model is loaded.
+  void (*find_column_terms)(const PanelPacking& panel) = nullptr;
+
+  int max_weight = 0;  // if it is exact only for integer weights of up to this magnitude
+
+  // A guarded microkernel is as accurate as a plain sum only for some rows; see gemm/guarded.h.
+  struct Guard {
+    float max_condition;  // see gemm/error_bound.h; 0 if it errs by each term, as a plain sum does
+
+    // In the time of a plain multiply-add: each multiply-add, each element of the two operands and
+    // of the sums, and each pass. Its rows count in multiples of `row_unit`.
+    double product_cost, left_cost, right_cost, sum_cost, pass_cost;
+    int64_t row_unit;
+  };
+  const Guard* guard = nullptr;
+
+  // A thread calls these around its products.
+  void (*enter)() = nullptr;
+  void (*leave)() = nullptr;
+};
+
+}  // namespace ferrule::cpu

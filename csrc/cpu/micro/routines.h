@@ -1,0 +1,175 @@
+// The inner loops other than microkernels, which loops/ compiles for each width of vector. They are
+// leaves: blocking, threads and all else that is the same for every CPU stay with their callers.
+// Like microkernel.h, this header must define no function.
+#pragma once
+
+#include "cpu/micro/microkernel.h"
+
+namespace ferrule::cpu {
+
+// A block of one operand of an elementwise function.
+struct Strip {
+  std::byte* data;
+  int64_t row_stride;  // in elements
+  int64_t step;        // between columns: 1, or 0 if one element stands for the whole row
+};
+
+// `strips[0]` is the result, whose step is 1. It may coincide with an operand.
+using ElementLoop = void (*)(const Strip* strips, int64_t rows, int64_t columns);
+
+// A loop for an expression such as "add(multiply(a, b), c)". A cast is named for its result's type.
+constexpr int kMaxArguments = 5;
+struct Idiom {
+  const char* expression;
+  DType arguments[kMaxArguments];  // the types of a, b, c and so on
+  ElementLoop loop;
+};
+
+enum class Reduction : uint8_t { kSum, kProduct, kMin, kMax };
+
+// What `exponentiate` subtracted from a row, and the sum of what it wrote.
+struct Exponentials {
+  float shift, sum;
+};
+
+// Attention by some queries to a block of keys. A panel here has a column for each query.
+struct AttentionStep {
+  const float* queries;  // a panel of `depth` rows
+  int64_t columns, depth;
+  const float *keys, *values;  // `count` rows each, of `depth` and of `features`
+  int64_t count, features, key_stride, value_stride;
+  float* scores;  // a panel of `count` rows to work in, which holds the bias if there is one
+  float scale;
+  bool has_bias;
+
+  // Carried from block to block: each query's greatest score, the total of its weights, and a panel
+  // of `features` weighted sums. The last block divides the sums by the total.
+  float *greatest, *totals, *sums;
+  bool is_first, is_last;
+  float total_of_nothing;  // stands for a total of 0, which means that every score is -inf
+
+  const float* const* ahead;  // cache lines to prefetch meanwhile
+  int64_t ahead_count;
+};
+
+// One of Winograd's algorithms, for a window with these taps and a tile with these outputs along
+// two axes. Each transform reads or writes a vector for each point, `point_stride` apart.
+struct WinogradForm {
+  int64_t taps[2], outputs[2];
+  float max_condition;  // see gemm/error_bound.h
+
+  // A bit for each output of a tile whose own pixels are within the error bound.
+  uint32_t (*admit)(const void* const* pixels, int64_t channels, const WeightSummary& weights);
+
+  // `count` floats of each tap, a whole number of vectors.
+  void (*transform_weights)(const float* taps, int64_t tap_stride, int64_t count, float* points,
+                            int64_t point_stride);
+
+  // `count` channels of each pixel. It writes whole vectors.
+  void (*transform_inputs)(const void* const* pixels, int64_t first, int64_t count, float* points,
+                           int64_t point_stride);
+
+  // Into the rows of `output` that `places` name, passing over any -1.
+  void (*transform_outputs)(const float* points, int64_t point_stride, const int64_t* places,
+                            const Output& output);
+};
+
+// Of one column of weights. All but the magnitudes are in units of `greatest`.
+struct ColumnSummary {
+  float greatest, least;  // of the magnitudes that are not 0
+  float grid;             // the greatest power of two that divides them all
+  float mean_square;
+  float mean_shortfall;  // the mean square of how far each magnitude is below the threshold
+};
+
+// Like `depthwise`, for at least kMinRun places in a line. The table holds each pixel once, and
+// its segments are the window's lines.
+using DepthwiseRun = void (*)(const RowTable& pixels, const float* weights, const Output& output);
+constexpr int64_t kMinRun = 7;
+
+// Each output row from the table's rows of `channels`, and weights [segment][filter][channel] with
+// the filters of one group. Groups have as many channels as filters.
+using NarrowConv = void (*)(const RowTable& taps, int64_t channels, const float* weights,
+                            const Output& output);
+
+// For each channel, `Σ (value - zero) * (weight - weight_zero)` over the taps. A row of `patches`,
+// like `weights`, is [taps, channels]. Both may be read for a vector's length past their ends.
+struct IntegerDepthwise {
+  ByteRows patches;
+  int32_t zero;
+  const int32_t* weights;  // less their zero points
+  int64_t taps, channels;
+  uint32_t* sums;  // with room for whole vectors, and for a multiple of kDepthwiseRows
+  int64_t sums_stride;
+};
+constexpr int64_t kDepthwiseRows = 8, kMaxLanes = 16;
+
+// A panel of quantised weights. A word holds a column's values for `32 / bits` rows, the first in
+// its low bits. `block` rows, a whole number of words, share their scales and zero points.
+struct QuantizedPanel {
+  const uint32_t* words;              // [words, panel_width]
+  const float *scales, *zeros;        // [blocks, panel_width]
+  int64_t scale_stride, zero_stride;  // 0 if all blocks have the same
+  int64_t bits, block;
+};
+constexpr int64_t kMaxQuantizedRows = 4;
+
+struct Routines {
+  const char* name;
+  platform::Features needs;
+  int64_t lanes, tile_rows, panel_width;  // those of the plain float32 microkernel
+
+  void (*attend)(const AttentionStep& step);
+  void (*transpose)(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
+                    float* target, int64_t target_stride);
+
+  // The threshold is `share` times the column's root mean square.
+  void (*summarize_columns)(const PanelPacking& panel, float share, ColumnSummary* columns);
+
+  const WinogradForm* winograd_forms;
+  int64_t winograd_count;
+
+  // Each output row is the sum over segments of the table's row times `weights[segment][column]`.
+  void (*depthwise)(const RowTable& taps, const float* weights, const Output& output);
+  DepthwiseRun (*depthwise_run)(int64_t width, int64_t stride);  // null for an unusual window
+  NarrowConv (*narrow_conv)(int64_t filters, bool is_grouped);   // null if it is not narrow
+  void (*pool)(Reduction reduction, const RowTable& taps, const Output& output);
+
+  // These take kSum, kMin and kMax.
+  float (*reduce_row)(Reduction reduction, const float* row, int64_t count);
+  void (*reduce_columns)(Reduction reduction, const float* block, int64_t rows, int64_t row_stride,
+                         int64_t columns, float* result);
+
+  // Writes exp(row - max(row)). If all of the row is -inf it writes zeros, and that is the only way
+  // for the sum to be 0.
+  Exponentials (*exponentiate)(const float* row, int64_t count, float* result);
+  void (*scale_row)(const float* row, float factor, int64_t count, float* result);
+  void (*layer_norm)(const float* row, const float* scale, const float* bias, int64_t count,
+                     float epsilon, bool center, float* result);
+
+  // The elementwise expressions that have vector loops. Each comes before those that it contains.
+  const Idiom* idioms;
+  int64_t idiom_count;
+
+  // Copies `count` bytes of each row, with the bits of `flip` inverted.
+  void (*copy_bytes)(ByteRows source, int64_t count, uint8_t flip, uint8_t* target, int64_t stride);
+
+  // The greatest over the taps of rows of [taps, channels], with the bits of `flip` inverted.
+  void (*pool_bytes)(ByteRows patches, int64_t taps, int64_t channels, uint8_t flip,
+                     uint8_t* result);
+  void (*depthwise_bytes)(const IntegerDepthwise& product);
+  uint32_t (*sum_bytes)(const uint8_t* row, int64_t count);
+
+  // `sums[r][c] -= rows[r] * columns[c]`, wrapping around, in whole vectors.
+  void (*subtract_outer)(const uint32_t* rows, int64_t row_count, const uint32_t* columns,
+                         int64_t column_count, uint32_t* sums, int64_t stride);
+
+  // Writes a panel's rows from `first`, which starts a word, as floats, in whole words.
+  void (*dequantize_panel)(const QuantizedPanel& panel, int64_t first, int64_t count, float* floats);
+
+  // Up to kMaxQuantizedRows rows of floats times a panel, which is dequantised in registers.
+  void (*multiply_quantized)(const RowTable& left, int64_t depth, const QuantizedPanel& panel,
+                             const Output& output);
+};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,151 @@
+// A register tile of float32 sums.
+#pragma once
+
+#include "cpu/micro/microkernel.h"
+#include "cpu/micro/simd/vec.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+// The largest tile fills the vector registers: 6 x 2 of 16, and 6 x 4 or 8 x 3 of 32.
+#if FERRULE_LANES == 16
+constexpr int kTileRows = 6, kTileVectors = 4;
+#elif defined(__aarch64__)
+constexpr int kTileRows = 8, kTileVectors = 3;
+#else
+constexpr int kTileRows = 6, kTileVectors = 2;
+#endif
+constexpr int kPanelWidth = kTileVectors * kLanes;
+
+// A narrower tile is taller, as far as there are registers for its rows' pointers.
+constexpr int64_t tile_height(int64_t vectors) {
+  return lesser(kTileRows * kTileVectors / vectors, 8);
+}
+
+inline const float* row_of(const RowTable& table, int64_t segment, int64_t row) {
+  return floats(table.pointers[segment * table.stride + row]) + table.offset;
+}
+
+// kRows by kVectors sums, which the compiler keeps in registers once every loop over them is
+// unrolled. Unless kWhole, the last vector of each row has fewer than kLanes columns. Only a tile
+// that kScatters heeds `Output::rows`.
+template <int kRows, int kVectors, bool kWhole, bool kScatters = false>
+struct Tile {
+  Vec sums[kRows][kVectors];
+  int64_t row, column, last_lanes;
+
+  template <class Body>
+  [[gnu::always_inline]] void for_each(Body body) {
+#pragma GCC unroll 16
+    for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v);
+    }
+  }
+
+  [[gnu::always_inline]] int64_t lanes(int v) const {
+    return kWhole || v + 1 < kVectors ? kLanes : last_lanes;
+  }
+
+  // Vector `v` of the tile's columns, from a row that starts at `source`.
+  [[gnu::always_inline]] Vec read(const void* source, int v) const {
+    return load_first(floats(source) + column + v * kLanes, lanes(v));
+  }
+
+  [[gnu::always_inline]] void clear() {
+    for_each([](Vec& sum, int, int) { sum = Vec{}; });
+  }
+
+  // One step of the sums: `left(r)` times a row of a panel.
+  [[gnu::always_inline]] void add_products(auto left, const float* row_of_panel) {
+    Vec right[kVectors];
+    for (int v = 0; v < kVectors; ++v) right[v] = load(row_of_panel + v * kLanes);
+    for_each([&](Vec& sum, int r, int v) {
+      const Vec factor = splat(left(r));
+      sum = multiply_add(factor, right[v], sum);
+      if (v + 1 == kVectors) hold(factor);
+    });
+    for (int v = 0; v < kVectors; ++v) hold(right[v]);
+  }
+
+  // Brings what `finish` will touch into the cache.
+  [[gnu::always_inline]] void prefetch(const Output& output) {
+    unrolled<kRows>([&](int r) {
+      const int64_t start = start_of(output, r) + column;
+      for (int64_t i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(float)) {
+        __builtin_prefetch(floats(output.data) + start + i, 1);
+        if (output.addend != nullptr) __builtin_prefetch(floats(output.addend) + start + i);
+      }
+    });
+  }
+
+  // The bias comes after the sum, since a large one would swallow the low digits of each term.
+  [[gnu::always_inline]] void finish(const Output& output, bool resumes = false) {
+    int64_t starts[kRows];
+    unrolled<kRows>([&](int r) { starts[r] = start_of(output, r); });
+    const auto add = [&](const float* matrix) {
+      for_each([&](Vec& sum, int r, int v) { sum += read(matrix + starts[r], v); });
+    };
+    float* const data = floats(output.data);
+    if (resumes) add(data);
+    if (output.bias != nullptr) for_each([&](Vec& sum, int, int v) { sum += read(output.bias, v); });
+    if (output.addend != nullptr) add(floats(output.addend));
+    if (output.clamps) {
+      const Vec low = splat(output.low), high = splat(output.high);
+      for_each([&](Vec& sum, int, int) { sum = at_most(at_least(sum, low), high); });
+    }
+    for_each([&](Vec& sum, int r, int v) {
+      store_first(data + starts[r] + column + v * kLanes, sum, lanes(v));
+    });
+  }
+
+  [[gnu::always_inline]] int64_t start_of(const Output& output, int r) const {
+    return (kScatters && output.rows != nullptr ? output.rows[row + r] : row + r) *
+           output.row_stride;
+  }
+};
+
+// Where the prefetching has got to, and how many bytes it goes on at each step of a tile's sum.
+struct PrefetchCursor {
+  uintptr_t address, pace;
+
+  // Over `steps` steps. With nothing to prefetch it stays at `idle`, which is in the cache.
+  PrefetchCursor(const Prefetch& prefetch, const void* idle, uint32_t steps, int64_t max_pace)
+      : address(reinterpret_cast<uintptr_t>(prefetch.bytes > 0 ? prefetch.start : idle)),
+        pace(lesser((static_cast<uint32_t>(prefetch.bytes) + steps) / (steps + 1), max_pace)) {}
+
+  [[gnu::always_inline]] void advance(int steps) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    address += steps * pace;
+  }
+};
+
+// Covers a product's `rows` with tiles of up to kVectors by Tiles::height(kVectors). They are even:
+// a last one of a row or two would wait on the latency of its few sums.
+template <class Tiles, int kVectors>
+struct Tiler {
+  static constexpr uint32_t kTallest = Tiles::height(kVectors);
+
+  static void cover(const PanelProduct& product, uint32_t rows, uint32_t steps) {
+    const int64_t columns = product.output.columns;
+    if constexpr (kVectors > 1) {
+      if (columns <= (kVectors - 1) * kLanes)
+        return Tiler<Tiles, kVectors - 1>::cover(product, rows, steps);
+    }
+    const uint32_t tiles = (rows + kTallest - 1) / kTallest;
+    const uint32_t height = rows / tiles, middle = rows % tiles * (height + 1);
+    PrefetchCursor cursor(product.prefetch, product.panel, tiles * steps, Tiles::kMaxPace);
+    if (middle > 0) of_height(height + 1, columns)(product, 0, middle, cursor);
+    of_height(height, columns)(product, middle, rows, cursor);
+  }
+
+  template <int kRows = kTallest>
+  static auto of_height(int64_t rows, int64_t columns) {
+    if constexpr (kRows > 1) {
+      if (rows < kRows) return of_height<kRows - 1>(rows, columns);
+    }
+    return columns == kVectors * kLanes ? &Tiles::template multiply<kRows, kVectors, true>
+                                        : &Tiles::template multiply<kRows, kVectors, false>;
+  }
+};
+
+}  // namespace ferrule::cpu::FERRULE_ISA

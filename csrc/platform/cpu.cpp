@@ -1,0 +1,87 @@
+#include "platform/cpu.h"
+
+#include <algorithm>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#if defined(__linux__)
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+namespace ferrule::platform {
+namespace {
+
+constexpr int64_t kMinL2Bytes = 512 << 10;  // also the guess where the CPU does not say
+
+#if defined(__x86_64__)
+
+struct Leaf {
+  unsigned a = 0, b = 0, c = 0, d = 0;
+
+  explicit Leaf(unsigned leaf, unsigned subleaf = 0) {
+    __get_cpuid_count(leaf, subleaf, &a, &b, &c, &d);
+  }
+};
+
+// The builtins also ask the system, but not every compiler's knows of every feature.
+Features detect_features() {
+  constexpr unsigned kAvxVnniBit = 1u << 4, kAmxBits = 1u << 22 | 1u << 24 | 1u << 25, kZen5 = 0x1a;
+  const Leaf basic(1), extended(7);
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(basic.c & bit_F16C))
+    return 0;
+  Features found = kAvx2;
+  if (Leaf(7, 1).a & kAvxVnniBit) found |= kAvxVnni;
+  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq") ||
+      !__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vl")) {
+    return found;
+  }
+  found |= kAvx512;
+  if (extended.c & bit_AVX512VNNI) found |= kAvx512Vnni;
+  if ((extended.d & kAmxBits) == kAmxBits) found |= kAmx;
+  const unsigned family = (basic.a >> 8 & 0xf) + (basic.a >> 20 & 0xff);
+  if (__builtin_cpu_is("amd") && family >= kZen5) found |= kSpareAdders;
+  return found;
+}
+
+int64_t detect_l2_bytes() { return int64_t{Leaf(0x8000'0006).c >> 16} << 10; }
+
+#else
+
+Features detect_features() {
+#if defined(__aarch64__) && defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) return kNeonDot;
+#endif
+  return 0;
+}
+
+int64_t detect_l2_bytes() { return 0; }
+
+#endif
+
+}  // namespace
+
+// Each is found once, since a virtual machine is slow to answer.
+Features cpu_features() {
+  static const Features features = detect_features();
+  return features;
+}
+
+int64_t l2_cache_bytes() {
+  static const int64_t bytes = std::max(detect_l2_bytes(), kMinL2Bytes);
+  return bytes;
+}
+
+bool enable_amx() {
+#if defined(__x86_64__) && defined(__linux__)
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return (cpu_features() & kAmx) && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace ferrule::platform

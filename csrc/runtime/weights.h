@@ -1,0 +1,42 @@
+// A constant that a kernel takes as an attribute, and so may lay out as it likes when it is loaded.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "runtime/datum.h"
+#include "runtime/layout.h"
+
+namespace ferrule {
+
+// It is held once for each layout that is asked for. The plain elements are let go at the first,
+// and from then on are recovered from that. Only loading changes it, on one thread.
+class Weights {
+ public:
+  // The plain side of both functions has the weights' shape, and any strides.
+  struct Packing {
+    Dims key;  // equal for equal layouts
+    int64_t bytes;
+    std::function<void(const Layout& layout, const std::byte* plain, std::byte* packed)> pack;
+    std::function<void(const std::byte* packed, const Layout& layout, std::byte* plain)> unpack;
+  };
+
+  Weights(Layout layout, Memory elements) : layout_(std::move(layout)), plain_(std::move(elements)) {}
+
+  const Layout& layout() const { return layout_; }
+
+  // Writes the plain elements to a tensor of their type and shape.
+  void copy_to(const Layout& layout, std::byte* target) const;
+
+  Memory packed(const Packing& packing, WeightStore& store);
+  int64_t packed_bytes() const { return packed_bytes_; }
+
+ private:
+  Layout layout_;
+  Memory plain_;
+  std::map<Dims, Memory> packed_;
+  std::function<void(const Layout&, std::byte*)> recover_;
+  int64_t packed_bytes_ = 0;
+};
+
+}  // namespace ferrule
