@@ -4,6 +4,8 @@
 #include <string_view>
 #include <utility>
 
+#include "runtime/sizes.h"
+
 namespace ferrule::cpu {
 namespace {
 
@@ -76,19 +78,41 @@ class Matcher {
 
 }  // namespace
 
+// As a compiler selects instructions: it finds the cheapest cover of each value's expression from the
+// first value to the last, and then takes the covers that are needed from the last to the first.
 void match_idioms(const Routines& routines, std::span<Instruction> instructions,
                   std::span<const DType> dtypes) {
-  for (int index = static_cast<int>(instructions.size()) - 1; index >= 0; --index) {
-    Instruction& last = instructions[index];
+  constexpr int kScalarLoopCost = 4;  // in vector loops
+  struct Cover {
+    ElementLoop loop;
+    Matcher::Match match;
+  };
+  const size_t operands = dtypes.size() - instructions.size();
+  std::vector<Cover> covers;
+  std::vector<int64_t> costs(operands);  // of each value
+  const auto cost_of = [&](int own, const std::vector<int>& arguments) {
+    int64_t total = own;
+    for (const int value : arguments) total += costs[value];
+    return std::min(total, kMaxSize);
+  };
+  for (const Instruction& instruction : instructions) {
+    const int index = static_cast<int>(covers.size());
+    covers.push_back({nullptr, {instruction.arguments, {}}});
+    costs.push_back(cost_of(kScalarLoopCost, instruction.arguments));
     for (const Idiom& idiom : std::span(routines.idioms, routines.idiom_count)) {
-      if (!std::string_view(idiom.expression).starts_with(last.function)) continue;
+      if (!std::string_view(idiom.expression).starts_with(instruction.function)) continue;
       Matcher::Match match;
       if (!Matcher(instructions, dtypes, idiom).matches(idiom.expression, index, match)) continue;
       std::erase(match.arguments, -1);
-      last.arguments = match.arguments, last.loop = idiom.loop;
-      for (const int covered : match.covered) instructions[covered] = {};
-      break;
+      const int64_t cost = cost_of(1, match.arguments);
+      if (cost < costs.back() || !covers.back().loop) costs.back() = cost, covers.back() = {idiom.loop, match};
     }
+  }
+  for (size_t index = instructions.size(); index-- > 0;) {
+    if (instructions[index].function.empty()) continue;
+    const auto& [loop, match] = covers[index];
+    instructions[index].arguments = match.arguments, instructions[index].loop = loop;
+    for (const int covered : match.covered) instructions[covered] = {};
   }
 }
 

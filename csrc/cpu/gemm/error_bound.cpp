@@ -7,21 +7,24 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int kDigits = std::numeric_limits<float>::digits;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr double kWidestWeight = 0x1p30;  // up to which no method overflows on an admitted row
 constexpr double kNormalSpread = 0.8;     // times the root of the depth
+
+constexpr WeightSummary kAdmitsNothing = {
+    .min_spread = kInfinity, .long_digits = 0, .typical = 1, .least = 0};
 
 std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int64_t depth,
                                      ErrorBound bound, double share) {
   const auto size_of = [](const ColumnSummary& c) { return c.greatest * std::sqrt(double{c.mean_square}); };
-  double least = kInfinity, greatest = 0, smallest_size = kInfinity, largest_size = 0;
+  double least = kInfinity, smallest_size = kInfinity, largest_size = 0;
   int digits = kDigits;
   for (const ColumnSummary& column : columns) {
     if (!(column.greatest <= kWidestWeight && column.mean_square >= 0)) return std::nullopt;
     smallest_size = std::min(smallest_size, size_of(column));
     largest_size = std::max(largest_size, size_of(column));
     if (column.greatest == 0) continue;
-    least = std::min<double>(least, column.least), greatest = std::max<double>(greatest, column.greatest);
+    least = std::min<double>(least, column.least);
     digits = std::min(digits, std::ilogb(column.greatest) - std::ilogb(column.grid) + 1);
   }
   const double typical = std::sqrt(smallest_size * largest_size);
@@ -38,8 +41,7 @@ std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int
   return WeightSummary{.min_spread = static_cast<float>(spread * std::sqrt(depth)),
                        .long_digits = digits < kDigits ? (1u << digits) - 1 : ~0u,
                        .typical = static_cast<float>(typical),
-                       .least = static_cast<float>(least),
-                       .greatest = static_cast<float>(greatest)};
+                       .least = static_cast<float>(least)};
 }
 
 }  // namespace
@@ -62,12 +64,14 @@ std::vector<WeightSummary> summarize(const Routines& routines, const PanelPackin
                                &columns[pass * matrix.columns + panel * matrix.stride]);
   });
   std::vector<WeightSummary> summaries;
+  bool is_of_use = false;
   for (int64_t pass = 0; pass < passes.count(); ++pass) {
     const auto summary = combine(std::span(columns).subspan(pass * matrix.columns, matrix.columns),
                                  passes[pass].total_depth(), bound, share);
-    if (!summary) return {};
-    summaries.push_back(*summary);
+    is_of_use |= summary.has_value();
+    summaries.push_back(summary.value_or(kAdmitsNothing));
   }
+  if (!is_of_use) summaries.clear();
   return summaries;
 }
 

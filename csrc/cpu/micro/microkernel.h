@@ -70,7 +70,7 @@ struct WeightSummary {
   float min_spread;       // that the inputs of one output must have
   uint32_t long_digits;   // an input counts towards the spread only if it has one of these bits
   float typical;          // the root mean square of a middling column
-  float least, greatest;  // of the magnitudes that are not 0
+  float least;  // of the magnitudes that are not 0
 };
 
 // Dense rows to be packed one after another, `stride` bytes apart.

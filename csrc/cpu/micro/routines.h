@@ -147,7 +147,7 @@ struct Routines {
   void (*layer_norm)(const float* row, const float* scale, const float* bias, int64_t count,
                      float epsilon, bool center, float* result);
 
-  // The elementwise expressions that have vector loops. Each comes before those that it contains.
+  // The elementwise expressions that have vector loops. 
   const Idiom* idioms;
   int64_t idiom_count;
 

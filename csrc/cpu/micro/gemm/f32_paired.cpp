@@ -41,9 +41,10 @@ struct Tiles {
   static constexpr int64_t height(int) { return kMaxRows; }
 
   template <int kRows, int kVectors, bool kWhole>
-  static void multiply(const PanelProduct& product, int64_t row, int64_t end_row,
+  [[gnu::flatten]] static void multiply(const PanelProduct& product, int64_t row, int64_t end_row,
                        PrefetchCursor& shared_cursor) {
     constexpr int64_t kStride = kMaxVectors * kLanes;
+    const int64_t depth = product.depth;
     PrefetchCursor cursor = shared_cursor;
     for (; row < end_row; row += kRows) {
       Tile<kRows, kVectors, kWhole, true> tile;
@@ -63,28 +64,21 @@ struct Tiles {
         tile.add_products([&](int r) { return left[r][k]; }, panel);
         panel += kStride, cursor.advance(1);
       };
-      const auto add_pair = [&](int64_t k, auto combine) {
+      const auto add_pair = [&](int64_t k, bool is_first_way) {
         Vec b0[kVectors], b1[kVectors];
         for (int v = 0; v < kVectors; ++v)
           b0[v] = load(panel + v * kLanes), b1[v] = load(panel + kStride + v * kLanes);
         tile.for_each([&](Vec& sum, int r, int v) {
-          sum = combine(splat(left[r][k]), splat(left[r][k + 1]), b0[v], b1[v], sum);
+          const Vec a0 = splat(left[r][k]), a1 = splat(left[r][k + 1]);
+          is_first_way ? accumulate(sum, a0 + b1[v], a1 + b0[v]) : accumulate(sum, b1[v] - a0, a1 - b0[v]);
         });
         panel += 2 * kStride, cursor.advance(1), cursor.advance(1);
       };
       int64_t k = 0;
-      for (; k + kPeriod <= product.depth; k += kPeriod) {
-        add_pair(k, [](Vec a0, Vec a1, Vec b0, Vec b1, Vec sum) {
-          return multiply_add(a0 + b1, a1 + b0, sum);
-        });
-        add_term(k + 2);
-        add_pair(k + 3, [](Vec a0, Vec a1, Vec b0, Vec b1, Vec sum) {
-          return multiply_add(b1 - a0, a1 - b0, sum);
-        });
-        add_term(k + 5);
-      }
+      for (; k + kPeriod <= depth; k += kPeriod)
+        add_pair(k, true), add_term(k + 2), add_pair(k + 3, false), add_term(k + 5);
 #pragma GCC unroll 1
-      for (; k < product.depth; ++k) add_term(k);
+      for (; k < depth; ++k) add_term(k);
       tile.for_each([&](Vec& sum, int r, int) { sum = unfused(sum * header(r).scale); });
       tile.finish(product.output, product.resumes);
     }
@@ -102,40 +96,66 @@ float nearest_power_of_two(float x) {
   return __builtin_bit_cast(float, (__builtin_bit_cast(uint32_t, x) + kRootTwoToTwo) & kExponent);
 }
 
-float surplus_of(const float* row, int64_t depth) {
-  Vec sums[kMaxVectors] = {};
-  const int64_t count = depth - depth % kPeriod - 1;
-  for (int64_t k = 0; k < count; k += kMaxVectors * kLanes) {
-    unrolled<kMaxVectors>([&](int v) {
-      const int64_t at = k + v * kLanes, lanes = lesser(count - at, kLanes);
-      if (lanes > 0)
-        sums[v] = multiply_add(load_first(row + at, lanes), load_first(row + at + 1, lanes), sums[v]);
-    });
-  }
-  Vec total = {};
-  unrolled<kMaxVectors>([&](int v) { total += sums[v] * load(kSigns.at + v * kLanes); });
-  return sum_lanes(total);
+// Of a power of two.
+float inverse(float power) {
+  return __builtin_bit_cast(float, 0x7f00'0000 - __builtin_bit_cast(uint32_t, power));
 }
 
-void pack_left(const LeftPacking& left) {
+struct RowSums {
+  Spread spread;
+  Vec surplus;
+};
+
+// In several sums at once, to hide their latency.
+RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
+  Spread spreads[kMaxVectors];
+  Vec neighbours[kMaxVectors] = {};  // each element times the next
+  int64_t k = 0;
+  const auto add = [&](int v, int64_t lanes, int64_t paired) {
+    const float* const at = row + k + v * kLanes;
+    if (lanes > 0) spreads[v].add(load_first(at, lanes), weights);
+    if (paired > 0) accumulate(neighbours[v], load_first(at, paired), load_first(at + 1, paired));
+  };
+  for (; k + kMaxVectors * kLanes < depth; k += kMaxVectors * kLanes)
+    unrolled<kMaxVectors>([&](int v) { add(v, kLanes, kLanes); });
+  unrolled<kMaxVectors>([&](int v) {
+    const int64_t rest = depth - k - v * kLanes;
+    add(v, lesser(rest, kLanes), lesser(rest - depth % kPeriod - 1, kLanes));
+  });
+  RowSums sums = {};
+  unrolled<kMaxVectors>([&](int v) {
+    sums.spread.magnitudes += spreads[v].magnitudes, sums.spread.squares += spreads[v].squares;
+    accumulate(sums.surplus, neighbours[v], load(kSigns.at + v * kLanes));
+  });
+  return sums;
+}
+
+// A few rows at a time are measured and then scaled, so that no loads wait for a row's totals.
+[[gnu::flatten]] void pack_left(const LeftPacking& left) {
+  constexpr int64_t kTogether = 4;
   const WeightSummary weights = *left.weights;
   const int64_t depth = left.depth;
+  const float unit = 1 / (weights.typical * __builtin_sqrtf(static_cast<float>(depth)));
   uint8_t* packed = left.packed + kLineBytes;
-  for (int64_t r = 0; r < left.count; ++r) {
-    const float* const row = floats(left.rows[r]);
-    Spread spread;
-    for_each_vector(depth, [&](int64_t k, int64_t lanes) {
-      spread.add(load_first(row + k, lanes), weights);
-    });
-    left.admitted[r] = spread.suffices(weights);
-    if (!left.admitted[r]) continue;
-    const float size = __builtin_sqrtf(sum_lanes(spread.squares) / static_cast<float>(depth));
-    const float scale = nearest_power_of_two(size / weights.typical), factor = 1 / scale;
-    for_each_vector(depth, [&](int64_t k, int64_t lanes) {
-      store_first(floats(packed) + k, load_first(row + k, lanes) * factor, lanes);
-    });
-    reinterpret_cast<RowHeader*>(packed)[-1] = {surplus_of(row, depth) * factor * factor, scale};
-    packed += left.stride;
+  for (int64_t first = 0; first < left.count; first += kTogether) {
+    const int64_t count = lesser(kTogether, left.count - first);
+    RowHeader headers[kTogether];
+    for (int64_t i = 0; i < count; ++i) {
+      const RowSums sums = measure(floats(left.rows[first + i]), depth, weights);
+      const float scale = nearest_power_of_two(__builtin_sqrtf(sum_lanes(sums.spread.squares)) * unit);
+      left.admitted[first + i] = sums.spread.suffices(weights);
+      headers[i] = {sum_lanes(sums.surplus) * inverse(scale) * inverse(scale), scale};
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      if (!left.admitted[first + i]) continue;
+      const float* const row = floats(left.rows[first + i]);
+      const float factor = inverse(headers[i].scale);
+      reinterpret_cast<RowHeader*>(packed)[-1] = headers[i];
+      for_each_vector(depth, [&](int64_t k, int64_t lanes) {
+        store(floats(packed) + k, load_first(row + k, lanes) * factor);
+      });
+      packed += left.stride;
+    }
   }
 }
 

@@ -112,7 +112,8 @@ template <class Result, class... Operands>
 
 template <auto kFunction, class Result, class... Operands>
 [[gnu::flatten]] void loop(const Strip* strips, int64_t rows, int64_t columns) {
-  map<Result, Operands...>(strips, rows, columns, kFunction);
+  map<Result, Operands...>(strips, rows, columns,
+                           [](auto... x) -> decltype(kFunction(x...)) { return kFunction(x...); });
 }
 
 inline bool is_number(const Strip& strip) { return strip.step == 0 && strip.row_stride == 0; }

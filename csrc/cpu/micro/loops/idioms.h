@@ -42,6 +42,10 @@ inline Vec dequantize(Ints x, Ints zero, Vec scale) {
   return rescale(wrapping_subtract(x, zero), scale);
 }
 
+inline Vec dequantize_and_add(Ints x, Ints zero, Vec scale, Vec y) {
+  return rescale_and_add(wrapping_subtract(x, zero), scale, y);
+}
+
 template <class T>
 constexpr DType kDType = std::is_same_v<T, float>     ? DType::kFloat32
                          : std::is_same_v<T, int32_t> ? DType::kInt32
@@ -89,6 +93,8 @@ constexpr Idiom kIdioms[] = {
     idiom<add_and_rescale, f32, i32, i32, f32>("multiply(float32(add(a, b)), c)"),
     idiom<rescale_and_add, f32, i32, f32, f32>("add(multiply(float32(a), b), c)"),
     idiom<rescale_and_add, f32, u8, f32, f32>("add(multiply(float32(a), b), c)"),
+    idiom<dequantize_and_add, f32, u8, i32, f32, f32>("add(multiply(float32(subtract(int32(a), b)), c), d)"),
+    idiom<dequantize_and_add, f32, i8, i32, f32, f32>("add(multiply(float32(subtract(int32(a), b)), c), d)"),
     idiom<rescale, f32, i32, f32>("multiply(float32(a), b)"),
     with_numbers<rescale, u8, f32>("multiply(float32(a), b)"),
     with_numbers<rescale, i8, f32>("multiply(float32(a), b)"),

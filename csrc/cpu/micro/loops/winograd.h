@@ -217,7 +217,7 @@ constexpr WinogradForm form(float max_condition) {
 
 // A form whose transforms lose more digits is allowed less.
 constexpr WinogradForm kWinogradForms[] = {
-    form<3, 3>(128), form<5, 5>(128), form<1, 3>(128), form<1, 5>(128), form<1, 7>(128),
+    form<3, 3>(128), form<5, 5>(64), form<1, 3>(96), form<1, 5>(64), form<1, 7>(40),
 };
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -59,12 +59,7 @@ struct Tile {
   [[gnu::always_inline]] void add_products(auto left, const float* row_of_panel) {
     Vec right[kVectors];
     for (int v = 0; v < kVectors; ++v) right[v] = load(row_of_panel + v * kLanes);
-    for_each([&](Vec& sum, int r, int v) {
-      const Vec factor = splat(left(r));
-      sum = multiply_add(factor, right[v], sum);
-      if (v + 1 == kVectors) hold(factor);
-    });
-    for (int v = 0; v < kVectors; ++v) hold(right[v]);
+    for_each([&](Vec& sum, int r, int v) { accumulate(sum, splat(left(r)), right[v]); });
   }
 
   // Brings what `finish` will touch into the cache.

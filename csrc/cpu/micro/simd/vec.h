@@ -151,6 +151,18 @@ inline Vec multiply_add(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// `sum += a * b`, in the sum's own register. GCC otherwise gives a sum the register of a factor that
+// it has finished with, and a loop then spends instructions on moving its sums back.
+[[gnu::always_inline]] inline void accumulate(Vec& sum, Vec a, Vec b) {
+#if defined(__AVX512F__) || FERRULE_LANES == 8
+  Vec held = sum;
+  asm("vfmadd231ps %2, %1, %0" : "+v"(held) : "v"(a), "v"(b));
+  sum = held;
+#else
+  sum = multiply_add(a, b, sum);
+#endif
+}
+
 // Keeps the compiler from fusing the product that gives `x` with a sum that takes it.
 inline Vec unfused(Vec x) {
 #if defined(__AVX512F__) || (defined(__x86_64__) && FERRULE_LANES <= 8)
@@ -161,14 +173,6 @@ inline Vec unfused(Vec x) {
   asm("" : "+m"(x));
 #endif
   return x;
-}
-
-// Keeps `x` in its register up to here. GCC otherwise gives a sum the register of a factor that it
-// has finished with, and a loop then spends instructions on moving its sums back.
-inline void hold([[maybe_unused]] Vec x) {
-#if FERRULE_LANES == 8
-  asm volatile("" : : "x"(x));
-#endif
 }
 
 // Folds the lanes in halves with `combine`, which leaves the result in every lane.
