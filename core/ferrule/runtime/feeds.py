@@ -12,22 +12,18 @@ from ferrule import _native
 from ferrule.errors import DeviceError, InputError, quoted
 from ferrule.ir import (
     BOOL,
-    FLOAT32,
-    FLOAT64,
     STRING,
     UNKNOWN,
     Array,
     Dim,
     DType,
-    Kind,
     OptionalType,
     SequenceType,
     TensorType,
     Type,
-    finite_range,
 )
-from ferrule.ir.dtypes import KINDS, dtype_name, widened
 from ferrule.ir.types import shape_text
+from ferrule.runtime.conversion import converted
 from ferrule.runtime.device_arrays import DeviceInputs
 
 _Sizes = dict[Dim, tuple[int, str]]
@@ -119,31 +115,9 @@ def _match_shape(name: str, shape: tuple[int, ...], type_: TensorType, sizes: _S
 
 
 def _converted(name: str, value: object, dtype: DType) -> Array:
-    """Python's own numbers have no type to keep, so they go to any type of their kind or above."""
-    untyped = isinstance(value, (list, tuple, int, float, complex)) and not isinstance(
-        value, np.generic
-    )
     if dtype == STRING:  # NumPy's own string types would drop a trailing NUL
         return _as_strings(name, _as_array(name, value, STRING))
-    array = _as_array(name, value, None)
-    given = array.dtype.newbyteorder("=")
-    have, want = KINDS.get(given.name, Kind.STRING), KINDS[dtype.name]
-    if given != dtype and have in Kind.INTEGER and want in Kind.INTEGER:
-        array = array.astype(widened(given), copy=False)
-        low, high = finite_range(dtype)
-        for extreme in (int(array.min()), int(array.max())) if array.size else ():
-            if not low <= extreme <= high:
-                raise InputError(
-                    f"input {quoted(name)} holds {extreme}, which does not fit the model's {dtype}"
-                )
-    elif given != dtype and (given, dtype) != (FLOAT64, FLOAT32):
-        promotes = (have in Kind.REAL and want in Kind.FLOAT | Kind.COMPLEX) or have is want
-        if not (untyped and (promotes or not array.size)):
-            raise InputError(
-                f"input {quoted(name)} is {array.dtype}, but the model takes {dtype_name(dtype)}"
-            )
-    with np.errstate(over="ignore"):
-        return np.require(array, dtype, ["C", "A"])
+    return converted(name, value, _as_array(name, value, None), dtype)
 
 
 def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
@@ -151,8 +125,7 @@ def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
         if value is None:
             raise TypeError("it is None")
         # NumPy would import `ma` on being asked for it, which is slow.
-        has_mask = "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)
-        if has_mask and np.ma.is_masked(value):
+        if "numpy.ma" in sys.modules and _has_masked_elements(value):
             raise TypeError("it has masked elements")
         if not isinstance(value, (np.ndarray, np.generic, list, tuple, int, float, str)):
             from ferrule.frontend import discovery  # noqa: PLC0415 (slow to import)
@@ -165,6 +138,14 @@ def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
         return np.asarray(value, dtype)
     except Exception as error:
         raise InputError(f"input {quoted(name)} cannot be read as an array: {error}") from None
+
+
+def _has_masked_elements(value: object) -> bool:
+    """Whether it is such an array, or a list of rows with one among them."""
+    if isinstance(value, (list, tuple)):
+        has_rows = bool(value) and isinstance(value[0], (list, tuple, np.ndarray))
+        return has_rows and any(map(_has_masked_elements, value))
+    return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 
 def _as_strings(name: str, array: Array) -> Array:
