@@ -121,7 +121,7 @@ def test_a_failed_save_leaves_the_old_file(linear, tmp_path, monkeypatch, failur
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
 
 
-@pytest.mark.parametrize("path", ["absent/m.ferrule", ".", "", "a\0b", None, 3])
+@pytest.mark.parametrize("path", ["absent/m.ferrule", ".", "", "a\0b", "m.ONNX", None, 3])
 def test_a_bad_destination_is_an_input_error(linear, tmp_path, monkeypatch, path):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ferrule.InputError):

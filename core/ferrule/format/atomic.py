@@ -13,6 +13,8 @@ from typing import IO, Any
 
 from ferrule.errors import DeviceError, InputError, quoted
 
+_DESCRIPTORS = Path("/proc/self/fd")
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
@@ -62,14 +64,34 @@ def _streamed(file: IO[bytes]) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _drafted(path: Path) -> Iterator[IO[bytes]]:
+    """Where it can, the draft has no name until it is whole, so no signal can leave it behind."""
     draft = path.with_name(f".ferrule-{os.urandom(8).hex()}.tmp")
     try:
-        with draft.open("xb") as file:
+        unnamed = _unnamed_file(path.parent)
+        with unnamed or draft.open("xb") as file:
             with contextlib.suppress(FileNotFoundError):
-                draft.chmod(stat.S_IMODE(path.stat().st_mode))
+                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the new name without its bytes
-        draft.replace(path)
+            if unnamed:
+                with contextlib.suppress(FileExistsError):
+                    _link(file, path)
+                    return
+                _link(file, draft)  # only a rename can take a name that is in use
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _unnamed_file(folder: Path) -> IO[bytes] | None:
+    """Linux has such files, on most local file systems."""
+    if hasattr(os, "O_TMPFILE") and _DESCRIPTORS.is_dir():
+        with contextlib.suppress(OSError):
+            return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
+
+
+def _link(file: IO[bytes], path: Path) -> None:
+    # An absolute path leaves `src_dir_fd` unused, but without one Python would not follow the link.
+    os.link(_DESCRIPTORS / str(file.fileno()), path, src_dir_fd=file.fileno(), follow_symlinks=True)

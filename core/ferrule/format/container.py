@@ -1,7 +1,7 @@
 """The bytes of a file: a header, the description, the weights, and the weights' checksums.
 
 The header is the same in every format, so that any release can tell a newer file from a damaged
-one. The weights are summed in chunks, which threads check while the graph is being lowered.
+one. The weights are summed in chunks, which threads read and check side by side.
 """
 
 from __future__ import annotations
@@ -11,16 +11,19 @@ import struct
 import threading
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import IO, NamedTuple
 
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.format.impostors import HEAD_SIZE, impostor
+from ferrule.format.snapshot import Snapshot
 
 MAGIC = b"\x89FERRULE"
 ALIGNMENT = 64
 CHUNK = 2**25
-"""Large, since a thread must wait for the GIL after each chunk."""
+
+_PIECE = 2**19
+"""So much is read at a time, and summed while it is in the cache."""
 
 _FIELDS = struct.Struct("<8sIIQQ28x")
 _CHECKSUM = struct.Struct("<I")
@@ -28,12 +31,12 @@ _HEADER_SIZE = _FIELDS.size + _CHECKSUM.size
 
 
 class Sections(NamedTuple):
-    """The parts of a file. All but the weights have been found intact."""
+    """The parts of a file, found intact. `release` gives back a range of the weights' memory."""
 
     version: int
     description: bytes
     weights: memoryview
-    checksums: memoryview
+    release: Callable[[int, int], None]
 
 
 def aligned(size: int) -> int:
@@ -61,9 +64,10 @@ def write_sections(
     file.write(b"".join(map(_CHECKSUM.pack, checksums)))
 
 
-def read_sections(data: memoryview, newest_version: int) -> Sections:
-    """Split a file into its parts, without copying the weights."""
-    version, checksum, description_size, weights_size = _read_header(data)
+def read_sections(snapshot: Snapshot, newest_version: int, helpers: int) -> Sections:
+    """Fetch and check a file's parts, on this thread and up to `helpers` more."""
+    data = snapshot.data
+    version, checksum, description_size, weights_size = _read_header(snapshot.fetch(0, HEAD_SIZE))
     if version > newest_version:
         raise UnsupportedError(
             f"it is in format {version}, and this Ferrule reads up to format {newest_version}; "
@@ -76,14 +80,21 @@ def read_sections(data: memoryview, newest_version: int) -> Sections:
         raise ModelError(f"it is truncated: it has {len(data):,} of its {size:,} bytes")
     if len(data) > size:
         raise ModelError(f"it is corrupted: it has {len(data):,} bytes, and should have {size:,}")
-    description = bytes(data[_HEADER_SIZE:weights_start])
+    description = bytes(snapshot.fetch(_HEADER_SIZE, weights_start))
     if zlib.crc32(description) != checksum:
         raise ModelError("it is corrupted: its graph does not match its checksum")
-    return Sections(version, description, data[weights_start:weights_end], data[weights_end:])
+    checksums = [item for (item,) in _CHECKSUM.iter_unpack(snapshot.fetch(weights_end, size))]
+    if _sum_chunks(snapshot, weights_start, weights_end, helpers) != checksums:
+        raise ModelError("it is corrupted: its weights do not match their checksums")
+
+    def release(start: int, end: int) -> None:
+        snapshot.release(weights_start + start, weights_start + end)
+
+    return Sections(version, description, data[weights_start:weights_end].toreadonly(), release)
 
 
 def _read_header(data: memoryview) -> list[int]:
-    if what := impostor(bytes(data[:HEAD_SIZE])):
+    if what := impostor(bytes(data)):
         raise ModelError(f"it is {what}")
     if not MAGIC.startswith(data[: len(MAGIC)]):
         raise ModelError("it is not a .ferrule file; `ferrule.compile` takes other kinds of model")
@@ -99,33 +110,37 @@ def _chunks(size: int) -> int:
     return -(-size // CHUNK)
 
 
-@contextlib.contextmanager
-def checking_weights(sections: Sections, helpers: int) -> Iterator[None]:
-    """Check the weights on up to `helpers` threads while the block runs, and finish after it.
-
-    Damage is reported in place of any error of the block, which it may well have caused.
-    """
-    waiting = deque(enumerate(_CHECKSUM.iter_unpack(sections.checksums)))
-    unconfirmed = set(range(len(waiting)))
+def _sum_chunks(snapshot: Snapshot, start: int, end: int, helpers: int) -> list[int]:
+    """Fetch a range, and give the checksum of each of its chunks."""
+    waiting = deque(enumerate(range(start, end, CHUNK)))
+    checksums = [0] * len(waiting)
+    failures: list[Exception] = []
 
     def work() -> None:
-        with contextlib.suppress(IndexError):
+        try:
             while True:
-                index, (checksum,) = waiting.popleft()
-                if zlib.crc32(sections.weights[index * CHUNK : (index + 1) * CHUNK]) == checksum:
-                    unconfirmed.remove(index)
+                index, first = waiting.popleft()
+                last = min(first + CHUNK, end)
+                for at in range(first, last, _PIECE):
+                    piece = snapshot.fetch(at, min(at + _PIECE, last))
+                    checksums[index] = zlib.crc32(piece, checksums[index])
+        except IndexError:  # no chunk is left
+            pass
+        except Exception as error:
+            failures.append(error)
 
     threads = []
-    with contextlib.suppress(RuntimeError):  # where no thread can start, this one does it all
-        for _ in range(min(helpers, len(sections.weights) // CHUNK)):
-            thread = threading.Thread(target=work, name="ferrule-checksums")
-            thread.start()
-            threads.append(thread)
     try:
-        yield
-    finally:
+        with contextlib.suppress(RuntimeError):  # where no thread can start, this one does it all
+            for _ in range(min(helpers, len(checksums) - 1)):
+                thread = threading.Thread(target=work, name="ferrule-reader")
+                thread.start()
+                threads.append(thread)
         work()
+    finally:
+        waiting.clear()
         for thread in threads:
             thread.join()
-        if unconfirmed:
-            raise ModelError("it is corrupted: its weights do not match their checksums") from None
+    if failures:
+        raise failures[0]
+    return checksums

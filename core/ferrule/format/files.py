@@ -7,6 +7,7 @@ import errno
 import json
 import mmap
 import os
+import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,10 +19,17 @@ from ferrule.format.atomic import replacing
 from ferrule.format.impostors import HEAD_SIZE
 from ferrule.format.reader import MALFORMED, GraphReader, explained
 from ferrule.format.records import Record, integer
+from ferrule.format.snapshot import FileSnapshot, Snapshot
 from ferrule.format.writer import GraphWriter
 from ferrule.ir import Graph
 
 SUFFIX = ".ferrule"
+
+_OTHER_FORMATS = """
+    .csv .gguf .gz .h5 .hdf5 .html .json .keras .mlir .npy .npz .onnx .ort .pb .pbtxt .pickle .pkl
+    .pt .pt2 .pth .safetensors .tar .tflite .txt .zip
+"""
+"""A model saved under such a suffix would pass for something else, or take its source's place."""
 
 _Bytes = bytes | bytearray | memoryview
 
@@ -52,6 +60,8 @@ def write(destination: object, saved: Saved) -> None:
     """Write a graph of the core's ops. What was at `destination` stays unless all goes well."""
     path = _path(destination, "a path")
     with _reported(f"cannot save the model to {quoted(str(path))}"):
+        if path.suffix.lower() in _OTHER_FORMATS.split():
+            raise InputError(f"it would be a {SUFFIX} file under the name of a {path.suffix} file")
         writer = GraphWriter(saved.graph)
         description = {
             "written_by": _release(),
@@ -61,7 +71,8 @@ def write(destination: object, saved: Saved) -> None:
         text = json.dumps(description, allow_nan=False, separators=(",", ":")).encode()
         weights = writer.literals
         # Nothing is written that could not be loaded. Pages of zeros take no memory to read.
-        _parse(text, migrations.FORMAT, _zeros(weights.weights_size))
+        zeros = Snapshot(_zeros(weights.weights_size))
+        _parse(container.Sections(migrations.FORMAT, text, zeros.data, zeros.release))
     with replacing(path) as file:
         container.write_sections(
             file, migrations.FORMAT, text, weights.weights(), weights.weights_size
@@ -70,19 +81,19 @@ def write(destination: object, saved: Saved) -> None:
 
 @contextlib.contextmanager
 def opened(source: object, *, helpers: int = 0) -> Iterator[Saved]:
-    """Lend the graph in a file or in bytes, with constants that are views of it.
+    """Lend the graph in a file or in bytes, having checked it on up to `helpers` more threads.
 
-    The weights are checked by the end of the block, on up to `helpers` threads while it runs, so
-    nothing computed in it may be trusted until then. After it, nothing refers to the source.
+    Within the block, constants are views of a snapshot, which shrinks as a target takes them.
+    After it, nothing refers to the snapshot or to the source.
     """
-    path = None if isinstance(source, _Bytes) else _path(source, "a path or bytes")
-    with _reported(f"cannot load {quoted(str(path)) if path else 'the model in these bytes'}"):
-        data = _mapped(path) if path else _view(source)  # type: ignore[arg-type]
-        sections = container.read_sections(data, migrations.FORMAT)
-        with container.checking_weights(sections, helpers):
-            reader, opt_level = _parse(sections.description, sections.version, sections.weights)
-            yield Saved(reader.graph, opt_level)
-            reader.literals.detach()
+    given = source if isinstance(source, _Bytes) else _path(source, "a path or bytes")
+    name = quoted(str(given)) if isinstance(given, Path) else "the model in these bytes"
+    with _reported(f"cannot load {name}"):
+        with _snapshot(given) as snapshot:
+            sections = container.read_sections(snapshot, migrations.FORMAT, helpers)
+        reader, opt_level = _parse(sections)
+        yield Saved(reader.graph, opt_level)
+        reader.literals.detach()
 
 
 def read(source: object) -> Saved:
@@ -100,12 +111,12 @@ def _release() -> str:
         return "ferrule"
 
 
-def _parse(text: bytes, version: int, weights: memoryview) -> tuple[GraphReader, int]:
+def _parse(sections: container.Sections) -> tuple[GraphReader, int]:
     if sys.byteorder != "little":
         raise DeviceError("files need a little-endian machine")
-    description = migrations.upgraded(json.loads(text), version)
+    description = migrations.upgraded(json.loads(sections.description), sections.version)
     record = Record(description, "written_by", "opt_level", "graph")
-    return GraphReader(record["graph"], weights), integer(record["opt_level"], 0, 2)
+    return GraphReader(record["graph"], sections), integer(record["opt_level"], 0, 2)
 
 
 def _path(given: object, wanted: str) -> Path:
@@ -116,28 +127,28 @@ def _path(given: object, wanted: str) -> Path:
     return Path(text)
 
 
-def _view(data: _Bytes) -> memoryview:
-    view = memoryview(data)
-    return (
-        view.toreadonly().cast("B")
-        if view.c_contiguous and view.nbytes
-        else memoryview(bytes(view))
-    )
-
-
 def _zeros(size: int) -> memoryview:
     return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ) if size else b"")
 
 
-def _mapped(path: Path) -> memoryview:
-    """A file's bytes. The mapping goes when the last view of it does."""
+@contextlib.contextmanager
+def _snapshot(source: Path | _Bytes) -> Iterator[Snapshot]:
+    """A snapshot to fetch from. If its file changes meanwhile, that is the error."""
+    if not isinstance(source, Path):
+        yield Snapshot(memoryview(bytes(source)))  # this copies only what could change
+        return
     try:
-        with path.open("rb") as file:
-            try:
-                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            except (OSError, ValueError):  # a pipe, an empty file, or a file system without mmap
+        with source.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISREG(status.st_mode) and status.st_size:
+                snapshot: Snapshot = FileSnapshot(file)
+            else:
                 start = file.read(HEAD_SIZE)
-                return memoryview(start + file.read() if is_saved(start) else start)
+                snapshot = Snapshot(memoryview(start + file.read() if is_saved(start) else start))
+            try:
+                yield snapshot
+            finally:
+                snapshot.confirm()
     except OSError as error:
         raise (DeviceError if error.errno == errno.ENOMEM else ModelError)(
             error.strerror or str(error)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import weakref
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.format.container import ALIGNMENT, aligned
+from ferrule.format.container import ALIGNMENT, Sections, aligned
 from ferrule.format.records import Record, expect, integer, without_empty
 from ferrule.format.sizes import SizeReader, SizeWriter
 from ferrule.ir import BOOL, STRING, Array, DType, TensorType, Value
@@ -18,6 +19,8 @@ from ferrule.ir.graph import DIM_DTYPES
 from ferrule.ops.movement import concrete
 
 FIELDS = ("id", "name", "type", "offset", "strings", "dims")
+
+_WORTH_RELEASING = 2**16
 
 
 class LiteralWriter:
@@ -57,7 +60,7 @@ def _elements(value: Value) -> Array:
 
 
 class _Loan:
-    """A constant's elements, which lie in the file until `repay`."""
+    """A constant's elements, which lie in the file's snapshot until `repay`."""
 
     __slots__ = ("__weakref__", "_array")
 
@@ -72,11 +75,15 @@ class _Loan:
 
 
 class LiteralReader:
-    """Makes literals whose arrays are views of the file's weights, until `detach`."""
+    """Makes literals whose arrays are views of the file's weights, until `detach`.
 
-    def __init__(self, sizes: SizeReader, weights: memoryview) -> None:
-        self._sizes, self._weights = sizes, weights
-        self._unclaimed = len(weights)
+    A constant's bytes are released with the last view of them, so the weights are held about once
+    while a target lays them out.
+    """
+
+    def __init__(self, sizes: SizeReader, sections: Sections) -> None:
+        self._sizes, self._weights, self._release = sizes, sections.weights, sections.release
+        self._claimed: list[int] = []  # where each constant starts and ends, ascending
         self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
 
     def literal(self, record: Record) -> Value:
@@ -98,7 +105,7 @@ class LiteralReader:
         return value
 
     def detach(self) -> None:
-        """Copy the constants that no target has taken, so that nothing refers to the file."""
+        """Copy the constants that no target has taken, so that nothing refers to the snapshot."""
         for loan in self._loans:
             loan.repay()
         self._loans.clear()
@@ -107,10 +114,17 @@ class LiteralReader:
         size = math.prod(shape) * dtype.itemsize
         if offset % ALIGNMENT or offset + size > len(self._weights):
             raise ModelError(f"the weights have no {size:,} aligned bytes at offset {offset:,}")
-        self._unclaimed -= size
-        if self._unclaimed < 0:
-            raise ModelError("its constants overlap")
+        if size:
+            self._claim(offset, offset + size)
         data = np.frombuffer(self._weights, np.uint8, size, offset)
+        if size >= _WORTH_RELEASING:  # every view of `data` keeps it alive, as its base
+            weakref.finalize(data, self._release, offset, offset + size).atexit = False
         if dtype == BOOL and data.max(initial=0) > 1:
             raise ModelError("a boolean constant holds something other than 0 and 1")
         return data.view(dtype).reshape(shape)
+
+    def _claim(self, start: int, end: int) -> None:
+        place = bisect.bisect_right(self._claimed, start)
+        if place % 2 or bisect.bisect_left(self._claimed, end) != place:
+            raise ModelError("its constants overlap")
+        self._claimed[place:place] = start, end

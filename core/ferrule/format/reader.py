@@ -9,6 +9,7 @@ from ferrule.errors import ModelError, printable
 from ferrule.format import literals
 from ferrule.format.attributes import REQUIRED, check_axes
 from ferrule.format.checks import read_message
+from ferrule.format.container import Sections
 from ferrule.format.records import Record, deeper, expect, integer, refuse_unknown, shown
 from ferrule.format.signatures import read_signature
 from ferrule.format.sizes import SizeReader
@@ -43,7 +44,7 @@ _DEFINITION = ("id", "name", "binds")
 class GraphReader:
     """Holds the `graph` for one description, and the `literals` that tie it to the weights."""
 
-    def __init__(self, description: object, weights: memoryview) -> None:
+    def __init__(self, description: object, sections: Sections) -> None:
         record = Record(description, *_GRAPH)
         self._sizes = SizeReader(record.get("dims", list))
         self._origins = [Origin(*_strings(item)) for item in record.get("origins", list)]
@@ -51,7 +52,7 @@ class GraphReader:
         self._bound: set[Symbol] = set()
         entries = [Record(item, *literals.FIELDS) for item in record.get("literals", list)]
         self._unread = {integer(entry["id"]): entry for entry in entries}
-        self.literals = literals.LiteralReader(self._sizes, weights)
+        self.literals = literals.LiteralReader(self._sizes, sections)
         self.graph = Graph(record.get("name", str))
         self._read_graph(record)
         verify_scopes(self.graph)

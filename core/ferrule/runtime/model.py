@@ -66,12 +66,12 @@ class Model:
         """Compute the outputs, by name: all in the model's order, or those in `outputs`.
 
         An input is anything with `__array__` or `__dlpack__`, in any strides, or a list or scalar.
-        Integers are converted when their values fit, and float64 to float32. Inputs are never
-        written to, and the arrays that come back belong to the caller. If an input is on the
+        Integers are converted, and float64 is rounded to float32, when their values fit. Inputs are
+        never written to, and the arrays that come back belong to the caller. If an input is on the
         model's GPU, so are they, for any `from_dlpack`.
 
         Raises:
-            InputError: A name, type or shape is wrong, or an index is out of range.
+            InputError: A name, type or shape is wrong, or a value or an index is out of range.
         """
         wanted = None if outputs is None else self._known_outputs(outputs)
         if self._gpu is None:
@@ -101,6 +101,7 @@ class Model:
         A file that is already there is replaced only once the new one is whole.
 
         Raises:
+            InputError: The path cannot be written, or is named as another format, such as .onnx.
             UnsupportedError: The model has an op of a plugin's own, with no decomposition.
         """
         level = self._options.opt_level
@@ -161,7 +162,7 @@ def load(
     The model does not refer to the file or the bytes afterwards.
 
     Raises:
-        ModelError: The file is unreadable, truncated, corrupted or invalid.
+        ModelError: The file is unreadable, truncated, corrupted or invalid, or changes meanwhile.
         UnsupportedError: It needs a later release of Ferrule.
     """
     options = Options(target, threads, precision=precision, seed=seed)

@@ -1,0 +1,68 @@
+"""A file's bytes, in memory that nothing else can change.
+
+A file is never mapped. Were it cut short, the next read of the mapping would end the process with
+SIGBUS, and were it overwritten, bytes could change after their checksum had been checked.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+from typing import IO
+
+from ferrule.errors import ModelError
+
+_CHANGED = "it changed while it was being read"
+
+
+class Snapshot:
+    """Bytes that are in memory already. `data` is all of them."""
+
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+
+    def fetch(self, start: int, end: int) -> memoryview:
+        """Some of `data`, which may be used only once it has been fetched."""
+        return self.data[start:end]
+
+    def confirm(self) -> None:
+        """Raise `ModelError` unless all that was fetched came from one version of the file."""
+
+    def release(self, start: int, end: int) -> None:
+        """Give back the memory of bytes that will not be read again."""
+
+
+class FileSnapshot(Snapshot):
+    """A regular file that is not empty. It must stay open until `confirm` has been called."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._descriptor = file.fileno()
+        self._version = self._current_version()
+        self._memory = mmap.mmap(-1, self._version[0], mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):  # faults cost more than the reading
+            self._memory.madvise(mmap.MADV_HUGEPAGE)
+        super().__init__(memoryview(self._memory))
+
+    def fetch(self, start: int, end: int) -> memoryview:
+        rest = wanted = self.data[start:end]
+        while rest:
+            if not (count := os.preadv(self._descriptor, [rest], start)):
+                raise ModelError(_CHANGED)
+            rest, start = rest[count:], start + count
+        return wanted
+
+    def confirm(self) -> None:
+        if self._current_version() != self._version:
+            raise ModelError(_CHANGED)
+
+    def release(self, start: int, end: int) -> None:
+        start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+        if start < end:
+            with contextlib.suppress(OSError):  # a process may have locked its memory
+                self._memory.madvise(mmap.MADV_DONTNEED, start, end - start)
+
+    def _current_version(self) -> tuple[int, int, bytes]:
+        """A clock may be coarse or set back, so the first bytes count too: they hold a checksum."""
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns, os.pread(self._descriptor, mmap.PAGESIZE, 0)
