@@ -171,6 +171,30 @@ def test_only_a_file_of_the_same_kind_is_replaced(ferrule, command):
     assert [ferrule(*command, "result").status for _ in range(2)] == [0, 0]
 
 
+@pytest.mark.parametrize(
+    ("command", "suffix"),
+    [
+        (["run", "absent", "-o"], ".npz"),
+        (["compile", "absent", "-o"], ".ferrule"),
+        (["quantize", "absent", "-o"], ".ferrule"),
+        (["inspect", "absent", "--html"], ".html"),
+        (["profile", "absent", "--trace"], ".json"),
+    ],
+    ids=lambda item: item[0],
+)
+def test_a_name_of_another_kind_is_refused_before_the_work(ferrule, command, suffix):
+    Path("empty.csv").touch()
+    Path(f"link{suffix}").symlink_to("far.csv")
+    for name in ("y.csv", "Y.CSV", f"y{suffix}.csv", "empty.csv", f"link{suffix}"):
+        outcome = ferrule(*command, name)
+        assert (outcome.status, "not .csv" in outcome.errors) == (1, True), outcome.errors
+
+
+def test_a_link_cannot_give_an_array_the_name_of_an_archive(ferrule):
+    Path("y.npz").symlink_to("far.npy")
+    assert "link to a .npy file" in ferrule("run", MODEL, "--random", "-o", "y.npz").errors
+
+
 def test_a_compiled_file_is_named_after_the_link_to_its_model(ferrule):
     Path("link.net").symlink_to(MODEL)
     assert ferrule("compile", "link.net", "--json").json["saved"] == "link.ferrule"

@@ -11,6 +11,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from ferrule.cli.destinations import suffix_of
+from ferrule.cli.signals import unwinding_on_signals
 from ferrule.errors import FerruleError, InputError, printable, quoted
 from ferrule.format import replacing
 from ferrule.ir import STRING, Array, DType, widened
@@ -110,13 +112,13 @@ def check_room(path: Path, count: int) -> None:
 
 
 def _is_single(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
+    return suffix_of(path) == ".npy"
 
 
 def write_arrays(path: Path, arrays: list[tuple[str, Array]]) -> None:
     """Write an .npz file, or an .npy file of one array. An old file stays until then."""
     check_room(path, len(arrays))
-    with replacing(path) as file:
+    with unwinding_on_signals(), replacing(path) as file:
         if _is_single(path):
             _write_array(file, arrays[0][1])
         else:
@@ -135,6 +137,8 @@ def _write_archive(file: IO[bytes], arrays: list[tuple[str, Array]]) -> None:
 
 def _write_array(file: IO[bytes], array: Array) -> None:
     if array.dtype == STRING:
+        if any(text.endswith("\0") for text in array.flat):
+            raise InputError("NumPy's files cannot hold a string that ends with a NUL")
         array = array.astype(str)
     elif not is_from_numpy(array.dtype):
         array = array.astype(widened(array.dtype))

@@ -10,6 +10,7 @@ from ferrule.cli.arguments import ModelArguments
 from ferrule.cli.destinations import FileKind
 from ferrule.cli.display import note, print_json, print_table, working
 from ferrule.cli.job import Job
+from ferrule.cli.signals import unwinding_on_signals
 from ferrule.errors import printable
 from ferrule.format import is_standard_output
 from ferrule.format.container import MAGIC
@@ -31,7 +32,8 @@ def compile_to_file(model: ModelArguments, *, output: Path | None, json: bool) -
     with working() as progress:
         compiled = job.compiled(progress)
         progress("Saving")
-        compiled.save(output)
+        with unwinding_on_signals():
+            compiled.save(output)
     if is_quiet:
         return
     seconds, size = time.perf_counter() - start, output.stat().st_size

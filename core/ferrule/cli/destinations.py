@@ -10,8 +10,15 @@ from pathlib import Path
 
 import typer
 
-from ferrule.errors import InputError, quoted
+from ferrule.errors import InputError, printable, quoted
 from ferrule.format import is_standard_output
+
+
+def suffix_of(path: Path) -> str:
+    """What a name says that its file holds. A link without a suffix has that of its file."""
+    if not path.suffix and path.is_file() and not is_standard_output(path):
+        path = path.resolve()
+    return path.suffix.lower()
 
 
 @dataclass(frozen=True)
@@ -44,16 +51,27 @@ class FileKind:
         if path.is_dir():
             return "it is a folder"
         if is_standard_output(path) or (path.exists() and not path.is_file()):
-            return None
+            return self._misnaming(path)
         if path.exists() and not self._includes(path):
             return f"it exists, and is no {self.suffixes[0]} file; remove it if it is not needed"
-        folder = Path(os.path.realpath(path)).parent
+        real = Path(os.path.realpath(path))
+        if problem := self._misnaming(path) or self._misnaming(real):
+            return problem
+        if len({suffix_of(path), suffix_of(real)} - {""}) > 1:
+            return f"it is a link to a {suffix_of(real)} file"
+        folder = real.parent
         if not folder.is_dir():
             return "its folder does not exist"
         return None if os.access(folder, os.W_OK) else "its folder is not writable"
 
+    def _misnaming(self, path: Path) -> str | None:
+        """A name without a suffix promises nothing."""
+        if (suffix := suffix_of(path)) in ("", *self.suffixes):
+            return None
+        return f"{self.option} writes {' or '.join(self.suffixes)} files, not {printable(suffix)}"
+
     def _includes(self, path: Path) -> bool:
-        if path.suffix.lower() in self.suffixes:
+        if suffix_of(path) in self.suffixes:
             return True
         with path.open("rb") as file:
             start = file.read(max(map(len, self.starts)))

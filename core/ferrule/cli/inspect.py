@@ -9,6 +9,7 @@ from ferrule.cli.arguments import ModelArguments, parse_sizes
 from ferrule.cli.destinations import FileKind
 from ferrule.cli.display import note, print_json, print_table, say, working
 from ferrule.cli.job import Job
+from ferrule.cli.signals import unwinding_on_signals
 from ferrule.errors import printable
 from ferrule.format import is_standard_output, replacing
 from ferrule.tools import page
@@ -38,7 +39,7 @@ def inspect(
         if html:
             progress("Drawing")
             text = page.render(inspection, inspection.sizes(named))
-            with replacing(html) as file:
+            with unwinding_on_signals(), replacing(html) as file:
                 file.write(text.encode())
     if not is_quiet:
         _show(result, json=json)

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from ferrule.cli.signals import unwinding_on_signals
 from ferrule.errors import InputError, quoted
 
 _TEMPLATE = Path(__file__).with_name("frontend_template")
@@ -25,7 +26,8 @@ def new_frontend(
 
     It reads a tiny format, and has an example model and tests. Replace the format with yours.
     """
-    folder = write_package(name, Path())
+    with unwinding_on_signals():
+        folder = write_package(name, Path())
     print(
         f"Wrote {folder}. To install and test it:\n"
         f"  cd {folder}\n"

@@ -11,6 +11,7 @@ from ferrule.cli.arguments import InputArguments, ModelArguments
 from ferrule.cli.destinations import FileKind
 from ferrule.cli.display import note, print_json, print_table, say, working
 from ferrule.cli.job import Job
+from ferrule.cli.signals import unwinding_on_signals
 from ferrule.errors import printable
 from ferrule.format import is_standard_output, replacing
 from ferrule.tools import profiling
@@ -48,7 +49,7 @@ def profile(
             job.subject.graph, job.options, job.feeds(), runs=runs, warmup=warmup, progress=progress
         )
     if trace:
-        with replacing(trace) as file:
+        with unwinding_on_signals(), replacing(trace) as file:
             file.write(json.dumps(profiling.trace(timings, job.subject.name)).encode())
     if is_quiet:
         return

@@ -14,6 +14,7 @@ from ferrule.cli.arguments import InputArguments, ModelArguments
 from ferrule.cli.compile import MODEL_FILE, default_destination
 from ferrule.cli.display import note, print_json, print_table, say, working
 from ferrule.cli.job import Job, ports_of
+from ferrule.cli.signals import unwinding_on_signals
 from ferrule.errors import InputError, printable, quoted
 from ferrule.format import is_standard_output
 from ferrule.tools.inputs import arrays_for
@@ -49,7 +50,8 @@ def quantize(
             graph, job.options, samples, static=static, exclude=exclude, progress=progress
         )
         progress("Saving")
-        result.save(output)
+        with unwinding_on_signals():
+            result.save(output)
     if is_standard_output(output):
         return
     accuracy, size = result.accuracy, output.stat().st_size
