@@ -25,13 +25,15 @@ def read_model(source: object) -> SourceModel:
     if isinstance(source, Message) and source.DESCRIPTOR.full_name == "onnx.ModelProto":
         return _source_model(cast("ModelProto", source), None)
     if isinstance(source, bytes) or (isinstance(source, Path) and source.is_file()):
-        storage = Storage(source)
-        return _source_model(_parse(storage), storage)
+        source = Storage(source)
+    if isinstance(source, Storage):
+        return _source_model(parse(source), source)
     what = "a folder" if isinstance(source, Path) else f"a {type(source).__qualname__}"
     raise ModelError(f"an ONNX model is a file, bytes or an onnx.ModelProto, not {what}")
 
 
-def _parse(storage: Storage) -> ModelProto:
+def parse(storage: Storage) -> ModelProto:
+    """A model's message, in which a note of its place stands for each large weight."""
     try:
         with storage.open() as file:
             return ModelProto.FromString(without_weights(file))

@@ -14,16 +14,18 @@ from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 import ferrule
 from ferrule.ir import UNKNOWN, Dim, Symbol, TensorType
-from ferrule_onnx.reader import read_model
+from ferrule_onnx.reader import parse, read_model
 from ferrule_onnx.session_options import CPU, CUDA, Provider, SessionOptions, compile_options
 from ferrule_onnx.storage import Storage
 from ferrule_onnx.tensors import element_code
-from ferrule_onnx.wire import text, without_weights
+from ferrule_onnx.wire import text
 
 _Size: TypeAlias = int | str | None
 _Shapes: TypeAlias = tuple[tuple[str, tuple[_Size, ...]], ...]
 
 _NO_VERSION = 2**63 - 1
+_MOST_KEPT = 2**26
+"""A larger model is not held twice in case sizes of one name should differ, which is rare."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class InferenceSession:
     """An ONNX model compiled by Ferrule, behind the interface of ONNX Runtime's class.
 
     ONNX Runtime takes inputs that declare no rank, and lets sizes of one name differ. A session
-    allows both too, by compiling the model again when it first meets such inputs.
+    allows both too, by compiling the model again when it first meets such inputs. It does so from
+    the bytes that it kept, or from a large model's file, which must not have changed.
 
     Args:
         path_or_bytes: The model.
@@ -68,15 +71,16 @@ class InferenceSession:
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        self._source = _as_source(path_or_bytes)
+        self._storage = Storage(_as_source(path_or_bytes))
         self._settings = sess_options or SessionOptions()
         self._options = compile_options(self._settings, providers, provider_options)
-        self._inputs = read_model(self._source).inputs
+        self._inputs = read_model(self._storage).inputs
         self._models: dict[_Shapes, ferrule.Model] = {}
         is_ranked = all(declared.ranked for declared in self._inputs.values())
+        if not is_ranked or (self._shares_names() and self._storage.total_size() <= _MOST_KEPT):
+            self._storage.keep()
         inferred = {port.name: port for port in self._model(()).outputs} if is_ranked else {}
-        with Storage(self._source).open() as file:
-            proto = ModelProto.FromString(without_weights(file))
+        proto = parse(self._storage)
         declared = {text(item.name): item for item in proto.graph.input}
         self._input_args = [_node_arg(declared[name], None, ()) for name in self._inputs]
         names = {size for argument in self._input_args for size in argument.shape}
@@ -120,9 +124,14 @@ class InferenceSession:
     def _model(self, shapes: _Shapes) -> ferrule.Model:
         if shapes not in self._models:
             self._models[shapes] = ferrule.compile(
-                self._source, frontend="onnx", shapes=dict(shapes), **self._options
+                self._storage, frontend="onnx", shapes=dict(shapes), **self._options
             )
         return self._models[shapes]
+
+    def _shares_names(self) -> bool:
+        types = (declared.type for declared in self._inputs.values())
+        sizes = [dim for type_ in types if isinstance(type_, TensorType) for dim in type_.shape]
+        return any(_is_named(dim) and sizes.count(dim) > 1 for dim in sizes)
 
     def _departures(self, feeds: object) -> _Shapes:
         """The `shapes` option for feeds that the declarations do not cover."""
@@ -152,7 +161,7 @@ def _as_source(source: object) -> Path | bytes:
         return bytes(source)
     if not isinstance(source, (str, os.PathLike)):
         raise ferrule.InputError(f"a model is a path or bytes, not a {type(source).__name__}")
-    if not (path := Path(source).absolute()).exists():
+    if not (path := Path(source).absolute()).is_file():
         raise ferrule.ModelError(f"there is no file {str(source)!r}")
     return path
 

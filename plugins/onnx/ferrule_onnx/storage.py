@@ -1,6 +1,7 @@
 """Where a model's bytes are: in memory, in its file, or in external data files beside that.
 
-Nothing is mapped and no file stays open, so a file that changes later cannot harm the process.
+Nothing is mapped and no file stays open, so a file that changes later cannot harm the process. Each
+read checks that its file is still the one that was first seen, so two models are never mixed.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ class Storage:
 
     def __init__(self, source: Path | bytes) -> None:
         self._source = source.absolute() if isinstance(source, Path) else source
+        self._kept = source if isinstance(source, bytes) else None
         self._neighbors: dict[str, Storage] = {}
         if isinstance(source, Path):
             status = source.stat()
@@ -35,14 +37,17 @@ class Storage:
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
         """The bytes as a file. It is an error if they prove to have changed."""
-        if isinstance(self._source, bytes):
-            yield io.BytesIO(self._source)
+        if self._kept is not None:
+            yield io.BytesIO(self._kept)
             return
+        assert isinstance(self._source, Path)
         try:
             with self._source.open("rb") as file:
-                yield file
-                if _identity(os.fstat(file.fileno())) != self._identity:
-                    raise ModelError(f"{self.name} changed while it was being read")
+                try:
+                    yield file
+                finally:
+                    if _identity(os.fstat(file.fileno())) != self._identity:
+                        raise self._changed()
         except OSError as error:
             raise ModelError(f"cannot read {self.name}: {error.strerror}") from None
 
@@ -56,19 +61,35 @@ class Storage:
             assert isinstance(file, io.BufferedIOBase)
             file.seek(offset)
             if file.readinto(array.view(np.uint8).data) != array.nbytes:
-                raise ModelError(f"{self.name} changed while it was being read")
+                raise self._changed()
         return array
 
+    def total_size(self) -> int:
+        """The bytes of this and of the neighbours that have been asked for."""
+        return self.size + sum(item.size for item in self._neighbors.values())
+
+    def keep(self) -> None:
+        """Take those bytes into memory, so that it no longer matters what becomes of the files."""
+        for storage in (self, *self._neighbors.values()):
+            with storage.open() as file:
+                data = file.read()
+            storage._kept = data
+
     def neighbor(self, location: str) -> Storage:
-        """The external data file that this model's file calls `location`."""
+        """The external data file that this model's file calls `location`, as it first was."""
         if not isinstance(self._source, Path):
             raise needs_a_path(location)
         if location not in self._neighbors:
             path = _locate(self._source, location)
             if path.stat().st_size:  # a tensor with no elements has an empty file
                 screen_file(path, location)
-            self._neighbors[location] = Storage(path)
+            with self.open():  # the data is this model's only while the model's file is the same
+                found = Storage(path)
+            self._neighbors[location] = found
         return self._neighbors[location]
+
+    def _changed(self) -> ModelError:
+        return ModelError(f"{self.name} changed while it was being read")
 
 
 def needs_a_path(location: str) -> ModelError:
@@ -80,7 +101,8 @@ def needs_a_path(location: str) -> ModelError:
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    """A writer can set the time of modification back, as `cp -p` does, but not that of change."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _locate(model: Path, location: str) -> Path:

@@ -65,6 +65,11 @@ class Weights(Mapping[str, Array]):
         self._tensors: dict[str, TensorProto | SparseTensorProto] = {}
         self._tensors.update((text(item.name), item) for item in graph.initializer)
         self._tensors.update((text(item.values.name), item) for item in graph.sparse_initializer)
+        for tensor in graph.initializer:
+            if storage is not None and tensor.data_location == TensorProto.EXTERNAL:
+                # All the files are noted before any is read. One that is not needed may be missing.
+                with contextlib.suppress(ModelError):
+                    storage.neighbor(_entries(tensor).get("location", ""))
 
     def __getitem__(self, name: str) -> Array:
         tensor = self._tensors[name]
@@ -149,7 +154,7 @@ def _place_in_file(
     tensor: TensorProto, dtype: DType, size: int, storage: Storage | None
 ) -> tuple[Storage, int] | None:
     """The file and offset of a tensor's `size` bytes, if protobuf does not have them."""
-    entries = {entry.key: text(entry.value) for entry in tensor.external_data}
+    entries = _entries(tensor)
     if tensor.data_location == TensorProto.EXTERNAL:
         location = entries.get("location", "")
         if storage is None:
@@ -163,6 +168,10 @@ def _place_in_file(
             _require_length(_byte_count(length), size, "bytes")
             return storage, _byte_count(offset)
     return None
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: text(entry.value) for entry in tensor.external_data}
 
 
 def _byte_count(entry: str) -> int:

@@ -151,6 +151,16 @@ def test_a_file_that_changes(tmp_path):
         half_read.graph.constants["w"]
 
 
+def test_external_data_that_is_replaced_is_not_mixed_with_the_old_graph(tmp_path):
+    path = write(tmp_path / "model.onnx", with_external_weight(location="w.bin"))
+    write(tmp_path / "w.bin", WEIGHT.tobytes())
+    imported, half_read = ferrule.import_model(path), read_model(path)
+    write(tmp_path / "new.bin", (-WEIGHT).tobytes()).replace(tmp_path / "w.bin")
+    assert_adds(imported)
+    with pytest.raises(ferrule.ModelError, match=r"w\.bin changed while"):
+        half_read.graph.constants["w"]
+
+
 def with_external_weight(**entries):
     model = adder()
     (tensor,) = model.graph.initializer

@@ -187,3 +187,20 @@ def test_output_names_may_be_a_generator():
     feeds = {"x": X, "picks": [0]}
     results = session.run((item.name for item in session.get_outputs()), feeds)
     np.testing.assert_equal(results, session.run(None, feeds))
+
+
+@pytest.mark.parametrize(
+    ("graph", "feeds", "expected"),
+    [(NO_RANK, {"x": X}, -X), (SHARED_NAME, {"a": X, "b": X[:1]}, np.vstack([X, X[:1]]))],
+)
+def test_a_session_compiles_again_without_its_file(tmp_path, graph, feeds, expected):
+    onnx.save(parsed(graph), path := tmp_path / "model.onnx")
+    session = ferrule_onnx.InferenceSession(path)
+    onnx.save(parsed(graph.replace("Neg", "Abs").replace("(a, b)", "(b, a)")), path)
+    assert_same(session.run(None, feeds), [expected])
+
+
+def test_a_session_refuses_a_float64_that_overflows():
+    session = ferrule_onnx.InferenceSession(parsed(NO_RANK).SerializeToString())
+    with pytest.raises(ferrule.InputError, match="does not fit"):
+        session.run(None, {"x": np.array([1e300])})
