@@ -143,7 +143,7 @@ def test_clip_to_attributes(bounds):
 @pytest.mark.parametrize(("low", "high"), [(-0.4, 0.7), (None, 0.7), (-0.4, None), (2, 1)])
 def test_clip_to_operands(low, high, wrap):
     bounds = [None if bound is None else wrap(np.float32(bound)) for bound in (low, high)]
-    check("Clip", SPECIAL, *bounds, oracle=[np.clip(SPECIAL, low, high)])
+    check("Clip", SPECIAL, *bounds)
 
 
 def test_where_ignores_the_other_side():

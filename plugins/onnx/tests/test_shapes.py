@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from onnx.helper import make_node
@@ -5,7 +7,16 @@ from onnx.helper import make_node
 import ferrule
 from ferrule.ir import Symbol
 from ferrule.testing import noise
-from harness import Const, check, check_model, make_model, run_onnx_reference, single_node
+from harness import (
+    Const,
+    check,
+    check_model,
+    make_model,
+    parse_model,
+    run_onnx_reference,
+    run_ort,
+    single_node,
+)
 
 X = noise(2, 3, 4)
 both_ways = pytest.mark.parametrize("wrap", [np.asarray, Const], ids=["fed", "constant"])
@@ -73,6 +84,31 @@ def test_sizes_computed_from_shapes_stay_plain():
     assert [node.op.name for node in graph.body] == ["reshape", "transpose"]
     assert not graph.body.checks
     check_model(model, {"x": noise(2, 5, 6)}, free=shapes)
+
+
+@pytest.mark.parametrize("order", [[2, 1, 0], [1, 0, 2], [0, 1, 3], [1, 0, 3]])
+def test_a_computed_zero_gives_the_standards_shape_or_an_error(order):
+    model = parse_model(
+        f"""g (float[a, b, c] x) => (float[] y)
+        <int64[3] order = {{{str(order)[1:-1]}}}, int64[1] rest = {{-1}}> {{
+            sizes = Shape(x)
+            choices = Concat<axis = 0>(sizes, rest)
+            target = Gather(choices, order)
+            y = Reshape(x, target)
+        }}"""
+    )
+    compiled, refused = ferrule.compile(model), 0
+    for shape in itertools.product([0, 2], [0, 3], [0, 4]):
+        try:
+            (expected,) = run_ort(model, {"x": noise(*shape)})
+        except Exception:  # the standard gives this run no meaning
+            continue
+        try:
+            assert compiled(noise(*shape)).shape == expected.shape
+        except ferrule.InputError:
+            assert 0 in shape
+            refused += 1
+    assert order[0] or not refused
 
 
 @pytest.mark.parametrize("rows", [2, 3])

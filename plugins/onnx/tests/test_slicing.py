@@ -78,6 +78,20 @@ def test_slice_with_every_kind_of_bound_at_run_time(length):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("step", [-2, -1, 1])
+def test_every_sentinel_means_what_it_does_to_onnx_runtime(dtype, step):
+    limits = np.iinfo(dtype)
+    ends = {limits.min, -(2**31), 2**31 - 2, 2**31 - 1, limits.max - 1, limits.max}
+    fed, _ = single_node("Slice", X[0], *[np.zeros(1, dtype)] * 4)
+    compiled = ferrule.compile(fed, shapes={"in0": ["n", 5]})
+    for start, end in itertools.product([-2, limits.max], sorted(ends)):
+        bounds = np.array([[start], [end], [0], [step]], dtype)
+        check("Slice", X[0], *map(Const, bounds))
+        feeds = {f"in{i}": operand for i, operand in enumerate([X[0], *bounds])}
+        assert_close([compiled.run(feeds)["out0"]], run_ort(fed, feeds))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_a_slice_to_the_greatest_integer_keeps_its_size(dtype):
     bounds = Const([0, 1], dtype), Const([np.iinfo(dtype).max, 3], dtype)
     model, feeds = single_node("Slice", X, *bounds)

@@ -184,8 +184,12 @@ def clip_to_attributes(
 
 @converters.add("Clip", since=11)
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    # A bound that is left out is the type's own, which only an infinity passes.
+    least, greatest = finite_range(x.dtype) if kind(x.dtype) is Kind.FLOAT else (None, None)
     return ops.clip(
-        x, *(None if bound is None else ops.reshape(bound, []) for bound in (low, high))
+        x,
+        least if low is None else ops.reshape(low, []),
+        greatest if high is None else ops.reshape(high, []),
     )
 
 

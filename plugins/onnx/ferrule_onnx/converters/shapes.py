@@ -33,6 +33,8 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = tuple(map(dims.select, copies, originals, entries))
     # Beside a -1, another could only be an error, which its negative size will be.
     inferred = [int(entry == -1) if -1 in entries else _is_code(entry, -1, x) for entry in entries]
+    if not allowzero:
+        _refuse_computed_zeros(x, entries, sizes, inferred)
     if all(isinstance(condition, int) for condition in (*copies, *inferred)):
         return ops.reshape(x, sizes)
     return ops.reshape(x, _with_inferred_size(x.shape, sizes, copies, inferred))
@@ -42,7 +44,8 @@ def _is_code(entry: Dim, code: int, x: Value) -> Dim:
     """The condition that an entry of a target shape is the special number `code`, 0 or -1.
 
     A size that is computed from other sizes stands for itself, so that it stays provably equal to
-    them. Reading it as a code could give another shape only to a tensor without elements.
+    them. Reading it as a code could give another shape only to a tensor without elements, which
+    `_refuse_computed_zeros` sees to.
     """
     if not isinstance(entry, int):
         if entry in x.shape:
@@ -51,6 +54,25 @@ def _is_code(entry: Dim, code: int, x: Value) -> Dim:
         if dims.is_nonnegative(dims.substitute(entry, nonempty)):
             return 0
     return dims.equal(entry, code)
+
+
+def _refuse_computed_zeros(x: Value, entries: Shape, sizes: Shape, inferred: Sequence[Dim]) -> None:
+    """Refuse a run in which a computed 0, read as a copy, would give another valid shape."""
+    pairs = list(zip(sizes, x.shape, strict=False))
+    differs = [
+        dims.all_of(dims.equal(size, 0), dims.not_equal(original, 0))
+        for size, original in pairs
+        if size != original
+    ]
+    copied = [dims.select(dims.equal(size, 0), original, size) for size, original in pairs]
+    stays_empty = [dims.equal(size, 0) for size in (*copied, *sizes[x.rank :])]
+    require(
+        dims.equal(dims.all_of(dims.any_of(*differs), dims.any_of(*inferred, *stays_empty)), 0),
+        "a size in {} is computed to be 0, which ONNX reads as a copy of that size of {}; "
+        "export the Reshape with allowzero=1",
+        entries,
+        x.shape,
+    )
 
 
 def _with_inferred_size(

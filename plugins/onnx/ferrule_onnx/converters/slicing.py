@@ -96,11 +96,20 @@ def _slice(
     for axis, (length, start, end, step) in enumerate(bounds):
         # Going backward from before the first element takes that element, where Python takes none.
         first = dims.select(step, start, dims.maximum(start, -length))
-        # The standard recommends INT_MAX for "to the end", and files have it in both widths.
-        stop = _INT64_MAX if end == _INT32_MAX else end
+        stop = dims.select(step, _INT64_MAX if end == _INT32_MAX else end, _backward_end(end))
         if (first, stop, step) != (0, _INT64_MAX, 1):
             x = ops.slice_axis(x, axis, first, stop, step)
     return x
+
+
+def _backward_end(end: Dim) -> Dim:
+    """In ONNX Runtime, INT_MAX of either width means "as far as the axis goes" in both directions.
+
+    By the standard it selects nothing going backward, but exporters write it for a flip.
+    """
+    positive = dims.maximum(end, 0)  # so that no difference overflows
+    is_open = dims.any_of(dims.equal(positive, _INT32_MAX), dims.equal(positive, _INT64_MAX))
+    return dims.select(is_open, -dims.MAX_SIZE - 1, end)
 
 
 @converters.add("Pad", since=2)
