@@ -145,12 +145,25 @@ def test_a_layer_in_a_loop(mode, saved):
     assert 0 < model.accuracy.outputs["y0"] < 0.03
 
 
-def test_static_ranges_span_all_the_samples_and_clip_beyond_them(saved):
+def test_static_ranges_span_all_the_samples_and_clip_beyond_them():
     graph = build(lambda x: ops.matmul(x, ops.constant(np.eye(2), FLOAT32)), ["n", 2])
     samples = (np.float32([[0, end]]) for end in (-1, 4, np.inf, np.nan))
     model = ferrule.quantize(graph, samples, mode="static")
     np.testing.assert_allclose(model([[-7, 9], [0, 2]]), [[-1, 4], [0, 2]], rtol=1e-5)
-    assert "reduce" not in op_names(saved(model))
+    assert model(np.empty((0, 2))).shape == (0, 2)
+
+
+@pytest.mark.parametrize("row", [[np.nan, 1, 1, 1, 1], [-1, -1, -1, -1, -1]])
+def test_a_fixed_range_does_not_make_a_number_of_a_nan(row, saved):
+    def net(x):
+        first = ops.matmul(x, ops.constant(np.eye(5), FLOAT32))
+        return ops.matmul(ops.relu(ops.matmul(ops.log(first), matrix(5, 4))), matrix(4, 3))
+
+    model = ferrule.quantize(build(net, ["n", 5]), [abs(ROWS) + 1, ROWS], mode="static")
+    assert np.isfinite(model(abs(ROWS) + 1)).all()
+    assert op_names(saved(model)).count("reduce") == 2  # the last layer needs no check
+    with pytest.raises(ferrule.InputError, match="a NaN reaches the layer"):
+        model([[1] * 5, row])
 
 
 def test_an_input_that_the_samples_leave_at_zero_is_measured_in_each_run():

@@ -15,6 +15,7 @@ from ferrule.tools.inputs import arrays_for, feeds_for
 from ferrule.tools.quantization.accuracy import Accuracy, layer_errors, output_errors
 from ferrule.tools.quantization.calibration import calibrate
 from ferrule.tools.quantization.encoding import quantized, with_choice
+from ferrule.tools.quantization.guards import guarded
 from ferrule.tools.quantization.layers import find_layers, matching
 from ferrule.tools.subject import Example, Progress, Source, Subject, optimized, quietly
 
@@ -125,6 +126,8 @@ def quantize_graph(
     errors = output_errors(result, original, samples, seeded)
     choices = optimized(with_choice(original, names, ranges), options.opt_level)
     costs = layer_errors(choices, names, samples[0], seeded, progress)
+    if ranges:  # only now, so that a sample with a NaN shows in the errors
+        result = optimized(quantized(guarded(original, ranges), names, ranges), options.opt_level)
     return QuantizedModel(result, options, Accuracy(errors, costs))
 
 
