@@ -14,6 +14,7 @@ from ferrule.ir import Graph, TensorType
 from ferrule.runtime.feeds import prepare
 from ferrule.runtime.model import compile  # noqa: A004
 from ferrule.tools.difference import measure
+from ferrule.tools.effects import run_source
 
 Inputs: TypeAlias = Mapping[str, Any]
 Outputs: TypeAlias = Mapping[str, Any] | Sequence[Any]
@@ -96,7 +97,10 @@ def _oracle(
     types = {name: value.type for name, value in graph.inputs.items()}
     tensors = {name: type_ for name, type_ in types.items() if isinstance(type_, TensorType)}
     arrays = prepare(tensors, {name: inputs[name] for name in tensors if name in inputs})
-    return reading.run({**inputs, **dict(zip(tensors, arrays, strict=True))})
+    results, write = run_source(reading, {**inputs, **dict(zip(tensors, arrays, strict=True))})
+    if write:
+        raise AssertionError(f"{reading.name} is wrong: {write}")
+    return results
 
 
 def _pins(graph: Graph, inputs: Inputs) -> Shapes:

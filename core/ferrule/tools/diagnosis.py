@@ -3,61 +3,56 @@
 The stages are taken away from the last to the first: reduced precision, fusion, the rewrites, and
 the kernels, whose place the ops' NumPy references take. The first whose absence cures the mismatch
 is at fault. If none does, the imported graph is wrong, and is held against the source node by node.
+
+In a model with steps, such as a quantised one, rounding alone can cause a mismatch. There the graph
+is first held against the framework's run, and each of Ferrule's runs then against the graph, both
+by a `replay`. If neither shows a fault, there is none.
 """
 
 from __future__ import annotations
 
 import bisect
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from ferrule.errors import DeviceError, FerruleError, quoted
 from ferrule.frontend import discovery
 from ferrule.frontend.reading import Reading
-from ferrule.frontend.source import SourceNode
-from ferrule.ir import Graph, Node, Origin, evaluate
+from ferrule.ir import Builder, Graph, Node, Origin
 from ferrule.ir.copying import copy_graph
 from ferrule.ops.creation import Random
 from ferrule.passes import rewrite_names
-from ferrule.runtime.feeds import prepare, present
 from ferrule.runtime.model import Model, program_of
 from ferrule.runtime.options import Options
+from ferrule.tools.conversion_faults import WRONG_IMPORT, find_wrong_converter
+from ferrule.tools.finding import Finding, origin_of
 from ferrule.tools.kernels import kernels_of
-from ferrule.tools.subject import Progress, optimized
+from ferrule.tools.replay import replay, run_references
+from ferrule.tools.steps import (
+    cuts_between_kernels,
+    origins_of_steps,
+    steps_of,
+)
+from ferrule.tools.subject import Progress, compiled, optimized
 from ferrule.tools.tolerance import Tolerance
 
-Cause: TypeAlias = Literal["converter", "rewrite", "kernel", "fusion", "precision", "randomness"]
 _Results: TypeAlias = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Why results differ.
-
-    Attributes:
-        node: The source node at which they start to, if that could be told.
-        problem: What is wrong with that node's result.
-        rewrites: The fewest that together cause it. Earlier ones may only prepare for the last.
-    """
-
-    cause: Cause
-    explanation: str
-    node: Origin | None = None
-    problem: str | None = None
-    rewrites: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        if self.node is None:
-            return self.explanation
-        return f"{self.explanation}\nThe first to diverge is {self.node}: {self.problem}."
+_Runner: TypeAlias = Callable[[Graph], _Results]
+"""One way of running an imported graph."""
 
 
 @dataclass(frozen=True)
 class Case:
-    """A mismatch. `reading` is `None` if there is no framework to ask for intermediates."""
+    """A mismatch.
+
+    Attributes:
+        reading: `None` if there is no framework to ask for intermediates.
+        graph_is_right: Whether the imported graph is known to mean what is `expected`.
+    """
 
     graph: Graph
     reading: Reading | None
@@ -66,6 +61,7 @@ class Case:
     expected: _Results
     tolerance: Tolerance
     progress: Progress
+    graph_is_right: bool
 
     def model(self, graph: Graph, *, fuse: bool = False) -> Model:
         """A graph as it stands, lowered for the target at the model's own precision."""
@@ -76,50 +72,97 @@ class Case:
         """The results of `model`."""
         return self.model(graph, fuse=fuse).run({name: self.feeds[name] for name in graph.inputs})
 
-    def is_right(self, run: Callable[[], _Results]) -> bool:
-        """Whether a way of running the model gives the expected outputs."""
+    def run_as_asked(self, graph: Graph) -> _Results:
+        """The results of an imported graph, after every stage."""
+        return compiled(graph, self.options).run(self.feeds)
+
+    def is_right(self, run: _Runner) -> bool:
+        """Whether a way of running the model gives the expected outputs, but for rounding."""
         try:
-            actual = run()
+            actual = run(self.graph)
+            if self.agree(actual, self.expected):
+                return True
+            if not (self.graph_is_right and steps_of(self.graph)):
+                return False
+            witness, stray = self.follow(run)
         except DeviceError:
             raise
         except FerruleError:
             return False
+        # The witness speaks for the run only if returning more tensors has changed no output.
+        return stray is None and self.agree(witness, actual)
+
+    def agree(self, actual: _Results, expected: _Results) -> bool:
+        """Whether each of some outputs is within the tolerance."""
         compare = self.tolerance.of_output
-        return all(compare(actual[name], value).ok for name, value in self.expected.items())
+        return all(compare(actual[name], value).ok for name, value in expected.items())
+
+    def find_converter(self) -> Finding | None:
+        """The source node that the imported graph gets wrong, if there is one."""
+        assert self.reading is not None
+        self.progress("Comparing each source node")
+        return find_wrong_converter(self.reading, self.feeds, self.expected, self.tolerance)
+
+    def follow(self, run: _Runner) -> tuple[_Results, tuple[Origin, str] | None]:
+        """Replay a run of Ferrule's own. It gives its tensors, and the first that is wrong."""
+        graph = copy_graph(self.graph)
+        cuts = {f"\0{index}": value for index, value in enumerate(cuts_between_kernels(graph))}
+        Builder(graph).outputs(cuts)
+        graph.signature, witness = None, run(graph)
+        due = replay(graph, self.feeds, {name: witness[name] for name in cuts}, self.tolerance)
+        for name in [*cuts, *self.graph.outputs]:
+            compare = self.tolerance.of_rounding if name in cuts else self.tolerance.of_output
+            if problem := compare(witness[name], due[name]).problem:
+                node = graph.outputs[name].producer
+                return witness, (origin_of(node) if node else Origin(name, "output"), problem)
+        return witness, None
 
 
-def run_references(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """Like `Model.run`, with no kernel: each op is run by its NumPy reference."""
-    types = {name: value.type for name, value in graph.inputs.items()}
-    results = evaluate(graph, dict(zip(types, prepare(types, feeds), strict=True)))
-    return {name: present(results[name], value.type) for name, value in graph.outputs.items()}
-
-
-def diagnose(case: Case) -> Finding:
-    """The cause of a mismatch."""
-    final = optimized(case.graph, case.options.opt_level)
-    if draws := [node for node in final.body.walk() if isinstance(node.op, Random)]:
+def diagnose(case: Case) -> Finding | None:
+    """The cause of a mismatch, or `None` if that is only rounding which steps have magnified."""
+    level = case.options.opt_level
+    final = optimized(case.graph, level)
+    if draws := random_nodes(final):
         text = (
             "The model draws random numbers, which no two runtimes draw alike. "
             "Choose tensors that do not depend on them as its outputs."
         )
-        return Finding("randomness", text, _origin(draws[0]), "its result is random")
+        return Finding("randomness", text, origin_of(draws[0]), "its result is random")
+    references = functools.partial(run_references, feeds=case.feeds)
+    if steps_of(case.graph):
+        if case.reading:
+            if (finding := case.find_converter()) and not case.is_right(references):
+                return finding
+            case = dataclasses.replace(case, graph_is_right=True)
+        case.progress("Judging each stretch between steps")
+        if case.is_right(case.run_as_asked):
+            return None
     if precision := case.options.precision:
         case.progress("Trying the model's own precision")
-        if case.is_right(lambda: case.run(final, fuse=True)):
+        if case.is_right(lambda graph: case.run(optimized(graph, level), fuse=True)):
             text = f"The results match at the model's own precision, so {precision} is too coarse."
             return Finding("precision", text)
     case.progress("Trying without fusion")
-    if case.options.opt_level == 2 and case.is_right(lambda: case.run(final)):
+    if level == 2 and case.is_right(lambda graph: case.run(optimized(graph, level))):
         return _blame_fusion(case, final)
     case.progress("Trying without rewrites")
     plain = optimized(case.graph, 0)
-    if case.options.opt_level and case.is_right(lambda: case.run(plain)):
+    if level and case.is_right(lambda graph: case.run(optimized(graph, 0))):
         return _blame_rewrites(case, plain)
     case.progress("Trying without kernels")
-    if case.is_right(lambda: run_references(plain, case.feeds)):
+    if case.graph_is_right or case.is_right(references):
         return _blame_kernel(case, plain)
-    return _blame_converter(case)
+    if case.reading:
+        return case.find_converter() or Finding("converter", WRONG_IMPORT)
+    text = "If the saved outputs are for these inputs, verify the source to find the node."
+    if steps_of(case.graph):
+        text += " That also tells a fault from rounding at a step, which outputs alone cannot."
+    return Finding("converter", f"The imported graph does not give the saved outputs. {text}")
+
+
+def random_nodes(graph: Graph) -> list[Node]:
+    """The nodes that draw random numbers."""
+    return [node for node in graph.body.walk() if isinstance(node.op, Random)]
 
 
 def _blame_fusion(case: Case, graph: Graph) -> Finding:
@@ -132,7 +175,7 @@ def _blame_fusion(case: Case, graph: Graph) -> Finding:
         Finding("fusion", "The results match without fusion, so a fused kernel is at fault."),
         case.run(probe.graph, fuse=True),
         case.run(probe.graph),
-        case.tolerance,
+        case,
     )
 
 
@@ -144,22 +187,22 @@ def _blame_kernel(case: Case, graph: Graph) -> Finding:
     )
     probe = _Probe(graph, lambda _: True)
     actual, expected = case.run(probe.graph), run_references(probe.graph, case.feeds)
-    return probe.locate(Finding("kernel", text), actual, expected, case.tolerance)
+    return probe.locate(Finding("kernel", text), actual, expected, case)
 
 
 def _blame_rewrites(case: Case, plain: Graph) -> Finding:
     names = rewrite_names(added=discovery.installed_plugins().rewrites)
 
-    def with_only(enabled: Sequence[str]) -> Graph:
-        return optimized(case.graph, case.options.opt_level, set(names).difference(enabled))
+    def with_only(enabled: Sequence[str], graph: Graph) -> Graph:
+        return optimized(graph, case.options.opt_level, set(names).difference(enabled))
 
     def fails(enabled: Sequence[str]) -> bool:
         case.progress(f"Bisecting: {len(enabled)} of {len(names)} rewrites")
-        return not case.is_right(lambda: case.run(with_only(enabled)))
+        return not case.is_right(lambda graph: case.run(with_only(enabled, graph)))
 
     culprits = fewest_that_fail(names, fails)
-    graph = with_only(culprits)
-    if case.is_right(lambda: run_references(graph, case.feeds)):
+    graph = with_only(culprits, case.graph)
+    if case.is_right(lambda given: run_references(with_only(culprits, given), case.feeds)):
         return _blame_kernel(case, graph)  # a rewrite only led to an op whose kernel is wrong
     *others, last = map(quoted, culprits)
     together = f", together with {' and '.join(others)}" if others else ""
@@ -169,7 +212,7 @@ def _blame_rewrites(case: Case, plain: Graph) -> Finding:
         Finding("rewrite", text, rewrites=tuple(culprits)),
         {name: item for name, item in case.run(after.graph).items() if name in after.named},
         case.run(before.graph),
-        case.tolerance,
+        case,
     )
 
 
@@ -191,41 +234,6 @@ def fewest_that_fail(names: Sequence[str], fails: Callable[[Sequence[str]], bool
     return needed
 
 
-def _blame_converter(case: Case) -> Finding:
-    text = "The imported graph is already wrong, so a converter or the reader is at fault."
-    if case.reading is None:
-        advice = "If the saved outputs are for these inputs, verify the source to find the node."
-        return Finding("converter", f"{text} {advice}")
-    case.progress("Comparing each source node")
-    producers = _producers(case.reading)
-    try:
-        expected = case.reading.run(case.feeds, list(producers))
-        actual = case.run(optimized(case.reading.convert(list(expected)), 0))
-    except FerruleError as error:
-        return Finding("converter", f"{text} Its nodes cannot be compared one by one: {error}")
-    outputs = set(case.reading.outputs.values())
-    for name, value in expected.items():
-        compare = case.tolerance.of_output if name in outputs else case.tolerance.of_intermediate
-        if problem := compare(actual[name], value).problem:
-            node = producers[name]
-            if any(read in producers and read not in expected for read in node.reads()):
-                text += " The framework cannot show every tensor, so it may be an earlier node's."
-            return Finding("converter", text, node.origin, problem)
-    return Finding("converter", text)
-
-
-def _producers(reading: Reading) -> dict[str, SourceNode]:
-    """The source's tensors in order, but for extra results that nothing reads."""
-    nodes = reading.nodes()
-    read = {*reading.outputs.values(), *(name for node in nodes for name in node.reads())}
-    return {
-        name: node
-        for node in nodes
-        for index, name in enumerate(node.outputs)
-        if name is not None and (index == 0 or name in read)
-    }
-
-
 class _Probe:
     """A copy of a graph that returns the results of some nodes of its main block.
 
@@ -245,22 +253,15 @@ class _Probe:
         ]
         self.graph.signature = None
 
-    def locate(
-        self, finding: Finding, actual: _Results, expected: _Results, tolerance: Tolerance
-    ) -> Finding:
+    def locate(self, finding: Finding, actual: _Results, expected: _Results, case: Case) -> Finding:
         """`finding`, with the first node whose results differ."""
-        for compare in (tolerance.of_intermediate, tolerance.of_output):
+        for compare in (case.tolerance.of_intermediate, case.tolerance.of_output):
             for name, value in self.graph.outputs.items():
                 if name in actual and (problem := compare(actual[name], expected[name]).problem):
                     assert value.producer is not None
-                    return dataclasses.replace(
-                        finding, node=_origin(value.producer), problem=problem
-                    )
+                    node = origin_of(value.producer)
+                    if origins_of_steps(case.graph).intersection(value.producer.origins):
+                        # This step may only have rounded the other way, unlike one that strays.
+                        node, problem = case.follow(case.run_as_asked)[1] or (node, problem)
+                    return dataclasses.replace(finding, node=node, problem=problem)
         return finding
-
-
-def _origin(node: Node) -> Origin:
-    """A graph that was built by hand has no source nodes, and its own stand in."""
-    if node.origins:
-        return node.origins[0]
-    return Origin(next((value.name for value in node.outputs), "") or "?", node.op.mnemonic)

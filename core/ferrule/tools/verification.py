@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ferrule.errors import DeviceError, InputError, ModelError, printable, quoted
 from ferrule.frontend.plugin import Shapes
 from ferrule.ir import Graph
 from ferrule.runtime.options import Options
-from ferrule.tools.diagnosis import Case, Finding, diagnose, run_references
+from ferrule.tools.diagnosis import Case, diagnose, random_nodes
 from ferrule.tools.difference import Difference
+from ferrule.tools.effects import find_effect, run_source
+from ferrule.tools.finding import Finding
 from ferrule.tools.inputs import arrays_for, feeds_for
-from ferrule.tools.subject import Progress, Source, Subject, compiled, quietly
-from ferrule.tools.tolerance import Tolerance, default_rtol
+from ferrule.tools.replay import run_references
+from ferrule.tools.subject import Progress, Source, Subject, compiled, optimized, quietly
+from ferrule.tools.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Report:
             elements, and the `.problem` in words.
         atol: `None` if it followed each output's scale.
         finding: On a mismatch, its `.cause`, the `.node` where it starts, and any `.rewrites`.
+        by_stretches: Whether the outputs are outside the tolerance only because steps, such as
+            quantisation, rounded values at their boundaries the other way. They then count as ok.
     """
 
     oracle: str
@@ -34,18 +39,25 @@ class Report:
     rtol: float
     atol: float | None
     finding: Finding | None
+    by_stretches: bool = False
 
     @property
     def ok(self) -> bool:
-        """Whether every output is within the tolerance."""
-        return all(difference.ok for difference in self.outputs.values())
+        """Whether Ferrule does what the source does."""
+        return self.finding is None
 
     @property
     def verdict(self) -> str:
-        """The result in a sentence."""
+        """The result in words."""
         atol = "scaled to each output" if self.atol is None else f"{self.atol:g}"
         verb = "matches" if self.ok else "does not match"
-        return f"Ferrule {verb} {self.oracle} (rtol {self.rtol:g}, atol {atol})."
+        verdict = f"Ferrule {verb} {self.oracle} (rtol {self.rtol:g}, atol {atol})"
+        if self.by_stretches:
+            verdict += (
+                " in each stretch between steps that round or choose. The outputs differ by more "
+                "only because values within rounding of a step's boundary fell on its other side"
+            )
+        return f"{verdict}."
 
     def __bool__(self) -> bool:
         return self.ok
@@ -122,25 +134,34 @@ def compare(
 ) -> Report:
     """`verify`, for a source that has been read. `saved` outputs take the framework's place."""
     graph, reading = subject.graph, subject.reading
-    tolerance = Tolerance(default_rtol(graph, options.precision) if rtol is None else rtol, atol)
+    tolerance = Tolerance.of_model(graph, options.precision, rtol, atol)
     arrays = arrays_for(graph, feeds)
     progress("Compiling and running")
     actual = compiled(graph, options).run(arrays)
+    expected: Mapping[str, Any]
+    finding = None
     if saved is not None:
         oracle, expected, reading = "the saved outputs", _checked(saved, graph), None
     elif reading:
         progress("Running the source")
-        oracle, expected = f"the {reading.frontend.name} source", reading.run(arrays)
+        oracle = f"the {reading.frontend.name} source"
+        expected, finding = run_source(reading, arrays)
         if missing := [name for name in actual if name not in expected]:
             raise ModelError(f"the source's framework gives no output {quoted(missing[0])}")
+        if finding is None and not random_nodes(optimized(graph, 0)):
+            finding = find_effect(reading, arrays, expected, tolerance)
     else:
         progress("Running the references")
         oracle, expected = "its NumPy references", run_references(graph, arrays)
     errors = {name: tolerance.of_output(actual[name], expected[name]) for name in expected}
-    finding = None
-    if not all(error.ok for error in errors.values()):
-        finding = diagnose(Case(graph, reading, options, arrays, expected, tolerance, progress))
-    return Report(oracle, errors, tolerance.rtol, atol, finding)
+    if finding or all(error.ok for error in errors.values()):
+        return Report(oracle, errors, tolerance.rtol, atol, finding)
+    is_own_oracle = saved is None and reading is None
+    case = Case(graph, reading, options, arrays, expected, tolerance, progress, is_own_oracle)
+    if finding := diagnose(case):
+        return Report(oracle, errors, tolerance.rtol, atol, finding)
+    errors = {name: replace(error, problem=None) for name, error in errors.items()}
+    return Report(oracle, errors, tolerance.rtol, atol, None, by_stretches=True)
 
 
 def _checked(saved: Mapping[str, Any], graph: Graph) -> Mapping[str, Any]:

@@ -64,3 +64,59 @@ def test_verify_names_a_wrong_converter(monkeypatch):
     planted = ConverterMap(known_converters(), converters)
     monkeypatch.setattr(OnnxFrontend, "converters", lambda _: planted)
     assert "Tanh node '/tanh'" in str(ferrule.verify(network(), FEEDS).finding)
+
+
+QUANTIZED = """g (float[n, 64] x) => (float[n, 64] y)
+    <float scale = {0.03125}, uint8 zero = {128}> {
+    codes = QuantizeLinear(x, scale, zero)
+    snapped = DequantizeLinear(codes, scale, zero)
+    bent = Tanh(snapped)
+    mixed = MatMul(bent, weight)
+    again, step, offset = DynamicQuantizeLinear(mixed)
+    y = DequantizeLinear(again, step, offset)
+}"""
+
+
+def verify_quantized():
+    model = parse_model(QUANTIZED)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(noise(64, 64), "weight"))
+    for node in model.graph.node:
+        node.name = node.output[0]
+    x = noise(8192, 64)
+    x[0, 0] = 2.5 / 32
+    return ferrule.verify(model, {"x": x})
+
+
+def test_a_quantised_model_passes_although_codes_differ():
+    report = verify_quantized()
+    assert (report.ok, report.by_stretches) == (True, True), report
+
+
+@pytest.mark.parametrize(
+    "wrong", [lambda x: ops.floor(x + 0.5), lambda x: ops.round_even(x) + 1], ids=["ties", "zero"]
+)
+def test_a_slightly_wrong_quantiser_is_named(monkeypatch, wrong):
+    quantize = ops.quantize
+    monkeypatch.setattr(
+        ops, "quantize", lambda x, scale, *rest, **_: quantize(wrong(x / scale), 1, *rest)
+    )
+    finding = verify_quantized().finding
+    assert (finding.cause, finding.node.name) == ("converter", "codes")
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_code_that_is_off_by_one_is_not_taken_for_rounding(monkeypatch, shift):
+    model = parse_model(
+        """g (float[n] x) => (uint8[n] y) <float scale = {0.3}, uint8 zero = {128}> {
+            y = QuantizeLinear(x, scale, zero)
+        }"""
+    )
+    quantize = ops.quantize
+    monkeypatch.setattr(
+        ops,
+        "quantize",
+        lambda x, scale, zero, *rest, **_: quantize(
+            x, scale, ops.cast(zero, "int32") + shift, *rest
+        ),
+    )
+    assert ferrule.verify(model, {"x": noise(9)}).finding.problem.startswith("9 of 9")
