@@ -14,7 +14,7 @@ from ferrule_oneflow.jobs import Sizes
 
 # The operators that the frontend itself adds to a job.
 SIZE, ASSUMPTION = "ferrule::size", "ferrule::assumption"
-UNCHANGED, REFUSAL = "ferrule::unchanged", "ferrule::refusal"
+POSITIONS, WRITE = "ferrule::positions", "ferrule::write"
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,14 @@ def test_softplus():
     check(nn.Softplus(2, 1.5).eval(), {"x": 2 * X}, example=(X,))
 
 
+def test_nans_and_infinities():
+    def function(x, y):
+        return flow.maximum(x, y), flow.minimum(x, y[:1]), nn.functional.hardswish(x)
+
+    x, y = np.float32([[np.nan, 1, np.nan, -np.inf, np.inf], [2, np.nan, np.nan, 0, 0]])
+    check(Function(function).eval(), {"inputs.0": x, "inputs.1": y}, example=(x, y), free={})
+
+
 def test_nested_values_and_awkward_names():
     net = trained(cases.AwkwardNames())
     model = ferrule.compile(net, example=cases.AWKWARD_INPUTS)

@@ -1,5 +1,8 @@
 """`shapes` on live models: right at every size that is accepted, and otherwise refused."""
 
+import math
+import operator
+
 import numpy as np
 import pytest
 
@@ -108,7 +111,8 @@ def test_a_pinned_size_is_traced_as_it_is():
         (lambda x: sum(x[i] for i in range(x.shape[0])), "operators change"),
         (lambda x: x * x.shape[1] ** -0.5, r"plain Python number at test_live_shapes.py:\d+"),
         (lambda x: -x if len(x) > 100 else x, "plain Python number"),
-        (lambda x: x * (1 / x.shape[1]), "'float_operand'"),
+        (lambda x: x * (1 / x.shape[1]), "plain Python number"),
+        (lambda x: x.std(1), "'float_operand'"),
         (lambda x: -x if x.shape[1] == 4 else x, r"branches on a size at test_live_shapes.py:\d+"),
         (lambda x: x @ flow.ones(6, 4) @ flow.ones(4, 4) + x[0, :, 0], "cannot build"),
         (lambda x: x + flow.tensor(np.ones((x.shape[1], 1), np.float32)), "builds the tensor"),
@@ -124,6 +128,12 @@ def test_sizes_that_cannot_be_freed(function, reason):
     ("function", "sizes", "reason"),
     [
         (lambda x: -x if x.shape[1] > 100 else x + 0, (2, 101), "branches on a size"),
+        (lambda x: -x if int(x.shape[1]) > 100 else x + 0, (2, 101), "branches on a size"),
+        (lambda x: -x if 100.5 < x.size(1) else x + 0, (2, 101), "branches on a size"),  # noqa: SIM300
+        (lambda x: -x if x.shape[1] in range(99, 101) else x + 0, (2, 99), "branches on a size"),
+        (lambda x: -x if x.shape[1:].numel() > 600 else x + 0, (2, 101), "branches on a size"),
+        (lambda x: -x if x.shape == flow.Size([9, 9, 6]) else x + 0, (9, 9), "branches on a size"),
+        (lambda x: x.split(100, 1)[-1] + 1, (2, 101), "branches on a size"),
         (lambda x: -x if x.shape[0] == 77 else x + 0, (77, 4), "branches on a size"),
         (lambda x: x + divmod(x.shape[1], 70)[0], (2, 70), "same in every trace"),
         (lambda x: x * min(x.shape[1], 50), (2, 51), "branches on a size"),
@@ -139,6 +149,45 @@ def test_sizes_that_no_trace_stands_for(function, sizes, reason):
         model(noise(*sizes, 6))
 
 
+@pytest.mark.parametrize(
+    "escape",
+    [
+        float,
+        math.sqrt,
+        operator.index,
+        np.log2,
+        hash,
+        lambda n: len(range(n)),
+        lambda n: len("ab" * n),
+        lambda n: 0.5 * n,
+        lambda n: n / 3,
+        lambda n: n.bit_length(),
+        lambda n: np.prod([n, 2]),
+        np.int64,
+        lambda n: len(f"{n}"),
+        lambda n: len("%d" % n),  # noqa: UP031
+        lambda n: {600: 999}.get(n, 0),
+        lambda n: ([0] * 512 + [999] * 512)[n],
+    ],
+)
+def test_a_size_cannot_leave_unseen(escape):
+    with pytest.raises(UnsupportedError, match=r"plain Python number at test_live_shapes.py:\d+"):
+        freed(lambda x: -x if escape(x.shape[1]) > 512 else x + 0)
+
+
+def test_a_size_passes_for_an_int():
+    def blocks(x, *, reshape=flow.reshape):
+        batch, length = map(int, flow.Size(x.shape[:2]))
+        assert isinstance(length, int)
+        assert isinstance(x.shape, flow.Size)
+        assert np.zeros(1, int).dtype == np.int64
+        halves = reshape(x, (batch, int(length * 6 / 2), 2))
+        return halves[:, : math.ceil(length / 2)] * int("2")
+
+    model, x = freed(blocks), noise(3, 41, 6)
+    assert_close(model(x), blocks(flow.tensor(x)).numpy())
+
+
 def test_a_model_that_takes_only_multiples():
     def blocks(x):
         assert x.shape[1] % 4 == 0
@@ -149,10 +198,14 @@ def test_a_model_that_takes_only_multiples():
 
 
 def test_tensors_are_as_they_were_afterwards():
-    before = dict(vars(flow.Tensor))
+    def namespaces():
+        return [dict(vars(x)) for x in (flow.Tensor, flow._C, functional)], flow.Size
+
+    before = namespaces()
     with pytest.raises(UnsupportedError):
         freed(lambda x: x.no_such_method())
-    assert dict(vars(flow.Tensor)) == before
+    assert namespaces() == before
+    assert "int" not in globals()
 
 
 def test_a_module_may_keep_a_size():
@@ -164,5 +217,6 @@ def test_a_module_may_keep_a_size():
             return x.flatten(1)
 
     net = Remembering().eval()
-    check(net, {"x": X}, example=(X,), free={"x": (None, 4, 6)})
-    assert [size + 0 for size in net.seen[:2]] == [2, 5]
+    model = ferrule.compile(net, example=(X,), shapes={"x": (None, 4, 6)})
+    assert net.seen == []
+    assert_close(model(noise(3, 4, 6)), noise(3, 4, 6).reshape(3, -1))

@@ -49,6 +49,7 @@ def page() -> str:
     sections = [_INTRODUCTION]
     for family, title in _FAMILIES.items():
         names = [item.op_type for item in all_converters() if _family(item) == family]
+        names = [name for name in names if not name.startswith("ferrule::")]
         sections.append(f"## {title}\n\n{_listed(names)}\n")
     rows = "".join(f"| `{old}` | `{new}` |\n" for old, new in _RENAMED.items())
     sections.append(

@@ -38,8 +38,9 @@ _FORMS: list[tuple[_Binary, tuple[str, ...], str | None]] = [
     (_floor_divide, ("floordiv",), "scalar_floordiv"),
     (ops.fmod, ("broadcast_fmod",), "scalar_fmod"),
     (ops.atan2, ("atan2",), None),
-    (ops.minimum, ("broadcast_minimum", "elementwise_minimum"), None),
-    (ops.maximum, ("broadcast_maximum", "elementwise_maximum"), None),
+    # With a NaN on either side, these two give their second operand.
+    (lambda x, y: ops.where(x < y, x, y), ("broadcast_minimum", "elementwise_minimum"), None),
+    (lambda x, y: ops.where(x > y, x, y), ("broadcast_maximum", "elementwise_maximum"), None),
     (ops.equal, ("broadcast_equal",), "scalar_logical_equal"),
     (ops.not_equal, ("broadcast_not_equal",), "scalar_logical_not_equal"),
     (operator.lt, ("broadcast_less",), "scalar_logical_less"),

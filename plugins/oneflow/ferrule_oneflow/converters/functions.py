@@ -42,7 +42,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "fast_gelu": ops.gelu_tanh,
     "quick_gelu": lambda x: ops.silu(x, 1.702),
     "hardsigmoid": ops.hard_sigmoid,
-    "hardswish": ops.hard_swish,
+    "hardswish": lambda x: ops.hard_swish(ops.maximum(x, -3)),  # 0 at minus infinity too
     "log_sigmoid": lambda x: -ops.softplus(-x),
 }
 

@@ -9,6 +9,7 @@ from typing import Literal
 from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import Dim, Value, dims
+from ferrule_oneflow.formulas import POSITIONS, WRITE
 from ferrule_oneflow.scalars import scalar_for
 
 converters = ConverterMap()
@@ -67,7 +68,17 @@ def slice_(x: Value, *, start: Sequence[Dim], stop: Sequence[Dim], step: Sequenc
 def slice_update(
     x: Value, value: Value, *, start: Sequence[Dim], stop: Sequence[Dim], step: Sequence[Dim]
 ) -> Value:
-    offsets = slice_(ops.reshape(ops.iota(x.size), x.shape), start=start, stop=stop, step=step)
+    return write(x, slice_(positions(x), start=start, stop=stop, step=step), value)
+
+
+@converters.add(POSITIONS)
+def positions(x: Value) -> Value:
+    """The row-major offset of each element."""
+    return ops.reshape(ops.iota(x.size), x.shape)
+
+
+@converters.add(WRITE)
+def write(x: Value, offsets: Value, value: Value) -> Value:
     updates = ops.broadcast_to(value, offsets.shape)
     flat = ops.scatter_nd(ops.flatten(x), ops.unsqueeze(offsets, [-1]), updates)
     return ops.reshape(flat, x.shape)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ferrule import UnsupportedError, ops
-from ferrule.frontend import ConverterMap
+from ferrule import ops
+from ferrule.frontend import ConverterMap, SizeGuards
 from ferrule.ir import Dim, Symbol, Value, dims, require
-from ferrule_oneflow.formulas import ASSUMPTION, REFUSAL, SIZE, UNCHANGED
+from ferrule_oneflow.formulas import ASSUMPTION, SIZE
 
 converters = ConverterMap()
+SizeGuards.add_converters(converters)
 
 
 def _sizes(tensors: tuple[Value, ...], axes: Mapping[Symbol, int]) -> dict[Symbol, Dim]:
@@ -30,15 +31,3 @@ def assumption(
     message = f"the model was not traced for the sizes {{}}: {text}"
     require(dims.substitute(formula, sizes), message, tuple(sizes.values()))
     return []
-
-
-@converters.add(UNCHANGED)
-def unchanged(x: Value, *, sizes: Mapping[int, int], reason: str) -> Value:
-    if any(x.shape[axis] != size for axis, size in sizes.items()):
-        raise UnsupportedError(reason)
-    return x
-
-
-@converters.add(REFUSAL)
-def refusal(*_operands: Value | None, reason: str) -> Value:
-    raise UnsupportedError(reason)

@@ -37,6 +37,8 @@ def read_live(source: object, options: ReadOptions) -> LiveModel:
     if fixed == shapes:
         trace = tracer.trace(fixed)
         job = with_means(trace.job)
+        if trace.needs_rehearsal:
+            tracer.rehearse(fixed, fixed)
     else:
         trace = trace_freely(tracer, shapes, options.converters)
         job = trace.job

@@ -17,8 +17,8 @@ from ferrule_oneflow import formulas
 from ferrule_oneflow.formulas import Assumption
 from ferrule_oneflow.jobs import Job, with_means
 from ferrule_oneflow.live.fitting import generalize
+from ferrule_oneflow.live.numbers import Record
 from ferrule_oneflow.live.tracing import Trace, Tracer
-from ferrule_oneflow.live.watching import Record, Watch
 
 _TRACES = 3
 _LEAST_SIZE = 2
@@ -38,11 +38,8 @@ _OTHER_SIZES: Sequence[Callable[[int, int], int]] = (
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _Sample(Trace):
     sizes: Mapping[Symbol, int]
-    job: Job
-    results: object
-    record: Record
 
 
 def trace_freely(tracer: Tracer, shapes: Sequence[Shape], converters: ConverterMap) -> Trace:
@@ -57,7 +54,10 @@ def trace_freely(tracer: Tracer, shapes: Sequence[Shape], converters: ConverterM
             raise _refusal(f"the model uses one as a plain Python number at {place}")
     assumptions = [*first.record.branches, *sampler.squeezed(first)]
     job = generalize(_with_common_means(jobs), first.record.computed, assumptions, converters)
-    return Trace(job, first.results)
+    if first.needs_rehearsal:  # a cache may be made anew for a larger size, so that goes last
+        shapes_of = sorted([x.shapes[name] for name in x.inputs] for x in jobs)
+        tracer.rehearse(shapes_of[-1], shapes_of[0])
+    return dataclasses.replace(first, job=job)
 
 
 class _Sampler:
@@ -122,10 +122,7 @@ class _Sampler:
             tuple(size if isinstance(size, int) else sizes[size] for size in shape)  # type: ignore[index]
             for shape in self._shapes
         ]
-        watch = Watch()
-        trace = self._tracer.trace(shapes, watch.observe)
-        job, record = watch.finish(trace.job)
-        return _Sample(sizes, job, trace.results, record)
+        return _Sample(**vars(self._tracer.trace(shapes, follows_sizes=True)), sizes=sizes)
 
     def _formula(self, symbol: Symbol, job: Job) -> Dim:
         inputs = zip(job.inputs, self._shapes, strict=True)

@@ -45,10 +45,15 @@ def read_job(forward: Any, blobs: Any, values: Callable[[list[str]], Mapping[str
         for blob, name in names.items()
         if name in shapes
     }
+    nodes = [_node(op, names, types) for op in of_kind("user_conf")]
+    for node in nodes:  # OneFlow's passes drop or merge only ops that keep their operand's shape
+        for name in filter(None, node.outputs):
+            if name not in shapes:
+                shapes[name] = shapes[node.reads()[0]]
     variables = values([op.name for op in of_kind("variable_conf")])
     return Job(
         {name: types[name] for name in inputs.values()},
-        [_node(op, names, types) for op in of_kind("user_conf")],
+        nodes,
         [names[getattr(op.output_conf, "in")] for op in of_kind("output_conf")],
         {tensor_name(name): value for name, value in variables.items()},
         shapes,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import io
+import itertools
 import re
 import threading
 import warnings
@@ -15,27 +15,54 @@ from typing import Any
 
 import oneflow as flow
 from oneflow.nn.graph import GraphTensor
+from oneflow.nn.graph.proxy import ProxyModule
 
 from ferrule import FerruleError, ModelError, UnsupportedError
-from ferrule.frontend import Example, Trees, printable
+from ferrule.frontend import (
+    Example,
+    Framework,
+    Rehearsal,
+    Snapshot,
+    Trees,
+    no_swallowed_errors,
+    printable,
+)
 from ferrule.ir import Array
 from ferrule_oneflow.element_types import element_type
 from ferrule_oneflow.jobs import Job, Sizes
+from ferrule_oneflow.live.intercepting import replaced
+from ferrule_oneflow.live.numbers import Record, escaped
 from ferrule_oneflow.live.protos import read_job
 from ferrule_oneflow.live.tensors import TensorTrees, dtype_of, flow_type, to_array, to_tensor
+from ferrule_oneflow.live.watching import Watch
 from ferrule_oneflow.ports import Place, nested_arguments
 
+_Call = Callable[[Sequence[object]], object]
+"""Calls the model as the example does, but on these tensors."""
+
 _TREES = TensorTrees()
+_ONEFLOW = Framework(("oneflow", "ferrule_oneflow"), (flow.nn.Module, flow.nn.Graph, ProxyModule))
+_BASE_MODULE = inspect.getmodule(flow.nn.Module)
+_SILENT = 3
+"""A level above that of every message that a graph prints."""
 _BUILDING = threading.RLock()
 """OneFlow keeps the job that is being built in a global."""
 
 
 @dataclass(frozen=True)
 class Trace:
-    """A job, and the model's results as a plain tree with `Trees.VALUE` for each of its outputs."""
+    """One call of a model.
+
+    Attributes:
+        results: A plain tree with `Trees.VALUE` for each output of the job.
+        record: What its Python did with sizes, if they were followed.
+        needs_rehearsal: Whether its Python may have kept something for the next call.
+    """
 
     job: Job
     results: object
+    record: Record
+    needs_rehearsal: bool
 
 
 class _Graph(flow.nn.Graph):  # type: ignore[misc]
@@ -53,6 +80,18 @@ class _Identity(_Graph):
 class _ModuleGraph(_Graph):
     def build(self, *arguments: object, **keywords: object) -> object:
         return self.model(*arguments, **keywords)
+
+
+class _Unwarned:
+    """`warnings`, less OneFlow's complaint about a module that a graph calls but does not hold.
+
+    A filter would do as well, but for all threads.
+    """
+
+    @staticmethod
+    def warn(message: Any, *arguments: Any, **keywords: Any) -> None:
+        if "not registered into a nn.Graph" not in str(message):
+            warnings.warn(message, *arguments, **keywords)
 
 
 class Tracer:
@@ -76,22 +115,62 @@ class Tracer:
         """The modules that are in training mode."""
         return [part for root in self._modules.values() for part in root.modules() if part.training]
 
-    def trace(
+    def trace(self, shapes: Sequence[Sizes], *, follows_sizes: bool = False) -> Trace:
+        """The job of the model's first call, for inputs of these shapes."""
+        needs_rehearsal = False
+
+        def first_call(call: _Call, rehearsal: Rehearsal, tensors: Sequence[object]) -> object:
+            nonlocal needs_rehearsal
+            results = call(tensors)
+            needs_rehearsal = not self._is_graph and rehearsal.is_needed()
+            return results
+
+        job, results, record = self._build(first_call, shapes, Watch(follows_sizes=follows_sizes))
+        return Trace(job, results, record, needs_rehearsal)
+
+    def rehearse(self, shapes: Sequence[Sizes], earlier: Sequence[Sizes]) -> None:
+        """Refuse a module whose results for `shapes` depend on calls before, as for `earlier`."""
+        rehearsals = []
+
+        def calls(call: _Call, rehearsal: Rehearsal, tensors: Sequence[object]) -> object:
+            rehearsals.append(rehearsal)
+            own, others = tensors[: len(shapes)], tensors[len(shapes) :]
+            return rehearsal.perform(lambda: call(own), lambda: call(others))
+
+        job, results, _ = self._build(calls, [*shapes, *earlier], Watch(follows_sizes=False))
+        rehearsals[0].judge(job.graph(list(job.inputs))[0], results)
+
+    def _build(
         self,
+        script: Callable[[_Call, Rehearsal, Sequence[object]], object],
         shapes: Sequence[Sizes],
-        observer: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
-    ) -> Trace:
-        """The job for inputs of these shapes. `observer` is entered around the model's own code."""
+        watch: Watch,
+    ) -> tuple[Job, Any, Record]:
+        """Trace what `script` does with the model, and leave the model as it was."""
         inputs = [
             flow.empty(shape, dtype=flow_type(dtype_of(tensor)), device=_device(tensor))
-            for shape, tensor in zip(shapes, self.example.tensors.values(), strict=True)
+            for shape, tensor in zip(shapes, itertools.cycle(self.example.tensors.values()))
         ]
+        plain_results: list[object] = []
+
+        def watched(graph: Any, call: _Call, tensors: Sequence[object]) -> object:
+            with watch.observe(Snapshot(self._source, _ONEFLOW)):
+                rehearsal = Rehearsal(list(graph._blocks.values()), _ONEFLOW)
+                try:
+                    with no_swallowed_errors(_ONEFLOW):
+                        results = script(call, rehearsal, tensors)
+                    plain_results.append(_TREES.plain(results, _result))
+                finally:
+                    rehearsal.before.restore()
+            return results
+
         with self._borrowed("OneFlow cannot build the model as an nn.Graph"), _swept():
-            graph = self._new_graph(observer)
+            graph = self._new_graph(watched)
             completed, _ = graph.build_graph(*inputs)
             blobs = completed.helper.lbn2logical_blob_desc
             job = read_job(graph._forward_job_proto, blobs, functools.partial(_values, graph))
-        return Trace(job, graph.traced_results)
+        job, record = watch.finish(job, is_eager=not self._is_graph)
+        return job, plain_results[0], record
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs as OneFlow computes them: eagerly for a module, and compiled for a graph."""
@@ -101,20 +180,18 @@ class Tracer:
         ]
         with self._borrowed("the model fails in OneFlow"):
             if self._is_graph:
-                results = self._new_graph(contextlib.nullcontext)(*tensors)
+                results = self._new_graph(lambda _, call, given: call(given))(*tensors)
             else:
                 results = self.example.call(self._source, tensors)
             return [to_array(x).copy() for x in _TREES.leaves(results) if _TREES.is_tensor(x)]
 
-    def _new_graph(self, observer: Callable[[], contextlib.AbstractContextManager[None]]) -> Any:
-        """One that takes and returns flat tuples of tensors."""
+    def _new_graph(self, script: Callable[[Any, _Call, Sequence[object]], object]) -> Any:
+        """One that runs `script` on itself, and takes and returns flat tuples of tensors."""
         example, base = self.example, type(self._source) if self._is_graph else _ModuleGraph
 
         class Traced(base):  # type: ignore[valid-type,misc]
             def build(self, *tensors: object) -> tuple[object, ...]:
-                with observer():
-                    results = example.call(super().build, tensors)
-                    self.traced_results = _TREES.plain(results, _result)
+                results = script(self, functools.partial(example.call, super().build), tensors)
                 return tuple(x for x in _TREES.leaves(results) if isinstance(x, flow.Tensor))
 
             __del__ = _Graph.__del__
@@ -123,15 +200,18 @@ class Tracer:
         if self._is_graph:
             vars(graph).update(vars(self._source))
         flow.nn.Graph.__init__(graph)
+        graph._debug_min_s_level = _SILENT
         for name, module in self._modules.items():
             setattr(graph, name, module)
+        if not self._is_graph:
+            for proxy in graph.model.modules():
+                _call_as_in_eager(proxy)
         return graph
 
     @contextlib.contextmanager
     def _borrowed(self, failure: str) -> Iterator[None]:
-        """The modules in eval mode, without OneFlow's own chatter, and then as they were."""
-        with _BUILDING, warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-            warnings.filterwarnings("ignore", module=r"oneflow\b")
+        """The modules in eval mode, and then as they were."""
+        with _BUILDING, replaced(_BASE_MODULE, "warnings", _Unwarned()):
             training = self.in_training()
             try:
                 for module in training:
@@ -145,6 +225,15 @@ class Tracer:
             finally:
                 for module in training:
                     module.training = True
+
+
+def _call_as_in_eager(proxy: Any) -> None:
+    """A graph calls a module's `forward` alone, without its hooks or a `__call__` of its own."""
+    module = proxy.to(flow.nn.Module)
+    call = type(module).__call__
+    if module._forward_pre_hooks or module._forward_hooks or call is not flow.nn.Module.__call__:
+        proxy.forward = proxy._ProxyModule__block_forward
+        proxy._ProxyModule__block_forward = functools.partial(call, proxy)
 
 
 @contextlib.contextmanager
@@ -168,11 +257,9 @@ def _device(tensor: Any) -> Any:
 def _result(leaf: object) -> object:
     if isinstance(leaf, flow.Tensor):
         return Trees.VALUE
-    if isinstance(leaf, int) and not isinstance(leaf, bool):
-        return int(leaf)
-    if not isinstance(leaf, (bool, float, str, type(None))):
+    if not isinstance(leaf, (int, float, str, type(None))):
         raise UnsupportedError(f"the model returns a {type(leaf).__name__}, which is not a tensor")
-    return leaf
+    return escaped(leaf)
 
 
 def _values(graph: Any, names: list[str]) -> dict[str, Array]:

@@ -1,158 +1,207 @@
-"""Following the sizes that a model's Python reads while it is traced.
+"""Noting what a model's Python does that its job does not show.
 
-A job shows neither what the model computed from a size, nor that it branched on one. So for the
-length of a trace `Tensor.shape` and its kin answer in a subclass of `int`, which records both.
+That is which operators write in place, and, if sizes are to be freed, what it makes of those.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import linecache
 import math
-import operator
-import sys
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from numbers import Real
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import oneflow as flow
 
 from ferrule import UnsupportedError
-from ferrule.frontend import printable
+from ferrule.frontend import Snapshot
 from ferrule.ir import Dim, Symbol, dims
 from ferrule_oneflow.formulas import Assumption, size_of
 from ferrule_oneflow.jobs import Job
+from ferrule_oneflow.live import numbers
+from ferrule_oneflow.live.aliasing import MARKER, Mark, Note, without_writes
+from ferrule_oneflow.live.intercepting import intercepted, replaced
+from ferrule_oneflow.live.numbers import Record, Shape, Size, caller, escaped, formula_of, plain
 
-_MARKER = "amp_black_identity"
-"""A lazy tensor does not know its name in the job, so this op is put on each one that is read."""
 _ONLOOKERS = ("oneflow.nn.graph.", "oneflow.framework.tensor_str", "oneflow.framework.graph_")
 """Modules that read shapes only to describe tensors."""
-
-_FOLLOWED = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
-_SHAPE, _GET_ITEM, _SET_ITEM = (
-    vars(flow.Tensor)[x] for x in ("shape", "__getitem__", "__setitem__")
-)
-
-
-@dataclass
-class Record:
-    """What a model did with sizes, in formulas.
-
-    Attributes:
-        computed: Each size that it read or computed.
-        branches: Each comparison, as it came out.
-        escapes: Each size that went where it cannot be followed, with the place in the code.
-    """
-
-    computed: list[Dim] = field(default_factory=list)
-    branches: list[Assumption] = field(default_factory=list)
-    escapes: list[tuple[Dim, str]] = field(default_factory=list)
+_IN_PLACE = re.compile(r"[a-z]\w*[^_]_|__i(add|sub|mul|truediv|pow)__|__setitem__")
+_IS_INT = re.compile(r"\bis\s+(not\s+)?int\b|\bint\s+is\b")
+"""The one test that tells `numbers.INT` from `int`."""
+_SHAPE = vars(flow.Tensor)["shape"]
 
 
 class Watch:
     """Observes one trace."""
 
-    def __init__(self) -> None:
-        self.record, self.is_active = Record(), False
-        self._marked: dict[int, tuple[Any, list[_Size]]] = {}
+    def __init__(self, *, follows_sizes: bool) -> None:
+        self._follows_sizes, self._record = follows_sizes, Record()
+        self._notes: list[Note] = []
+        self._shapes: dict[int, tuple[Any, Shape]] = {}
+        self._eager: list[tuple[Any, Note]] = []
 
     @contextlib.contextmanager
-    def observe(self) -> Iterator[None]:
-        """Follow the sizes of lazy tensors meanwhile. Eager ones answer as always."""
-        stand_ins = self._stand_ins()
-        originals = {name: vars(flow.Tensor)[name] for name in stand_ins}
-        self.is_active = True
-        try:
-            for name, stand_in in stand_ins.items():
-                setattr(flow.Tensor, name, stand_in)
+    def observe(self, model: Snapshot) -> Iterator[None]:
+        """Enter this around the model's own code."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(intercepted(self._call, model))
+            if self._follows_sizes:
+                stack.enter_context(replaced(flow, "Size", numbers.FLOW_SIZE))
+                for namespace in _may_shadow_int(model):
+                    stack.enter_context(replaced(namespace, "int", numbers.INT))
             yield
-        finally:
-            self.is_active = False
-            for name, original in originals.items():
-                setattr(flow.Tensor, name, original)
+        if any(note.mark is Mark.WRITTEN for note in self._notes):
+            for tensor, note in self._eager:
+                self._mark(tensor, note)
 
-    def finish(self, job: Job) -> tuple[Job, Record]:
-        """The job without its markers, and the record in terms of the job's own tensors."""
-        markers = [node for node in job.nodes if node.op_type == _MARKER]
-        if len(markers) != len(self._marked):
-            raise UnsupportedError(f"sizes cannot be freed in a model that uses {_MARKER}")
+    def finish(self, job: Job, *, is_eager: bool) -> tuple[Job, Record]:
+        """The job without markers or writes, and the record in terms of the job's own tensors."""
+        markers = [node for node in job.nodes if node.op_type == MARKER]
+        if len(markers) != len(self._notes):
+            raise UnsupportedError(f"the model uses {MARKER}, which Ferrule needs for itself")
+        notes = dict(zip(markers, self._notes, strict=True))
+        job, operands, layouts = without_writes(
+            job, notes, is_eager=is_eager, sizes_vary=self._follows_sizes
+        )
         symbols: dict[Symbol, Dim] = {
-            size_of(str(number), axis): size_of(marker.reads()[0], axis)
+            size_of(str(number), axis): size_of(operands[marker], axis)
             for number, marker in enumerate(markers)
             for axis in range(len(job.operand_shape(marker)))
         }
-        record = self.record
-        return dataclasses.replace(
-            job, nodes=[x for x in job.nodes if x.op_type != _MARKER]
-        ), Record(
+        record = self._record
+        branches = [
+            Assumption(dims.substitute(x.condition, symbols), x.reason) for x in record.branches
+        ]
+        return job, Record(
             [dims.substitute(formula, symbols) for formula in dict.fromkeys(record.computed)],
-            [Assumption(dims.substitute(x.condition, symbols), x.reason) for x in record.branches],
+            [*branches, *layouts],
             [(dims.substitute(formula, symbols), place) for formula, place in record.escapes],
         )
 
-    def _stand_ins(self) -> dict[str, object]:
-        def size(tensor: Any, dim: int | None = None) -> Any:
-            return self._shape(tensor) if dim is None else self._shape(tensor)[dim]
+    def _mark(self, tensor: Any, note: Note) -> Any:
+        """A lazy tensor does not know its name in the job, so an operator is put on it."""
+        self._notes.append(note)
+        return getattr(flow._C, MARKER)(tensor)
 
-        def numel(tensor: Any) -> int:
-            return math.prod(self._shape(tensor))
+    def _call(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+    ) -> Any:
+        module, place = caller()
+        if module.startswith(_ONLOOKERS):
+            return function(*arguments, **keywords)
+        first, *others = [*arguments, *keywords.values()] or [None]
+        is_tensor = isinstance(first, flow.Tensor) and name != "__init__"
+        if self._follows_sizes and is_tensor:
+            if first.is_lazy and (answer := self._size_query(name, first, others)) is not None:
+                return answer
+            self._note_hidden_sizes(name, first, others)
+        if self._follows_sizes:
+            arguments, keywords = plain(arguments), {k: plain(x) for k, x in keywords.items()}
 
-        def length(tensor: Any) -> int:
-            if not (shape := self._shape(tensor)):
-                raise TypeError("len() of a 0-d tensor")
-            return _escaped(shape[0])
+        def call() -> Any:
+            if name in ("copy_", "fill_", "zero_"):
+                return _overwrite(first, *plain(others))
+            return function(*arguments, **keywords)
 
-        def get_item(tensor: Any, index: object) -> Any:
-            self._note_bounds(tensor, index)
-            return _GET_ITEM(tensor, index)
+        if name in ("tensor", "__init__"):
+            result = call()
+            self._eager.append((first if result is None else result, Note(Mark.NEW, place)))
+            return result
+        return self._with_marks(name, call, first, others, place) if is_tensor else call()
 
-        def set_item(tensor: Any, index: object, value: object) -> None:
-            self._note_bounds(tensor, index)
-            _SET_ITEM(tensor, index, value)
-
-        return {
-            "shape": property(self._shape),
-            "size": size,
-            "numel": numel,
-            "nelement": numel,
-            "__len__": length,
-            "__getitem__": get_item,
-            "__setitem__": set_item,
-        }
+    def _with_marks(
+        self, name: str, call: Callable[[], Any], tensor: Any, others: list[Any], place: str
+    ) -> Any:
+        if name in ("numpy", "item", "tolist") and not tensor.is_lazy:
+            self._eager.append((tensor, Note(Mark.INSPECTED, place)))
+            if isinstance(result := call(), np.ndarray):
+                result.flags.writeable = False  # the job would not show a write to it
+            return result
+        if name == "contiguous" and tensor.is_lazy:
+            return self._mark(tensor, Note(Mark.CONTIGUOUS, place))
+        if name == "set_data":
+            self._mark(tensor, Note(Mark.REBOUND, place))
+        has_flag = any(other is True for other in others)
+        if name == "clone" or (name, has_flag) in (("to", True), ("slice", False)):
+            return flow._C.identity(call())  # the job would not show that it is a copy
+        if not (has_flag or _IN_PLACE.fullmatch(name)):
+            return call()
+        self._mark(tensor, Note(Mark.TARGET, place))
+        result = call()
+        self._mark(tensor, Note(Mark.WRITTEN, place))
+        return result
 
     def _shape(self, tensor: Any) -> Any:
         shape = _SHAPE.__get__(tensor)
-        if not tensor.is_lazy or _caller()[0].startswith(_ONLOOKERS):
+        if not tensor.is_lazy:
             return shape
-        if id(tensor) not in self._marked:
-            getattr(flow._C, _MARKER)(tensor)
-            name = str(len(self._marked))
-            sizes = [_Size(size, size_of(name, axis), self) for axis, size in enumerate(shape)]
-            self._marked[id(tensor)] = tensor, sizes
-        return flow.Size(self._marked[id(tensor)][1])
+        if id(tensor) not in self._shapes:
+            name = str(len(self._notes))
+            self._mark(tensor, Note(Mark.MEASURED, ""))
+            sizes = (Size(x, size_of(name, axis), self._record) for axis, x in enumerate(shape))
+            self._shapes[id(tensor)] = tensor, Shape(sizes)
+        return self._shapes[id(tensor)][1]
 
-    def _note_bounds(self, tensor: Any, index: object) -> None:
-        """OneFlow cuts a slice's bounds to the axis, and leaves no op for a slice of all of it.
+    def _size_query(self, name: str, tensor: Any, others: list[Any]) -> Any:
+        """The answer, if the function is one that tells a tensor's sizes."""
+        if name in ("shape", "size"):
+            is_whole = not others or others[0] is None
+            return self._shape(tensor) if is_whole else self._shape(tensor)[others[0]]
+        if name in ("numel", "nelement"):
+            return math.prod(self._shape(tensor))
+        if name == "__len__" and tensor.ndim:
+            return escaped(self._shape(tensor)[0])
+        if name == "set_data":
+            self._shapes.pop(id(tensor), None)
+        return None
 
-        The same comparisons and sums are made here, only so that they are recorded.
-        """
-        for axis, part in _slices(index):
-            for bound in (part.start, part.stop):
-                if isinstance(bound, int) and int(bound) != 0:
-                    size = self._shape(tensor)[axis]
-                    reach = -bound if bound < 0 else bound
-                    if int(reach) >= int(size):
-                        self._note_whole_axis(reach, size)
-                    elif int(bound) < 0:
-                        _ = size - reach
+    def _note_hidden_sizes(self, name: str, tensor: Any, others: list[Any]) -> None:
+        """Repeat what OneFlow's C++ decides from sizes, only so that it is recorded."""
+        if name in ("__getitem__", "__setitem__"):
+            for axis, part in _slices(others[0]):
+                self._note_bound(tensor, axis, part.start)
+                self._note_bound(tensor, axis, part.stop)
+        elif name == "stride":
+            list(map(escaped, self._shape(tensor)[1:]))
+        elif name in ("split", "chunk"):
+            size = self._shape(tensor)[others[1] if others[1:] else 0]
+            if isinstance(given := others[0], int):
+                length = given if name == "split" else -(-size // given)
+                count = -(-size // length)
+                _ = count == plain(count), size - (plain(count) - 1) * length
 
-    def _note_whole_axis(self, reach: int, size: int) -> None:
-        holds = dims.less_equal(_formula(size), _formula(reach))
-        if not isinstance(holds, int):
-            reason = f"a slice at {_caller()[1]} reaches the end of its axis in the example"
-            self.record.branches.append(Assumption(holds, reason))
+    def _note_bound(self, tensor: Any, axis: int, bound: Any) -> None:
+        """OneFlow cuts a slice's bounds to the axis, and leaves no op for a slice of all of it."""
+        if not isinstance(bound, int) or plain(bound) == 0:
+            return
+        size, reach = self._shape(tensor)[axis], abs(bound)
+        if plain(reach) < plain(size):
+            _ = size - reach if plain(bound) < 0 else None
+        elif not isinstance(holds := dims.less_equal(formula_of(size), formula_of(reach)), int):
+            reason = f"a slice at {caller()[1]} reaches the end of its axis in the example"
+            self._record.branches.append(Assumption(holds, reason))
+
+
+def _overwrite(tensor: Any, value: Any = 0) -> Any:
+    """OneFlow traces this form as a write, where it fails or loses the write with the others."""
+    tensor[...] = flow.tensor(value) if isinstance(value, np.ndarray) else value
+    return tensor
+
+
+def _may_shadow_int(model: Snapshot) -> list[dict[str, Any]]:
+    """The model's namespaces, if their source is at hand and shows that no test would notice."""
+    verdicts: dict[int, tuple[dict[str, Any], bool]] = {}
+    for file, namespace in model.namespaces.items():
+        text = "".join(linecache.getlines(file))
+        _, is_safe = verdicts.get(id(namespace), (None, "int" not in namespace))
+        verdicts[id(namespace)] = namespace, is_safe and bool(text) and not _IS_INT.search(text)
+    return [namespace for namespace, is_safe in verdicts.values() if is_safe]
 
 
 def _slices(index: object) -> Iterator[tuple[int, slice]]:
@@ -164,108 +213,3 @@ def _slices(index: object) -> Iterator[tuple[int, slice]]:
             shift = len(parts)
         elif isinstance(part, slice):
             yield position - shift, part
-
-
-def _caller() -> tuple[str, str]:
-    """The module and the line of the nearest code outside this module."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals is globals():
-        frame = frame.f_back
-    line = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
-    return frame.f_globals.get("__name__", ""), printable(line)
-
-
-def _formula(number: int) -> Dim:
-    """A size that a module kept from an earlier trace is just a number."""
-    return number.formula if isinstance(number, _Size) and number.watch.is_active else int(number)
-
-
-def _escaped(number: int) -> int:
-    if isinstance(number, _Size) and number.watch.is_active:
-        number.watch.record.escapes.append((number.formula, _caller()[1]))
-    return int(number)
-
-
-def _arithmetic(function: Callable[[Any, Any], Any], *, reflected: bool = False) -> Any:
-    def method(self: _Size, other: object) -> Any:
-        if not isinstance(other, (int, float)):
-            return NotImplemented
-        a, b = (other, self) if reflected else (self, other)
-        if isinstance(a, float) or isinstance(b, float) or function not in _FOLLOWED:
-            return function(*(x if isinstance(x, float) else _escaped(x) for x in (a, b)))
-        value, formula = function(int(a), int(b)), function(_formula(a), _formula(b))
-        return value if isinstance(formula, int) else _Size(value, formula, _active_watch(a, b))
-
-    return method
-
-
-def _comparison(function: Callable[[Any, Any], bool], condition: Callable[[Dim, Dim], Dim]) -> Any:
-    def method(self: _Size, other: object) -> Any:
-        if not isinstance(other, int):
-            return function(_escaped(self), other) if isinstance(other, Real) else NotImplemented
-        outcome, holds = function(int(self), int(other)), condition(_formula(self), _formula(other))
-        if not isinstance(holds, int):
-            reason = f"it branches on a size at {_caller()[1]}"
-            branch = Assumption(holds if outcome else dims.equal(holds, 0), reason)
-            _active_watch(self, other).record.branches.append(branch)
-        return outcome
-
-    return method
-
-
-def _active_watch(*numbers: int) -> Watch:
-    return next(x.watch for x in numbers if isinstance(x, _Size) and x.watch.is_active)
-
-
-class _Size(int):
-    """An int that knows its formula."""
-
-    formula: Dim
-    watch: Watch
-
-    def __new__(cls, value: int, formula: Dim, watch: Watch) -> _Size:
-        size = super().__new__(cls, value)
-        size.formula, size.watch = formula, watch
-        watch.record.computed.append(formula)
-        return size
-
-    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, reflected=True)
-    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, reflected=True)
-    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, reflected=True)
-    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, reflected=True)
-    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, reflected=True)
-    __and__, __rand__ = _arithmetic(operator.and_), _arithmetic(operator.and_, reflected=True)
-    __lshift__, __rshift__ = _arithmetic(operator.lshift), _arithmetic(operator.rshift)
-    __floordiv__ = _arithmetic(operator.floordiv)
-    __rfloordiv__ = _arithmetic(operator.floordiv, reflected=True)
-    __eq__, __ne__ = _comparison(operator.eq, dims.equal), _comparison(operator.ne, dims.not_equal)
-    __lt__, __le__ = _comparison(operator.lt, dims.less), _comparison(operator.le, dims.less_equal)
-    __gt__ = _comparison(operator.gt, lambda a, b: dims.less(b, a))
-    __ge__ = _comparison(operator.ge, lambda a, b: dims.less_equal(b, a))
-    __hash__ = int.__hash__
-
-    def __neg__(self) -> int:
-        return self * -1  # type: ignore[no-any-return]
-
-    def __divmod__(self, other: int) -> tuple[int, int]:
-        return self // other, self % other
-
-    def __bool__(self) -> bool:
-        return bool(self != 0)
-
-    def __float__(self) -> float:
-        return float(_escaped(self))
-
-    def __truediv__(self, other: float) -> float:
-        """Models count blocks with `int(size / width)`, so both roundings count as computed."""
-        if not isinstance(other, (int, float)):
-            return NotImplemented
-        if isinstance(other, float) and not other.is_integer():
-            return _escaped(self) / other
-        if not _caller()[0].startswith("oneflow."):
-            whole = other if isinstance(other, int) else int(other)
-            _ = self // whole, -(-self // whole)
-        return int(self) / (int(other) if isinstance(other, int) else other)
-
-    def __reduce__(self) -> tuple[type[int], tuple[int]]:
-        return int, (_escaped(self),)

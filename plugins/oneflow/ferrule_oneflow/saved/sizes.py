@@ -12,10 +12,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ferrule import ModelError
-from ferrule.frontend import SourceNode, quoted
-from ferrule_oneflow.formulas import REFUSAL, UNCHANGED
+from ferrule.frontend import SizeGuards, SourceNode
 from ferrule_oneflow.jobs import Job
 
+_GUARDS = SizeGuards(
+    "Compile the live module, which can be traced again, or save the graph at the sizes you need"
+)
 _SETTINGS = frozenset(
     (
         *("axis", "dim", "dims", "perm", "keepdim", "keepdims", "unbiased", "max_dim_size"),
@@ -80,8 +82,7 @@ class _Rules:
             return self._needing(node, range(1, len(shape)), "its widths may follow from a size")
         if "conv" in op_type or attributes.keys() <= _SETTINGS:
             return [node]
-        reason = "a number among its attributes may have been a size"
-        return [SourceNode(node.name, REFUSAL, node.inputs, node.outputs, _why(node, reason))]
+        return _GUARDS.refusing(node, "a number among its attributes may have been a size")
 
     def _reshape(self, node: SourceNode) -> list[SourceNode]:
         """Its first size may follow its operand's if the others are known to be fixed."""
@@ -111,19 +112,4 @@ class _Rules:
 
     def _needing(self, node: SourceNode, axes: Iterable[int], reason: str) -> list[SourceNode]:
         shape = self._job.operand_shape(node)
-        sizes = {axis: shape[axis] for axis in axes}
-        if not sizes:
-            return [node]
-        checked, attributes = f"{node.name}/operand", {"sizes": sizes, **_why(node, reason)}
-        return [
-            SourceNode(node.name, UNCHANGED, node.inputs[:1], [checked], attributes),
-            dataclasses.replace(node, inputs=[checked, *node.inputs[1:]]),
-        ]
-
-
-def _why(node: SourceNode, reason: str) -> dict[str, object]:
-    return {
-        "reason": f"`shapes` cannot change the sizes of this saved graph: at its "
-        f"{quoted(node.op_type)}, {reason}. Compile the live module, which can be traced again, "
-        "or save the graph at the sizes that you need"
-    }
+        return _GUARDS.keeping(node, {axis: shape[axis] for axis in axes}, reason)
