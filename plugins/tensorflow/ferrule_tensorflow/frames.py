@@ -36,6 +36,15 @@ def rebuild_control_flow(
     return graph, branches.conditional()
 
 
+def guard_of(operations: Mapping[str, Operation], endpoint: Endpoint) -> _Guard:
+    """The branches that must be taken if a tensor is to have a value."""
+    graph = dict(operations)
+    if not any(_kind(operation) == "Switch" for operation in graph.values()):
+        return _Guard()
+    _rebuild_loops(graph)
+    return _Branches(graph).guard(endpoint)
+
+
 def _kind(operation: Operation | None) -> str:
     """The op, without the prefix that it has when it passes a reference to a variable."""
     return operation.op.removeprefix("Ref") if operation else ""
@@ -151,7 +160,7 @@ class _Branches:
             self._replace(choice)
 
     def _visit(self, operation: Operation) -> None:
-        guards = [self._guard(endpoint) for endpoint in operation.inputs]
+        guards = [self.guard(endpoint) for endpoint in operation.inputs]
         guard = _Guard().union(*guards, *(self._guards[name] for name in operation.controls))
         if _kind(operation) == "Merge" and len(guards) == 1:
             self._graph[operation.name] = dataclasses.replace(operation, op="Identity")
@@ -166,7 +175,8 @@ class _Branches:
         if operation.op == "LoopVariable" or not self._looped.isdisjoint(operation.predecessors()):
             self._looped.add(operation.name)
 
-    def _guard(self, endpoint: Endpoint) -> _Guard:
+    def guard(self, endpoint: Endpoint) -> _Guard:
+        """That of one tensor."""
         guard, producer = self._guards[endpoint.operation], self._graph.get(endpoint.operation)
         if producer is None or _kind(producer) != "Switch" or _ends_a_loop(self._graph, producer):
             return guard
@@ -200,7 +210,7 @@ class _Branches:
             _forward(self._graph, merge.name, Endpoint(name, port))
 
     def _branch(self, merges: Sequence[Operation], side: tuple[Endpoint, int]) -> Body:
-        results = [item for merge in merges for item in merge.inputs if side in self._guard(item)]
+        results = [item for merge in merges for item in merge.inputs if side in self.guard(item)]
         effects = [
             name for merge in merges for name in merge.controls if side in self._guards[name]
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,12 +11,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ferrule import ModelError, UnsupportedError
-from ferrule.frontend import Example, ReadOptions, Trees, input_types, printable
+from ferrule import UnsupportedError
+from ferrule.frontend import Example, ReadOptions, Rehearsal, Trees, input_types
 from ferrule.ir import Array, Signature, Slot, TensorType
 from ferrule_tensorflow.operations import Endpoint, Library
-from ferrule_tensorflow.programs import Input, Program, declared_input
+from ferrule_tensorflow.programs import Input, Program, declared_input, translate
 from ferrule_tensorflow.tensors import Sizes, to_array, to_tensor
+from ferrule_tensorflow.tracing import trace, trace_eager
 from ferrule_tensorflow.translation import Loader
 
 _TABLE_TYPES = (tf.string, tf.int64, tf.int32, tf.float32, tf.float64, tf.bool)
@@ -49,23 +51,39 @@ def function_program(function: Any, options: ReadOptions) -> Program:
         return concrete_program(function)
     if isinstance(function.__call__, types.PolymorphicFunction):
         function = function.__call__
-    example = options.example
+    example, eager = options.example, function
     if isinstance(function, types.PolymorphicFunction):
         restored = getattr(function, "concrete_functions", [])
         if len(restored) == 1 and example is None:
             return concrete_program(restored[0])
         example = example if function.input_signature is None else function.input_signature
-        function = function.python_function
-    return traced_program(function, Example(function, example, TREES), options)
+        function, eager = function.python_function, None
+    return traced_program(function, Example(function, example, TREES), options, eager)
 
 
-def traced_program(function: Callable[..., Any], example: Example, options: ReadOptions) -> Program:
-    """A Python function, traced at the example's sizes except where `shapes` gives others."""
+def traced_program(
+    function: Callable[..., Any], example: Example, options: ReadOptions, eager: object
+) -> Program:
+    """A Python function, traced at the example's sizes except where `shapes` gives others.
+
+    `eager` is the model that it runs eagerly, or `None` if its trace is what defines it.
+    """
     specs = requested_specs({name: _spec(x) for name, x in example.tensors.items()}, options)
     positional, named = example.call(lambda *given, **by_name: (given, by_name), specs.values())
-    concrete = trace(tf.function(function), *positional, **named)
+    if eager is None:
+        concrete = trace(tf.function(function), *positional, **named)
+    else:
+        concrete = trace_model(function, eager, *positional, **named)
     parameters, _ = TREES.named_parameters(example.parameters)
-    return bound_program(concrete, parameters, specs, _arguments(concrete, positional, named))
+    program = bound_program(concrete, parameters, specs, _arguments(concrete, positional, named))
+    return traced_anew(program, specs)
+
+
+def traced_anew(program: Program, specs: Mapping[str, Any]) -> Program:
+    """A program that was traced on these specs. A call within it may have fixed their sizes."""
+    asked = [declared_input(spec.dtype, _sizes(spec)) for spec in specs.values()]
+    is_as_asked = asked == [item.declared for item in program.inputs.values()]
+    return dataclasses.replace(program, is_traced_anew=is_as_asked)
 
 
 def concrete_program(concrete: Any) -> Program:
@@ -79,13 +97,32 @@ def concrete_program(concrete: Any) -> Program:
     return bound_program(concrete, parameters, specs, arguments)
 
 
-def trace(function: Any, /, *positional: Any, **named: Any) -> Any:
-    """The concrete function for these arguments."""
+def trace_model(
+    function: Callable[..., Any], model: object, /, *positional: Any, **named: Any
+) -> Any:
+    """The concrete function of Python that runs `model` eagerly, unless that keeps state."""
+    concrete, rehearsal = trace_eager(function, model, *positional, **named)
+    if rehearsal is not None:
+        _rehearse(rehearsal, function, (positional, named))
+    return concrete
+
+
+def _rehearse(rehearsal: Rehearsal, function: Callable[..., Any], arguments: Any) -> None:
+    autograph, results = tf.__internal__.autograph, list[object]()
+
+    def calls(own: Any, other: Any) -> list[Any]:
+        converted = autograph.tf_convert(function, autograph.control_status_ctx())
+        given = rehearsal.perform(
+            lambda: converted(*own[0], **own[1]), lambda: converted(*other[0], **other[1])
+        )
+        results.extend(map(TREES.marked, given))
+        return list(filter(TREES.is_tensor, TREES.leaves(given)))
+
     try:
-        return function.get_concrete_function(*positional, **named)
-    except Exception as error:
-        lines = "\n".join(map(printable, str(error).splitlines()))
-        raise ModelError(f"TensorFlow cannot trace the model: {lines}") from error
+        concrete = trace(tf.function(calls, autograph=False), arguments, arguments)
+    finally:
+        rehearsal.before.restore()
+    rehearsal.judge(translate(concrete_program(concrete), ReadOptions()).graph, results)
 
 
 def requested_specs(specs: Mapping[str, Any], options: ReadOptions) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from ferrule.frontend import Example, ReadOptions, printable
 from ferrule.ir import UNKNOWN, Slot, Symbol, TensorType
 from ferrule_tensorflow import functions
 from ferrule_tensorflow.functions import TREES
+from ferrule_tensorflow.keras_sizes import require_no_baked_sizes
 from ferrule_tensorflow.programs import Input, Program
 
 try:
@@ -109,12 +110,13 @@ def keras_program(model: Any, options: ReadOptions) -> Program:
     specs = functions.requested_specs(specs, options)
     arguments = {"inputs": TREES.mapped(declared, lambda item: specs[item.name])}
     parameters = {"inputs": TREES.plain(declared, lambda item: Slot(item.name))}
-    function = tf.function(lambda inputs: model(inputs, training=False))
-    concrete = functions.trace(function, **arguments)
-    program = functions.bound_program(concrete, parameters, specs, arguments, _layer_names(model))
-    return dataclasses.replace(
-        program, inputs={name: _with_batch(item) for name, item in program.inputs.items()}
+    require_no_baked_sizes(model, specs)
+    concrete = functions.trace_model(
+        lambda inputs: model(inputs, training=False), model, **arguments
     )
+    program = functions.bound_program(concrete, parameters, specs, arguments, _layer_names(model))
+    inputs = {name: _with_batch(item) for name, item in program.inputs.items()}
+    return dataclasses.replace(functions.traced_anew(program, specs), inputs=inputs)
 
 
 def _subclass_program(model: Any, options: ReadOptions) -> Program:
@@ -125,7 +127,7 @@ def _subclass_program(model: Any, options: ReadOptions) -> Program:
     def infer(*positional: Any, **named: Any) -> Any:
         return model(*positional, **{"training": False, **named})
 
-    return functions.traced_program(infer, example, options)
+    return functions.traced_program(infer, example, options, model)
 
 
 def _layer_names(model: Any) -> Sequence[str] | None:

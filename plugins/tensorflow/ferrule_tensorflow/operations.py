@@ -86,12 +86,14 @@ class Body:
     Attributes:
         parameters: The names under which its operations read its arguments.
         effects: Operations that run even if no result needs them.
+        shapes: By parameter, the `TensorShapeProto` that it was traced at, if that is recorded.
     """
 
     operations: Mapping[str, Operation]
     parameters: Sequence[str]
     results: Sequence[Endpoint]
     effects: Sequence[str] = ()
+    shapes: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Library:
@@ -124,6 +126,7 @@ class Library:
             [argument.name for argument in function.signature.input_arg],
             [parse(function.ret.get(item.name, "")) for item in function.signature.output_arg],
             [*sorted(function.control_ret.values()), *stateful],
+            dict(_traced_shapes(function)),
         )
 
     def _operations(
@@ -155,6 +158,13 @@ def _registered(op: str) -> Any:
         return tf.Graph().op_def_for_type(op)
     except (RuntimeError, tf.errors.NotFoundError):
         return None
+
+
+def _traced_shapes(function: Any) -> Iterator[tuple[str, Any]]:
+    for index, argument in enumerate(function.signature.input_arg):
+        recorded = function.arg_attr[index].attr["_output_shapes"].list.shape
+        if recorded and argument.type not in (tf.resource, tf.variant):
+            yield argument.name, recorded[0]
 
 
 def _defaults(definition: Any) -> Iterator[tuple[str, Any]]:

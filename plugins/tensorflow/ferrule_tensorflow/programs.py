@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 
 from ferrule import InputError, ModelError, UnsupportedError
-from ferrule.frontend import SourceGraph, SourceInput, SourceModel, quoted
+from ferrule.frontend import ReadOptions, SourceGraph, SourceInput, SourceModel, SourceNode, quoted
 from ferrule.ir import UNKNOWN, Signature, TensorType
+from ferrule_tensorflow.coded import mark_factors
 from ferrule_tensorflow.dilation import fold_dilations
+from ferrule_tensorflow.frames import guard_of
 from ferrule_tensorflow.nodes import part_counts
 from ferrule_tensorflow.operations import Endpoint, Library, Operation
-from ferrule_tensorflow.refusals import refuse, unseen_writes
+from ferrule_tensorflow.refusals import CHANGES_STATE, REASONS, refuse
+from ferrule_tensorflow.resizing import resizable
 from ferrule_tensorflow.tensors import Sizes, element_type, to_array
 from ferrule_tensorflow.translation import Loader, Translation
+from ferrule_tensorflow.writes import without_writes
 
 _T = TypeVar("_T")
 
@@ -38,6 +43,7 @@ class Program:
     Attributes:
         state: By operation, the value of each variable and the keys and values of each table.
         effects: Operations that run even if no output needs them.
+        is_traced_anew: Whether Ferrule has traced it, at the sizes that `shapes` asks for.
     """
 
     operations: Mapping[str, Operation]
@@ -48,6 +54,7 @@ class Program:
     signature: Signature
     state: Mapping[str, Sequence[Loader]] = field(default_factory=dict)
     effects: Sequence[str] = ()
+    is_traced_anew: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,36 +104,78 @@ def choose_signature(signatures: Mapping[str, _T], name: str | None) -> _T:
     return signatures[name]
 
 
-def translate(program: Program, wanted: Sequence[str] | None) -> TensorFlowModel:
-    """The model that gives a program's outputs, or else the `wanted` outputs and tensors."""
-    translation = Translation(program.operations, program.library)
-    for operation, loaders in program.state.items():
-        translation.bind_constant(operation, *loaders)
-    for name, (operation, _) in program.inputs.items():
-        translation.bind_input(operation, name)
+def translate(program: Program, options: ReadOptions) -> TensorFlowModel:
+    """The model that gives a program's outputs, or else the tensors that `options` asks for."""
+    translation, wanted = _translation(program), options.outputs
     names = list(program.outputs if wanted is None else dict.fromkeys(wanted))
     ends = {name: program.outputs.get(name) or Endpoint.parse(name) for name in names}
     roots = [end.operation for end in ends.values() if end.operation in program.operations]
     if wanted is None or len(roots) < len(ends):  # a tensor may be within an inlined call
         roots += [*(end.operation for end in program.outputs.values()), *program.effects]
     translation.run(roots)
+    for name, end in ends.items():
+        for predicate, side in sorted(guard_of(program.operations, end)):
+            translation.require_taken(name, predicate, side)
     outputs = [_output(translation, name, end) for name, end in ends.items()]
-    unseen = unseen_writes(translation.nodes, outputs, translation.constants)
-    refuse(
-        operation
-        for operation in translation.reached
-        if (operation.name, operation.op) not in unseen
-    )
-    nodes = fold_dilations(
-        [node for node in translation.nodes if (node.name, node.op_type) not in unseen]
-    )
-    return TensorFlowModel(
+    nodes, harmless = without_writes(translation.nodes, outputs, translation.constants)
+    reached = [item for item in translation.reached if (item.name, item.op) not in harmless]
+    refuse([*reached, *_writes_elsewhere(program, translation)])
+    nodes = mark_factors(fold_dilations(nodes))
+    model = TensorFlowModel(
         SourceGraph(list(program.inputs), nodes, outputs, translation.constants),
         {name: item.declared for name, item in program.inputs.items()},
         output_names=names,
         signature=program.signature,
         program=program,
     )
+    return dataclasses.replace(model, graph=resizable(model, options, _variables(program)))
+
+
+def _translation(program: Program) -> Translation:
+    translation = Translation(
+        program.operations, program.library, checks_calls=program.is_traced_anew
+    )
+    for operation, loaders in program.state.items():
+        translation.bind_constant(operation, *loaders)
+    for name, (operation, _) in program.inputs.items():
+        translation.bind_input(operation, name)
+    return translation
+
+
+def _writes_elsewhere(program: Program, chosen: Translation) -> list[Operation]:
+    """What changes the state that some chosen tensors read, in the part of a call left out."""
+    done = {operation.name for operation in chosen.reached}
+    if not program.state or done.issuperset(program.effects):
+        return []
+    whole = _translation(program)
+    whole.run(program.effects)
+    read = {name for node in _all_nodes(chosen.nodes) for name in node.reads()}
+    writers = {
+        node.name
+        for node in _all_nodes(whole.nodes)
+        if REASONS.get(node.op_type) == CHANGES_STATE
+        and (node not in whole.nodes or node.reads()[0] in read)
+    }
+    return [item for item in whole.reached if item.name in writers - done]
+
+
+def _all_nodes(nodes: Iterable[SourceNode]) -> Iterator[SourceNode]:
+    for node in nodes:
+        yield node
+        for graph in node.subgraphs():
+            yield from _all_nodes(graph.nodes)
+
+
+def _variables(program: Program) -> Iterator[str]:
+    """The tensors that are variables, or that freezing made of variables."""
+    for name, operation in program.operations.items():
+        is_frozen = name.endswith("/resource") or f"{name}/read" in program.operations
+        if _is_handle(operation) if name in program.state else is_frozen:
+            yield f"{name}:0"
+
+
+def _is_handle(operation: Operation) -> bool:
+    return operation.op != "Placeholder" or operation.attributes["dtype"].type == tf.resource
 
 
 def _output(translation: Translation, name: str, endpoint: Endpoint) -> str:

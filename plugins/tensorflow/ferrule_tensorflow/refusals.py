@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable
 
 from ferrule import UnsupportedError
-from ferrule.frontend import SourceGraph, SourceNode, captured_names, printable
+from ferrule.frontend import printable
 from ferrule_tensorflow.operations import Operation
 
 TOUCHES_FILES = "touches files"
@@ -34,8 +34,6 @@ _OPS = {
     """,
 }
 
-_WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
-
 REASONS = {op: reason for reason, names in _OPS.items() for op in names.split()}
 """Why each op is refused."""
 
@@ -48,21 +46,6 @@ def reason_to_refuse(operation: Operation) -> str | None:
     if any(argument.is_ref for argument in arguments) and not operation.op.startswith("Ref"):
         return REASONS.get(operation.op, CHANGES_STATE)
     return REASONS.get(operation.op)
-
-
-def unseen_writes(
-    nodes: Sequence[SourceNode], outputs: Sequence[str], variables: Container[object]
-) -> set[tuple[str, str]]:
-    """The name and op of each write to a variable that no output depends on.
-
-    Those can be left out. Some Keras layers advance a seed that they use only in training.
-    """
-    writes = {node for node in nodes if node.op_type in _WRITES and node.inputs[0] in variables}
-    if not writes:
-        return set()
-    others = [node for node in nodes if node not in writes]
-    read = set(captured_names(SourceGraph([], others, outputs)))
-    return {(node.name, node.op_type) for node in writes if node.inputs[0] not in read}
 
 
 def refuse(operations: Iterable[Operation], what: str = "the model") -> None:

@@ -29,7 +29,7 @@ def read_source(source: object, options: ReadOptions) -> SourceModel:
     ):
         raise InputError("only a SavedModel has signatures to choose from")
     program = (_stored_program if is_stored else _live_program)(source, options)
-    return translate(program, options.outputs)
+    return translate(program, options)
 
 
 def _stored_program(source: Any, options: ReadOptions) -> Program:

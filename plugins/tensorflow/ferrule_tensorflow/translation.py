@@ -17,11 +17,13 @@ from ferrule import ModelError, UnsupportedError
 from ferrule.frontend import Argument, SourceGraph, SourceNode, quoted
 from ferrule.ir import Array
 from ferrule.limits import MAX_INLINED_NODES
+from ferrule_tensorflow.coded import mark_factors
+from ferrule_tensorflow.converters.checks import TAKEN
 from ferrule_tensorflow.dilation import fold_dilations
 from ferrule_tensorflow.frames import rebuild_control_flow
 from ferrule_tensorflow.nodes import Parts, flatten, part_counts, source_node
 from ferrule_tensorflow.operations import Body, Endpoint, Library, Operation
-from ferrule_tensorflow.tensors import decode_tensor
+from ferrule_tensorflow.tensors import decode_shape, decode_tensor
 
 Loader = Callable[[], Array]
 
@@ -89,8 +91,11 @@ class Translation:
         reached: Every operation that would run, in bodies too, under its full name.
     """
 
-    def __init__(self, operations: Mapping[str, Operation], library: Library) -> None:
-        self._library = library
+    def __init__(
+        self, operations: Mapping[str, Operation], library: Library, *, checks_calls: bool = False
+    ) -> None:
+        """With `checks_calls`, a function that was traced at fixed sizes is given no others."""
+        self._library, self._checks_calls = library, checks_calls
         self._function = functools.cache(self._read_function)
         self._main = _Scope(rebuild_control_flow(operations)[0])
         self._uses: Counter[str] = Counter()
@@ -111,6 +116,12 @@ class Translation:
     def run(self, operations: Iterable[str]) -> None:
         """Translate these operations, and all that they depend on."""
         self._evaluate(self._main, operations)
+
+    def require_taken(self, name: str, predicate: Endpoint, side: int) -> None:
+        """Have every run check that the branch which holds the tensor `name` is taken."""
+        self.run([predicate.operation])
+        attributes = {"side": bool(side), "tensor": name}
+        self.nodes.append(SourceNode(name, TAKEN, self._main.parts(predicate), [], attributes))
 
     def tensor(self, endpoint: Endpoint) -> Parts | None:
         """What stands for a tensor that has been translated, which may be of an inlined call."""
@@ -162,7 +173,10 @@ class Translation:
             return inputs
         if op in _CALLS or op in self._library:
             callee = operation.attributes["f"].func.name if op in _CALLS else op
-            return self._inline(scope, operation.name, self._function(callee), inputs)
+            body = self._function(callee)
+            if self._checks_calls:
+                inputs = self._as_traced(scope, operation.name, body, inputs)
+            return self._inline(scope, operation.name, body, inputs)
         if op in _BRANCHES:
             return self._branch(scope, operation, inputs)
         if op in _LOOPS:
@@ -170,6 +184,18 @@ class Translation:
         outputs = self._new_tensors(operation.name, part_counts(operation))
         scope.nodes.append(source_node(operation, operation.name, inputs, outputs))
         return outputs
+
+    def _as_traced(
+        self, scope: _Scope, caller: str, body: Body, arguments: Sequence[Parts]
+    ) -> list[Parts]:
+        checked = list(arguments)
+        for index, (name, parts) in enumerate(zip(body.parameters, arguments, strict=False)):
+            sizes = decode_shape(body.shapes[name]) if name in body.shapes else None
+            if sizes and set(sizes) != {None} and parts[0] not in self.constants:
+                checked[index] = (self._unique(f"{caller}/{name}"),)
+                node = SourceNode(caller, "EnsureShape", parts, checked[index], {"shape": sizes})
+                scope.nodes.append(node)
+        return checked
 
     def _inline(
         self, scope: _Scope, caller: str, body: Body, arguments: Sequence[Parts]
@@ -206,7 +232,7 @@ class Translation:
         """A body as a graph, and how many parts each of its results has."""
         inner = dataclasses.replace(scope, nodes=[])
         results = self._inline(inner, name, body, arguments)
-        graph = SourceGraph(inputs, fold_dilations(inner.nodes), flatten(results))
+        graph = SourceGraph(inputs, mark_factors(fold_dilations(inner.nodes)), flatten(results))
         return graph, list(map(len, results))
 
     def _branch(self, scope: _Scope, operation: Operation, inputs: Sequence[Parts]) -> list[Parts]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import ferrule
 from ferrule.passes import optimize
-from harness import check, noise, traced
+from harness import check, compiled, noise, traced
 
 Q = tf.quantization
 TIES = np.float32([*np.arange(-600, 600) / 8, -np.inf, np.inf])
@@ -54,6 +54,48 @@ def test_a_network_leaves_no_float_product(q, w):
 
     check(function, noise(2, 8, 9, 3), free=[[None, None, None, 3]])
     assert products(function, noise(2, 8, 9, 3)) == {"integer_conv": 2, "integer_matmul": 1}
+
+
+def test_nans_pass_as_in_tensorflow():
+    def function(x):
+        return [
+            faked(x, -2.0, 3.0),
+            faked(x, 0.0, 0.0),
+            faked(x, -2.0, 3.0, num_bits=12),
+            faked(tf.math.log(faked(x, -2.0, 3.0)), -2.0, 3.0),
+            faked(x, -2.0, 3.0) @ noise(2, 3),
+            Q.fake_quant_with_min_max_args(x),
+            Q.fake_quant_with_min_max_vars_per_channel(x, [-1.0, 0.0], [2.0, 0.0]),
+            scaled(x, -2.0, 3.0),
+            Q.quantize_and_dequantize_v2(x, 0.0, 0.0),
+            tf.raw_ops.QuantizeAndDequantizeV3(input=x, input_min=-1.0, input_max=1.0, num_bits=4),
+        ]
+
+    x = noise(20, 2)
+    x[3, 0] = x[7, 1] = np.nan
+    check(function, x)
+
+
+@pytest.mark.parametrize("q", [faked, scaled])
+@pytest.mark.parametrize("first", [np.nan, -1.0])
+def test_a_nan_cannot_enter_an_integer_product(q, first):
+    def function(x):
+        return q(tf.sqrt(q(x, -2.0, 3.0)), 0.0, 2.0) @ faked_weights(noise(2, 4))
+
+    x = np.float32([[first, 1]])
+    assert products(function, x) == {"integer_matmul": 1}
+    with pytest.raises(ferrule.InputError, match="a NaN has reached a fake quantisation"):
+        compiled(function, x)(x)
+
+
+def test_only_the_first_layer_looks_for_nans():
+    def function(x):
+        for _ in range(3):
+            x = tf.nn.relu(faked(x, -2.0, 3.0) @ faked_weights(noise(4, 4)) + noise(4))
+        return x
+
+    graph = ferrule.import_model(traced(function, noise(2, 4)))
+    assert sum(node.op.name == "reduce" for node in graph.body.walk()) == 1
 
 
 def test_a_layer_that_keras_has_quantised():

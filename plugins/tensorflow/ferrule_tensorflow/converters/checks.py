@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ferrule import ops
-from ferrule.frontend import ConverterMap, printable
+from ferrule.frontend import ConverterMap, SizeGuards, printable, quoted
 from ferrule.ir import STRING, Value
 from ferrule_tensorflow.operands import require_all, require_shape
 
+TAKEN = "ferrule::taken"
+"""The op that checks the predicate of a TensorFlow 1 branch."""
+
 converters = ConverterMap()
+SizeGuards.add_converters(converters)
 
 
 @converters.add(
@@ -34,6 +38,13 @@ def ensure_shape(x: Value, *, shape: Sequence[int | None] | None) -> Value:
 def check_numerics(x: Value, *, message: str) -> Value:
     require_all(ops.is_finite(x), f"{printable(message)}: the tensor has a NaN or an infinity")
     return x
+
+
+@converters.add(TAKEN)
+def taken(predicate: Value, *, side: bool, tensor: str) -> list[Value]:
+    holds = ops.equal(predicate, side)
+    require_all(holds, f"{quoted(tensor)} is within a branch that these inputs do not take")
+    return []
 
 
 @converters.add("Assert", ignores=["summarize"])

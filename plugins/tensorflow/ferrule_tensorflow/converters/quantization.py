@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT32, DType, Value, finite_range
-from ferrule_tensorflow.operands import fixed, require_shape
+from ferrule_tensorflow.magnitudes import is_finite
+from ferrule_tensorflow.operands import fixed, require_all, require_shape
 
 converters = ConverterMap()
 
@@ -16,8 +19,29 @@ def _round_half_up(x: Value) -> Value:
     return ops.floor(x + 0.5)
 
 
+def _with_nans(result: Value, x: Value, *, is_factor: bool) -> Value:
+    """A result that is made from codes, with the NaNs of `x`, which no code stands for.
+
+    A factor of an integer product must stay in codes, so there a NaN is an error.
+    """
+    if is_finite(x):
+        return result
+    if not is_factor or x.constant is not None:
+        return ops.where(ops.is_nan(x), x, result)
+    message = "a NaN has reached a fake quantisation whose layer runs on integers, which hold none"
+    require_all(ops.equal(x, x), message)
+    return result
+
+
 def _fake_quantized(
-    x: Value, low: Value, high: Value, num_bits: int, narrow_range: bool, *, divides: bool
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    divides: bool,
+    num_bits: int,
+    narrow_range: bool,
+    is_factor: bool = False,
 ) -> Value:
     """The range is first moved so that 0 is one of its levels. A range of only 0 gives zeros.
 
@@ -36,27 +60,26 @@ def _fake_quantized(
     steps = height / step if divides else height * ((last - first) / (high - low))
     levels = _round_half_up(steps - (zero_level - first)) + zero_level
     dtype = np.uint8 if num_bits <= 8 else np.uint16
-    return ops.dequantize(ops.cast(levels, dtype), step, ops.cast(zero_level, dtype), FLOAT32)
+    result = ops.dequantize(ops.cast(levels, dtype), step, ops.cast(zero_level, dtype), FLOAT32)
+    if step.constant is None or not step.constant.all():
+        x = ops.where(ops.equal(step, 0), 0, x)
+    return _with_nans(result, x, is_factor=is_factor and num_bits <= 8)
 
 
 @converters.add("FakeQuantWithMinMaxVars")
-def fake_quantize(x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool) -> Value:
-    return _fake_quantized(x, low, high, num_bits, narrow_range, divides=True)
+def fake_quantize(x: Value, low: Value, high: Value, **levels: Any) -> Value:
+    return _fake_quantized(x, low, high, divides=True, **levels)
 
 
 @converters.add("FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize_per_channel(
-    x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool
-) -> Value:
-    return _fake_quantized(x, low, high, num_bits, narrow_range, divides=False)
+def fake_quantize_per_channel(x: Value, low: Value, high: Value, **levels: Any) -> Value:
+    return _fake_quantized(x, low, high, divides=False, **levels)
 
 
 @converters.add("FakeQuantWithMinMaxArgs")
-def fake_quantize_by_attributes(
-    x: Value, *, num_bits: int, narrow_range: bool, **bounds: float
-) -> Value:
-    low, high = (ops.constant(bounds[name], FLOAT32) for name in ("min", "max"))
-    return _fake_quantized(x, low, high, num_bits, narrow_range, divides=False)
+def fake_quantize_by_attributes(x: Value, **levels: Any) -> Value:
+    low, high = (ops.constant(levels.pop(name), FLOAT32) for name in ("min", "max"))
+    return _fake_quantized(x, low, high, divides=False, **levels)
 
 
 @converters.add("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
@@ -71,6 +94,7 @@ def quantize_and_dequantize(
     narrow_range: bool,
     axis: int,
     round_mode: str = "HALF_TO_EVEN",
+    is_factor: bool = False,
 ) -> Value:
     """The scale is the largest at which both ends of the range fit. An `axis` of -1 is none."""
     modes = {"HALF_TO_EVEN": ops.round_even, "HALF_UP": _round_half_up}
@@ -79,7 +103,8 @@ def quantize_and_dequantize(
         raise ModelError(f"num_bits cannot be {num_bits}")
     others = [i for i in range(x.rank) if i != axis]
     if not range_given:
-        low, high = (ops.reduce(end, x, others, keepdims=True) for end in ("min", "max"))
+        numbers = ops.where(ops.is_nan(x), 0, x)  # 0 is within every range
+        low, high = (ops.reduce(end, numbers, others, keepdims=True) for end in ("min", "max"))
     elif axis != -1:
         low, high = (ops.unsqueeze(bound, others) for bound in (low, high))
     last = 2.0 ** (num_bits - signed_input) - 1
@@ -89,16 +114,17 @@ def quantize_and_dequantize(
     for_high = ops.where(last * high > 0, last / high, unlimited)
     low_binds = for_low < for_high
     step = ops.where(low_binds, low / first, high / last)
+    clipped = x
     if range_given:
         bottom, top = (
             ops.where(low_binds, low, first * step),
             ops.where(low_binds, last * step, high),
         )
-        x = ops.maximum(ops.minimum(x, top), bottom)
-    levels = rounded(x * ops.minimum(for_low, for_high))
+        clipped = ops.maximum(ops.minimum(x, top), bottom)
+    levels = rounded(clipped * ops.minimum(for_low, for_high))
     if x.dtype == FLOAT32 and num_bits <= 8 and (signed_input or range_given):  # they fit a byte
         codes = ops.cast(levels, np.int8 if signed_input else np.uint8)
-        return ops.dequantize(codes, step, None, FLOAT32)
+        return _with_nans(ops.dequantize(codes, step, None, FLOAT32), x, is_factor=is_factor)
     return levels * step
 
 
@@ -113,6 +139,7 @@ def quantize_and_dequantize_by_operand(
     range_given: bool,
     narrow_range: bool,
     axis: int,
+    is_factor: bool = False,
 ) -> Value:
     return quantize_and_dequantize(
         x,
@@ -123,6 +150,7 @@ def quantize_and_dequantize_by_operand(
         range_given=range_given,
         narrow_range=narrow_range,
         axis=axis,
+        is_factor=is_factor,
     )
 
 

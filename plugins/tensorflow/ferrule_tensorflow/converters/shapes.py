@@ -9,6 +9,7 @@ from ferrule.frontend import ConverterMap
 from ferrule.ir import INT32, Dim, DType, Shape, Value, dims, require
 from ferrule_tensorflow.axes import marks_of, pick
 from ferrule_tensorflow.operands import shaped, sizes_in
+from ferrule_tensorflow.resizing import KEEP_BATCH
 
 converters = ConverterMap()
 
@@ -42,6 +43,11 @@ def broadcast_args(first: Value, second: Value) -> Value:
 @converters.add("Reshape")
 def reshape(x: Value, shape: Value) -> Value:
     return ops.reshape(x, resolved_shape(x.shape, ops.to_dims(shape)))
+
+
+@converters.add(KEEP_BATCH)
+def keep_batch(x: Value, *, sizes: Shape) -> Value:
+    return ops.reshape(x, [x.shape[0], *sizes])
 
 
 def resolved_shape(shape: Shape, entries: Shape) -> Shape:

@@ -1,0 +1,120 @@
+"""`shapes` on what is already traced: right at the new sizes, or refused."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+import ferrule
+from ferrule.testing import assert_close, noise
+from opcases import covers
+
+REFUSED = pytest.raises(ferrule.UnsupportedError, match="`shapes` cannot change the sizes")
+
+
+def concrete(function, *shape):
+    traced = tf.function(lambda x: function(x), autograph=False)  # noqa: PLW0108
+    return traced.get_concrete_function(tf.TensorSpec(shape, name="x"))
+
+
+@covers("ferrule::refusal")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / tf.cast(tf.shape(x)[1], tf.float32),
+        lambda x: x * x.shape[1] ** -0.5,
+        lambda x: x * np.full(3, 1 / x.shape[1], np.float32),
+        lambda x: x @ (tf.constant(noise(3, 2)) / x.shape[1]),
+        lambda x: x[:, : (x.shape[1] + 1) // 2],
+        lambda x: x + tf.constant(noise(9, 3))[: x.shape[1]],
+        lambda x: x + tf.range(x.shape[1], dtype=tf.float32)[:, None],
+        lambda x: tf.concat([x, noise(1, x.shape[1], 3)], 1),
+        lambda x: tf.reshape(x, [x.shape[1], -1]),
+        lambda x: tf.pad(x, [[0, 0], [0, -x.shape[1] % 8], [0, 0]]),
+        lambda x: tf.cond(tf.size(x) > 20, lambda: x, lambda: -x),
+        lambda x: tf.while_loop(lambda i, _: i < x.shape[1], lambda i, y: (i + 1, -y), (0, x))[1],
+        lambda x: tf.math.top_k(tf.transpose(x, [0, 2, 1]), x.shape[1])[0],
+        tf.zeros_like,
+        tf.shape,
+    ],
+)
+def test_a_constant_that_may_be_a_size(function):
+    for size, wanted in [(4, "n"), (1, 8)]:
+        with REFUSED:
+            ferrule.import_model(concrete(function, 1, size, 3), shapes={"x": (1, wanted, 3)})
+
+
+@covers("ferrule::unchanged")
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [
+        (lambda x: tf.nn.avg_pool2d(x, x.shape[1:3], 1, "VALID"), 4),
+        (lambda x: x[:, x.shape[1] - 1], 1),
+    ],
+)
+def test_a_size_that_belongs_to_an_axis(function, size):
+    source, x = concrete(function, 2, size, 4, 3), noise(5, size, 4, 3)
+    assert_close(ferrule.compile(source, shapes={"x": x.shape})(x), function(x)[...])
+    with REFUSED:
+        ferrule.compile(source, shapes={"x": (2, None, 4, 3)})
+
+
+def test_a_graph_without_such_constants_takes_any_size():
+    def function(x):
+        y = tf.nn.softmax(tf.tanh(x @ noise(3, 5) + noise(5)), 1)
+        return tf.concat([tf.reduce_mean(y, 1), y[:, -1]], -1)
+
+    model = ferrule.compile(concrete(function, 1, 4, 3), shapes={"x": ("batch", "n", 3)})
+    assert_close(model(noise(2, 9, 3)), function(noise(2, 9, 3)).numpy())
+
+
+@covers("ferrule::keep_batch")
+@pytest.mark.parametrize("form", ["function", "frozen", "saved"])
+def test_a_classifier_with_a_batch_of_one(tmp_path, form):
+    image = keras.Input([8, 8, 3], 1)
+    x = layers.ZeroPadding2D()(layers.Rescaling(1 / 127.5, -1)(image))
+    x = layers.BatchNormalization()(layers.Conv2D(4, 3)(x))
+    x = layers.MaxPooling2D()(layers.Activation("hard_silu")(x))
+    x = x * layers.Reshape([1, 1, 4])(layers.GlobalAveragePooling2D()(x))
+    net = keras.Model(image, layers.Dense(5, "softmax")(layers.Flatten()(x)))
+    for seed, weight in enumerate(net.weights):
+        values = noise(*weight.shape, seed=seed) / 4
+        weight.assign(abs(values) if "variance" in weight.name else values)
+    source = concrete(net, 1, 8, 8, 3)
+    if form == "frozen":
+        source = convert_variables_to_constants_v2(source).graph.as_graph_def()
+    elif form == "saved":
+        net.export(tmp_path, input_signature=[tf.TensorSpec([1, 8, 8, 3], name="x")], verbose=False)
+        source = tmp_path
+    images = noise(3, 8, 8, 3) * 99
+    model = ferrule.compile(source, shapes={"x": ("batch", 8, 8, 3)})
+    assert_close(list(model.run({"x": images}).values()), [net(images).numpy()])
+    with REFUSED:
+        ferrule.compile(source, shapes={"x": (1, None, None, 3)})
+
+
+def test_a_traced_function_within_one_that_is_traced_again():
+    inner = concrete(lambda x: x / x.shape[1], 1, 4)
+    options = {"example": (noise(1, 4),), "shapes": {"x": (1, "n")}}
+    with REFUSED:
+        ferrule.compile(tf.function(lambda x: inner(x) + 1), **options)
+    model = ferrule.compile(tf.function(lambda x: inner(x + 1)), **options)
+    with pytest.raises(ferrule.InputError, match="must have shape"):
+        model(noise(1, 8))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: keras.ops.sum(x, 1) / x.shape[1],
+        lambda x: keras.ops.reshape(x, (-1, x.shape[1])),
+        lambda x: layers.AveragePooling1D(x.shape[1])(x),
+        lambda x: layers.Lambda(lambda y, n: y / n, arguments={"n": x.shape[1]})(x),
+    ],
+)
+def test_a_keras_model_that_was_put_together_with_a_size(step):
+    x = keras.Input([4, 3], name="x")
+    with REFUSED:
+        ferrule.compile(keras.Model(x, step(x)), shapes={"x": (1, "n", 3)})
