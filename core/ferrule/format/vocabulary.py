@@ -101,7 +101,7 @@ VOCABULARY: Mapping[str, Entry] = {
     ),
     "bitcast": Entry(Bitcast, {"dtype": DTYPE}),
     "broadcast": Entry(Broadcast, {"shape": DIMS}),
-    "cast": Entry(Cast, {"dtype": DTYPE}),
+    "cast": Entry(Cast, {"dtype": DTYPE, "implicit": _OFF}),
     "cholesky": Entry(Cholesky),
     "complex_from": Entry(ComplexFrom),
     "complex_parts": Entry(ComplexParts),

@@ -18,6 +18,7 @@ from ferrule.frontend.source import Argument, Reference, SourceGraph, SourceMode
 from ferrule.frontend.survey import by_operator, chosen_outputs, refusal, unsupported_operators
 from ferrule.ir import Builder, Graph, Origin, Signature, TensorType, Value
 from ferrule.limits import MAX_SOURCE_NESTING
+from ferrule.ops.casting import converting
 
 _Scope = ChainMap[str, Value]
 
@@ -157,7 +158,10 @@ class _Driver:
             self._located = refusal(operators, self._name, self._plugin)
             raise self._located
         attributes = {name: self._resolve(item, scope) for name, item in node.attributes.items()}
-        return converter(inputs, attributes, Context(node, self))
+        if self._caller is not None:  # the casts in an operator's definition are not the model's
+            return converter(inputs, attributes, Context(node, self))
+        with converting(scope[name] for name in node.reads() if name in scope):
+            return converter(inputs, attributes, Context(node, self))
 
     def _resolve(self, item: object, scope: _Scope) -> Any:
         def opened(part: object) -> object:

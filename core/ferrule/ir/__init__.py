@@ -26,6 +26,7 @@ from ferrule.ir.graph import Block as Block
 from ferrule.ir.graph import Graph, Origin, Value
 from ferrule.ir.graph import Node as Node
 from ferrule.ir.interpreter import evaluate
+from ferrule.ir.op import Halves as Halves
 from ferrule.ir.op import Op, register
 from ferrule.ir.signature import Signature, Slot
 from ferrule.ir.types import UNKNOWN, OptionalType, SequenceType, Shape, TensorType, Type

@@ -11,11 +11,11 @@ import numpy as np
 
 from ferrule.errors import InputError, ModelError, quoted
 from ferrule.ir import dims
-from ferrule.ir.dtypes import INT32, Kind, finite_range, kind
+from ferrule.ir.dtypes import FLOAT32, INT32, Kind, finite_range, is_half, kind
 from ferrule.ir.expr import Dim, OvergrownError, Symbol
 from ferrule.ir.graph import DIM_DTYPES, SMALL, Block, Check, Graph, Node, Origin, Value
-from ferrule.ir.interpreter import run_reference
-from ferrule.ir.op import Op, ReadDims
+from ferrule.ir.interpreter import as_held, run_reference
+from ferrule.ir.op import Halves, Op, ReadDims
 from ferrule.ir.types import (
     UNKNOWN,
     Shape,
@@ -207,7 +207,8 @@ class Builder:
         if not is_affordable(op, inputs, tensors):
             return None
         if all(value.is_constant for value in inputs):
-            return fold(op, inputs) if op.is_worth_folding(*(x.type for x in inputs)) else None
+            is_worth = op.is_worth_folding(*(x.type for x in inputs))
+            return fold(op, inputs, tensors) if is_worth else None
         contents = [value.contents for value in inputs]
         if (
             len(tensors) != 1
@@ -256,13 +257,28 @@ def is_affordable(op: Op, inputs: Sequence[Value], results: Iterable[TensorType]
     return max([dims.bounds(op.workspace(*types))[1], *empty]) <= _MOST_WORKSPACE
 
 
-def fold(op: Op, inputs: Sequence[Value]) -> tuple[Value, ...] | None:
-    """Compute an op on constants. What would fail is left to fail if it is ever run."""
+def fold(op: Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...] | None:
+    """Compute an op on constants, whose results have these `types`.
+
+    What would fail is left to fail if it is ever run. A result that its 16-bit type cannot hold
+    exactly is left to the target, which folds it in float32.
+    """
+    arrays = [np.asarray(value.constant) for value in inputs]
+    if op.halves is Halves.COMPUTED:
+        arrays = [as_held(array, FLOAT32) if is_half(array.dtype) else array for array in arrays]
     try:
-        results = run_reference(op, [value.constant for value in inputs])
+        results = run_reference(op, arrays)
     except InputError:
         return None
-    return tuple(Value.literal(result, result.dtype) for result in results)
+    literals = []
+    for result, type_ in zip(results, types, strict=True):
+        stored = as_held(result, type_.dtype) if is_half(type_.dtype) else result
+        if stored is not result and not np.array_equal(
+            as_held(stored, FLOAT32), result, equal_nan=True
+        ):
+            return None
+        literals.append(Value.literal(stored, stored.dtype))
+    return tuple(literals)
 
 
 def require(condition: Dim, message: str, *arguments: Dim | Shape) -> None:

@@ -87,8 +87,18 @@ def is_narrow(dtype: DType) -> bool:
     return kind(dtype) in Kind.INTEGER and dtype.kind not in "iu"
 
 
+def is_half(dtype: DType) -> bool:
+    """Whether a type is a 16-bit float. Values of one stay in float32 from op to op."""
+    return dtype.itemsize == 2 and kind(dtype) is Kind.FLOAT
+
+
+def rounds_at_each_op(dtype: DType) -> bool:
+    """Whether a type is narrow, and every op's result is rounded back to it."""
+    return is_narrow(dtype) and not is_half(dtype)
+
+
 def widened(dtype: DType) -> DType:
-    """The type that arithmetic on `dtype` is carried out in, before rounding back to it."""
+    """The type that arithmetic on `dtype` is carried out in."""
     if not is_narrow(dtype):
         return dtype
     return FLOAT32 if kind(dtype) is Kind.FLOAT else INT32

@@ -10,10 +10,11 @@ import numpy as np
 
 from ferrule.errors import InputError
 from ferrule.ir import dims
+from ferrule.ir.dtypes import FLOAT32, Array, DType, is_half
 from ferrule.ir.expr import Dim, Symbol
 from ferrule.ir.graph import Block, Graph, Node, Value
-from ferrule.ir.op import Op, ReadDims
-from ferrule.ir.types import TensorType
+from ferrule.ir.op import Halves, Op, ReadDims
+from ferrule.ir.types import TensorType, is_half_tensor
 
 
 def run_reference(op: Op, arguments: Sequence[Any]) -> tuple[Any, ...]:
@@ -29,16 +30,29 @@ def _as_array(result: object) -> Any:
     return np.array(result, object) if isinstance(result, str) else np.asarray(result)
 
 
+def as_held(array: Array, dtype: DType) -> Array:
+    """A tensor of 16-bit floats in float32, or rounded from that to its own type."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return array.astype(dtype, copy=False)
+
+
 def evaluate(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
     """Run a graph slowly and plainly. Sequences and optionals are lists, going in and out."""
     arguments = [feeds[name] for name in graph.inputs]
-    return dict(zip(graph.output_names, _Interpreter().run(graph.body, *arguments), strict=True))
+    return dict(zip(graph.output_names, _Interpreter().call(graph.body, *arguments), strict=True))
 
 
 class _Interpreter:
+    """Holds a tensor of 16-bit floats in its own type or in float32, as `Halves` describes."""
+
     def __init__(self) -> None:
         self._values: dict[Value, Any] = {}
         self._sizes: dict[Symbol, Dim] = {}
+
+    def call(self, body: Block, *arguments: Any) -> list[Any]:
+        """Run a graph's body, whose results leave in their own types."""
+        self.run(body, *arguments)
+        return self._operands(body.terminator)
 
     def run(self, block: Block, *arguments: Any) -> tuple[Any, ...]:
         for symbol in block.local_symbols():
@@ -52,7 +66,7 @@ class _Interpreter:
         return tuple(map(self._read, block.results))
 
     def _run_node(self, node: Node) -> None:
-        arguments = [self._read(value) for value in node.inputs]
+        arguments = self._operands(node)
         if isinstance(node.op, ReadDims):
             for symbol, number in zip(node.binds, map(int, arguments[0].flat), strict=True):
                 if not symbol.low <= number <= symbol.high:
@@ -66,6 +80,19 @@ class _Interpreter:
             node.binds,
         )
 
+    def _operands(self, node: Node) -> list[Any]:
+        items = list(map(self._read, node.inputs))
+        halves = {i: x.dtype for i, x in enumerate(node.inputs) if is_half_tensor(x.type)}
+        are_wide = node.op.halves is Halves.COMPUTED or (
+            node.op.halves is Halves.MOVED and any(items[i].dtype == FLOAT32 for i in halves)
+        )
+        for i, dtype in halves.items():
+            items[i] = self._hold(items[i], FLOAT32 if are_wide else dtype)
+        return items
+
+    def _hold(self, array: Array, dtype: DType) -> Array:
+        return as_held(array, dtype)
+
     def _assign(
         self, values: Iterable[Value], items: Iterable[Any], binds: Sequence[Symbol]
     ) -> None:
@@ -75,7 +102,8 @@ class _Interpreter:
                 for dim, size in zip(value.shape, item.shape, strict=True):
                     if isinstance(dim, Symbol) and dim in binds:
                         self._sizes.setdefault(dim, size)
-                actual = TensorType(item.dtype, item.shape)
+                is_wide = is_half(value.dtype) and item.dtype == FLOAT32
+                actual = TensorType(value.dtype if is_wide else item.dtype, item.shape)
                 if actual != value.type.with_shape(map(self._size, value.shape)):
                     raise AssertionError(
                         f"{value.producer or value} gave {actual} as a {value.type}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,22 @@ if TYPE_CHECKING:
     from ferrule.ir.graph import Value
 
 _O = TypeVar("_O", bound="Op")
+
+
+class Halves(enum.Enum):
+    """How an op takes tensors of 16-bit floats.
+
+    Those types are for storage. What is computed from such a tensor has its type, but is held in
+    float32, so nothing overflows or is rounded on the way. It is rounded only by an explicit cast,
+    where it leaves the graph, and for an op that needs it as stored.
+    """
+
+    STORED = enum.auto()
+    """In 16 bits: the op looks at the bits, keeps them, or is not known to take another type."""
+    MOVED = enum.auto()
+    """As they are held. If one is in float32, so are the others and the results."""
+    COMPUTED = enum.auto()
+    """In float32, and its results stay so."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,11 @@ class Op:
     def mnemonic(self) -> str:
         """What listings and messages call this op."""
         return self.name
+
+    @property
+    def halves(self) -> Halves:
+        """How it takes 16-bit floats."""
+        return Halves.STORED
 
     def infer(self, *args: Any, **kwargs: Any) -> Type | tuple[Type, ...]:
         """The shape function: result types from operand types, over symbolic dimensions.

@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar, cast
 
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.ir import dims
-from ferrule.ir.dtypes import STRING, DType, dtype_name
+from ferrule.ir.dtypes import STRING, DType, dtype_name, is_half
 from ferrule.ir.expr import Dim, Symbol
 from ferrule.limits import MAX_RANK, MAX_SIZE
 
@@ -104,6 +104,11 @@ def innermost(type_: Type | None) -> TensorType | None:
 def holds_strings(type_: Type) -> bool:
     """Whether a value is a tensor of strings, or has such in it."""
     return (tensor := innermost(type_)) is not None and tensor.dtype == STRING
+
+
+def is_half_tensor(type_: Type) -> bool:
+    """Whether a value is a tensor of 16-bit floats."""
+    return isinstance(type_, TensorType) and is_half(type_.dtype)
 
 
 def dims_of(type_: Type | None) -> Iterator[Dim]:

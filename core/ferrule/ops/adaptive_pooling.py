@@ -7,7 +7,7 @@ from typing import Literal
 
 from ferrule.errors import ModelError
 from ferrule.ir import Dim, Value, dims
-from ferrule.ops.casting import cast
+from ferrule.ops.casting import cast, recast
 from ferrule.ops.creation import iota
 from ferrule.ops.elementwise import equal, is_nan, minimum, where, widen
 from ferrule.ops.indexing import gather
@@ -27,7 +27,7 @@ def adaptive_average_pool(x: Value, sizes: Sequence[Dim]) -> Value:
     for length, size in zip(x.shape[2:], sizes, strict=True):
         start, end = _bounds(length, size)
         count = unsqueeze(count, [-1]) * (end - start)
-    return cast(sums / cast(count, sums.dtype), x.dtype)
+    return recast(sums / cast(count, sums.dtype), x.dtype)
 
 
 def adaptive_max_pool(x: Value, sizes: Sequence[Dim]) -> tuple[Value, Value]:

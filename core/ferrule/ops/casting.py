@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +18,7 @@ from ferrule.ir import (
     INT32,
     Array,
     DType,
+    Halves,
     Kind,
     Op,
     TensorType,
@@ -26,8 +30,11 @@ from ferrule.ir import (
     register,
     widened,
 )
-from ferrule.ir.dtypes import is_narrow
+from ferrule.ir.dtypes import is_half, is_narrow
+from ferrule.ir.types import is_half_tensor
 from ferrule.ops.common import apply, common_dtype
+
+_source_operands: ContextVar[frozenset[Value]] = ContextVar("operands", default=frozenset())
 
 
 @register
@@ -38,10 +45,15 @@ class Cast(Op):
     Integers wrap around. Floats round to nearest even, through float32 on the way to a type that
     NumPy lacks. A float becomes an integer by truncation: NaN gives 0, the result saturates at the
     limits of a 32- or 64-bit type, and a smaller type takes the low bits of the int32 result.
+
+    An `implicit` cast is not the model's own, but a step of some op between a 16-bit float and the
+    type that it is computed in. It does not round to 16 bits: see `Halves`.
     """
 
     name = "cast"
+    halves = Halves.COMPUTED
     dtype: DType
+    implicit: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
         result = TensorType(self.dtype, x.shape)
@@ -57,6 +69,8 @@ class Cast(Op):
             x = x.real
         if kind(x.dtype) is Kind.FLOAT and kind(self.dtype) in Kind.INTEGER:
             x = _truncate(x, self.dtype if self.dtype.itemsize >= 4 else INT32)
+        if self.implicit and is_half(self.dtype):
+            return x.astype(FLOAT32)
         if is_narrow(self.dtype) and self.dtype != np.float16:
             x = x.astype(widened(self.dtype))
         return x.astype(self.dtype)
@@ -98,9 +112,32 @@ class Bitcast(Op):
 
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
-    """`x` in another numeric type. `Cast` has the rules."""
-    target = as_dtype(dtype)
+    """`x` in another numeric type. `Cast` has the rules.
+
+    Where a converter brings what it has computed back to a 16-bit type of its node's operands, the
+    value stays in float32, like any op's result. Every other cast rounds.
+    """
+    target, operands = as_dtype(dtype), _source_operands.get()
+    halves = (operand.dtype for operand in operands if is_half_tensor(operand.type))
+    if is_half(target) and target in halves and x not in operands:
+        return recast(x, target)
     return x if x.dtype == target else apply(Cast(target), x)
+
+
+def recast(x: Value, dtype: DType) -> Value:
+    """`cast` as a step within a function, to or from the type that it computes in."""
+    implicit = is_half(dtype) or is_half(x.dtype)
+    return x if x.dtype == dtype else apply(Cast(dtype, implicit), x)
+
+
+@contextlib.contextmanager
+def converting(operands: Iterable[Value]) -> Iterator[None]:
+    """Tell `cast` the operands of the source node that is converted meanwhile."""
+    token = _source_operands.set(frozenset(operands))
+    try:
+        yield
+    finally:
+        _source_operands.reset(token)
 
 
 def bitcast(x: Value, dtype: DTypeLike) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule.errors import ModelError
 from ferrule.ir import Dim, Value, dims, require
-from ferrule.ops.casting import cast
+from ferrule.ops.casting import cast, recast
 from ferrule.ops.common import same_shape
 from ferrule.ops.elementwise import widen
 from ferrule.ops.movement import reshape
@@ -27,7 +27,7 @@ def group_norm(
     result = reshape(layer_norm(rows, epsilon=epsilon), x.shape)
     if scale is not None:
         result = result * _per_channel(scale, result)
-    return cast(result if bias is None else result + _per_channel(bias, result), x.dtype)
+    return recast(result if bias is None else result + _per_channel(bias, result), x.dtype)
 
 
 def local_response_norm(
@@ -38,7 +38,7 @@ def local_response_norm(
     wide = widen(x)
     squares = reshape(wide * wide, [batch, 1, channels, area])
     sums = pool("sum", squares, [before + 1 + after, 1], padding=([before, 0], [after, 0]))
-    return cast(wide * (bias + alpha * reshape(sums, x.shape)) ** -beta, x.dtype)
+    return recast(wide * (bias + alpha * reshape(sums, x.shape)) ** -beta, x.dtype)
 
 
 def _planes(x: Value) -> tuple[Dim, Dim, Dim]:

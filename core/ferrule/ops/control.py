@@ -10,7 +10,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from ferrule.errors import ModelError, UnsupportedError
-from ferrule.ir import BOOL, Array, Block, Builder, Dim, Op, TensorType, Type, Value, register
+from ferrule.ir import (
+    BOOL,
+    Array,
+    Block,
+    Builder,
+    Dim,
+    Halves,
+    Op,
+    TensorType,
+    Type,
+    Value,
+    register,
+)
 from ferrule.ir.types import forget, join
 from ferrule.limits import MAX_LOOP_IMPORTS
 from ferrule.ops.literals import from_dims
@@ -38,6 +50,7 @@ class If(Op):
 
     name = "if"
     pure = False
+    halves = Halves.MOVED
 
     def infer(self, if_true: Block, if_false: Block, condition: Type) -> tuple[Type, ...]:
         _require_condition(condition)
@@ -63,6 +76,7 @@ class While(Op):
 
     name = "while"
     pure = False
+    halves = Halves.MOVED
 
     def infer(self, body: Block, condition: Type, *initial: Type) -> tuple[Type, ...]:
         carried = [forget(parameter.type, set(body.binds)) for parameter in body.parameters]

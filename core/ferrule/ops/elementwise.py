@@ -14,6 +14,7 @@ from ferrule.ir import (
     Array,
     DType,
     Expr,
+    Halves,
     Kind,
     Op,
     Operand,
@@ -28,7 +29,7 @@ from ferrule.ir import (
 from ferrule.ir.arithmetic import Arithmetic
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.expr import terms
-from ferrule.ops.casting import cast, precise, rounded
+from ferrule.ops.casting import precise, recast, rounded
 from ferrule.ops.common import ANY_KIND, apply, broadcast_shapes, common_dtype
 from ferrule.ops.functions import FUNCTIONS
 from ferrule.ops.literals import constant, from_dims
@@ -42,6 +43,7 @@ class Elementwise(Op):
     """Apply one of `FUNCTIONS`. Integers wrap around, and `minimum` and `maximum` keep a NaN."""
 
     name = "elementwise"
+    halves = Halves.COMPUTED
     function: str = field(repr=False)
 
     @property
@@ -91,6 +93,7 @@ class Where(Op):
     """Take each element from one of two tensors. The other's NaN or infinity has no effect."""
 
     name = "where"
+    halves = Halves.MOVED
 
     def infer(self, condition: TensorType, if_true: TensorType, if_false: TensorType) -> TensorType:
         common_dtype(self, Kind.BOOL, condition)
@@ -109,7 +112,7 @@ def as_value(operand: Operand, dtype: DType) -> Value:
     if isinstance(operand, Value):
         return operand
     if isinstance(operand, Expr):
-        return cast(from_dims(operand), dtype)
+        return recast(from_dims(operand), dtype)
     if kind(dtype) in Kind.INTEGER | Kind.BOOL:
         low, high = finite_range(dtype)
         if not low <= operand <= high or operand != int(operand):
@@ -216,4 +219,4 @@ def is_nan(x: Value) -> Value:
 
 def widen(x: Value) -> Value:
     """A narrow float as float32, a sub-byte integer as int32, and anything else as it is."""
-    return cast(x, widened(x.dtype))
+    return recast(x, widened(x.dtype))

@@ -19,6 +19,7 @@ from ferrule.ir import (
     Array,
     Builder,
     DType,
+    Halves,
     Kind,
     Op,
     Shape,
@@ -41,6 +42,7 @@ class MatrixOp(Op):
     A subclass describes the results for one matrix, and computes them for a flat batch.
     """
 
+    halves = Halves.COMPUTED
     square: ClassVar[bool] = True
     """Whether the first operand must be."""
 

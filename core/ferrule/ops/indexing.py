@@ -13,6 +13,7 @@ from ferrule.ir import (
     INT64,
     Array,
     Dim,
+    Halves,
     Kind,
     Op,
     TensorType,
@@ -66,6 +67,7 @@ class Gather(Op):
     """Take slices of `x` along `axis`, which the shape of the int64 `indices` replaces."""
 
     name = "gather"
+    halves = Halves.MOVED
     axis: int
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
@@ -94,6 +96,10 @@ class Scatter(Op):
 
     name = "scatter"
     combine: Combine = "replace"
+
+    @property
+    def halves(self) -> Halves:
+        return Halves.MOVED if self.combine == "replace" else Halves.COMPUTED
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         _require_indices(indices)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ferrule.errors import ModelError
 from ferrule.ir import FLOAT32, FLOAT64, DType, Kind, Value, finite_range, kind, widened
-from ferrule.ops.casting import cast
+from ferrule.ops.casting import recast
 from ferrule.ops.elementwise import clip, floor, maximum, round_even, where
 
 Mode = Literal["nearest", "linear", "cubic"]
@@ -51,4 +51,4 @@ def round_to(x: Value, dtype: DType) -> Value:
     """The nearest value of `dtype`. A filter can overshoot, so an integer saturates."""
     if kind(dtype) in Kind.INTEGER:
         x = clip(round_even(x), *finite_range(dtype))
-    return cast(x, dtype)
+    return recast(x, dtype)

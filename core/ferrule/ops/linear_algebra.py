@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.ir import Array, Kind, Op, TensorType, Value, dims, register, require
+from ferrule.ir import Array, Halves, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ops.casting import precise, rounded
 from ferrule.ops.common import apply, common_dtype
 
@@ -17,6 +17,7 @@ class Determinant(Op):
     """The determinant of each matrix of `[..., N, N]`."""
 
     name = "determinant"
+    halves = Halves.COMPUTED
 
     def infer(self, x: TensorType) -> TensorType:
         dtype = common_dtype(self, Kind.FLOAT, x)

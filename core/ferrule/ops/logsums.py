@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from ferrule.ir import Value
-from ferrule.ops.casting import cast
+from ferrule.ops.casting import recast
 from ferrule.ops.common import normalize_axis
 from ferrule.ops.control import while_loop
 from ferrule.ops.creation import iota, positions
@@ -23,7 +23,7 @@ def log_sum_exp(x: Value, axes: Iterable[int] | None = None, *, keepdims: bool =
     peak = reduce("max", wide, chosen, keepdims=True)
     shift = where(abs(peak) < math.inf, peak, 0)
     total = reduce("sum", exp(wide - shift), chosen, keepdims=keepdims)
-    return cast(log(total) + reshape(shift, total.shape), x.dtype)
+    return recast(log(total) + reshape(shift, total.shape), x.dtype)
 
 
 def cumulative_log_sum_exp(x: Value, axis: int) -> Value:
@@ -41,7 +41,7 @@ def cumulative_log_sum_exp(x: Value, axis: int) -> Value:
         return [2 * span < length, 2 * span, merged]
 
     one = from_dims(1)
-    return cast(while_loop(one < length, [one, widen(x)], double)[1], x.dtype)
+    return recast(while_loop(one < length, [one, widen(x)], double)[1], x.dtype)
 
 
 def _log_add_exp(a: Value, b: Value) -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.ir import Array, Dim, Op, Shape, TensorType, Value, dims, register, require
+from ferrule.ir import Array, Dim, Halves, Op, Shape, TensorType, Value, dims, register, require
 from ferrule.ir.expr import total
 from ferrule.ops.common import (
     ANY_KIND,
@@ -28,6 +28,8 @@ from ferrule.ops.common import (
 @dataclass(frozen=True)
 class Movement(Op):
     """An op whose reference never looks at an element, and so moves dims as well as numbers."""
+
+    halves = Halves.MOVED
 
     def symbolic(self, *operands: Array) -> Any:
         return self.reference(*operands)

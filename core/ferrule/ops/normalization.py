@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.ir import Array, Kind, Op, TensorType, Value, dims, register, require
-from ferrule.ops.casting import cast, precise, rounded
+from ferrule.ir import Array, Halves, Kind, Op, TensorType, Value, dims, register, require
+from ferrule.ops.casting import cast, precise, recast, rounded
 from ferrule.ops.common import apply, common_dtype, normalize_axis, same_shape
 from ferrule.ops.creation import full
 from ferrule.ops.elementwise import equal, exp, log1p, sqrt, where, widen
@@ -25,6 +25,7 @@ class Softmax(Op):
     """
 
     name = "softmax"
+    halves = Halves.COMPUTED
     axis: int
     log: bool = False
 
@@ -50,10 +51,10 @@ class Softmax(Op):
         shifted = widen(x) - reduce("max", widen(x), [self.axis], keepdims=True)
         powers = exp(shifted)
         if not self.log:
-            return cast(powers / total(powers), x.dtype)
+            return recast(powers / total(powers), x.dtype)
         is_top = equal(shifted, 0)
         rest = total(where(is_top, 0, powers)) + (total(cast(is_top, shifted.dtype)) - 1)
-        return cast(shifted - log1p(rest), x.dtype)
+        return recast(shifted - log1p(rest), x.dtype)
 
 
 @register
@@ -65,6 +66,7 @@ class LayerNorm(Op):
     """
 
     name = "layer_norm"
+    halves = Halves.COMPUTED
     epsilon: float
     center: bool = True
 
@@ -92,7 +94,7 @@ class LayerNorm(Op):
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         centered = widen(x) - mean(widen(x), [-1], keepdims=True) if self.center else widen(x)
         standard = centered / sqrt(mean(centered * centered, [-1], keepdims=True) + self.epsilon)
-        return cast(standard * widen(scale) + widen(bias), x.dtype)
+        return recast(standard * widen(scale) + widen(bias), x.dtype)
 
 
 def softmax(x: Value, axis: int = -1) -> Value:
@@ -142,4 +144,4 @@ def batch_norm(
     )
     factor = scale / sqrt(variance + epsilon)
     shape = [*factor.shape, *[1] * (x.rank - 1 - factor.rank)]
-    return cast(wide * reshape(factor, shape) + reshape(bias - average * factor, shape), x.dtype)
+    return recast(wide * reshape(factor, shape) + reshape(bias - average * factor, shape), x.dtype)

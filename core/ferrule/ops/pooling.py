@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ferrule.ir import Array, Dim, Kind, TensorType, Value, dims, register
-from ferrule.ops.casting import cast, precise, rounded
+from ferrule.ops.casting import cast, precise, recast, rounded
 from ferrule.ops.common import apply, common_dtype
 from ferrule.ops.convolution import patches
 from ferrule.ops.creation import positions
@@ -108,4 +108,4 @@ def average_pool(
             clip((edge - start + dilation - 1) // dilation, 0, width) for edge in (low, high)
         ]
         count = count * (taps_below[1] - taps_below[0])
-    return cast(sums / (count if isinstance(count, int) else cast(count, sums.dtype)), x.dtype)
+    return recast(sums / (count if isinstance(count, int) else cast(count, sums.dtype)), x.dtype)

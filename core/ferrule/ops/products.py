@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.ir import Array, Dim, Kind, Op, TensorType, Value, dims, register, require
+from ferrule.ir import Array, Dim, Halves, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ops.casting import precise, rounded
 from ferrule.ops.common import apply, broadcast_shapes, common_dtype
 from ferrule.ops.movement import reshape
@@ -19,6 +19,7 @@ class MatMul(Op):
     """`[..., M, K]` times `[..., K, N]`; the leading axes broadcast."""
 
     name = "matmul"
+    halves = Halves.COMPUTED
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         dtype = common_dtype(self, Kind.REAL, a, b)

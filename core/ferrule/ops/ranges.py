@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule.errors import ModelError
 from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, Kind, Value, dims, kind, require
-from ferrule.ops.casting import Cast, cast
+from ferrule.ops.casting import Cast, cast, recast
 from ferrule.ops.creation import iota
 from ferrule.ops.elementwise import ceil, equal, maximum, where, widen
 from ferrule.ops.literals import to_dim
@@ -35,7 +35,7 @@ def arange(start: Value, stop: Value, step: Value) -> Value:
     ramp = cast(iota(count), widen(start).dtype)
     if stride != 1:
         ramp = ramp * widen(step)
-    return cast(ramp if first == 0 else ramp + widen(start), start.dtype)
+    return recast(ramp if first == 0 else ramp + widen(start), start.dtype)
 
 
 def _as_whole_number(x: Value) -> Dim | None:

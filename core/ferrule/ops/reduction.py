@@ -15,6 +15,7 @@ from ferrule.ir import (
     Builder,
     Dim,
     DType,
+    Halves,
     Kind,
     Op,
     TensorType,
@@ -27,7 +28,7 @@ from ferrule.ir import (
     widened,
 )
 from ferrule.ir.op import as_dim
-from ferrule.ops.casting import cast, precise, rounded
+from ferrule.ops.casting import cast, precise, recast, rounded
 from ferrule.ops.common import apply, common_dtype, normalize_axes, normalize_axis, with_axis
 from ferrule.ops.movement import concrete, reshape
 
@@ -54,6 +55,7 @@ class Reduce(Op):
     """Combine the elements along ascending `axes`, which stay with size 1. NaN spreads."""
 
     name = "reduce"
+    halves = Halves.COMPUTED
     reduction: Reduction
     axes: tuple[int, ...]
 
@@ -91,6 +93,7 @@ class Cumulative(Op):
     """Combine each element with all before it along `axis`."""
 
     name = "cumulative"
+    halves = Halves.COMPUTED
     reduction: Reduction
     axis: int
 
@@ -112,6 +115,7 @@ class TopK(Op):
     """
 
     name = "top_k"
+    halves = Halves.COMPUTED
     axis: int
     k: Dim
     largest: bool
@@ -140,6 +144,7 @@ class ArgReduce(Op):
     """The int64 index of the first extreme element along `axis`, or of the first NaN."""
 
     name = "arg_reduce"
+    halves = Halves.COMPUTED
     reduction: Literal["min", "max"]
     axis: int
 
@@ -178,10 +183,10 @@ def mean(x: Value, axes: Iterable[int] | None = None, *, keepdims: bool = False)
     """The sum along `axes` over the count. Integers are summed in 64 bits, and truncate."""
     chosen = _axes(x, axes)
     if kind(x.dtype) not in Kind.INTEGER | Kind.BOOL:
-        wide = cast(x, widened(x.dtype))
+        wide = recast(x, widened(x.dtype))
     else:
         wide = cast(x, np.uint64 if kind(x.dtype) is Kind.UNSIGNED else INT64)
-    result = cast(
+    result = recast(
         reduce("sum", wide, chosen, keepdims=True) / dims.product(x.shape[axis] for axis in chosen),
         x.dtype,
     )

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from ferrule.errors import ModelError
 from ferrule.ir import INT64, Dim, Value, dims, require
-from ferrule.ops.casting import cast
+from ferrule.ops.casting import cast, recast
 from ferrule.ops.common import same_shape
 from ferrule.ops.control import for_loop
 from ferrule.ops.creation import iota
@@ -143,4 +143,4 @@ def _pool_each(
 
     (pooled,) = for_loop(count, [sequence()], step)
     stacked = reshape(sequence_concat(pooled, 0, stack=True), [count, *bins, x.shape[1]])
-    return cast(move_axis(stacked, -1, 1), x.dtype)
+    return recast(move_axis(stacked, -1, 1), x.dtype)

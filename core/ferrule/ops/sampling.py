@@ -11,7 +11,7 @@ from typing import Literal
 
 from ferrule.errors import ModelError
 from ferrule.ir import INT64, Dim, DType, Value, dims, require
-from ferrule.ops.casting import cast
+from ferrule.ops.casting import cast, recast
 from ferrule.ops.common import same_shape
 from ferrule.ops.convolution import conv
 from ferrule.ops.creation import full, iota, positions
@@ -116,8 +116,8 @@ def grid_sample(
     for part, size in zip(split(widen(grid), [1] * rank, -1)[::-1], x.shape[2:], strict=True):
         shifted = squeeze(part, [-1]) + 1
         coordinates.append(shifted / 2 * (size - 1) if align_corners else (shifted * size - 1) / 2)
-    source = x if mode == "nearest" else cast(x, blending_type(x.dtype))
-    return move_axis(cast(_sample(source, coordinates, mode, outside[padding]), x.dtype), -1, 1)
+    source = x if mode == "nearest" else recast(x, blending_type(x.dtype))
+    return move_axis(recast(_sample(source, coordinates, mode, outside[padding]), x.dtype), -1, 1)
 
 
 def affine_grid(theta: Value, image: Sequence[Dim], *, align_corners: bool = False) -> Value:
@@ -131,7 +131,7 @@ def affine_grid(theta: Value, image: Sequence[Dim], *, align_corners: bool = Fal
     ]
     points = stack([*columns, full(image, 1, wide.dtype)], -1)
     mapped = matmul(reshape(points, [dims.product(image), rank + 1]), transpose(wide, [0, 2, 1]))
-    return cast(reshape(mapped, [theta.shape[0], *image, rank]), theta.dtype)
+    return recast(reshape(mapped, [theta.shape[0], *image, rank]), theta.dtype)
 
 
 def _centers(image: Sequence[Dim], axis: int, dtype: DType, *, align_corners: bool) -> Value:
@@ -181,7 +181,7 @@ def deform_conv(
     samples = _sample(reshape(widen(x), [images, depth, *image]), coordinates, "linear", "zeros")
     if mask is not None:
         samples = samples * reshape(widen(mask), [images, taps, *places, 1])
-    columns = reshape(cast(move_axis(samples, -1, 1), x.dtype), [batch, channels * taps, *places])
+    columns = reshape(recast(move_axis(samples, -1, 1), x.dtype), [batch, channels * taps, *places])
     pointwise = reshape(weights, [weights.shape[0], weights.shape[1] * taps, *[1] * rank])
     return conv(columns, pointwise, bias, groups=groups)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.ir import Array, Dim, Kind, Op, TensorType, Value, dims, register, require
+from ferrule.ir import Array, Dim, Halves, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ir.op import as_dim
 from ferrule.ops.casting import precise, rounded
 from ferrule.ops.common import apply, common_dtype, normalize_axis, with_axis
@@ -25,6 +25,7 @@ class Fourier(Op):
     """
 
     name = "fourier"
+    halves = Halves.COMPUTED
     axis: int
     length: Dim
     inverse: bool = False

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from ferrule.ir import Array, Dim, Kind, Op, TensorType, Value, dims, register, require
-from ferrule.ops.casting import cast, precise, rounded
+from ferrule.ir import Array, Dim, Halves, Kind, Op, TensorType, Value, dims, register, require
+from ferrule.ops.casting import precise, recast, rounded
 from ferrule.ops.common import apply, broadcast_shapes, common_dtype, require_broadcasts_to
 from ferrule.ops.elementwise import equal, is_nan, where, widen
 from ferrule.ops.movement import move_axis
@@ -32,6 +32,7 @@ class Attention(Op):
     """
 
     name = "attention"
+    halves = Halves.COMPUTED
     scale: float
     zero_rows: ZeroRows = "none"
 
@@ -78,7 +79,7 @@ class Attention(Op):
             weights = where(
                 equal(reduce("max", scores, [-1], keepdims=True), -math.inf), 0, weights
             )
-        return cast(matmul(weights, widen(value)), query.dtype)
+        return recast(matmul(weights, widen(value)), query.dtype)
 
     def cost(self, query: TensorType, key: TensorType, value: TensorType, *bias: TensorType) -> Dim:
         rows = dims.product(self.infer(query, key, value, *bias).shape[:-1])

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.ir import Array, Dim, Op, Shape, TensorType, dims, require
+from ferrule.ir import Array, Dim, Halves, Op, Shape, TensorType, dims, require
 from ferrule.ops.common import as_shape, require_sizes
 from ferrule.ops.movement import Pad
 
@@ -23,6 +23,7 @@ Padding = Literal["valid", "same_upper", "same_lower"] | tuple[Sequence[Dim], Se
 class Windowed(Op):
     """An op that slides a window over the axes of `[batch, channels, ...]` after the first two."""
 
+    halves = Halves.COMPUTED
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     before: Shape

@@ -41,7 +41,9 @@ class Folder:
             return False
         freed = _elements({value for value in node.inputs if len(value.users) == 1})
         growth = _elements(node.outputs) - freed
-        if growth > max(self._room, MOST_GROWTH) or not (results := fold(node.op, node.inputs)):
+        if growth > max(self._room, MOST_GROWTH):
+            return False
+        if not (results := fold(node.op, node.inputs, [value.tensor for value in node.outputs])):
             return False
         self._room -= growth
         replace(node, results)
@@ -49,15 +51,16 @@ class Folder:
 
 
 def widens_weights(node: Node) -> bool:
-    """Whether a node casts a large constant matrix from 8-bit integers to float32.
+    """Whether a node casts a large constant matrix to float32: of 8-bit integers, or implicitly.
 
-    A target may fold that. A portable graph is smaller and quicker with the integers.
+    A target may fold that. A portable graph is smaller, and may be quicker, with the narrow type.
     """
     if not isinstance(node.op, Cast) or node.op.dtype != FLOAT32:
         return False
-    (codes,) = node.inputs
-    is_large = codes.is_constant and _elements([codes]) > MOST_GROWTH
-    return is_large and codes.dtype in CODE_DTYPES and is_matrix(codes.shape)
+    (weights,) = node.inputs
+    is_large = weights.is_constant and _elements([weights]) > MOST_GROWTH
+    is_narrow = weights.dtype in CODE_DTYPES or node.op.implicit
+    return is_large and is_narrow and is_matrix(weights.shape)
 
 
 def _elements(values: Iterable[Value]) -> int:

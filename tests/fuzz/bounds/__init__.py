@@ -13,6 +13,7 @@ import numpy as np
 
 from ferrule.ir import FLOAT32, INT32, Builder, Kind, TensorType, Value, kind, widened
 from ferrule.ir.interpreter import _Interpreter
+from ferrule.ops.casting import Cast
 from ferrule.ops.movement import Movement
 from fuzz.bounds import combining, elementwise
 from fuzz.bounds.ball import ANYTHING, Ball, UndecidedError, is_float, opened, rounding
@@ -32,7 +33,7 @@ def bound(graph, feeds, *, foreign=False):
     """
     analysis = _Analysis(foreign)
     with np.errstate(all="ignore"):
-        results = analysis.run(graph.body, *(feeds[name] for name in graph.inputs))
+        results = analysis.call(graph.body, *(feeds[name] for name in graph.inputs))
     return dict(zip(graph.output_names, map(analysis.ball, results), strict=True))
 
 
@@ -95,6 +96,13 @@ class _Analysis(_Interpreter):
             return self._keep(Ball(item.view(), radius)).center
         return item
 
+    def _hold(self, array, dtype):
+        if array.dtype == dtype:
+            return array
+        ball, held = self.ball(array), super()._hold(array, dtype)
+        radius = elementwise.cast(Cast(dtype), held, ball)
+        return self._keep(_settled(held, radius, ball.signs_zeros and ball.is_exact)).center
+
     def run(self, block, *arguments):
         results = super().run(block, *arguments)
         if block in self._loop_bodies:
@@ -102,7 +110,7 @@ class _Analysis(_Interpreter):
         return results
 
     def _run_node(self, node):
-        operands = [self.ball(self._read(value)) for value in node.inputs]
+        operands = list(map(self.ball, self._operands(node)))
         for index in _steering(node):
             operands[index].insist()
         if node.op.name == "while":

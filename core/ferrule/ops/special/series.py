@@ -8,7 +8,7 @@ from typing import Any, ParamSpec
 
 from ferrule.errors import UnsupportedError
 from ferrule.ir import FLOAT64, Kind, Value, kind
-from ferrule.ops.casting import cast
+from ferrule.ops.casting import cast, recast
 from ferrule.ops.movement import reshape
 from ferrule.ops.reduction import reduce
 
@@ -25,7 +25,7 @@ def in_float64(function: Callable[_Parameters, Value]) -> Callable[_Parameters, 
             given = " and ".join(map(str, dtypes))
             raise UnsupportedError(f"{function.__name__} takes floats of one type, not {given}")
         wide = {name: _wide(x) for name, x in keywords.items()}
-        return cast(function(*map(_wide, arguments), **wide), dtypes[0])
+        return recast(function(*map(_wide, arguments), **wide), dtypes[0])
 
     return widened
 

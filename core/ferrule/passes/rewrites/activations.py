@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ferrule import ops
-from ferrule.ir import Kind, Value, kind
+from ferrule.ir import FLOAT32, FLOAT64, Value
 from ferrule.ir.dtypes import epsilon_of
 from ferrule.passes.patterns import Head, head_of, node
 from ferrule.passes.rewriter import DeclinedError, Rewrites, guard
@@ -50,7 +50,7 @@ class _Term(NamedTuple):
 @rewrites.add(node(("multiply", "divide")))
 def recover_gelu(root: Value) -> Value:
     """GELU by `erf` or `erfc`, and its approximation by `tanh` or `sigmoid`."""
-    guard(kind(root.dtype) is Kind.FLOAT and root.dtype.itemsize > 1, "its type is too coarse")
+    guard(root.dtype in (FLOAT32, FLOAT64), "its type is too coarse to hold GELU's constants")
     terms = _multiply_out(root)
     factors = max((term.factors for term in terms), key=len)
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():

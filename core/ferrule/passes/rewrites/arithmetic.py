@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from ferrule import ops
-from ferrule.ir import BOOL, FLOAT32, FLOAT64, DType, Kind, Value, finite_range, kind, widened
+from ferrule.ir import BOOL, FLOAT32, FLOAT64, DType, Kind, Value, finite_range, kind
+from ferrule.ir.dtypes import is_half, rounds_at_each_op
 from ferrule.ops.casting import Cast
 from ferrule.ops.elementwise import Elementwise, Where
 from ferrule.passes.patterns import capture, node
@@ -43,17 +44,22 @@ def square(root: Value, x: Value) -> Value:
 @rewrites.add(node("power", _X, filled(3)))
 def cube(root: Value, x: Value) -> Value:
     """`x ** 3` is `x * x * x`, with one more rounding."""
-    guard(widened(x.dtype) == x.dtype, "the square would be rounded to a narrow type")
+    guard(not rounds_at_each_op(x.dtype), "the square would be rounded to a narrow type")
     return ops.broadcast_to(x * x * x, root.shape)
 
 
 @rewrites.add(node(Cast, node(Cast, _X, name="between", shared=True)))
 def cast_of_cast(root: Value, between: Value, x: Value) -> Value:
     """Skip a cast that keeps every value."""
-    guard(_holds(between.dtype, x.dtype), "the first cast loses something")
+    first, second = op_of(between, Cast), op_of(root, Cast)
+    stays_wide = first.implicit and is_half(first.dtype) and x.dtype == FLOAT32
+    guard(stays_wide or _holds(first.dtype, x.dtype), "the first cast loses something")
     via_float = kind(x.dtype) in Kind.INTEGER and kind(between.dtype) is Kind.FLOAT
     guard(root.dtype == x.dtype or not via_float, "a float saturates where an integer wraps")
-    return ops.cast(x, root.dtype)
+    if root.dtype != x.dtype:
+        return ops.apply(second, x)
+    guard(second.implicit or not is_half(x.dtype), "it rounds what may be held in float32")
+    return x
 
 
 def _holds(wide: DType, narrow: DType) -> bool:

@@ -10,7 +10,7 @@ import dataclasses
 
 from ferrule import ops
 from ferrule.ir import Value
-from ferrule.ir.dtypes import is_narrow
+from ferrule.ir.dtypes import rounds_at_each_op
 from ferrule.ops.elementwise import Elementwise, Where
 from ferrule.ops.normalization import Softmax
 from ferrule.ops.products import MatMul
@@ -79,7 +79,7 @@ _SCALED_OPERAND = _scaled(capture("x"))
 
 def _unscaled(value: Value) -> tuple[Value, float]:
     """`value` as a tensor of the same shape times a number, unless that is rounded coarsely."""
-    if is_narrow(value.dtype):
+    if rounds_at_each_op(value.dtype):
         return value, 1.0
     for match in matches(_SCALED_OPERAND, value):
         if match.values["x"].shape == value.shape and number_of(match.values["factor"]) > 0:

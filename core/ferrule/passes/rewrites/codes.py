@@ -35,7 +35,8 @@ _MOST_STEPS = 16
 @casts.add(node(Cast, constant("codes")))
 def cast_of_weights(root: Value, codes: Value) -> Value:
     """A cast of 8-bit weights to floats dequantises them, with a scale of 1."""
-    guard(root.producer and widens_weights(root.producer), "it does not widen 8-bit weights")
+    guard(codes.dtype in CODE_DTYPES, "they are not 8-bit integers")
+    guard(root.producer and widens_weights(root.producer), "it does not widen weights")
     return ops.dequantize(codes, ops.constant(1, FLOAT32), None, FLOAT32)
 
 

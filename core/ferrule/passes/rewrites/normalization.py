@@ -6,7 +6,7 @@ import math
 
 from ferrule import ops
 from ferrule.ir import Dim, Op, Value, dims
-from ferrule.ir.dtypes import is_narrow
+from ferrule.ir.dtypes import is_half, rounds_at_each_op
 from ferrule.ops.casting import Cast
 from ferrule.ops.movement import Reshape, Transpose
 from ferrule.ops.normalization import LayerNorm
@@ -42,7 +42,7 @@ def recover_softmax(
     guard(op_of(total, Reduce).reduction == "sum", "it does not divide by a sum")
     guard(op_of(peak, Reduce) == Reduce("max", axes), "it does not subtract that axis's maximum")
     guard(len(axes) == 1, "it spans several axes")
-    if is_narrow(x.dtype):  # the difference is rounded coarsely, and `exp` magnifies that
+    if rounds_at_each_op(x.dtype):  # the difference is rounded coarsely, and `exp` magnifies that
         x = shifted
     return ops.softmax(x, axes[0]) if logarithm is None else ops.log_softmax(x, axes[0])
 
@@ -92,7 +92,9 @@ def _holds(value: Value, count: Dim) -> bool:
     """Whether a float tensor holds `count`."""
     if isinstance(count, int):
         return fill_of(value) == count
-    contents = operands_of(value)[0].contents if is_from(value, Cast) else None
+    if not is_from(value, Cast) or (is_half(value.dtype) and not op_of(value, Cast).implicit):
+        return False
+    contents = operands_of(value)[0].contents
     return contents is not None and list(contents.flat) == [count]
 
 

@@ -13,7 +13,6 @@ from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
 from ferrule.targets.cpu.integer import IntegerRuleSet, packed
 from ferrule.targets.cpu.products import matmul
-from ferrule.targets.expansion import expanded
 from ferrule.targets.program import Program
 from ferrule.targets.rules.attention import attention
 from ferrule.targets.rules.context import Rule
@@ -31,7 +30,7 @@ def compile_for_cpu(
     )
     rules = IntegerRuleSet(_own_rule, _leads, fuse=opt_level >= 2)
     lowering = CpuLowering(rules, seed, machine.instruction_set(), width, reorders=opt_level >= 2)
-    graph = expanded(graph, rules.expansion, fold=opt_level >= 1)
+    graph = rules.restated(graph, fold=opt_level >= 1)
     return lowering.program(graph, _native.cpu_device(), width)
 
 

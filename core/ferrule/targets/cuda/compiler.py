@@ -29,7 +29,7 @@ def compile_for_cuda(
     if precision == "float16":
         graph = expanded(graph, _halving_convolutions, fold=True)
     lowering = CudaLowering(rules, seed, gpu, precision)
-    graph = expanded(graph, rules.expansion, fold=opt_level >= 1)
+    graph = rules.restated(graph, fold=opt_level >= 1)
     program = lowering.program(graph, gpu.device(), threads=1)
     capability = pieces.card(ordinal).compute_capability
     for cubin, names in building.build(nvrtc, lowering.sources, capability):

@@ -16,6 +16,7 @@ from ferrule.ir import (
     INT64,
     Block,
     DType,
+    Graph,
     Kind,
     Node,
     Op,
@@ -24,7 +25,7 @@ from ferrule.ir import (
     kind,
     widened,
 )
-from ferrule.ir.dtypes import is_narrow
+from ferrule.ir.dtypes import is_narrow, rounds_at_each_op
 from ferrule.ir.op import ReadDims
 from ferrule.ops.casting import Cast
 from ferrule.ops.convolution import Conv, OverlapAdd
@@ -38,11 +39,12 @@ from ferrule.ops.pooling import Pool
 from ferrule.ops.products import MatMul
 from ferrule.ops.reduction import ArgReduce, Cumulative, Reduce, TopK
 from ferrule.ops.transformer import Attention
-from ferrule.targets.expansion import Expansion, decomposition, in_wider_types
+from ferrule.targets.expansion import Expansion, decomposition, expand_all, restating
 from ferrule.targets.fusion import Group, find_groups
 from ferrule.targets.lowering import STRUCTURAL_OPS
 from ferrule.targets.rules import axes, concatenation, elementwise, movement, windows
 from ferrule.targets.rules.context import Rule
+from ferrule.targets.widening import in_wider_types, may_be_widened, widen_halves
 
 _FLOAT16 = as_dtype("float16")
 
@@ -104,7 +106,19 @@ class RuleSet:
         """The nodes of a block that are fused."""
         return find_groups(block, self._fuses, self.leads) if self.fuse else {}
 
-    def expansion(self, node: Node) -> Expansion | None:
+    def restated(self, graph: Graph, *, fold: bool) -> Graph:
+        """`graph` in the ops and types that have kernels. It is copied first if any has none."""
+        if not any(may_be_widened(node) or self._expansion(node) for node in graph.body.walk()):
+            return graph
+        with restating(graph, fold=fold) as copy:
+            # Decompositions may bring 16-bit floats, and which kernels there are depends on types.
+            expand_all(copy, lambda node: None if may_be_widened(node) else self._expansion(node))
+            if any(map(may_be_widened, copy.body.walk())):
+                widen_halves(copy, self.own)
+                expand_all(copy, self._expansion)
+        return copy
+
+    def _expansion(self, node: Node) -> Expansion | None:
         """How to restate a node that has no kernel as it stands."""
         op = node.op
         if isinstance(op, ReadDims):
@@ -112,7 +126,7 @@ class RuleSet:
         if isinstance(op, Cast):
             return None if _casts_directly(node.inputs[0].dtype, op.dtype) else _cast_in_steps
         computes = type(op) in _COMPUTING or op in _COMBINING_SCATTERS
-        if computes and is_narrow(node.inputs[0].dtype) and not self.own(node):
+        if computes and rounds_at_each_op(node.inputs[0].dtype):
             return in_wider_types
         return None if type(op) in STRUCTURAL_OPS or self.find(node) else decomposition
 
