@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ferrule import ops
-from ferrule.ir import dims, evaluate
+from ferrule.ir import as_dtype, dims, evaluate
 from ferrule.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from ferrule.passes import optimize
 from passes.support import build, op_names, optimize_and_compare, weights
@@ -131,9 +131,12 @@ def test_integer_identities_keep_wrap_around(cleaned):
     assert cleaned(lambda x: (x + 0) ** 3, ["n"], dtype=np.int8) == ["multiply", "multiply"]
 
 
-def test_a_cube_is_multiplied_out_unless_its_type_is_narrow(optimized):
-    assert optimized(lambda x: x**3, ["n"]) == ["multiply", "multiply"]
-    assert optimized(lambda x: x**3, ["n"], dtype=np.float16) == ["power"]
+def test_a_cube_is_multiplied_out_unless_the_square_would_be_rounded(optimized):
+    for dtype in (np.float32, np.float16):
+        assert optimized(lambda x: x**3, ["n"], dtype=dtype) == ["multiply", "multiply"]
+    graph = build(lambda x: x**3, ["n"], dtype=as_dtype("float8_e5m2"))
+    optimize(graph, 2)
+    assert [node.op.mnemonic for node in graph.body] == ["power"]
 
 
 def test_a_complex_one_is_not_neutral():
@@ -168,11 +171,21 @@ def test_no_pair_of_casts_changes_its_result(source):
 
 @pytest.mark.parametrize(
     ("source", "between", "left"),
-    [("float16", "float32", 0), ("uint8", "int16", 0), ("bool", "float32", 0), ("int32", "f", 2)],
+    [("float32", "float64", 0), ("uint8", "int16", 0), ("bool", "float32", 0), ("int32", "f", 2)],
 )
 def test_a_lossless_round_trip_goes(cleaned, source, between, left):
     names = cleaned(lambda x: ops.cast(ops.cast(x, between), source), ["n"], dtype=source)
     assert names == ["cast"] * left
+
+
+def test_a_round_trip_that_rounds_to_16_bits_stays(cleaned):
+    names = cleaned(lambda x: ops.cast(ops.widen(x * x), x.dtype) - x, ["n"], dtype=np.float16)
+    assert names == ["multiply", "cast", "cast", "subtract"]
+
+
+def test_functions_of_16_bit_floats_are_joined_without_casts(cleaned):
+    names = cleaned(lambda x: ops.softsign(ops.silu(x)), ["n"], dtype=np.float16)
+    assert names.count("cast") == 2
 
 
 @pytest.mark.parametrize(

@@ -114,12 +114,12 @@ def test_softmax_is_recovered(optimized, axis, log):
     assert optimized(lambda x: spelt_softmax(x, [axis], log=log), ["n", "n"]) == ["softmax"]
 
 
-def test_a_softmax_spelt_in_float16_keeps_the_rounding_of_its_exponents():
+def test_a_softmax_spelt_in_float16_does_not_round_its_exponents():
     graph = build(lambda x: spelt_softmax(x, [1]), [1, 2], dtype=np.float16)
-    assert "softmax" in optimize_and_compare(graph)
-    x = np.array([[-4.004, 4]], np.float16)  # their difference rounds to -8
+    assert optimize_and_compare(graph) == ["softmax"]
+    x = np.array([[-4.004, 4]], np.float16)  # their difference would round to -8
     (y,) = evaluate(graph, {"x0": x}).values()
-    np.testing.assert_allclose(y[0, 0], 1 / (1 + np.exp(8)), rtol=1e-3)
+    np.testing.assert_allclose(y[0, 0], 1 / (1 + np.exp(4 - float(x[0, 0]))), rtol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,11 @@ def samples():
         yield Sample(
             f"cast-{source}", lambda x: [ops.cast(x, target) for target in targets], values
         )
+    yield Sample(
+        "implicit-cast",
+        lambda x: ops.sqrt(ops.mean(x * x, [1])),
+        (noise(4, 6) * 1000).astype("float16"),
+    )
     yield Sample("bitcast", functools.partial(ops.bitcast, dtype="int32"), noise(3, 5))
     yield Sample(
         "bitcast-then-add", lambda x: ops.bitcast(x + 1, "uint16") + 1, small(6, dtype="float16")

@@ -59,7 +59,8 @@ def widen_halves(graph: Graph, has_kernel: Callable[[Node], object]) -> None:
         if node in computing or (node in routes and not wide.isdisjoint(routes[node][index])):
             if not is_half_tensor(value.type):
                 return value
-            return widened_constant(value) if value.is_constant else ops.cast(value, FLOAT32)
+            reaches_kernel = value.is_constant and not all(x.is_constant for x in node.inputs)
+            return widened_constant(value) if reaches_kernel else ops.cast(value, FLOAT32)
         return ops.cast(value, stored_types[value]) if value in wide else value
 
     for node in [node for block in graph.body.blocks() for node in (*block, block.terminator)]:

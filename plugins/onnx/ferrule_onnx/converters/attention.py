@@ -111,7 +111,9 @@ def _stages(
     raw = grouped_matmul(ops.widen(query), ops.move_axis(ops.widen(key), 2, 3)) * factor
     capped = ops.tanh(raw / softcap) * softcap if softcap > 0 else raw
     biased = capped if bias is None else capped + ops.broadcast_to(ops.widen(bias), raw.shape)
-    weights = ops.softmax(biased if precision == query.dtype else ops.cast(biased, precision))
+    if precision == query.dtype:
+        return [raw, capped, biased, ops.softmax(biased)]
+    weights = ops.cast(ops.softmax(ops.widen(ops.cast(biased, precision))), precision)
     return [raw, capped, biased, ops.cast(weights, raw.dtype)]
 
 
