@@ -137,11 +137,17 @@ def layer_norm(
 def batch_norm(
     x: Value, scale: Value, bias: Value, average: Value, variance: Value, *, epsilon: float
 ) -> Value:
-    """Normalise each channel of `[N, C, ...]` by given statistics, as one multiply and one add."""
+    """Normalise each channel of `[N, C, ...]` by given statistics.
+
+    The mean goes first: taken through the factor, a large one would cancel badly.
+    """
     wide = widen(x)
     scale, bias, average, variance = (
         cast(item, wide.dtype) for item in (scale, bias, average, variance)
     )
     factor = scale / sqrt(variance + epsilon)
-    shape = [*factor.shape, *[1] * (x.rank - 1 - factor.rank)]
-    return recast(wide * reshape(factor, shape) + reshape(bias - average * factor, shape), x.dtype)
+    average, factor, bias = (
+        reshape(item, [*item.shape, *[1] * (x.rank - 1 - item.rank)])
+        for item in (average, factor, bias)
+    )
+    return recast((wide - average) * factor + bias, x.dtype)

@@ -11,17 +11,21 @@ import dataclasses
 from ferrule import ops
 from ferrule.ir import Value
 from ferrule.ir.dtypes import rounds_at_each_op
+from ferrule.ops.casting import precise
 from ferrule.ops.elementwise import Elementwise, Where
 from ferrule.ops.normalization import Softmax
 from ferrule.ops.products import MatMul
 from ferrule.ops.transformer import Attention
 from ferrule.passes.patterns import Pattern, capture, matches, node, scalar
 from ferrule.passes.rewriter import Rewrites, guard
-from ferrule.passes.rewrites.queries import filled, number_of, op_of, operands_of
+from ferrule.passes.rewrites.queries import array_of, filled, number_of, op_of, operands_of
+from ferrule.passes.rewrites.regrouping import LARGE_OFFSET
 
 rewrites = Rewrites()
 
 _WIDEST_SCALE = 2.0**64
+_WIDEST_FACTOR = 2.0**8
+"""A factor further from 1 may be what keeps the product of query and key within range."""
 
 
 def _scaled(operand: Pattern, name: str = "") -> Pattern:
@@ -57,6 +61,7 @@ def recover_attention(
     if scaled is not None:
         scale *= _factor(scaled)
     if bias is not None and mask is not None:
+        guard(not _may_cancel(bias, mask), "the two offsets may cancel")
         bias = bias + mask
     key = ops.move_axis(keys, -1, -2)
     return ops.attention(
@@ -74,6 +79,14 @@ def attention_scale(root: Value) -> Value:
     return ops.apply(op, plain_query, plain_key, *others)
 
 
+def _may_cancel(bias: Value, mask: Value) -> bool:
+    """Whether two constants have large elements of opposite signs."""
+    if not (bias.is_constant and mask.is_constant):
+        return False
+    a, b = (precise(array_of(value)) for value in (bias, mask))
+    return any((x > LARGE_OFFSET).any() and (y < -LARGE_OFFSET).any() for x, y in ((a, b), (b, a)))
+
+
 _SCALED_OPERAND = _scaled(capture("x"))
 
 
@@ -82,7 +95,8 @@ def _unscaled(value: Value) -> tuple[Value, float]:
     if rounds_at_each_op(value.dtype):
         return value, 1.0
     for match in matches(_SCALED_OPERAND, value):
-        if match.values["x"].shape == value.shape and number_of(match.values["factor"]) > 0:
+        is_moderate = 1 / _WIDEST_FACTOR <= number_of(match.values["factor"]) <= _WIDEST_FACTOR
+        if is_moderate and match.values["x"].shape == value.shape:
             return match.values["x"], _factor(value)
     return value, 1.0
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ferrule import ops
-from ferrule.ir import FLOAT32, INT32, Array, Dim, Kind, Value, dims, finite_range, kind
+from ferrule.ir import FLOAT32, FLOAT64, INT32, Array, Dim, Kind, Value, dims, finite_range, kind
 from ferrule.ir.dtypes import is_narrow
 from ferrule.ops.casting import Cast
 from ferrule.ops.convolution import Conv
@@ -32,10 +32,17 @@ from ferrule.passes.rewrites.queries import (
     op_of,
     operands_of,
 )
+from ferrule.passes.rewrites.regrouping import (
+    adds_exactly,
+    are_calibrated,
+    merged_offsets,
+    scales_exactly,
+)
 
 rewrites, neighbours = Rewrites(), Rewrites()
 
 _MOST_TERMS = int(finite_range(INT32)[1]) // (255 * 255)
+_TYPICAL_TERM = 32 * 32  # a product of two codes
 _FACTORS = node(Dequantize, name="left", shared=True), node(Dequantize, name="right", shared=True)
 
 
@@ -153,13 +160,21 @@ _AFFINE = _SCALED | _SCALED + constant("bias")
 _RECTIFIED = node("maximum", _AFFINE, scalar("low"))
 
 
+def _scales(scale: Value) -> Array:
+    guard(scale.dtype in (FLOAT32, FLOAT64), "it is not in float32 or float64")
+    return array_of(scale)
+
+
 @neighbours.add(_AFFINE - constant("shift") | _SCALED + constant("bias") + constant("shift"))
 def merge_shifts(
     root: Value, sums: Value, scale: Value, shift: Value, bias: Value | None = None
 ) -> Value:
     """`sums * s + b - c` is `sums * s + (b - c)`. With `merge_scales` it takes in a batch norm."""
-    start = np.zeros((), shift.dtype) if bias is None else array_of(bias)
-    total = combine(op_of(root, Elementwise).function, start, array_of(shift))
+    scales = _scales(scale)
+    first = np.zeros((), shift.dtype) if bias is None else array_of(bias)
+    second = array_of(shift) if op_of(root, Elementwise).function == "add" else -array_of(shift)
+    total = merged_offsets(first, second, _TYPICAL_TERM * float(np.abs(scales).max(initial=0)))
+    guard(adds_exactly(first, second) or are_calibrated(scales), "the scaled sums may be exact")
     return sums * scale + ops.constant(total)
 
 
@@ -168,6 +183,8 @@ def merge_scales(
     root: Value, sums: Value, scale: Value, factor: Value, bias: Value | None = None
 ) -> Value:
     """`(sums * s + b) / f` is `sums * (s / f) + b / f`, which spares requantising its division."""
+    is_safe = are_calibrated(_scales(scale)) or scales_exactly(array_of(factor))
+    guard(is_safe, "the scaled sums may be exact")
     function = op_of(root, Elementwise).function
     result = sums * ops.constant(combine(function, array_of(scale), array_of(factor)))
     if bias is None:

@@ -1,13 +1,15 @@
 """Folding the constant arithmetic after a convolution or matrix product into it.
 
 Any chain of scales and shifts per channel, such as a batch norm, ends as new weights and one
-addition. Narrow floats are left alone, since rounding their scaled weights costs accuracy.
+addition, where `regrouping` allows it. Narrow floats are left alone, so that they stay narrow.
 """
 
 from __future__ import annotations
 
+import numpy as np
+
 from ferrule import ops
-from ferrule.ir import Array, Op, Value, dims
+from ferrule.ir import FLOAT32, FLOAT64, Array, Op, Value, dims
 from ferrule.ops.convolution import Conv
 from ferrule.ops.elementwise import Elementwise
 from ferrule.ops.movement import Reshape
@@ -21,6 +23,12 @@ from ferrule.passes.rewrites.queries import (
     op_of,
     operands_of,
     varies_only_along,
+)
+from ferrule.passes.rewrites.regrouping import (
+    adds_exactly,
+    are_trained,
+    merged_offsets,
+    scales_exactly,
 )
 
 rewrites = Rewrites()
@@ -41,7 +49,8 @@ def scale_into_weights(
     channel_axis = 1 if is_conv else product.rank - 1 - on_left
     guard(varies_only_along(factor, product, channel_axis), "the factor is not one per channel")
     guard(sum(weights.users.values()) == 1, "the weights are shared, so they would be held twice")
-    guard(weights.size != 0, "there are no weights")
+    filters = _filters(product, weights)
+    guard(scales_exactly(array_of(factor)) or are_trained(filters), "the sums may be exact")
     function = op_of(root, Elementwise).function
     bias = None if biased is None else combine(function, _addend(biased), array_of(factor))
     later_axes = weights.rank - 1 if is_conv else int(on_left)
@@ -53,9 +62,23 @@ def scale_into_weights(
 
 
 @rewrites.add(node(("add", "subtract"), _BIASED, constant("shift")))
-def merge_biases(root: Value, product: Value, biased: Value) -> Value:
+def merge_biases(root: Value, product: Value, weights: Value, biased: Value) -> Value:
     """`x @ w + a + b` is `x @ w + (a + b)`."""
-    return product + ops.constant(combine("add", _addend(biased), _addend(root)))
+    filters, first, second = _filters(product, weights), _addend(biased), _addend(root)
+    total = merged_offsets(first, second, max(filters.max(), -filters.min()))
+    guard(adds_exactly(first, second) or are_trained(filters), "the sums may be exact")
+    return product + ops.constant(total)
+
+
+def _filters(product: Value, weights: Value) -> Array:
+    """The weights, with a row for each sum that they take part in."""
+    guard(weights.dtype in (FLOAT32, FLOAT64), "it is not in float32 or float64")
+    guard(weights.size != 0, "there are no weights")
+    array = array_of(weights)
+    if is_from(product, Conv):
+        return array.reshape(len(array), -1)
+    rows = array if operands_of(product)[0] is weights else np.swapaxes(array, -1, -2)
+    return rows.reshape(-1, rows.shape[-1])
 
 
 def _addend(total: Value) -> Array:
