@@ -7,7 +7,8 @@ import ferrule
 from ferrule import ops
 from ferrule.ir import FLOAT32, INT64, Builder, TensorType, as_dtype, evaluate
 from ferrule.passes import optimize
-from ferrule.targets.cpu import _leads, _own_rule
+from ferrule.targets import cpu
+from ferrule.targets.cuda import compiler
 from ferrule.targets.rules import RuleSet
 
 HALF = np.dtype(np.float16)
@@ -150,5 +151,14 @@ def test_weights_stay_in_16_bits(use):
 def test_a_table_is_not_widened_for_a_lookup():
     table = ops.constant(np.ones((500, 8), HALF))
     graph = graph_of(lambda i: ops.exp(ops.gather(table, i, 0)) * 3, np.zeros(3, INT64))
-    lowerable = RuleSet(_own_rule, _leads, fuse=True).restated(graph, fold=True)
+    lowerable = RuleSet(cpu._own_rule, cpu._leads, fuse=True).restated(graph, fold=True)
+    assert large_constants(lowerable) == {HALF}
+
+
+def test_a_gpu_keeps_its_products_in_16_bits():
+    weights = ops.constant(np.ones((4, 500), HALF))
+    graph = graph_of(lambda x: ops.softmax(ops.matmul(x * 3, weights) + 1))
+    lowerable = RuleSet(compiler._own_rule, compiler._leads, fuse=True).restated(graph, fold=True)
+    types = {node.op.mnemonic: node.output.dtype for node in lowerable.body}
+    assert (types["matmul"], types["add"], types["softmax"]) == (HALF, FLOAT32, FLOAT32)
     assert large_constants(lowerable) == {HALF}

@@ -5,7 +5,9 @@ import torch
 from torch.nn import functional
 
 import ferrule
-from harness import check, noise
+from ferrule.testing import assert_close
+from ferrule_pytorch.tensors import to_array
+from harness import Function, check, noise
 
 EDGES = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, -7.25, 30, math.inf, -math.inf, math.nan]
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
@@ -162,11 +164,21 @@ def test_casts_and_copies():
 def test_activations(dtype):
     names = """
         relu relu6 gelu silu mish hardtanh hardswish hardsigmoid leaky_relu elu selu celu softplus
-        softsign logsigmoid hardshrink softshrink tanhshrink rrelu
+        softsign logsigmoid hardshrink softshrink rrelu
     """
     x = torch.cat([edges(dtype)[:-3], edges(dtype)[-1:], noise(40, dtype=dtype) * 3])
     eps = torch.finfo(dtype).eps  # PyTorch computes GELU from 1 + erf, which errs by eps * abs(x)
     check(each(names, functional), x, rtol=4 * eps, atol=4 * torch.finfo(torch.float32).eps)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_tanhshrink_is_rounded_once(dtype):
+    """PyTorch rounds the `tanh` before it subtracts it, so float32 is the oracle."""
+    x = torch.cat([edges(dtype)[:-3], edges(dtype)[-1:], noise(40, dtype=dtype) * 3])
+    actual = ferrule.compile(Function(functional.tanhshrink), example=(x,)).run({"inputs_0": x})
+    expected = to_array(functional.tanhshrink(x.float()).to(dtype))
+    limits = torch.finfo(dtype).eps, 4 * torch.finfo(torch.float32).eps
+    assert_close(*actual.values(), expected, *limits)
 
 
 def test_activations_with_options():
