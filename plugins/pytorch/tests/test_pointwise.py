@@ -175,7 +175,7 @@ def test_activations(dtype):
 def test_tanhshrink_is_rounded_once(dtype):
     """PyTorch rounds the `tanh` before it subtracts it, so float32 is the oracle."""
     x = torch.cat([edges(dtype)[:-3], edges(dtype)[-1:], noise(40, dtype=dtype) * 3])
-    actual = ferrule.compile(Function(functional.tanhshrink), example=(x,)).run({"inputs_0": x})
+    actual = ferrule.compile(Function(functional.tanhshrink), example=(x,)).run({"inputs.0": x})
     expected = to_array(functional.tanhshrink(x.float()).to(dtype))
     limits = torch.finfo(dtype).eps, 4 * torch.finfo(torch.float32).eps
     assert_close(*actual.values(), expected, *limits)
