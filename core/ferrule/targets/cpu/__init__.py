@@ -18,7 +18,6 @@ from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
 from ferrule.targets.cpu.products import matmul
-from ferrule.targets.expansion import expanded
 from ferrule.targets.fusion import Group
 from ferrule.targets.program import Program
 from ferrule.targets.rules import RuleSet
@@ -39,7 +38,7 @@ def compile_for_cpu(
     fuse = opt_level >= 2
     rules = _CpuRuleSet(_own_rule, _leads, fuse)
     lowering = CpuLowering(rules, seed, machine.loader(width, quick_methods=fuse), fuse=fuse)
-    graph = expanded(graph, rules.expansion, fold=opt_level >= 1)
+    graph = rules.restated(graph, fold=opt_level >= 1)
     return lowering.program(graph, _native.cpu_device(), width)
 
 
