@@ -37,11 +37,18 @@ DIM_DTYPES = (BOOL, INT32, INT64)
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """The source node that a node came from; `location` is a line of Python, if there is one."""
+    """The source node that a node came from; `location` is a line of Python, if there is one.
+
+    A location keeps its file's name and loses its folders, since a model travels and they are
+    its author's own business.
+    """
 
     name: str
     op_type: str
     location: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "location", self.location.replace("\\", "/").rpartition("/")[2])
 
     def __str__(self) -> str:
         text = f"{printable(self.op_type)} node {quoted(self.name)}"

@@ -10,6 +10,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 from typing import Any
 
 import torch
@@ -277,8 +278,8 @@ def _place(node: torch.Node) -> tuple[str, str]:
 def _locate(error: Exception, node: torch.Node) -> Exception:
     what = {"prim::If": "the branch", "prim::Loop": "the loop"}.get(node.kind(), node.kind())
     place = printable(":".join(_place(node)))
-    if isinstance(error, RaisedError):
-        return RaisedError(f"{printable(str(error))} ({place})")
+    if isinstance(error, RaisedError):  # its text may be saved with the model, so no folders
+        return RaisedError(f"{printable(str(error))} ({PureWindowsPath(place).name})")
     if isinstance(error, FerruleError):
         return type(error)(f"{what} at {place}: {error}")
     reason = printable(str(error).strip().partition("\n")[0])
