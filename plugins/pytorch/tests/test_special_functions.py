@@ -108,3 +108,9 @@ def test_loops_run_at_any_size():
         return [special.gammainc(x.abs(), x * x), special.legendre_polynomial_p(x, 4)]
 
     check(looping, noise(5), free=True, others=[(noise(0),), (noise(1),), (noise(9),)])
+
+
+def test_gamma_functions_at_infinities_and_nans():
+    ends = torch.tensor([torch.inf, torch.nan, 0, 1, -1])
+    a, x = torch.cartesian_prod(ends, ends).T.contiguous()
+    check(lambda a, x: (a.igamma(x), a.igammac(x), x.polygamma(2), x.polygamma(3)), a, x)

@@ -51,8 +51,17 @@ for _name, _of_order in _OF_ORDER_0_AND_1.items():
             _in_float64(partial(_of_order, _order))
         )
 
-converters.add("aten::igamma")(_in_float64(partial(ops.incomplete_gamma, upper=False), 2))
-converters.add("aten::igammac")(_in_float64(partial(ops.incomplete_gamma, upper=True), 2))
+
+def _incomplete_gamma(a: Value, x: Value, *, upper: bool) -> Value:
+    """PyTorch gives the limit at 0 or at infinity even if the other operand is a NaN."""
+    result = ops.incomplete_gamma(a, x, upper=upper)
+    at_start = (ops.is_nan(a) & ops.equal(x, 0)) | (ops.equal(a, math.inf) & ops.is_nan(x))
+    at_end = ops.is_nan(a) & ops.equal(x, math.inf)
+    return ops.where(at_start, float(upper), ops.where(at_end, float(not upper), result))
+
+
+converters.add("aten::igamma")(_in_float64(partial(_incomplete_gamma, upper=False), 2))
+converters.add("aten::igammac")(_in_float64(partial(_incomplete_gamma, upper=True), 2))
 converters.add("aten::special_zeta", *overloads("special_zeta", "self_scalar other_scalar"))(
     _in_float64(ops.zeta, 2)
 )
@@ -68,11 +77,17 @@ def _trigamma(x: Value) -> Value:
     return ops.where(wide < 0.5, math.pi**2 / (sine * sine) - direct, direct)
 
 
+def _higher_polygamma(order: int, x: Value) -> Value:
+    """PyTorch's series gives a NaN at infinity."""
+    result = ops.polygamma(ops.constant(order, FLOAT64), x)
+    return ops.where(ops.equal(x, math.inf), math.nan, result)
+
+
 @converters.add("aten::polygamma")
 def polygamma(order: int, x: Value, *, context: Context) -> Value:
     if order == 1:
         return promoting(_trigamma, 1)(x, context=context)
-    function = partial(ops.polygamma, ops.constant(order, FLOAT64)) if order else ops.digamma
+    function = partial(_higher_polygamma, order) if order else ops.digamma
     return _in_float64(function)(x, context=context)
 
 
