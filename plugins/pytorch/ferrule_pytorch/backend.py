@@ -14,15 +14,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 
 import ferrule
 from ferrule_pytorch.captures import Capture
-from ferrule_pytorch.tensors import to_array, to_tensor
+from ferrule_pytorch.tensors import memory_of, to_array, to_tensor
 
 _OPTIONS = ("opt_level", "precision", "seed", "target", "threads")
-_SAMPLES = 8
 _PATIENCE = 2
 """A weight that has changed this many times is passed as an input from then on."""
 
@@ -50,22 +50,22 @@ def backend(
 
 
 class _Watch:
-    """Tells whether a weight is what it was.
+    """Tells whether a weight is what it was, by comparing every byte with a copy.
 
-    A write through `.data` or NumPy leaves a tensor's version alone, so a few elements are
-    compared too. To compare all would cost as much as running the model.
+    Nothing less will do: a write through `.data` or NumPy leaves no other mark.
     """
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        array = to_array(tensor)
-        self._flat, self._step = array.flat, array.size // _SAMPLES | 1
-        self._state = self._read(tensor)
-
-    def _read(self, tensor: torch.Tensor) -> tuple[int, int, bytes]:
-        return tensor._version, tensor.data_ptr(), self._flat[:: self._step].tobytes()
+        self._memory = memory_of(tensor)
+        extent = 1 + sum(
+            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        span = tensor.detach().as_strided([extent if tensor.numel() else 0], [1])
+        self._bytes = to_array(span).view(np.uint8).data
+        self._copy = bytearray(self._bytes)  # whose `==` is memcmp
 
     def holds(self, tensor: torch.Tensor) -> bool:
-        return self._read(tensor) == self._state
+        return memory_of(tensor) == self._memory and self._copy == self._bytes
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,9 @@ class CompiledGraph:
 
     def _compile(self, arguments: Sequence[Any]) -> _Variant:
         watches = {
-            position: _Watch(arguments[position])
+            position: self._watch(position, arguments[position])
             for position in self._capture.weights
-            if self._changes[position] < _PATIENCE and not arguments[position].is_inference()
+            if self._changes[position] < _PATIENCE
         }
         module, example, shapes = self._capture.source(arguments, watches, self._sizes_are_free)
         try:
@@ -151,6 +151,11 @@ class CompiledGraph:
             self._sizes_are_free = False
             warnings.warn(f"Ferrule compiles this graph anew for each size: {error}", stacklevel=2)
         return _Variant(model, watches)
+
+    def _watch(self, position: int, weight: torch.Tensor) -> _Watch:
+        """Variants share the copy of a weight."""
+        others = {variant.watches.get(position) for variant in list(self._variants.values())}
+        return next((x for x in others if x and x.holds(weight)), None) or _Watch(weight)
 
 
 def _forget(reference: weakref.ref[CompiledGraph], key: tuple[Any, ...]) -> None:

@@ -28,7 +28,7 @@ class Capture:
     """One graph. The function's results are those that it computes, then the changed arguments.
 
     Attributes:
-        weights: The positions of the parameters and buffers that it only reads.
+        weights: The positions of the parameters and buffers that are worth compiling in.
         needs_gradient: For each result of the function, whether PyTorch would track it.
     """
 
@@ -60,7 +60,11 @@ class Capture:
         sharing = Counter(_storage(self._outputs[index]) for index in self._computed)
         self._shared = {key for key, count in sharing.items() if key and count > 1}
         self.weights = [
-            i for i in self._tensors if i not in self._written and _is_weight(example_inputs[i])
+            i
+            for i in self._tensors
+            if i not in self._written
+            and _is_weight(example_inputs[i])
+            and not _is_table(self._nodes[i])
         ]
         results = [self._outputs[index] for index in self._computed]
         results += [self._inputs[position] for position in self._written]
@@ -301,3 +305,8 @@ def _is_weight(tensor: torch.Tensor) -> bool:
     """Dynamo marks a module's buffers as static."""
     is_static = getattr(tensor, "_dynamo_static_input_type", None) is not None
     return is_static or isinstance(tensor, torch.nn.Parameter)
+
+
+def _is_table(node: fx.Node) -> bool:
+    """A call reads only a few rows of an embedding, so it is quicker passed than watched."""
+    return all(user.target is torch.nn.functional.embedding for user in node.users)

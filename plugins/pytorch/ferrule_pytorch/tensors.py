@@ -55,3 +55,10 @@ def to_tensor(array: object) -> torch.Tensor:
     if dtype in _BITS:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
     return torch.from_numpy(array)
+
+
+def memory_of(tensor: torch.Tensor) -> object:
+    """What two tensors have in common if they are the same elements in the same memory."""
+    if tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg():
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()

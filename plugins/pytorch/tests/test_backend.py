@@ -92,6 +92,18 @@ def test_changed_weights_are_seen(models):
     assert len(models) == count
 
 
+@pytest.mark.parametrize("name", ["0.weight", "1.weight", "1.bias"])
+def test_a_write_of_one_element_that_leaves_no_mark_is_seen(name):
+    net, ids = nn.Sequential(nn.Embedding(50, 30), nn.Linear(30, 40)), torch.tensor([49, 3])
+    net[1].weight.data = noise(30, 40).t()
+    weight, fast = net.get_parameter(name), compiled(net)
+    array, last = weight.detach().numpy(), (-1,) * weight.ndim
+    agree(fast, net, ids)
+    for values in (array, weight.data):
+        values[last] += 5
+        agree(fast, net, ids)
+
+
 def test_modules_of_one_kind_keep_their_own_weights(models):
     fast, nets, x = compiled(lambda net, x: net(x)), [nn.Linear(3, 2), nn.Linear(3, 2)], noise(3)
     for index in (0, 1, 0, 1):
