@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import re
 import traceback
 from collections.abc import Iterator, Sequence
@@ -16,15 +15,12 @@ from torch.export import ExportedProgram
 from ferrule.frontend import Argument, SourceNode
 from ferrule.ir import Slot
 from ferrule_pytorch.diagnostics import users_line
-from ferrule_pytorch.expressions import parse_guard, to_dim
+from ferrule_pytorch.expressions import parse_guard
 from ferrule_pytorch.input_sizes import InputSizes, Place
 from ferrule_pytorch.trees import trees
 
 ARTIFICIAL_MINIMUM = 2
 """By default PyTorch traces as if no size were 0 or 1, and then lets the program run on them."""
-
-_TIED_SIZES = range(2, 6)
-_GENERAL_SIZES = (2, 3, 4, 6)
 
 _SIZE = re.compile(r"(L\[.+\])\.size\(\)\[(\d+)\]")
 _STORAGE = re.compile(r"\.(stride|storage_offset)\(\)")
@@ -32,10 +28,14 @@ _STORAGE = re.compile(r"\.(stride|storage_offset)\(\)")
 
 @dataclass(frozen=True)
 class Assumption:
-    """A condition on the variables of `InputSizes`, and the line of the model that needed it."""
+    """A condition on the variables of `InputSizes`, and the line of the model that needed it.
+
+    Where `unless` holds, the condition is known not to matter.
+    """
 
     condition: sympy.Basic
     location: str = ""
+    unless: sympy.Basic = sympy.false
 
 
 def assertion_nodes(assumptions: Sequence[Assumption], sizes: InputSizes) -> list[SourceNode]:
@@ -45,9 +45,9 @@ def assertion_nodes(assumptions: Sequence[Assumption], sizes: InputSizes) -> lis
         distinct.setdefault(assumption.condition, assumption)
     nodes = []
     for condition, assumption in distinct.items():
-        # A condition on sizes that come from data is asserted by nodes of the graph itself.
-        if condition is not sympy.true and condition.free_symbols <= sizes.places.keys():
-            places = sorted((sizes.places[symbol] for symbol in condition.free_symbols), key=str)
+        if is_checked(condition, sizes):
+            symbols = condition.free_symbols | assumption.unless.free_symbols
+            places = sorted((sizes.places[symbol] for symbol in symbols), key=str)
             nodes.append(
                 SourceNode(
                     "sizes",
@@ -56,6 +56,7 @@ def assertion_nodes(assumptions: Sequence[Assumption], sizes: InputSizes) -> lis
                     [],
                     {
                         "condition": Argument(condition),
+                        "unless": Argument(assumption.unless),
                         "axes": [place.axis for place in places],
                         "variables": [place.variable for place in places],
                     },
@@ -65,12 +66,21 @@ def assertion_nodes(assumptions: Sequence[Assumption], sizes: InputSizes) -> lis
     return nodes
 
 
+def is_checked(condition: sympy.Basic, sizes: InputSizes) -> bool:
+    """A condition on sizes that come from data is asserted by nodes of the graph itself."""
+    return condition is not sympy.true and condition.free_symbols <= sizes.places.keys()
+
+
 def guards(sizes: InputSizes) -> Iterator[Assumption]:
     """The way that each question about sizes was answered in tracing and in decomposing."""
     for guard in sizes.shape_env.guards if sizes.shape_env else ():
-        frame = guard.sloc.framework_loc
-        frames = [frame] if isinstance(frame, traceback.FrameSummary) else []
-        yield Assumption(sizes.restated(guard.expr), users_line(frames))
+        yield Assumption(sizes.restated(guard.expr), guard_line(guard))
+
+
+def guard_line(guard: Any) -> str:
+    """The line that asked a guard's question, if it is the model's own."""
+    frame = guard.sloc.framework_loc
+    return users_line([frame] if isinstance(frame, traceback.FrameSummary) else [])
 
 
 def without_artificial_minimum(assumption: Assumption) -> Assumption:
@@ -81,14 +91,15 @@ def without_artificial_minimum(assumption: Assumption) -> Assumption:
     condition, variables = assumption.condition, list(assumption.condition.free_symbols)
     if assumption.location or not isinstance(condition, sympy.Ne):
         return assumption
-    if len(variables) not in _TIED_SIZES or any(
-        side.is_Integer and side for side in condition.args
-    ):
+    if len(variables) == 1 or any(side.is_Integer and side for side in condition.args):
         return assumption
-    samples = itertools.product(_GENERAL_SIZES, repeat=len(variables))
-    if all(to_dim(condition, dict(zip(variables, sizes, strict=True))) for sizes in samples):
-        return Assumption(sympy.Or(condition, *(size < ARTIFICIAL_MINIMUM for size in variables)))
-    return assumption
+    larger = {
+        x: ARTIFICIAL_MINIMUM + sympy.Dummy(integer=True, nonnegative=True) for x in variables
+    }
+    difference = sympy.expand((condition.lhs - condition.rhs).xreplace(larger))
+    if difference.is_zero is not False:
+        return assumption
+    return Assumption(condition, unless=sympy.Or(*(x < ARTIFICIAL_MINIMUM for x in variables)))
 
 
 def ranges(program: ExportedProgram, sizes: InputSizes) -> Iterator[Assumption]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -12,6 +14,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
+from torch.export.graph_signature import InputKind
 
 from ferrule.frontend import ConverterMap
 from ferrule_pytorch.diagnostics import tracer_settings, tracing_failure
@@ -43,13 +46,28 @@ def decomposed(program: ExportedProgram, converters: ConverterMap) -> ExportedPr
     }
     try:
         with tracer_settings():
-            result = program.run_decompositions(
+            result = _with_buffers(program).run_decompositions(
                 lacking | {torch.ops.prims.copy_to.default: _refuse}
             )
             # Tokens keep operators with effects in order; here those are only assertions.
             return _remove_effect_tokens(result) if result.graph_signature.input_tokens else result
     except Exception as error:
         raise tracing_failure(error) from error
+
+
+def _with_buffers(program: ExportedProgram) -> ExportedProgram:
+    """The program with its constants as buffers, since PyTorch follows writes only to those."""
+    placeholders = program.graph.find_nodes(op="placeholder")
+    specs = [
+        dataclasses.replace(spec, kind=InputKind.BUFFER, persistent=False)
+        if spec.kind is InputKind.CONSTANT_TENSOR
+        and any(user.target is not torch.ops.aten.lift_fresh_copy.default for user in node.users)
+        else spec
+        for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True)
+    ]
+    result = copy.copy(program)
+    result._graph_signature = dataclasses.replace(program.graph_signature, input_specs=specs)
+    return result
 
 
 def _is_pure(target: object) -> bool:

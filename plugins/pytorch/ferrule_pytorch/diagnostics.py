@@ -1,17 +1,17 @@
-"""Keeping PyTorch's tracers quiet, and saying in a few lines where and why one failed."""
+"""Setting PyTorch's tracers up, and saying in a few lines where and why one failed."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import io
-import logging
 import threading
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+import sympy
 import torch
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
@@ -19,8 +19,13 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 import ferrule
 from ferrule import FerruleError, ModelError, UnsupportedError
 from ferrule.frontend import printable
+from ferrule_pytorch.silence import silence
 
-_LIBRARIES = [Path(file).parent for file in (torch.__file__, ferrule.__file__, __file__)]
+_STANDARD = Path(contextlib.__file__).parent
+_LIBRARIES = [
+    Path(file).parent
+    for file in (torch.__file__, sympy.__file__, np.__file__, ferrule.__file__, __file__)
+]
 _one_tracer = threading.RLock()
 
 
@@ -33,29 +38,27 @@ def tracer_settings() -> Iterator[None]:
     """
     with (
         _one_tracer,
-        warnings.catch_warnings(),
-        contextlib.redirect_stderr(io.StringIO()),
+        silence(),
         shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         torch.no_grad(),
     ):
-        warnings.simplefilter("ignore")
-        level = logging.root.manager.disable
-        logging.disable(logging.ERROR)
-        try:
-            yield
-        finally:
-            logging.disable(level)
+        yield
 
 
 @functools.cache
-def is_users(file: str) -> bool:
-    """Whether a file of Python belongs to the model, not to PyTorch, Ferrule or the language."""
+def is_library(file: str) -> bool:
+    """Whether a file of Python belongs to PyTorch, what it is built on, Ferrule or the language."""
     if file.startswith("<"):
-        return not file.startswith(("<frozen", "<eval_with_key", "<string"))
+        return file.startswith(("<frozen", "<eval_with_key"))
     path = Path(file)
-    return path.parent != Path(contextlib.__file__).parent and not any(
-        map(path.is_relative_to, _LIBRARIES)
-    )
+    if path.is_relative_to(_STANDARD) and "-packages" not in str(path.relative_to(_STANDARD)):
+        return True
+    return any(map(path.is_relative_to, _LIBRARIES))
+
+
+def is_users(file: str) -> bool:
+    """Whether a file belongs to the model, and is one that a message can point to."""
+    return not is_library(file) and not file.startswith("<string")
 
 
 def users_line(frames: Iterable[traceback.FrameSummary]) -> str:
@@ -78,7 +81,7 @@ def tracing_failure(error: Exception, model: object = None) -> FerruleError:
     frames = [
         frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)
     ]
-    lines = [f"PyTorch cannot trace the model: {_cause(error)}"]
+    lines = [f"PyTorch cannot trace the model: {cause(error)}"]
     if path := _module_path(error, model):
         lines.append(f"  in {path}")
     if frames:
@@ -87,7 +90,8 @@ def tracing_failure(error: Exception, model: object = None) -> FerruleError:
     return kind("\n".join(lines))
 
 
-def _cause(error: Exception) -> str:
+def cause(error: BaseException) -> str:
+    """What went wrong, in one line."""
     if isinstance(error, GuardOnDataDependentSymNode):
         return (
             "Python code depends on the values in a tensor. Use torch.cond, torch.while_loop or "

@@ -1,8 +1,9 @@
-"""Running a model in PyTorch itself, to probe a trace or to check Ferrule's results."""
+"""Running a model in PyTorch itself, to check Ferrule's results."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,14 +41,14 @@ class ProgramModel(SourceModel):
         outputs = set(self.output_names or ())
         names = outputs if wanted is None else set(wanted)
         results: dict[str, Any] = {}
-        with torch.no_grad():
+        with torch.no_grad(), weights_kept(self.program):
             if inner := names - outputs:
                 results |= self._intermediates(self._tensors(inputs), inner)
             if names & outputs:
                 leaves = self.call(self._tensors(inputs))
                 places = zip(trees.leaves(self.signature.results), leaves, strict=True)
                 results |= {slot.name: leaf for slot, leaf in places if isinstance(slot, Slot)}
-        return {name: _as_array(value) for name, value in results.items() if name in names}
+            return {name: _as_array(value) for name, value in results.items() if name in names}
 
     def _tensors(self, inputs: Mapping[str, Array]) -> list[torch.Tensor]:
         """Copies, since a model may write to them."""
@@ -72,6 +73,24 @@ def run_program(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> lis
 def state_of(program: ExportedProgram) -> Mapping[Any, Any]:
     """A program's parameters, buffers and constants."""
     return {**program.state_dict, **program.constants}
+
+
+def written_targets(program: ExportedProgram) -> list[str]:
+    """The names in `state_of` of the tensors that a functional program writes to."""
+    signature = program.graph_signature
+    return [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]
+
+
+@contextlib.contextmanager
+def weights_kept(program: ExportedProgram) -> Iterator[None]:
+    """Put back the tensors that a functional program, and so its source, writes to."""
+    state = state_of(program)
+    copies = [(state[name].data, state[name].clone()) for name in written_targets(program)]
+    try:
+        yield
+    finally:
+        for tensor, old in copies:
+            tensor.copy_(old)
 
 
 class _Interpreter(fx.Interpreter):
@@ -115,4 +134,5 @@ def _arguments(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> list
 
 
 def _as_array(value: Any) -> Array:
-    return to_array(value) if isinstance(value, torch.Tensor) else np.array(value)
+    """A copy, since a result may be a scratch buffer."""
+    return np.array(to_array(value) if isinstance(value, torch.Tensor) else value)

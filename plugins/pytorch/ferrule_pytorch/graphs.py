@@ -25,6 +25,7 @@ from ferrule_pytorch.strides import placement_keywords
 from ferrule_pytorch.tensors import element_type, to_array
 
 _STORAGE_KEYWORDS = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
+_SWITCHES = ("dropout", "dropout_p", "train", "training")
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 
 
@@ -109,7 +110,7 @@ class GraphReader:
         return f"result {index}"
 
     def _node(self, node: fx.Node) -> SourceNode:
-        positional, keywords = _arguments(node)
+        positional, keywords = arguments_of(node)
         keywords = {**keywords, **placement_keywords(node)}
         example = node.meta.get("val")
         outputs: list[str | None] = [] if example is None and not node.users else [self.name(node)]
@@ -154,12 +155,25 @@ def is_operation(node: fx.Node) -> bool:
     )
 
 
+def draws(node: fx.Node) -> bool:
+    """Whether a node draws random numbers. Dropout that is switched off does not."""
+    op = node.target
+    if (
+        not isinstance(op, torch._ops.OpOverload)
+        or torch.Tag.nondeterministic_seeded not in op.tags
+    ):
+        return False
+    given = zip(op._schema.arguments, arguments_of(node)[0], strict=False)
+    return all(item for formal, item in given if formal.name in _SWITCHES)
+
+
 def _picks_a_result(node: fx.Node) -> bool:
     source = node.args[0] if node.target is operator.getitem else None
     return isinstance(source, fx.Node) and isinstance(source.meta.get("val"), (tuple, list))
 
 
-def _arguments(node: fx.Node) -> tuple[Sequence[object], Mapping[str, object]]:
+def arguments_of(node: fx.Node) -> tuple[Sequence[object], Mapping[str, object]]:
+    """Every argument of a node's schema, with defaults filled in: by position, and by keyword."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return node.args, node.kwargs
     positional: list[object] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,8 +20,15 @@ from ferrule_pytorch.decompositions import decomposed
 from ferrule_pytorch.execution import ProgramModel, run_program, state_of
 from ferrule_pytorch.graphs import GraphReader, type_of
 from ferrule_pytorch.input_sizes import InputSizes, Place, Shapes
-from ferrule_pytorch.tensors import to_array
+from ferrule_pytorch.tensors import memory_of, to_array
 from ferrule_pytorch.trees import from_spec, trees
+from ferrule_pytorch.writes import (
+    beyond_functional_form,
+    carried_tensors,
+    changed_inputs,
+    keeps_state,
+    writes_to_inputs,
+)
 
 FRONTEND = "pytorch"
 
@@ -86,10 +93,12 @@ def _call_trees(program: ExportedProgram, call: Any) -> tuple[dict[str, object],
 class ProgramReader:
     """Reads a program whose inputs and outputs, constants aside, are the `VALUE`s of two trees.
 
-    The paths of its modules start with `root`, which the user's do not.
+    The paths of its modules start with `root`, which the user's do not. `paths` says how the
+    model reaches tensors that are in no module, by their ids.
 
     Attributes:
         program: The program, which `decompose` replaces.
+        structure: The tree of its results.
     """
 
     def __init__(
@@ -99,25 +108,32 @@ class ProgramReader:
         results: object,
         converters: ConverterMap,
         root: str = "",
+        paths: Mapping[int, str] | None = None,
     ) -> None:
+        self.structure, self._paths = results, paths or {}
         self.program = self._original = program
         self._converters, self._root = converters, root
         self._parameters, self._input_names = trees.named_parameters(parameters)
         self._results, self._output_names = trees.named_results(results)
 
     def decompose(self) -> None:
-        """Leave only operators that have converters, and nothing that writes in place."""
+        """Leave only operators that have converters, and refuse the writes that would be lost."""
+        inputs = self._inputs()
+        if names := beyond_functional_form(self._original):
+            if given := [inputs[name] for name in names if name in inputs]:
+                raise writes_to_inputs(given)
+            specs = self._original.graph_signature.input_specs
+            raise keeps_state(self._name(x.target) for x in specs if x.arg.name in names)
         self.program = decomposed(self._original, self._converters)
-        signature = self.program.graph_signature
-        if state := [
-            *signature.buffers_to_mutate.values(),
-            *signature.parameters_to_mutate.values(),
-        ]:
-            names = ", ".join(quoted(name.removeprefix(self._root)) for name in state)
-            raise UnsupportedError(
-                f"the model changes {names} as it runs, and a compiled model keeps no state "
-                "between calls. Take the state as an input and return its new value"
-            )
+        if names := changed_inputs(self.program):
+            raise writes_to_inputs(self._inputs()[name] for name in names)
+        if names := carried_tensors(self.program):
+            raise keeps_state(map(self._name, names))
+
+    def _name(self, target: Any) -> str:
+        """What the user calls a weight."""
+        tensor = state_of(self._original).get(target)
+        return self._paths.get(id(tensor)) or str(target).removeprefix(self._root)
 
     def sizes(self, shapes: Shapes) -> InputSizes:
         """The sizes of the inputs, as they now stand."""
@@ -159,10 +175,6 @@ class ProgramReader:
         types = (type_of(getattr(node, "meta", {}).get("val")) for node in trees.leaves(results))
         return self._results, [type_ and (type_.dtype, type_.rank) for type_ in types]
 
-    def run(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
-        """What PyTorch makes of the program, with its guards left unchecked."""
-        return run_program(self.program, inputs)
-
     def _inputs(self) -> dict[str, str]:
         """The input's name for each placeholder that is one."""
         nodes = [
@@ -187,13 +199,7 @@ class ProgramReader:
                 raise UnsupportedError(f"the model uses {quoted(name)}, which is not a tensor")
             while name in self._input_names or name in arrays:
                 name += "'"
-            names[spec.arg.name] = name = by_memory.setdefault(_memory_of(tensor), name)
+            names[spec.arg.name] = name = by_memory.setdefault(memory_of(tensor), name)
             if name not in arrays:
                 arrays[name] = to_array(tensor)
         return names, arrays
-
-
-def _memory_of(tensor: torch.Tensor) -> object:
-    if tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg():
-        return id(tensor)
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()

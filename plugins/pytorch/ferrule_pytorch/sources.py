@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from ferrule.frontend import ReadOptions, SourceModel
 from ferrule_pytorch.archives import read_archive
 from ferrule_pytorch.formats import Format, format_of, opened
 from ferrule_pytorch.programs import read_program
+from ferrule_pytorch.silence import no_warnings
 from ferrule_pytorch.tracing import read_callable
 
 _ONLY_WEIGHTS = (
@@ -60,8 +60,7 @@ def _read_script(source: object, options: ReadOptions) -> SourceModel:
 
 
 def _unpickled(source: Path | bytes, trust: bool) -> object:
-    with opened(source) as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with opened(source) as file, no_warnings():
         try:
             content = torch.load(file, map_location="cpu", weights_only=not trust)
         except pickle.UnpicklingError as error:

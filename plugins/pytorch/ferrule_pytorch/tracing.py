@@ -7,23 +7,23 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
 
 from ferrule import FerruleError, UnsupportedError
-from ferrule.frontend import ReadOptions, SourceGraph, SourceModel, SourceNode, quoted
+from ferrule.frontend import Argument, ReadOptions, SourceGraph, SourceModel, SourceNode
 from ferrule.ir import UNKNOWN, Dim, Shape
-from ferrule_pytorch.assumptions import ARTIFICIAL_MINIMUM, guards
-from ferrule_pytorch.borrowing import borrowed
-from ferrule_pytorch.diagnostics import tracer_settings, tracing_failure, users_line, warn
+from ferrule_pytorch.assumptions import ARTIFICIAL_MINIMUM
+from ferrule_pytorch.cases import Case, Trace, find_cases
+from ferrule_pytorch.diagnostics import users_line, warn
+from ferrule_pytorch.eager import check_path, run_eagerly
 from ferrule_pytorch.examples import TorchExample, resized
 from ferrule_pytorch.execution import ProgramModel
+from ferrule_pytorch.exporting import ROOT, Call, Exporter
 from ferrule_pytorch.input_sizes import InputSizes, Place
-from ferrule_pytorch.probing import Pins, Prober
 from ferrule_pytorch.programs import ProgramReader, cannot_free
-from ferrule_pytorch.stand_ins import StandIns
-from ferrule_pytorch.trees import trees
-
-_VALUES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+from ferrule_pytorch.state import changes, kept_state
+from ferrule_pytorch.writes import keeps_state
 
 
 def read_callable(
@@ -35,96 +35,63 @@ def read_callable(
     """
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
     example = TorchExample(model, options.example)
-    tracer = _Tracer(model, example, options)
-    result, _ = tracer.read(example.shapes(options.shapes))
-    if tracer.was_training:
+    exporter = Exporter(model, example)
+    result = _Tracer(exporter, options).read()
+    if exporter.was_training:
         warn(
             "the model is in training mode; Ferrule compiles it as in eval mode, without dropout "
             "and with running statistics. Call .eval() on it to silence this warning"
         )
-    call = functools.partial(_call, model if original is None else original, example)
+    call = functools.partial(run_eagerly, model if original is None else original, example)
     return dataclasses.replace(result, call=call)
 
 
-def _call(
-    model: Callable[..., Any], example: TorchExample, inputs: Sequence[torch.Tensor]
-) -> list[Any]:
-    with borrowed(model):
-        return trees.leaves(example.call(model, inputs))
-
-
-class _Flat(torch.nn.Module):
-    """The model with tensors alone going in and out, so that any container will do around them."""
-
-    ROOT = "model."
-
-    def __init__(self, model: Callable[..., Any], example: TorchExample) -> None:
-        super().__init__()
-        self.model, self.training = model, False
-        self._example = example
-        # The tracer undoes what `forward` does to attributes, so the structure leaves by a closure.
-        structures: list[object] = []
-        self._record, self.structure = structures.append, lambda: structures[-1]
-
-    def forward(self, *inputs: torch.Tensor) -> list[Any]:
-        results = self._example.call(self.model, inputs)
-        self._record(trees.plain(results, _result_leaf))
-        return [leaf for leaf in trees.leaves(results) if _result_leaf(leaf) is trees.VALUE]
-
-
-def _result_leaf(leaf: object) -> object:
-    if isinstance(leaf, torch.SymInt) and (number := leaf.node.maybe_as_int()) is not None:
-        return number
-    if isinstance(leaf, _VALUES):
-        return trees.VALUE
-    if trees.holds_tensors(leaf):
-        raise UnsupportedError(
-            f"the model returns a {quoted(type(leaf).__name__)}, whose tensors Ferrule cannot "
-            "reach. Turn that result off, or wrap the model in a function that returns them in "
-            "tuples, lists or dicts"
-        )
-    return leaf
-
-
 class _Tracer:
-    def __init__(
-        self, model: Callable[..., Any], example: TorchExample, options: ReadOptions
-    ) -> None:
-        self._model, self._example, self._options = model, example, options
-        self.was_training = False
+    def __init__(self, exporter: Exporter, options: ReadOptions) -> None:
+        self._exporter, self._options = exporter, options
+        self._example = exporter.example
+        self._shapes = self._example.shapes(options.shapes)
 
-    def read(self, shapes: Mapping[str, Shape]) -> tuple[ProgramModel, object]:
-        """One trace, and another for each size 0 or 1 that it gets wrong; and its results' form."""
-        reader, sizes, inputs = self._trace_freely(shapes)
-        prober = Prober(sizes, inputs, self._run_eagerly, reader.run)
-        model = reader.model(sizes, [*map(prober.relaxed, guards(sizes)), *prober.unguarded()])
-        form = reader.form()
+    def read(self) -> ProgramModel:
+        """The first trace, and one for each size 0 or 1 at which the model does something else."""
+        general, *special = find_cases(self._trace_freely(), self._trace_special)
+        elsewhere = sympy.Or(*general.regions[1:])
+        assumed = [dataclasses.replace(guard, unless=elsewhere) for guard in general.trace.guards]
+        model = general.trace.reader.model(general.trace.sizes, assumed)
         # A tensor within a branch could not be asked for.
         if set(self._options.outputs or ()) <= set(model.output_names or ()):
-            for pins in prober.special_cases:
-                model = self._with_special_case(model, form, shapes, pins)
-        return model, form
+            model = functools.reduce(self._with_special_case, special, model)
+        return model
 
-    def _trace_freely(
-        self, shapes: Mapping[str, Shape]
-    ) -> tuple[ProgramReader, InputSizes, list[torch.Tensor]]:
+    def _trace_freely(self) -> Trace:
         """A size of 0 or 1 is traced at 2, where nothing broadcasts or vanishes by chance.
 
         That can break a relation between sizes, so failing that it is traced as it is.
         """
-        stretched, own = (self._sizes(shapes, least) for least in (ARTIFICIAL_MINIMUM, 0))
+        stretched, own = map(self._sizes, (ARTIFICIAL_MINIMUM, 0))
         try:
-            return self._trace(shapes, stretched)
+            return self._trace(self._shapes, stretched, first=True)
         except FerruleError as error:
             if stretched == own:
                 raise
             try:
-                return self._trace(shapes, own)
+                return self._trace(self._shapes, own, first=True)
             except FerruleError:
                 note = "(Free sizes that are 0 or 1 in `example` were traced at 2.)"
                 raise type(error)(f"{error}\n{note}") from error.__cause__
 
-    def _sizes(self, shapes: Mapping[str, Shape], least: int) -> dict[str, list[int]]:
+    def _trace_special(self, at: Mapping[Place, int]) -> Trace:
+        """With the sizes of 0 and 1 pinned."""
+        shapes = {
+            name: tuple(
+                dim if (size := at[Place(name, axis)]) >= ARTIFICIAL_MINIMUM else size
+                for axis, dim in enumerate(shape)
+            )
+            for name, shape in self._shapes.items()
+        }
+        return self._trace(shapes, at, first=False)
+
+    def _sizes(self, least: int) -> dict[Place, int]:
         """The sizes to trace at. Those of one name are equal."""
         named: dict[Dim, int] = {}
 
@@ -134,71 +101,55 @@ class _Tracer:
             return max(given, least) if dim is UNKNOWN else named.setdefault(dim, max(given, least))
 
         return {
-            name: list(map(size, shapes[name], tensor.shape))
+            Place(name, axis): size(self._shapes[name][axis], given)
             for name, tensor in self._example.tensors.items()
+            for axis, given in enumerate(tensor.shape)
         }
 
-    def _trace(
-        self, shapes: Mapping[str, Shape], at: Mapping[str, Sequence[int]]
-    ) -> tuple[ProgramReader, InputSizes, list[torch.Tensor]]:
-        inputs = [resized(tensor, at[name]) for name, tensor in self._example.tensors.items()]
-        free = tuple(
-            {
-                axis: torch.export.Dim.AUTO
-                for axis, dim in enumerate(shape)
-                if not isinstance(dim, int)
-            }
+    def _trace(self, shapes: Mapping[str, Shape], at: Mapping[Place, int], first: bool) -> Trace:
+        """A trace that holds for every call. The `first` must leave the free sizes free."""
+        inputs = [
+            resized(tensor, [at[Place(name, axis)] for axis in range(tensor.ndim)])
+            for name, tensor in self._example.tensors.items()
+        ]
+        free = [
+            [axis for axis, dim in enumerate(shape) if not isinstance(dim, int)]
             for shape in shapes.values()
-        )
-        flat = _Flat(self._model, self._example)
-        try:
-            with tracer_settings(), borrowed(self._model) as training, StandIns():
-                program = torch.export.export(
-                    flat, tuple(inputs), dynamic_shapes=(free,) if any(free) else None, strict=False
-                )
-        except Exception as error:
-            raise tracing_failure(error, self._model) from error
-        self.was_training |= bool(training)
+        ]
+        seen: list[tuple[Call, list[str]]] = []
+
+        def script(tensors: Sequence[torch.Tensor]) -> list[Any]:
+            call = self._exporter.call(tensors)
+            seen.append((call, changes(call)))
+            return call.results
+
+        program = self._exporter.export(script, inputs, free)
+        [(call, changed)] = seen
+        paths = {key: path for key, (path, _) in call.watch.snapshot.tensors.items()}
+        converters = self._options.converters
         reader = ProgramReader(
-            program,
-            self._example.parameters,
-            flat.structure(),
-            self._options.converters,
-            _Flat.ROOT,
+            program, self._example.parameters, call.structure, converters, ROOT, paths
         )
         reader.decompose()
-        sizes = reader.sizes(shapes)
-        for place, size in sizes.traced.items():
-            if size.is_Integer and not isinstance(sizes.requested[place], int):
-                raise _pinned(place, list(shapes).index(place.name), sizes)
-        return reader, sizes, inputs
+        trace = Trace(reader, reader.sizes(shapes), at)
+        for place in trace.pins if first else ():
+            if not isinstance(trace.sizes.requested[place], int):
+                raise _pinned(place, list(shapes).index(place.name), trace.sizes)
+        if changed and (kept := kept_state(self._exporter, trace, inputs, changed, converters)):
+            raise keeps_state(kept)
+        check_path(self._exporter, call, reader.program, inputs, compare=first)
+        return trace
 
-    def _run_eagerly(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
-        with borrowed(self._model):
-            return _Flat(self._model, self._example).forward(*inputs)
-
-    def _with_special_case(
-        self, general: ProgramModel, form: object, shapes: Mapping[str, Shape], pins: Pins
-    ) -> ProgramModel:
-        """A model that takes a trace of its own at `pins`, if that answers in the same form.
-
-        If it does not, the general trace's checks refuse those sizes.
-        """
-        pinned = {
-            name: tuple(pins.get(Place(name, axis), dim) for axis, dim in enumerate(shape))
-            for name, shape in shapes.items()
-        }
-        try:
-            special, special_form = self.read(pinned)
-        except FerruleError:
-            return general
-        if special_form != form:
-            return general
-        inputs = list(shapes)
+    def _with_special_case(self, general: ProgramModel, case: Case) -> ProgramModel:
+        """A model that takes another trace at the sizes for which that one holds."""
+        inputs, sizes = list(self._shapes), case.trace.sizes
         outputs = [f"result {index}" for index in range(len(general.graph.outputs))]
+        positions = {place: (inputs.index(place.name), place.axis) for place in sizes.traced}
         attributes = {
-            "pins": {(inputs.index(place.name), place.axis): size for place, size in pins.items()},
-            "special": special.graph,
+            "condition": Argument(sympy.Or(*case.regions)),
+            "variables": {place.variable: position for place, position in positions.items()},
+            "pins": {positions[place]: size for place, size in case.trace.pins.items()},
+            "special": case.trace.reader.model(sizes, []).graph,
             "general": general.graph,
         }
         node = SourceNode("sizes", "ferrule::special_case", inputs, outputs, attributes)

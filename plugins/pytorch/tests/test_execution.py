@@ -25,7 +25,7 @@ class Net(torch.nn.Module):
         self.eval()
 
     def forward(self, x, scale: float = 2.0):
-        x.mul_(scale)
+        x = x.clone().mul_(scale)
         return self.act(self.drop(x @ self.weight)).max(1)[0], x.shape[1]
 
 

@@ -80,7 +80,7 @@ def test_a_branch_on_size_0_or_1_takes_its_own_trace():
 
 def test_a_branch_that_changes_nothing_costs_nothing():
     def function(x):
-        return x.sum(0) if x.shape[0] > 1 else x.sum(0) + 0
+        return x.sum(0) if x.shape[0] > 1 else x.contiguous().expand(x.shape).sum(0).clone()
 
     graph = ferrule.import_model(function, example=noise(3, 2), shapes={"x": ("n", 2)})
     assert not any(node.regions for node in graph.body)
@@ -226,9 +226,11 @@ def test_a_programs_fixed_size_cannot_change(tied, size):
 @pytest.mark.parametrize("prepare", [lambda program: program, saved])
 def test_a_derived_size_alone_must_be_divisible(prepare):
     free = ({0: 3 * Dim("third") + 1},)
-    program = torch.export.export(nn.ReLU(inplace=True), (noise(7),), dynamic_shapes=free)
+    program = torch.export.export(
+        nn.Sequential(nn.Tanh(), nn.ReLU(inplace=True)), (noise(7),), dynamic_shapes=free
+    )
     model = ferrule.compile(prepare(program))
-    assert_close(model(noise(10)), noise(10).relu())
+    assert_close(model(noise(10)), noise(10).tanh().relu())
     with pytest.raises(ferrule.InputError, match="traced for sizes"):
         model(noise(9))
 

@@ -197,32 +197,6 @@ def test_training_mode_warns_and_leaves_the_module_alone(wrap):
     assert_close(model(x), before.eval()(x))
 
 
-def test_an_input_that_the_model_writes_to_is_left_alone():
-    def function(x):
-        x[0] = 5
-        return x.mul_(2)
-
-    x = noise(3, 2)
-    result = ferrule.compile(function, example=x)(x)
-    assert_close(x, noise(3, 2))
-    assert_close(result, function(x.clone()))
-
-
-def test_state_between_calls_is_refused_by_name():
-    class Counter(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("calls", torch.zeros(()))
-
-        def forward(self, x):
-            return x * self.calls.add_(1)
-
-    net = nn.Sequential(Counter()).eval()
-    with pytest.raises(ferrule.UnsupportedError, match=r"changes '0\.calls'"):
-        ferrule.compile(net, example=noise(2))
-    assert net[0].calls == 0
-
-
 def test_regions_without_gradients_or_with_autocast_are_inlined():
     class Regions(nn.Module):
         def forward(self, x):

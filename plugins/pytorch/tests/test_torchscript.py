@@ -309,7 +309,7 @@ class Counter(nn.Module):
 
 
 def test_state_between_calls_is_refused():
-    with pytest.raises(ferrule.UnsupportedError, match="keeps state in `calls`"):
+    with pytest.raises(ferrule.UnsupportedError, match=r"keeps state in .*calls'"):
         ferrule.compile(torch.jit.script(Counter().eval()), shapes=ROWS)
 
 

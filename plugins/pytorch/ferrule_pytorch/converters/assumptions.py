@@ -18,6 +18,7 @@ converters = ConverterMap()
 def assume(
     *inputs: Value,
     condition: sympy.Basic,
+    unless: sympy.Basic,
     axes: Sequence[int | None],
     variables: Sequence[sympy.Symbol],
 ) -> list[Value]:
@@ -26,12 +27,14 @@ def assume(
         ops.to_dim(x) if axis is None else x.shape[axis]
         for x, axis in zip(inputs, axes, strict=True)
     ]
-    found = " and ".join(f"{_escaped(variable)} = {{}}" for variable in variables)
+    values = dict(zip(variables, sizes, strict=True))
+    shown = [variable for variable in variables if variable in condition.free_symbols]
+    found = " and ".join(f"{_escaped(variable)} = {{}}" for variable in shown)
     require(
-        to_dim(condition, dict(zip(variables, sizes, strict=True))),
+        dims.any_of(to_dim(condition, values), to_dim(unless, values)),
         f"the model was traced for sizes where {_escaped(_written(condition))}"
         + (found and f", but {found}"),
-        *sizes,
+        *(values[variable] for variable in shown),
     )
     return []
 
@@ -50,16 +53,23 @@ def _escaped(text: object) -> str:
 
 @converters.add("ferrule::special_case")
 def special_case(
-    *inputs: Value, pins: Mapping[tuple[int, int], int], special: Subgraph, general: Subgraph
+    *inputs: Value,
+    condition: sympy.Basic,
+    variables: Mapping[sympy.Symbol, tuple[int, int]],
+    pins: Mapping[tuple[int, int], int],
+    special: Subgraph,
+    general: Subgraph,
 ) -> list[Value]:
-    """Run `special` where the sizes at each (input, axis) of `pins` have their values."""
+    """Run `special` where the condition holds, which fixes the sizes of `pins`.
+
+    A size is given by the position of its input and by its axis.
+    """
 
     def pinned(index: int, x: Value) -> Value:
         return ops.reshape(x, [pins.get((index, axis), size) for axis, size in enumerate(x.shape)])
 
-    applies = dims.all_of(
-        *(dims.equal(inputs[index].shape[axis], size) for (index, axis), size in pins.items())
-    )
+    sizes = {variable: inputs[index].shape[axis] for variable, (index, axis) in variables.items()}
+    applies = to_dim(condition, sizes)
     return ops.if_else(
         ops.cast(ops.from_dims(applies), BOOL),
         lambda: special(*(pinned(index, x) for index, x in enumerate(inputs))),

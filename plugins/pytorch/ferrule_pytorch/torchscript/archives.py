@@ -13,7 +13,6 @@ import io
 import math
 import pickle
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ import torch
 from ferrule import ModelError
 from ferrule.frontend import printable
 from ferrule.limits import MAX_EXPANDED_BYTES
+from ferrule_pytorch.silence import no_warnings
 
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 # Outside strings `torch.jit.save` writes nothing else. With comments, other quotes or escapes,
@@ -42,8 +42,7 @@ def load(source: Path | bytes, trust: bool) -> tuple[torch.jit.ScriptModule, lis
                 f"loading this TorchScript file could run code in it: {hazard}. "
                 "If you trust its author, pass trust=True."
             )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that TorchScript is deprecated
+        with no_warnings():  # that TorchScript is deprecated
             module = torch.jit.load(io.BytesIO(data), map_location="cpu")
     except RuntimeError as error:
         reason = printable(str(error).strip().partition("\n")[0])
@@ -83,8 +82,7 @@ def _parsed(code: str) -> ast.Module | None:
     if not _PLAIN.fullmatch(without_strings.replace('"', "")) or '"' in _STRING.sub("", code):
         return None
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of escapes that Python does not have
+        with no_warnings():  # of escapes that Python does not have
             return ast.parse(code)
     except (SyntaxError, ValueError):
         return None

@@ -38,7 +38,12 @@ def read_script(source: Any, options: ReadOptions) -> SourceModel:
 
 
 class _Interpreted(torch.nn.Module):
-    """Has the program's tensors as buffers, and a `forward` with the program's parameters."""
+    """Has the program's tensors as buffers, and a `forward` with the program's parameters.
+
+    Attributes:
+        attributes: What calls have set, by path.
+        numbers: The values of the buffers of rank 0 that no call has written to.
+    """
 
     def __init__(self, program: Any, permits: Callable[[str], bool]) -> None:
         super().__init__()
@@ -48,7 +53,8 @@ class _Interpreted(torch.nn.Module):
         self._graph, self._permits = function.inlined_graph, permits
         tensors = stored_tensors(self._graph, self._stored)
         self._names = {id(tensor): name for name, tensor in tensors.items()}
-        self._numbers = {name: tensor.item() for name, tensor in tensors.items() if not tensor.ndim}
+        self.numbers = {name: tensor.item() for name, tensor in tensors.items() if not tensor.ndim}
+        self.attributes: dict[str, Any] = {}
         self._keep_alive = lambda: tensors  # as an attribute, export would replace them
         self.formals: list[torch.Argument] = function.schema.arguments[is_module:]
         for name, tensor in tensors.items():
@@ -66,9 +72,10 @@ class _Interpreted(torch.nn.Module):
 
     def _interpret(self, given: list[Any]) -> Any:
         memory = Memory()
-        for name, number in self._numbers.items():
+        for name, number in self.numbers.items():
             memory[self.get_buffer(name)].numbers[self.get_buffer(name)] = number
-        state = State({key: self.get_buffer(name) for key, name in self._names.items()}, memory)
+        stand_ins = {key: self.get_buffer(name) for key, name in self._names.items()}
+        state = State(stand_ins, memory, self.attributes)
         arguments = [
             state.admit(_as_declared(item, formal.type))
             for item, formal in zip(given, self.formals, strict=True)
@@ -76,7 +83,9 @@ class _Interpreted(torch.nn.Module):
         if self._stored is not None:
             arguments.insert(0, state.admit(self._stored))
         result = Interpreter(state, memory, self._permits).run(self._graph, arguments)
-        state.check()
+        state.finish()
+        for name in [name for name in self.numbers if memory[self.get_buffer(name)].written]:
+            del self.numbers[name]
         if any(isinstance(leaf, Rows) for leaf in torch.utils._pytree.tree_leaves(result)):
             raise UnsupportedError(
                 "the model returns a list whose length is decided at run time; stack its items"

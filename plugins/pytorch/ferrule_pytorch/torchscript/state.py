@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from ferrule import UnsupportedError
 from ferrule_pytorch.torchscript.memory import Memory
 from ferrule_pytorch.torchscript.values import Module, tensors_in
 
@@ -40,22 +39,29 @@ def stored_tensors(graph: torch.Graph, module: Any) -> dict[str, torch.Tensor]:
 
 
 class State:
-    """Stored values as a run sees them. `stand_ins` has export's tensors by the real ones' ids."""
+    """Stored values as a run sees them. `stand_ins` has export's tensors by the real ones' ids.
 
-    def __init__(self, stand_ins: Mapping[int, torch.Tensor], memory: Memory) -> None:
-        self._stand_ins, self._memory = stand_ins, memory
+    The stored objects are never changed. What a run sets goes into `kept` by its path, where the
+    next run finds it.
+    """
+
+    def __init__(
+        self, stand_ins: Mapping[int, torch.Tensor], memory: Memory, kept: dict[str, Any]
+    ) -> None:
+        self._stand_ins, self._memory, self._kept = stand_ins, memory, kept
         self._containers: dict[str, Any] = {}
         self._parameters: set[torch.Tensor] = set()
 
-    def admit(self, value: Any) -> Any:
+    def admit(self, value: Any, path: str = "") -> Any:
         """A stored value in the interpreter's terms."""
         value = _plain(value)
         if isinstance(value, (tuple, list)):
-            return (list if isinstance(value, list) else tuple)(map(self.admit, value))
+            items = (self.admit(item, f"{path}.{index}") for index, item in enumerate(value))
+            return list(items) if isinstance(value, list) else tuple(items)
         if isinstance(value, dict):
-            return {key: self.admit(item) for key, item in value.items()}
+            return {key: self.admit(item, f"{path}.{key}") for key, item in value.items()}
         if not isinstance(value, torch.Tensor):
-            return Module(value) if isinstance(value, _STORED) else value
+            return Module(value, path) if isinstance(value, _STORED) else value
         tensor = self._stand_ins.get(id(value), value)
         if value.requires_grad:
             self._parameters.add(tensor)
@@ -66,9 +72,11 @@ class State:
         if name == "training":
             return False
         if name not in module.attributes:
-            value = module.attributes[name] = self.admit(_attribute(module.stored, name))
-            if isinstance(value, (list, dict)):
-                self._containers[f"{name} {id(value)}"] = value
+            path = module.path_of(name)
+            stored = self.admit(_attribute(module.stored, name), path)
+            value = module.attributes[name] = self._kept.get(path, stored)
+            if any(isinstance(part, (list, dict)) for part in _parts(value)):
+                self._containers[path] = value
         return module.attributes[name]
 
     def child(self, container: Module, key: int | str) -> Any:
@@ -77,26 +85,28 @@ class State:
         return self.attribute(container, key if isinstance(key, str) else names[key])
 
     def set_attribute(self, module: Module, name: str, value: Any) -> None:
-        """Set an attribute, unless the next call would then compute something else."""
-        if module.attributes.setdefault(name, value) is not value:
-            raise UnsupportedError(_keeps_state(name))
+        """Set an attribute, for this run and the next."""
+        module.attributes[name] = self._kept[module.path_of(name)] = value
+        self._containers.pop(module.path_of(name), None)
 
     def requires_grad(self, tensor: torch.Tensor) -> bool:
         """Whether this is a parameter. PyTorch's own modules choose their path by it."""
         return tensor in self._parameters
 
-    def check(self) -> None:
-        """Refuse a run that has changed a stored list or dict."""
-        for key, container in self._containers.items():
-            if self._memory[container].written:
-                raise UnsupportedError(_keeps_state(key.partition(" ")[0]))
+    def finish(self) -> None:
+        """Keep the stored lists and dicts that the run has changed."""
+        for path, value in self._containers.items():
+            containers = (part for part in _parts(value) if isinstance(part, (list, dict)))
+            if any(self._memory[part].written for part in containers):
+                self._kept[path] = value
 
 
-def _keeps_state(name: str) -> str:
-    return (
-        f"the model keeps state in `{name}` from one call to the next; "
-        "pass that in as an argument and return it"
-    )
+def _parts(value: Any) -> Iterator[Any]:
+    """A value, and all that is in it."""
+    yield value
+    if isinstance(value, (tuple, list, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parts(item)
 
 
 def _attribute(owner: Any, name: str) -> Any:

@@ -38,7 +38,12 @@ class Module:
     """A module or another stored object, with the attributes that have been read or set."""
 
     stored: Any
+    path: str
     attributes: dict[str, Any] = field(default_factory=dict)
+
+    def path_of(self, name: str) -> str:
+        """How the program reaches one of its attributes."""
+        return f"{self.path}.{name}".lstrip(".")
 
 
 def leaves(value: Any) -> list[Any]:

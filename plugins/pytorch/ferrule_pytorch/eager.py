@@ -1,0 +1,105 @@
+"""Running the model in eager mode, to refuse a trace in which its Python went another way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from ferrule import UnsupportedError
+from ferrule_pytorch.borrowing import borrowed
+from ferrule_pytorch.diagnostics import cause, tracer_settings
+from ferrule_pytorch.examples import TorchExample
+from ferrule_pytorch.execution import run_program, weights_kept
+from ferrule_pytorch.exporting import Call, Exporter
+from ferrule_pytorch.graphs import draws
+from ferrule_pytorch.trees import trees
+from ferrule_pytorch.watching import Watch
+
+_NOTICE_A_TRACER = frozenset(
+    {"is_compiling", "is_exporting", "is_fx_tracing", "is_fake", "isinstance", "type"}
+)
+_GROSS, _GROSS_IN_16_BITS = 0.01, 0.5
+"""A difference, as a share of a result's largest element, that rounding does not explain."""
+
+
+def run_eagerly(
+    model: Callable[..., Any],
+    example: TorchExample,
+    inputs: Sequence[torch.Tensor],
+    watch: Watch | None = None,
+) -> list[Any]:
+    """The leaves of the model's results. What it changes in Python objects is undone."""
+    watch = watch or Watch(model)
+    with borrowed(model):
+        try:
+            with watch.running():
+                return trees.leaves(example.call(model, inputs))
+        finally:
+            watch.snapshot.restore()
+
+
+def check_path(
+    exporter: Exporter,
+    call: Call,
+    program: ExportedProgram,
+    inputs: Sequence[torch.Tensor],
+    compare: bool,
+) -> None:
+    """Refuse a trace whose model caught an error of the tracer's, or is seen to evade it.
+
+    With `compare`, a model that may ask whether it is being traced must give the trace's results on
+    the example. That can only add a refusal: such code promises to compute the same either way.
+    """
+    graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, fx.GraphModule))
+    is_random = any(draws(node) for graph in graphs for node in graph.nodes)
+    if is_random and "manual_seed" in call.watch.names:
+        raise UnsupportedError(
+            "the model seeds the random numbers that it draws, and Ferrule cannot draw the same "
+            "ones. Draw them beforehand, and keep them in a buffer"
+        )
+    compare = compare and not is_random and not _NOTICE_A_TRACER.isdisjoint(call.watch.names)
+    if not call.watch.raised and not compare:
+        return
+    watch, expected = Watch(exporter.model), None
+    with tracer_settings(), weights_kept(program):
+        try:
+            leaves = run_eagerly(
+                exporter.model, exporter.example, [x.clone() for x in inputs], watch
+            )
+            expected = [x.clone() for x in leaves if isinstance(x, torch.Tensor)]
+        except Exception:  # the example's elements need not be ones that the model takes
+            compare = False
+    for raised in call.watch.raised:
+        if raised not in watch.raised:
+            raise UnsupportedError(
+                "the model catches an error that only tracing raises, so a trace would not do "
+                f"what the model does: {cause(raised.error)}\n"
+                f"  at {raised.code.co_filename}:{raised.line}"
+            ) from raised.error
+    if compare and expected is not None and _differs(program, inputs, expected):
+        raise UnsupportedError(
+            "the model asks whether it is being traced, as with torch.compiler.is_compiling() "
+            "or isinstance(size, int), and then computes something else than in eager mode"
+        )
+
+
+def _differs(
+    program: ExportedProgram, inputs: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]
+) -> bool:
+    try:
+        with tracer_settings():
+            actual = [x for x in run_program(program, inputs) if isinstance(x, torch.Tensor)]
+    except Exception:  # PyTorch has no kernels for some stand-ins
+        return False
+    if [(x.shape, x.dtype) for x in actual] != [(x.shape, x.dtype) for x in expected]:
+        return True
+    examples = (node.meta.get("val") for node in program.graph.nodes)
+    dtypes = {x.dtype for x in examples if isinstance(x, torch.Tensor)}
+    share = _GROSS if dtypes.isdisjoint({torch.float16, torch.bfloat16}) else _GROSS_IN_16_BITS
+    pairs = zip(actual, expected, strict=True)
+    finite = ([x.double().nan_to_num(0, 0, 0) for x in pair] for pair in pairs if pair[0].numel())
+    return any((a - b).abs().max() > share * b.abs().max() + 1e-6 for a, b in finite)

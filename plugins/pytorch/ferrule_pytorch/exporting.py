@@ -1,0 +1,186 @@
+"""Calling a module or function under `torch.export`, and leaving it as it was."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental import symbolic_shapes
+
+from ferrule import UnsupportedError
+from ferrule.frontend import quoted
+from ferrule_pytorch.borrowing import borrowed
+from ferrule_pytorch.diagnostics import tracer_settings, tracing_failure
+from ferrule_pytorch.examples import TorchExample
+from ferrule_pytorch.fast_paths import eager_paths
+from ferrule_pytorch.heap import Snapshot
+from ferrule_pytorch.patching import patched
+from ferrule_pytorch.stand_ins import StandIns
+from ferrule_pytorch.trees import trees
+from ferrule_pytorch.unknowns import Unknown
+from ferrule_pytorch.watching import TracedWrites, Watch
+from ferrule_pytorch.writes import keeps_state, writes_to_inputs
+
+ROOT = "model."
+"""What the paths of an exported model's modules and weights start with."""
+
+_VALUES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+@dataclass(frozen=True)
+class Call:
+    """What one call did.
+
+    Attributes:
+        results: The tensors and sizes that it returned.
+        structure: Its results as a plain tree, with `trees.VALUE` for each of those.
+        watch: What it reached and raised.
+        written: The ids of the tensors whose changes the program does not fully show.
+    """
+
+    results: list[Any]
+    structure: object
+    watch: Watch
+    written: Collection[int]
+
+
+class Exporter:
+    """Exports a *script*: a function of tensors that makes one or more `call`s of the model.
+
+    Attributes:
+        was_training: Whether a module has been found in training mode.
+        needed: The names of the `Unknown`s whose values the last script asked for.
+    """
+
+    def __init__(self, model: Callable[..., Any], example: TorchExample) -> None:
+        self.model, self.example = model, example
+        self.was_training = False
+        self.needed: list[str] = []
+        self._undo = contextlib.ExitStack()
+
+    def export(
+        self,
+        script: Callable[[Sequence[torch.Tensor]], Sequence[Any]],
+        inputs: Sequence[torch.Tensor],
+        free: Sequence[Collection[int]],
+    ) -> ExportedProgram:
+        """The script's program, with the `free` axes of each input symbolic."""
+
+        def undone(*tensors: torch.Tensor) -> Sequence[Any]:
+            with self._undo:
+                return script(tensors)
+
+        self.needed.clear()
+        axes = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in free)
+        try:
+            with (
+                tracer_settings(),
+                borrowed(self.model) as training,
+                patched(symbolic_shapes, "make_symbol", _open_to_zero),
+                eager_paths(),
+                StandIns(),
+            ):
+                program = torch.export.export(
+                    _Script(self.model, undone),
+                    tuple(inputs),
+                    dynamic_shapes=(axes,) if any(axes) else None,
+                    strict=False,
+                )
+        except Exception as error:
+            if not self.needed:
+                raise tracing_failure(error, self.model) from error
+        if self.needed:
+            raise keeps_state(dict.fromkeys(self.needed))
+        self.was_training |= bool(training)
+        return _without_failed_calls(program)
+
+    def call(self, inputs: Sequence[torch.Tensor]) -> Call:
+        """Call the model from a script. What it changes stays changed until the script ends."""
+        watch, given, writes = Watch(self.model, self.needed), Snapshot(), TracedWrites(self._undo)
+        self._undo.callback(watch.snapshot.restore)
+        self._undo.callback(given.restore)
+
+        def watched(*positional: object, **named: object) -> object:
+            by_position = zip(self.example.parameters, positional, strict=False)
+            with watch.running():
+                for name, item in (*by_position, *named.items()):
+                    is_container = not any(leaf is item for leaf in trees.leaves(item))
+                    (given if is_container else watch.snapshot).add(item, name)
+                with writes:
+                    return self.model(*positional, **named)
+
+        ranks = [tensor.ndim for tensor in inputs]
+        results = self.example.call(watched, inputs)
+        pairs = zip(self.example.tensors, inputs, ranks, strict=True)
+        changed = [name for name, tensor, rank in pairs if tensor.ndim != rank]
+        if changed := changed + _changed_arguments(given, results):
+            raise writes_to_inputs(changed)
+        structure = trees.plain(results, _result_leaf)
+        values = [leaf for leaf in trees.leaves(results) if _result_leaf(leaf) is trees.VALUE]
+        return Call(values, structure, watch, writes.unrecorded())
+
+
+class _Script(torch.nn.Module):
+    """Has the model as a part, so that its weights keep their names."""
+
+    def __init__(self, model: Callable[..., Any], script: Callable[..., Sequence[Any]]) -> None:
+        super().__init__()
+        self.model, self._script, self.training = model, script, False
+
+    def forward(self, *inputs: torch.Tensor) -> Sequence[Any]:
+        return self._script(*inputs)
+
+
+def _without_failed_calls(program: ExportedProgram) -> ExportedProgram:
+    """An operator is recorded before it runs, and so even if it raises and the model goes on."""
+    failed = [
+        node
+        for node in program.graph.nodes
+        if isinstance(node.target, torch._ops.OpOverload)
+        and node.meta.get("val") is None
+        and [str(result.type) for result in node.target._schema.returns[:1]] == ["Tensor"]
+        and not node.users
+    ]
+    for node in failed:
+        program.graph.erase_node(node)
+    if failed:
+        program.graph_module.recompile()
+    return program
+
+
+def _open_to_zero(make: Callable[..., Any], *name: object, **facts: object) -> Any:
+    """PyTorch's sizes are positive symbols, so a question about 0 would leave no guard."""
+    if facts.get("positive"):
+        del facts["positive"]
+        facts["nonnegative"] = True
+    return make(*name, **facts)
+
+
+def _changed_arguments(given: Snapshot, results: object) -> list[str]:
+    """The places in arguments that a call has changed. It may add to a dict that it returns."""
+    return [
+        holder.name(key)
+        for holder in given.holders
+        for key in holder.changed()
+        if key in holder.before or holder.owner is not results or not isinstance(results, dict)
+    ]
+
+
+def _result_leaf(leaf: object) -> object:
+    if isinstance(leaf, Unknown):
+        leaf.demand()
+    if isinstance(leaf, torch.SymInt) and (number := leaf.node.maybe_as_int()) is not None:
+        return number
+    if isinstance(leaf, _VALUES):
+        return trees.VALUE
+    if trees.holds_tensors(leaf):
+        raise UnsupportedError(
+            f"the model returns a {quoted(type(leaf).__name__)}, whose tensors Ferrule cannot "
+            "reach. Turn that result off, or wrap the model in a function that returns them in "
+            "tuples, lists or dicts"
+        )
+    return leaf

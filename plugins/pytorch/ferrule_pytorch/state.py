@@ -1,0 +1,271 @@
+"""Finding the state that a model keeps in Python objects, by induction over its calls.
+
+A model that changes an object as it runs is exported again, with several calls in a row. Whatever
+still changes after the first is made `Unknown`, until nothing else does: from then on each call
+starts as the last one did. If all these calls compute the same terms from their own inputs, so
+will every later one, and what the model keeps is only a memo or a record.
+
+`writes` does the same for tensors that were there before, and that the model writes to in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch._guards import detect_fake_mode
+from torch._subclasses import FakeTensor
+from torch.export import ExportedProgram
+from torch.export.exported_program import _get_shape_env
+from torch.utils._sympy import functions
+
+from ferrule import FerruleError
+from ferrule.frontend import ConverterMap
+from ferrule_pytorch.assumptions import guard_line
+from ferrule_pytorch.cases import Trace
+from ferrule_pytorch.decompositions import decomposed
+from ferrule_pytorch.examples import resized
+from ferrule_pytorch.exporting import Call, Exporter
+from ferrule_pytorch.extents import independent
+from ferrule_pytorch.heap import ABSENT, Holder
+from ferrule_pytorch.input_sizes import InputSizes
+from ferrule_pytorch.terms import Evaluation, Sizes, Terms
+from ferrule_pytorch.unknowns import Unknown
+
+_MOST_CALLS = 8
+
+torch.library.define("ferrule::given", "(Tensor x, int call) -> Tensor")
+torch.library.register_fake("ferrule::given", lambda x, _call: x.new_empty(x.shape))
+_given = torch.ops.ferrule.given.default
+"""Marks a tensor as an input of one call. To every other call it is just some tensor."""
+
+_NO_CALL = -1
+
+
+def changes(call: Call) -> list[str]:
+    """The names of what a call has changed in Python objects, or in tensors that hold a number."""
+    snapshot = call.watch.snapshot
+    names = [name for holder in snapshot.holders for name in _names(holder)]
+    names += [snapshot.tensors[key][0] for key in _written_numbers(call)]
+    return list(dict.fromkeys(names))
+
+
+def kept_state(
+    exporter: Exporter,
+    trace: Trace,
+    inputs: Sequence[torch.Tensor],
+    changed: Sequence[str],
+    converters: ConverterMap,
+) -> Sequence[str]:
+    """Those of the `changed` places through which one call may change a later one's results."""
+    rehearsal = _Rehearsal(exporter, trace, inputs, converters)
+    try:
+        if rehearsal.repeats():
+            remembered = [name for name in changed if name not in rehearsal.unknown]
+            if not remembered or rehearsal.forgets_sizes():
+                return []
+            return remembered
+    except FerruleError:
+        pass
+    return list(dict.fromkeys(exporter.needed)) or changed
+
+
+def _names(holder: Holder) -> list[str]:
+    keys = holder.changed()
+    return [holder.path] if keys and _changes_whole(holder) else list(map(holder.name, keys))
+
+
+def _changes_whole(holder: Holder) -> bool:
+    """Whether it is an array, or a sequence or set that has grown or shrunk."""
+    now = holder.read()
+    is_sequence = holder.refill is not None and not isinstance(holder.owner, dict)
+    return is_sequence and (now.keys() != holder.before.keys() or None in now)
+
+
+def _written_numbers(call: Call) -> list[int]:
+    """The ids of the kept tensors that it wrote to, and whose values Python may have read."""
+    return [key for key in call.written if key in call.watch.snapshot.tensors]
+
+
+class _Rehearsal:
+    """Exports calls in a row, and holds each against the trace.
+
+    Attributes:
+        unknown: The names of the places that have been made unknown.
+    """
+
+    def __init__(
+        self,
+        exporter: Exporter,
+        trace: Trace,
+        inputs: Sequence[torch.Tensor],
+        converters: ConverterMap,
+    ) -> None:
+        self._exporter, self._trace, self._converters = exporter, trace, converters
+        self._inputs = list(inputs)
+        self._shapes = {name: x.type.shape for name, x in trace.sizes.inputs.items()}  # type: ignore[union-attr]
+        self._free = [
+            [axis for axis, dim in enumerate(shape) if not isinstance(dim, int)]
+            for shape in self._shapes.values()
+        ]
+        self.unknown: set[str] = set()
+        self._calls: list[Call] = []
+
+    def repeats(self) -> bool:
+        """Whether every call at the same sizes computes the same."""
+        settled = False
+
+        def script(inputs: Sequence[torch.Tensor]) -> list[Any]:
+            nonlocal settled
+            at_first = self._call(inputs).watch.snapshot.tensors
+            while not settled and len(self._calls) < _MOST_CALLS:
+                versions = _versions(self._calls[-1], at_first)
+                settled = not self._widen(self._call(inputs), versions)
+            return [result for call in self._calls for result in call.results]
+
+        program = self._export(script, self._inputs, self._free)
+        restated = self._sizes(program, 0).restated
+        calls = range(1, len(self._calls))
+        return settled and all(self._agrees(program, restated, call) for call in calls)
+
+    def forgets_sizes(self) -> bool:
+        """Whether a call computes the same after a larger one, and after a smaller one."""
+        return not any(self._free) or all(map(self._forgets, (2, 0.5)))
+
+    def _forgets(self, scale: float) -> bool:
+        count, asked = len(self._inputs), 0
+
+        def script(inputs: Sequence[torch.Tensor]) -> list[Any]:
+            nonlocal asked
+            earlier = self._call(inputs[count:])
+            asked = len(detect_fake_mode(inputs).shape_env.guards)  # type: ignore[union-attr]
+            return earlier.results + self._call(inputs[:count]).results
+
+        others = [
+            resized(x, [int(n * scale) if axis in free else n for axis, n in enumerate(x.shape)])
+            for x, free in zip(self._inputs, self._free, strict=True)
+        ]
+        try:
+            program = self._export(script, self._inputs + others, self._free * 2)
+        except FerruleError:  # the source itself cannot make these two calls
+            return not self._exporter.needed
+        now, before = self._sizes(program, 0), self._sizes(program, count)
+        pairs = [(before.traced[x], size) for x, size in now.traced.items() if not size.is_Integer]
+        own = {symbol for size in now.traced.values() for symbol in size.free_symbols}
+        earlier = {old: new for old, new in pairs if old.is_Symbol and old not in own}
+        ordered = {
+            function(old, new): new if (function is functions.Min) == (scale > 1) else old
+            for old, new in earlier.items()
+            for function in (functions.Min, functions.Max)
+        }
+
+        def apart(size: sympy.Basic) -> sympy.Basic:
+            return sympy.S(size.xreplace(ordered))
+
+        def alike(size: sympy.Basic) -> sympy.Basic:
+            return now.restated(sympy.S(size.xreplace(earlier)))
+
+        # The model may ask which call was larger, but nothing else about the earlier one.
+        allowed = {sympy.true, sympy.false, *(guard.condition for guard in self._trace.guards)}
+        for guard in filter(guard_line, now.shape_env.guards[asked:]):
+            if guard.expr.free_symbols & earlier.keys() and alike(guard.expr) not in allowed:
+                return False
+        terms = Terms()
+        results = self._results(terms, program, apart, 1)
+        return independent(results, earlier.keys(), terms) and self._agrees(program, alike, 1)
+
+    def _export(
+        self, script: Any, inputs: Sequence[torch.Tensor], free: Sequence[Collection[int]]
+    ) -> ExportedProgram:
+        self._calls = []
+        return decomposed(self._exporter.export(script, inputs, free), self._converters)
+
+    def _call(self, inputs: Sequence[torch.Tensor]) -> Call:
+        self._calls.append(self._exporter.call([_given(x, len(self._calls)) for x in inputs]))
+        return self._calls[-1]
+
+    def _widen(self, call: Call, versions: dict[int, int]) -> bool:
+        """Make unknown what a call has changed. Says whether any of that was still known."""
+        snapshot, before = call.watch.snapshot, set(self.unknown)
+        replaced = {key: snapshot.tensors[key][0] for key in _written_numbers(call)}
+        for key, (name, tensor) in snapshot.tensors.items():
+            if key in versions and tensor._version != versions[key]:
+                tensor.copy_(_given(tensor, _NO_CALL))
+                self.unknown.add(f"the elements of {name}")
+        places: list[tuple[Holder, Any]] = []
+        for holder in snapshot.holders:
+            keys, now = holder.changed(), holder.read()
+            if keys and (_changes_whole(holder) or now.keys() != holder.before.keys()):
+                replaced[id(holder.owner)] = holder.path
+            else:
+                places += [(holder, key) for key in keys]
+        unreached = dict(replaced)
+        for holder in snapshot.holders if replaced else ():
+            for key, item in holder.read().items():
+                if id(item) in replaced:
+                    places.append((holder, key))
+                    unreached.pop(id(item), None)
+        self._exporter.needed.extend(unreached.values())
+        for holder, key in places:
+            self._make_unknown(holder, key)
+        return self.unknown != before
+
+    def _make_unknown(self, holder: Holder, key: object) -> None:
+        unknown = Unknown(name := holder.name(key), self._exporter.needed)
+        self.unknown.add(name)
+        now = holder.read().get(key, ABSENT)
+        if now is None:  # `is None` cannot be watched
+            unknown.demand()
+        try:
+            holder.write(key, unknown)
+        except (TypeError, RuntimeError):
+            unknown.demand()
+
+    def _sizes(self, program: ExportedProgram, start: int) -> InputSizes:
+        inputs = program.graph_signature.user_inputs[start:]
+        values = {x.name: x.meta.get("val") for x in program.graph.find_nodes(op="placeholder")}
+        examples = {name: values[x] for name, x in zip(self._shapes, inputs, strict=False)}
+        return InputSizes(examples, _get_shape_env(program.graph_module), self._shapes)
+
+    def _agrees(self, program: ExportedProgram, sizes: Sizes, call: int) -> bool:
+        terms = Terms()
+        expected = terms.of(self._trace.reader.program, self._trace.sizes.restated).results
+        same_form = self._calls[call].structure == self._trace.reader.structure
+        return same_form and self._results(terms, program, sizes, call) == expected
+
+    def _results(
+        self, terms: Terms, program: ExportedProgram, sizes: Sizes, call: int
+    ) -> list[Any]:
+        start = sum(len(each.results) for each in self._calls[:call])
+        results = _OneCall(terms, sizes, call).program(program, {}).results
+        return results[start : start + len(self._calls[call].results)]
+
+
+def _versions(last: Call, at_first: Collection[int]) -> dict[int, int]:
+    """How often each tensor that earlier calls have made and kept was written to."""
+    tensors = last.watch.snapshot.again().tensors
+    return {
+        key: tensor._version
+        for key, (_, tensor) in tensors.items()
+        if key not in at_first and isinstance(tensor, FakeTensor)
+    }
+
+
+class _OneCall(Evaluation):
+    """Finds the terms of a rehearsal, in which the inputs of one call are the program's."""
+
+    def __init__(self, terms: Terms, sizes: Sizes, number: int) -> None:
+        super().__init__(terms, sizes)
+        self._number = number
+
+    def operation(self, node: fx.Node, arguments: tuple[Any, ...]) -> Any:
+        if node.target is _given:
+            x, number = arguments
+            if number != _NO_CALL:
+                self.call = "" if number == self._number else str(number)
+            if number == self._number:
+                return x
+        return super().operation(node, arguments)

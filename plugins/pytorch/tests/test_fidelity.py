@@ -1,0 +1,249 @@
+"""Where a trace could part from eager mode unseen, it is either mended or refused."""
+
+import contextlib
+import io
+import logging
+import sys
+import threading
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import ferrule
+from harness import Function, noise
+
+
+def script(function):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # TorchScript is deprecated
+        return torch.jit.script(function)
+
+
+def archive(program):
+    torch.export.save(program, file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        (lambda x, _: x.relu_(), "x"),
+        (lambda x, _: x.view(-1)[1:].mul_(2), "x"),
+        (lambda x, _: x.data.zero_(), "x"),
+        (lambda x, _: x.t_(), "x"),
+        (lambda x, _: x.unsqueeze_(0), "x"),
+        (lambda x, past: torch.add(x, 1, out=past["keys"][0]), "past.keys.0"),
+        (lambda x, past: past["keys"].append(x), "past.keys"),
+        (lambda x, past: past.update(keys=[x]), "past.keys"),
+    ],
+)
+def test_a_write_to_an_input_is_refused_by_name(write, name):
+    def function(x, past):
+        write(x, past)
+        return x + 1
+
+    example = noise(2, 2), {"keys": [noise(2, 2)]}
+    with pytest.raises(ferrule.UnsupportedError, match=f"writes to its input '{name}"):
+        ferrule.compile(function, example=example)
+    assert_close(example, (noise(2, 2), {"keys": [noise(2, 2)]}))
+
+
+def doubles_a_row(x):
+    x[0] *= 2
+    return x + 1
+
+
+def test_a_write_to_an_input_is_refused_in_every_kind_of_source():
+    program = torch.export.export(Function(doubles_a_row), (noise(2, 2),))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        sources = program, archive(program), program.run_decompositions(), script(doubles_a_row)
+    for source in sources:
+        with pytest.raises(ferrule.UnsupportedError, match="writes to its input"):
+            ferrule.compile(source, example=(noise(2, 2),))
+
+
+def test_writes_that_the_caller_cannot_miss_compile():
+    def function(features):
+        x = nn.functional.dropout(features["x"], training=False, inplace=True)
+        x[:] = x
+        features["y"] = x.clone().mul_(2).t_()
+        return features
+
+    model = ferrule.compile(function, example=({"x": noise(2, 3)},))
+    assert_close(dict(model({"x": noise(2, 3)})), function({"x": noise(2, 3)}))
+
+
+def test_an_assignment_to_data_is_refused():
+    def function(x):
+        y = x * 2
+        y.data = y + 1
+        return y
+
+    with pytest.raises(ferrule.UnsupportedError, match=r"\.data` at .*test_fidelity"):
+        ferrule.compile(function, example=noise(2))
+
+
+@pytest.mark.parametrize(
+    "is_special",
+    [
+        lambda x: x.shape[0] == 1,
+        lambda x: x.shape[0] < 2,
+        lambda x: not x.numel(),
+        lambda x: x[:1].shape[0] != 1,
+        lambda x: x.numel() == 1,
+    ],
+)
+def test_a_branch_that_shows_only_on_rare_values_is_kept(is_special):
+    def limited(x):
+        y = torch.cat([x.sum(0), x.new_zeros(1)]) + 50
+        return y if is_special(x) else y.clamp(max=x.shape[0] * 99)
+
+    model = ferrule.compile(limited, example=noise(3, 2), shapes={"x": ("n", "m")})
+    for shape in [(0, 2), (1, 2), (1, 1), (2, 1), (4, 3), (2, 0)]:
+        x = torch.full(shape, 100.0)
+        assert_close(model(x), limited(x))
+
+
+def test_a_guard_on_another_size_goes_only_if_both_sides_are_the_same():
+    def function(x, y):
+        x = x if x.shape[0] == y.shape[0] else x.contiguous()
+        return (x if x.shape[0] == 16 else x.clamp(-10, 10)).sum() + y
+
+    model = ferrule.compile(function, example=(noise(3), noise(4)), shapes={"*": (None,)})
+    assert_close(model(noise(5), noise(5)), function(noise(5), noise(5)))
+    with pytest.raises(ferrule.InputError, match="!= 16"):
+        model(noise(16), noise(5))
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda x: float(x.max().numpy()),
+        lambda x: 2 if x.sum() > 0 else 3,
+        lambda x: 2 if x.sum().item() > 0 else 3,
+        lambda x: len(x[x > 0]),
+        lambda x: {3: 2}[x.shape[0]],
+        lambda x: len(f"{x.sum().item():.2f}"),
+    ],
+)
+def test_a_model_may_not_swallow_the_tracers_error(ask):
+    def function(x):
+        with contextlib.suppress(BaseException):
+            return x * ask(x)
+        return x
+
+    with pytest.raises(ferrule.UnsupportedError, match=r"(?s)only tracing raises.*test_fidelity"):
+        ferrule.compile(function, example=noise(3), shapes={"x": ("n",)})
+
+
+def test_a_model_may_catch_what_eager_mode_raises_too():
+    def function(x):
+        for attempt in (lambda: x.view(7), lambda: x.size(4), lambda: int("x"), lambda: x.absent):
+            with contextlib.suppress(RuntimeError, IndexError, ValueError, AttributeError):
+                return attempt()
+        return x * 2
+
+    assert_close(ferrule.compile(function, example=noise(3))(noise(3)), noise(3) * 2)
+
+
+def test_a_model_that_evades_the_tracer_or_seeds_itself_is_refused():
+    def seeded(x):
+        torch.manual_seed(0)
+        return x + torch.rand(3)
+
+    with pytest.raises(ferrule.UnsupportedError, match="being traced"):
+        ferrule.compile(lambda x: x if torch.compiler.is_compiling() else -x, example=noise(3))
+    with pytest.raises(ferrule.UnsupportedError, match="seeds"):
+        ferrule.compile(seeded, example=noise(3))
+
+
+PADDINGS = [
+    [[0, 0, 1, 1], [0, 0, 0, 1]],
+    [[0, 1, 0, 1], [0, 0, 0, 1]],
+    [[1, 1, 1, 1], [0, 0, 0, 0]],
+    [[0, 0, 1]],
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested")
+@pytest.mark.parametrize(
+    ("heads", "options"),
+    [(2, {}), (2, {"mask_check": False}), (2, {"enable_nested_tensor": False}), (1, {})],
+)
+def test_a_padded_encoder(heads, options):
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(8, heads, 16, batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 2, nn.LayerNorm(8), **options).eval()
+    nn.init.normal_(encoder.norm.bias)
+
+    def function(x, padding):
+        return encoder(x, src_key_padding_mask=padding)
+
+    runs = [(noise(len(rows), len(rows[0]), 8), torch.tensor(rows).bool()) for rows in PADDINGS]
+    shapes = {"x": ("n", "t", 8), "padding": ("n", "t")}
+    model = ferrule.compile(function, example=runs[0], shapes=shapes)
+    for inputs in runs:
+        with torch.no_grad():
+            assert_close(model(*inputs), function(*inputs), equal_nan=True)
+
+
+def test_attention_layers_read_masks_as_in_eager_mode():
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+
+    def function(x, bias, padding):
+        attended, _ = layer.self_attn(x, x, x, padding, need_weights=False)
+        return layer(x, bias), attended
+
+    inputs = noise(2, 4, 8), noise(4, 4).triu(1), torch.tensor(PADDINGS[2]).bool()
+    model = ferrule.compile(function, example=inputs)
+    with torch.no_grad():
+        assert_close(model(*inputs), function(*inputs), equal_nan=True)
+
+
+class Lookup(nn.Module):
+    def forward(self, x):
+        return x.tanh()[x.long()]
+
+
+def checked_row(x):
+    if x.sum() > 100:
+        raise ValueError("too large")
+    return x[x.argmax()] * 2
+
+
+@pytest.mark.parametrize("prepare", [script, lambda _: Lookup().eval()])
+def test_a_file_holds_no_folders_but_its_errors_name_the_line(prepare, tmp_path):
+    ferrule.compile(prepare(checked_row), example=noise(3)).save(path := tmp_path / "m.ferrule")
+    for file in (__file__, torch.__file__):
+        assert str(Path(file).parent).encode() not in path.read_bytes()
+    with pytest.raises(ferrule.InputError, match=r"\(test_fidelity\.py:\d+\)"):
+        ferrule.load(path)(torch.full((3,), 99.0))
+
+
+def test_other_threads_are_heard_while_a_model_is_traced(caplog, capsys):
+    def speak():
+        logging.getLogger("application").error("a record")
+        print("a line", file=sys.stderr)
+        warnings.warn("a warning", stacklevel=1)
+        warnings.filterwarnings("ignore", "a filter")
+
+    def function(x):
+        warnings.warn("the model's own", stacklevel=1)
+        (thread := threading.Thread(target=speak)).start()
+        thread.join()
+        return x + 1
+
+    stderr = sys.stderr
+    with pytest.warns(UserWarning, match="a warning") as caught:  # noqa: PT031
+        ferrule.compile(function, example=noise(2))
+        assert warnings.filters[0][1].pattern == "a filter"
+    assert len(caught) == 1
+    assert "a record" in caplog.messages
+    assert capsys.readouterr().err == "a line\n"
+    assert sys.stderr is stderr
