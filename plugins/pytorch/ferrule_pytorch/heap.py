@@ -29,6 +29,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, torch.d
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _CLOSED = (*_PLAIN, *_SYMBOLIC, Unknown, io.IOBase, logging.Filterer, threading.Thread)
 _TOOLS = ("torch.fx", "torch._dynamo", "torch._ops", "torch._subclasses", "sympy", "ferrule.")
+_DEFINITIONS = (type, types.FunctionType, types.ModuleType)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _BOOKKEEPING = ("training", "_flat_weights", "_flat_weight_refs")
 """Attributes of modules that change because they are traced. `borrowed` puts them back."""
@@ -234,12 +235,16 @@ def _container(item: Any, path: str) -> Holder | None:
 def _entries(
     path: str, owner: object, table: dict[str, Any], names: Collection[str] | None = None
 ) -> Holder:
-    """An object's attributes, or some of a module's globals."""
+    """An object's attributes, or some of a module's globals, less those that it imports lazily."""
     hidden = _BOOKKEEPING if issubclass(type(owner), torch.nn.Module) else ()
+
+    missing = {name for name in names or () if name not in table}
 
     def read() -> dict[str, Any]:
         keys = list(table) if names is None else names
-        return {key: table[key] for key in keys if key in table and key not in hidden}
+        found = {key: table[key] for key in keys if key in table and key not in hidden}
+        imported = [x for x in missing & found.keys() if issubclass(type(found[x]), _DEFINITIONS)]
+        return {key: item for key, item in found.items() if key not in imported}
 
     def write(key: str, value: object) -> None:
         if value is ABSENT:
