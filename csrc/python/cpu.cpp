@@ -28,7 +28,7 @@ void run_kernel(const Kernel& kernel, const std::vector<py::array>& operands, in
   if (launch.scratch_bytes > 0) throw std::logic_error("this kernel can run only in a program");
   Randomness unused{0, 0};
   Queue queue;
-  launch.run({data, nullptr, 0, threads, unused, queue, RunError::kNoSite});
+  launch.run({data, nullptr, 0, nullptr, threads, unused, queue, RunError::kNoSite});
 }
 
 // `source` is float32 [segments, depth, columns], and `packed` is dense and of `paired_shape`.
