@@ -35,7 +35,7 @@ if(sanitizers)
   add_link_options(-fsanitize=${sanitizers})
 endif()
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS platform/*.cpp runtime/*.cpp)
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp cpu/kernels/*.cpp cpu/integer/*.cpp
   cpu/paired/*.cpp cpu/split/gemm.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/api/*.cpp)
@@ -44,8 +44,6 @@ file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
 pybind11_add_module(_native ${runtime_sources} ${cpu_sources} ${cuda_sources} ${python_sources})
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(_native PRIVATE FERRULE_EMULATE_AVX512=$<BOOL:${FERRULE_EMULATE_AVX512}>)
-set_source_files_properties(${runtime_sources}
-  PROPERTIES COMPILE_DEFINITIONS FERRULE_ASAN=$<BOOL:${FERRULE_ASAN}>)
 # These do no arithmetic, and build much sooner so.
 set_source_files_properties(${cuda_sources} ${python_sources}
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)

@@ -9,7 +9,7 @@
 namespace ferrule::cuda {
 namespace {
 
-constexpr size_t kMostWorkspace = size_t{1} << 30;
+constexpr size_t kMaxWorkspace = size_t{1} << 30;
 
 using Sizes = std::vector<int>;
 
@@ -94,7 +94,7 @@ class Convolution {
       if (candidate.status == 0 && algorithm_ <= CUDNN_CONVOLUTION_FWD_ALGO_GEMM &&
           api_.workspace_size(handle, image_.get(), weights_.get(), operation_.get(), result_.get(),
                               algorithm_, &workspace_bytes_) == 0 &&
-          workspace_bytes_ <= kMostWorkspace) {
+          workspace_bytes_ <= kMaxWorkspace) {
         return true;
       }
     }

@@ -8,7 +8,7 @@ namespace ferrule::cuda {
 namespace {
 
 constexpr int64_t kBlocksPerMultiprocessor = 32;  // several waves, so that the last matters little
-constexpr size_t kMostWords = 4096 / sizeof(int64_t);
+constexpr size_t kMaxWords = 4096 / sizeof(int64_t);
 
 class Program {
  public:
@@ -92,11 +92,11 @@ Kernel Code::kernel(std::string name, std::optional<int64_t> seed) const {
         static_cast<unsigned>(std::clamp<int64_t>(signature.parameters.at(0), 1, most_blocks));
     Dims sizes(signature.parameters.begin() + 1, signature.parameters.end());
     const size_t count = kFirstOperandWord + signature.operands.size() + sizes.size();
-    if (count > kMostWords) throw std::logic_error("a kernel has too many parameters");
+    if (count > kMaxWords) throw std::logic_error("a kernel has too many parameters");
     const auto run = [&driver = code->gpu_->driver(), function = code->functions_.at(name), seed,
                       blocks, sizes, count](const Frame& frame) {
       const Stream& stream = Stream::of(frame);
-      std::array<int64_t, kMostWords> words;
+      std::array<int64_t, kMaxWords> words;
       words[kFaultWord] = on_device(stream.fault());
       words[kSiteWord] = frame.site;
       words[kRandomKeyWord] = seed ? frame.randomness.next_key(*seed) : 0;

@@ -1,10 +1,9 @@
 #include "cuda/gpu.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 
+#include "platform/process.h"
 #include "runtime/queue.h"
 
 namespace ferrule::cuda {
@@ -47,7 +46,7 @@ Card::Card(const Driver& driver, int ordinal) {
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) : driver_(gpu.driver()) {
-  if (getpid() != gpu.process_) {
+  if (platform::process_id() != gpu.process_) {
     throw DeviceError("CUDA cannot be used after fork; start the process with 'spawn'");
   }
   driver_.call(driver_.push_context, gpu.context_);
@@ -59,7 +58,7 @@ Gpu::Scope::~Scope() {
 }
 
 Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
-    : driver_(std::move(driver)), process_(getpid()), ordinal_(ordinal) {
+    : driver_(std::move(driver)), process_(platform::process_id()), ordinal_(ordinal) {
   const Card card(*driver_, ordinal);
   multiprocessors_ = card.multiprocessors;
   driver_->call(driver_->retain_context, &context_, card.device);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <memory>
 #include <string>
 
@@ -69,7 +67,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
 
  private:
   std::shared_ptr<const Driver> driver_;
-  pid_t process_;
+  int64_t process_;
   int ordinal_, multiprocessors_;
   void *context_ = nullptr, *pool_ = nullptr;
 };

@@ -15,14 +15,14 @@ Launch prefer(std::optional<LibraryLaunch> library, Launch generated) {
     });
     if (!aligned || !first(frame)) second(frame);
   };
-  return {run, library->workspace_bytes + kWorkspaceAlignment};
+  return {.run = run, .workspace_bytes = library->workspace_bytes + kWorkspaceAlignment};
 }
 
 bool fits_libraries(const Signature& signature) {
-  constexpr int64_t kMost = std::numeric_limits<int32_t>::max();
+  constexpr int64_t kMax = std::numeric_limits<int32_t>::max();
   return std::ranges::all_of(signature.operands, [](const Layout& operand) {
-    return operand.count() > 0 && operand.count() <= kMost &&
-           std::ranges::all_of(operand.strides, [](int64_t stride) { return stride <= kMost; });
+    return operand.count() > 0 && operand.count() <= kMax &&
+           std::ranges::all_of(operand.strides, [](int64_t stride) { return stride <= kMax; });
   });
 }
 

@@ -6,7 +6,7 @@
 namespace ferrule::cuda {
 namespace {
 
-constexpr uint64_t kMostWorkspace = uint64_t{32} << 20;  // what NVIDIA recommends for Hopper
+constexpr uint64_t kMaxWorkspace = uint64_t{32} << 20;  // what NVIDIA recommends for Hopper
 
 struct Settings {
   bool has_bias, has_addend, tf32;
@@ -54,7 +54,7 @@ class Product {
   // False if the library has no algorithm for it.
   bool choose() {
     const Handle preference = api_.make(api_.create_preference, api_.destroy_preference);
-    set(api_.set_preference, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
+    set(api_.set_preference, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspace);
     // A sum that is split must be put together in float32, not in a narrow result.
     set(api_.set_preference, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});

@@ -5,11 +5,11 @@
 namespace ferrule::cuda {
 namespace {
 
-constexpr size_t kFewestSteps = 3;  // a graph's own launch costs as much as two kernels'
-constexpr int kMostAttempts = 2;
+constexpr size_t kMinSteps = 3;  // a graph's own launch costs as much as two kernels'
+constexpr int kMaxAttempts = 2;
 
 bool is_worth_replaying(const Plan& plan) {
-  return plan.steps.size() >= kFewestSteps &&
+  return plan.steps.size() >= kMinSteps &&
          std::ranges::all_of(plan.steps,
                              [](const Plan::Step& step) { return step.launch.repeats; });
 }
@@ -41,12 +41,12 @@ void Replays::submit(const Driver& driver, void* stream, const std::shared_ptr<c
   if (found == entries_.end()) {
     launch();
     if (!is_worth_replaying(*plan)) return;
-    if (entries_.size() == kMostEntries) entries_.pop_back();
+    if (entries_.size() == kMaxEntries) entries_.pop_back();
     entries_.push_front({plan, {addresses.begin(), addresses.end()}, {}});
     return;
   }
   entries_.splice(entries_.begin(), entries_, found);
-  if (!found->graph && found->attempts < kMostAttempts) {
+  if (!found->graph && found->attempts < kMaxAttempts) {
     ++found->attempts;
     found->graph = capture(driver, stream, launch);
   }

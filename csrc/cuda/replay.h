@@ -21,7 +21,7 @@ class Replays {
               std::span<std::byte* const> addresses, FunctionRef<void()> launch);
 
  private:
-  static constexpr size_t kMostEntries = 64;
+  static constexpr size_t kMaxEntries = 64;
 
   struct Entry {
     std::shared_ptr<const Plan> plan;

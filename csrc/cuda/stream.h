@@ -56,12 +56,12 @@ class Stream : public Queue {
   bool may_have_fault_ = true;       // the device's record of one is not known to be clear
 };
 
-// The start of a launch's scratch, aligned as the libraries want a workspace to be.
+// The start of a launch's workspace, aligned as the libraries want it.
 constexpr int64_t kWorkspaceAlignment = 256;
 
 inline void* workspace_of(const Frame& frame) {
   return reinterpret_cast<void*>(
-      round_up(reinterpret_cast<intptr_t>(frame.scratch(0)), kWorkspaceAlignment));
+      round_up(reinterpret_cast<intptr_t>(frame.workspace), kWorkspaceAlignment));
 }
 
 }  // namespace ferrule::cuda

@@ -6,7 +6,6 @@
 #include "python/bindings.h"
 #include "python/convert.h"
 #include "python/gil.h"
-#include "runtime/headroom.h"
 
 namespace py = pybind11;
 
@@ -69,8 +68,6 @@ void bind_executor(py::module_& module) {
     }
   });
 
-  module.def("headroom", &headroom);
-  module.def("require_room", &require_room);
   py::classh<QueueMaker>(module, "Device");
   module.def("cpu_device", [] { return QueueMaker([] { return std::make_unique<Queue>(); }); });
   py::classh<Executor>(module, "Executor")

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <Python.h>
-#include <unistd.h>
+
+#include <chrono>
+#include <thread>
 
 namespace ferrule::python {
 
@@ -15,7 +17,7 @@ auto or_sleep_at_exit(Call call) noexcept {
   try {
     return call();
   } catch (...) {
-    for (;;) pause();
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
   }
 }
 

@@ -7,6 +7,7 @@ PYBIND11_MODULE(_native, module) {
   // pybind11 imports NumPy on first use, and that must not be left to a daemon thread; see gil.h.
   pybind11::dtype::of<float>();
   ferrule::python::bind_program(module);
+  ferrule::python::bind_system(module);
   ferrule::python::bind_executor(module);
   ferrule::python::bind_cpu(module);
   ferrule::python::bind_cuda(module);

@@ -40,7 +40,7 @@ enum class DType : uint8_t {
 
 int64_t size_of(DType dtype);
 
-// The names are NumPy's and ml_dtypes's, and "string".
+// The names are those of the file format, such as "float32", "bfloat16" and "string".
 std::string_view name_of(DType dtype);
 DType dtype_named(std::string_view name);
 

@@ -3,7 +3,8 @@
 #include <chrono>
 #include <string>
 
-#include "runtime/fences.h"
+#include "platform/float_mode.h"
+#include "platform/redzones.h"
 #include "runtime/fork.h"
 #include "runtime/sequence.h"
 
@@ -17,7 +18,7 @@ constexpr auto kPollInterval = std::chrono::milliseconds(50);
 // An arena up to this size is kept for good. A larger one is given back after
 // so many runs that need under a quarter of it, or one outsized input would hold memory for ever.
 constexpr int64_t kModestArena = int64_t{64} << 20;
-constexpr int kMostSlackRuns = 16;
+constexpr int kMaxSlackRuns = 16;
 
 // Replaces each tensor, in sequences too, by `change(tensor)`.
 template <class Change>
@@ -101,9 +102,9 @@ class Executor::Run {
     Data results = bind_buffers(segment, *plan, inputs);
     const auto launch_all = [&] {
       for (const Plan::Step& step : plan->steps) {
-        if (FERRULE_ASAN) set_fences(segment, *plan, step, true);
+        if (platform::kHasRedzones) set_fences(segment, *plan, step, true);
         launch(step, *plan);
-        if (FERRULE_ASAN) set_fences(segment, *plan, step, false);
+        if (platform::kHasRedzones) set_fences(segment, *plan, step, false);
       }
     };
     options_.timings ? launch_all() : queue_.submit(plan, starts_, launch_all);
@@ -168,7 +169,7 @@ class Executor::Run {
   void reserve(int64_t bytes) {
     needed_ = std::max(needed_, bytes);
     const bool fits = bytes <= workspace_.capacity;
-    if (fits && workspace_.slack_runs < kMostSlackRuns) return;
+    if (fits && workspace_.slack_runs < kMaxSlackRuns) return;
     // Room to grow spares slowly rising sizes a new arena each.
     const int64_t growth = std::min(workspace_.capacity / 2, kModestArena);
     const int64_t capacity = fits ? bytes : std::max(bytes, workspace_.capacity + growth);
@@ -177,19 +178,20 @@ class Executor::Run {
     workspace_.capacity = workspace_.slack_runs = 0;
     workspace_.arena = queue_.allocate_arena(capacity);
     workspace_.capacity = capacity;
-    set_accessible(workspace_.arena.get(), capacity, false);
+    platform::set_accessible(workspace_.arena.get(), capacity, false);
   }
 
   // Opens or closes the parts of the arena that a launch may touch.
   void set_fences(const Segment& segment, const Plan& plan, const Plan::Step& step, bool open) {
     for (const auto& [buffer, offset] : step.operands) {
       if (segment.buffers[buffer].kind == Buffer::Kind::kTemporary)
-        set_accessible(starts_[buffer], plan.buffers[buffer].bytes, open);
+        platform::set_accessible(starts_[buffer], plan.buffers[buffer].bytes, open);
     }
-    set_accessible(workspace_.arena.get() + step.workspace_offset, step.launch.workspace_bytes,
-                   open);
+    platform::set_accessible(workspace_.arena.get() + step.workspace_offset,
+                             step.launch.workspace_bytes, open);
     for (int thread = 0; thread < executor_.threads_; ++thread)
-      set_accessible(starts_.back() + thread * plan.scratch_bytes, step.launch.scratch_bytes, open);
+      platform::set_accessible(starts_.back() + thread * plan.scratch_bytes,
+                               step.launch.scratch_bytes, open);
   }
 
   // Finds where each buffer starts, and then the scratch. Returns the results that this makes.
@@ -288,6 +290,7 @@ Executor::Workspace Executor::borrow_workspace() const {
 }
 
 Data Executor::run(Data inputs, Host& host, RunOptions options) const {
+  const platform::DefaultFloatMode mode;
   Run run(*this, host, options, inputs);
   return run.finish(run.run(*body_, std::move(inputs)));
 }

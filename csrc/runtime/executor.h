@@ -37,7 +37,8 @@ class Executor {
   Executor(std::shared_ptr<const Block> body, int registers, int symbols, int threads,
            QueueMaker make_queue);
 
-  // The inputs must have the types that the program was compiled for.
+  // The inputs must have the types that the program was compiled for. It computes in the default
+  // float mode, whatever the caller's is.
   Data run(Data inputs, Host& host, RunOptions options) const;
 
  private:

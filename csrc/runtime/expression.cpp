@@ -2,38 +2,40 @@
 
 #include <algorithm>
 
+#include "platform/compiler.h"
+
 namespace ferrule {
 namespace {
 
 // A size that is read from data may be any int64, and sums and products of those must be exact: if
 // they saturated, a term that should outweigh another would cancel it.
-__extension__ using Wide = __int128;
+using platform::Int128;
 
-Wide exact_add(Wide a, Wide b) {
-  Wide sum;
-  if (__builtin_add_overflow(a, b, &sum)) throw RunError("a size overflows");
+Int128 exact_add(Int128 a, Int128 b) {
+  Int128 sum;
+  if (platform::add_overflows(a, b, sum)) throw RunError("a size overflows");
   return sum;
 }
 
-Wide exact_multiply(Wide a, Wide b) {
-  Wide product;
-  if (__builtin_mul_overflow(a, b, &product)) throw RunError("a size overflows");
+Int128 exact_multiply(Int128 a, Int128 b) {
+  Int128 product;
+  if (platform::multiply_overflows(a, b, product)) throw RunError("a size overflows");
   return product;
 }
 
-Wide floor_mod(Wide a, Wide b) {
+Int128 floor_mod(Int128 a, Int128 b) {
   if (b == 0 || b == -1) return 0;
-  const Wide remainder = a % b;
+  const Int128 remainder = a % b;
   return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
 }
 
-Wide floor_div(Wide a, Wide b) {
+Int128 floor_div(Int128 a, Int128 b) {
   if (b == 0 || b == -1) return exact_multiply(a, b);
   return a / b - (floor_mod(a, b) != a % b);
 }
 
-Wide evaluate(const SizeInstruction& instruction, const std::vector<Wide>& slots,
-              std::span<const int64_t> symbols) {
+Int128 evaluate(const SizeInstruction& instruction, const std::vector<Int128>& slots,
+                std::span<const int64_t> symbols) {
   const auto [op, a, b, c] = instruction;
   switch (op) {
     case SizeOp::kConstant:
@@ -57,20 +59,20 @@ Wide evaluate(const SizeInstruction& instruction, const std::vector<Wide>& slots
     case SizeOp::kSelect:
       return slots[a] > 0 ? slots[b] : slots[c];
   }
-  __builtin_unreachable();
+  platform::unreachable();
 }
 
 }  // namespace
 
 Dims evaluate(std::span<const SizeInstruction> code, std::span<const int64_t> symbols) {
-  std::vector<Wide> slots;
+  std::vector<Int128> slots;
   slots.reserve(code.size());
   for (const SizeInstruction& instruction : code)
     slots.push_back(evaluate(instruction, slots, symbols));
   using Limits = std::numeric_limits<int64_t>;
   Dims values(slots.size());
-  std::ranges::transform(slots, values.begin(), [](Wide value) {
-    return static_cast<int64_t>(std::clamp<Wide>(value, Limits::min(), Limits::max()));
+  std::ranges::transform(slots, values.begin(), [](Int128 value) {
+    return static_cast<int64_t>(std::clamp<Int128>(value, Limits::min(), Limits::max()));
   });
   return values;
 }

@@ -1,14 +1,17 @@
 #include "runtime/fork.h"
 
-#include <pthread.h>
+#include "platform/process.h"
 
 namespace ferrule {
 namespace {
 
 constinit std::mutex mutex;
 
-[[maybe_unused]] const int registered =
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+[[maybe_unused]] const bool registered = platform::add_fork_handlers({
+    .before = [] { mutex.lock(); },
+    .in_parent = [] { mutex.unlock(); },
+    .in_child = [] { mutex.unlock(); },
+});
 
 }  // namespace
 

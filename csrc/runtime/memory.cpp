@@ -1,72 +1,70 @@
 #include "runtime/memory.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <new>
 
-#include "runtime/fences.h"
-#include "runtime/headroom.h"
+#include "platform/memory.h"
+#include "platform/redzones.h"
+#include "runtime/reservation.h"
 #include "runtime/sizes.h"
 
 namespace ferrule {
 namespace {
 
-constexpr int64_t kHugePage = int64_t{2} << 20;
-constexpr int64_t kLargestWeightBlock = 32 * kHugePage;
+constexpr int64_t kHugePage = platform::kHugePageBytes;
+constexpr int64_t kMaxWeightBlock = 32 * kHugePage;
 
 // The heap reuses no block above this size: it maps each anew, and in small pages.
-constexpr int64_t kLargestFromHeap = 16 * kHugePage;
+constexpr int64_t kMaxFromHeap = 16 * kHugePage;
+
+int64_t bytes_to_boundary(const std::byte* start, int64_t alignment) {
+  return -reinterpret_cast<uintptr_t>(start) % alignment;
+}
 
 // `aligned_alloc` bypasses the heap's caches, which a loop over small tensors would feel.
-Memory from_heap(int64_t bytes, Claim claim) {
+Memory from_heap(int64_t bytes, Reservation reservation) {
   const int64_t length = round_up(std::max<int64_t>(bytes, 1), kAlignment) + kAlignment;
   auto* block = static_cast<std::byte*>(std::malloc(length));
   if (block == nullptr) throw std::bad_alloc();
-  const int64_t skipped = -reinterpret_cast<uintptr_t>(block) % kAlignment;
-  set_accessible(block, skipped, false);
-  set_accessible(block + skipped + bytes, length - skipped - bytes, false);
-  return {block + skipped, [block, held = std::move(claim)](std::byte*) { std::free(block); }};
+  const int64_t skipped = bytes_to_boundary(block, kAlignment);
+  platform::set_accessible(block, skipped, false);
+  platform::set_accessible(block + skipped + bytes, length - skipped - bytes, false);
+  return {block + skipped,
+          [block, held = std::move(reservation)](std::byte*) { std::free(block); }};
 }
 
-Memory lasting(int64_t bytes, Claim claim) {
-  if (bytes < kHugePage || FERRULE_ASAN) return from_heap(bytes, std::move(claim));
-  const size_t length = round_up(bytes, kHugePage) + kHugePage;  // with room to align the start
-  void* mapping = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  madvise(mapping, length, MADV_HUGEPAGE);
-#endif
-  void* start = mapping;
-  size_t space = length;
-  std::align(kHugePage, bytes, start, space);
-  return {static_cast<std::byte*>(start),
-          [=, held = std::move(claim)](std::byte*) { munmap(mapping, length); }};
+Memory from_system(int64_t bytes, Reservation reservation) {
+  if (bytes < kHugePage || platform::kHasRedzones) return from_heap(bytes, std::move(reservation));
+  // One page more leaves room to align the start.
+  const std::span<std::byte> pages = platform::map_pages(round_up(bytes, kHugePage) + kHugePage);
+  return {pages.data() + bytes_to_boundary(pages.data(), kHugePage),
+          [pages, held = std::move(reservation)](std::byte*) { platform::unmap_pages(pages); }};
 }
 
 }  // namespace
 
 Memory allocate(int64_t bytes) {
   constexpr int64_t kBookkeeping = 256;  // about what a tensor costs beside its elements
-  const auto source = bytes < kLargestFromHeap ? from_heap : lasting;
-  return source(bytes, Claim(saturating_add(bytes, kBookkeeping)));
+  const auto source = bytes < kMaxFromHeap ? from_heap : from_system;
+  return source(bytes, Reservation(saturating_add(bytes, kBookkeeping)));
 }
 
-Memory allocate_lasting(int64_t bytes) { return lasting(bytes, Claim(bytes)); }
+Memory allocate_lasting(int64_t bytes) { return from_system(bytes, Reservation(bytes)); }
 
 Memory WeightStore::allocate(int64_t bytes) {
-  if (FERRULE_ASAN) return ferrule::allocate(bytes);
-  Claim claim(bytes);
+  if (platform::kHasRedzones) return ferrule::allocate(bytes);
+  Reservation reservation(bytes);
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
   if (bytes > capacity_ - used_) {
     // Blocks grow with the model. What is left of one is never touched, so it costs no memory.
-    const int64_t capacity = std::max(bytes, std::min(2 * total_, kLargestWeightBlock));
-    block_ = lasting(capacity, Claim(0));
+    const int64_t capacity = std::max(bytes, std::min(2 * total_, kMaxWeightBlock));
+    block_ = from_system(capacity, Reservation(0));
     capacity_ = capacity;
     used_ = 0;
   }
-  Memory piece(block_.get() + used_, [block = block_, held = std::move(claim)](std::byte*) {});
+  Memory piece(block_.get() + used_,
+               [block = block_, held = std::move(reservation)](std::byte*) {});
   latest_ = used_;
   used_ += bytes;
   total_ += bytes;

@@ -4,7 +4,7 @@
 #include <limits>
 #include <map>
 
-#include "runtime/fences.h"
+#include "platform/redzones.h"
 #include "runtime/fork.h"
 
 namespace ferrule {
@@ -38,7 +38,7 @@ class ArenaLayout {
 
  private:
   static int64_t padded(int64_t bytes) {
-    return round_up(std::max<int64_t>(bytes, 1) + kFenceBytes, kAlignment);
+    return round_up(std::max<int64_t>(bytes, 1) + platform::kRedzoneBytes, kAlignment);
   }
 
   std::map<int64_t, int64_t> gaps_{{0, std::numeric_limits<int64_t>::max()}};  // start to end
@@ -88,7 +88,8 @@ class Planner {
     if (std::ranges::any_of(results, [](const Layout& result) { return result.count() > 0; })) {
       Launch launch = (*call.kernel)(signature_);
       plan_.scratch_bytes =
-          std::max(plan_.scratch_bytes, round_up(launch.scratch_bytes + kFenceBytes, kAlignment));
+          std::max(plan_.scratch_bytes,
+                   round_up(launch.scratch_bytes + platform::kRedzoneBytes, kAlignment));
       const int64_t workspace = launch.workspace_bytes ? arena_.place(launch.workspace_bytes) : 0;
       if (launch.workspace_bytes) arena_.release(workspace, launch.workspace_bytes);
       plan_.steps.push_back({std::move(launch), std::move(addresses), workspace, call.site});
@@ -174,7 +175,7 @@ std::shared_ptr<const Plan> PlannedSegment::plan_for(const Dims& symbols, int th
   lock.unlock();
   auto plan = std::make_shared<const Plan>(make_plan(segment_, symbols, threads));
   lock.lock();
-  if (plans_.size() == kMostPlans) {
+  if (plans_.size() == kMaxPlans) {
     evicted = std::move(plans_.back());
     plans_.pop_back();
   }

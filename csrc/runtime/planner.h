@@ -49,7 +49,7 @@ class PlannedSegment {
   std::shared_ptr<const Plan> plan_for(const Dims& symbols, int threads) const;
 
  private:
-  static constexpr size_t kMostPlans = 16;
+  static constexpr size_t kMaxPlans = 16;
 
   Segment segment_;
   mutable std::vector<std::shared_ptr<const Plan>> plans_;  // the most recently used first

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "platform/compiler.h"
+
 namespace ferrule {
 
 using Dims = std::vector<int64_t>;
@@ -46,13 +48,13 @@ constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 inline int64_t saturating_add(int64_t a, int64_t b) {
   using Limits = std::numeric_limits<int64_t>;
   int64_t sum;
-  return !__builtin_add_overflow(a, b, &sum) ? sum : a < 0 ? Limits::min() : Limits::max();
+  return !platform::add_overflows(a, b, sum) ? sum : a < 0 ? Limits::min() : Limits::max();
 }
 
 inline int64_t saturating_multiply(int64_t a, int64_t b) {
   using Limits = std::numeric_limits<int64_t>;
   int64_t product;
-  if (!__builtin_mul_overflow(a, b, &product)) return product;
+  if (!platform::multiply_overflows(a, b, product)) return product;
   return (a < 0) != (b < 0) ? Limits::min() : Limits::max();
 }
 

@@ -1,20 +1,31 @@
+// A caller takes a free Job, deals its tasks into shares, and posts an invitation to a range of
+// workers. A worker's place in that range is its thread number, so joining needs no negotiation,
+// and a caller that keeps its range keeps the same rows on the same cores.
+//
+// Dispatch costs what its cache misses do, so the state is laid out by who writes it. Idle workers
+// spin only on invitations, which change twice in a job. Each worker writes the job's tally three
+// times. A thief looks only at shares that the tally shows to have tasks left. So the traffic of a
+// job grows with its threads and its steals, and not with the pairs of threads.
 #include "runtime/thread_pool.h"
-
-#include <pthread.h>
-#include <signal.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <exception>
 #include <memory>
-#include <system_error>
+#include <mutex>
+#include <span>
 #include <thread>
+#include <utility>
+#include <vector>
 
-#include "runtime/fork.h"
+#include "platform/compiler.h"
+#include "platform/float_mode.h"
+#include "platform/process.h"
+#include "platform/threads.h"
 
 namespace ferrule {
 namespace {
@@ -22,181 +33,290 @@ namespace {
 using Body = FunctionRef<void(int64_t, int)>;
 using Clock = std::chrono::steady_clock;
 
+constexpr auto kRelaxed = std::memory_order_relaxed;
+constexpr size_t kCacheLine = 64;
+
+// A caller that finds this many others in the pool works alone.
+constexpr int kMaxJobs = 64;
+
 // Long enough to bridge the serial kernels in a run, and the gap between back-to-back runs.
 constexpr auto kSpinTime = std::chrono::microseconds(300);
-constexpr int kSpinsPerLook = 64;
+constexpr int kSpinsPerClockRead = 64;
+constexpr int kSpinsPerYield = 1024;
 
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
+// The workers that may join a job. It is one word, so that it is read and written at once.
+struct alignas(8) Invitation {
+  uint32_t serial = 0;  // tells one use of a Job from the next
+  uint16_t first = 0;
+  uint16_t count = 0;  // 0 once the job is closed
 
-// Threads that start while this lives take no signal from outside. Those are the application's, and
-// one that it blocks and waits for would otherwise reach a worker and end the process.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t signals;
-    sigfillset(&signals);
-    for (int own : {SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV}) sigdelset(&signals, own);
-    pthread_sigmask(SIG_BLOCK, &signals, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
+  int end() const { return first + count; }
+  bool includes(int worker) const { return first <= worker && worker < end(); }
+  bool operator==(const Invitation&) const = default;
 };
 
-// The state of the current job in one word, so that a worker can join it only while it is open.
-struct alignas(8) Gate {
-  uint32_t job = 0;
-  uint16_t width = 0;   // threads numbered below this may join; 0 once the job is closed
-  uint16_t inside = 0;  // workers that have joined and not yet left
+// One call of `parallel_for`. The object is reused from call to call, and never freed, so a worker
+// that comes late can safely find that it is closed.
+class Job {
+ public:
+  bool try_acquire() {
+    return !acquired_.load(kRelaxed) && !acquired_.exchange(true, std::memory_order_acquire);
+  }
+
+  void release() { acquired_.store(false, std::memory_order_release); }
+
+  Invitation invitation() const { return invitation_.load(); }
+
+  // The owner's side: `open`, and then `finish`.
+  void open(int first_worker, int workers, int64_t tasks, const Body& body) {
+    const int threads = workers + 1;
+    if (std::ssize(shares_) < threads) shares_ = std::vector<Share>(threads);
+    for (int thread = 0; thread < threads; ++thread) {
+      Share& share = shares_[thread];
+      const int64_t end = tasks * (thread + 1) / threads;
+      share.first = tasks * thread / threads;
+      share.unclaimed.store(end - share.first, kRelaxed);
+      share.end.store(end, kRelaxed);
+    }
+    for (int base = 0; base < threads; base += kWordBits) {
+      const int bits = std::min(threads - base, kWordBits);
+      has_tasks_[base / kWordBits].store(~uint64_t{0} >> (kWordBits - bits), kRelaxed);
+    }
+    body_ = &body;
+    threads_ = threads;
+    invitation_.store(
+        {++serial_, static_cast<uint16_t>(first_worker), static_cast<uint16_t>(workers)});
+  }
+
+  void finish() {
+    work(0);
+    invitation_.store({});
+    for (unsigned spin = 1; inside_.load() != 0; ++spin) {
+      // A worker that has lost its core needs ours more than we do.
+      spin % kSpinsPerYield == 0 ? std::this_thread::yield() : platform::cpu_relax();
+    }
+    if (!failed_.load(kRelaxed)) return;
+    failed_.store(false, kRelaxed);
+    std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+  // A worker's side. It counts itself in and then checks the invitation, while the owner withdraws
+  // that and then checks the count, so at least one of them sees the other.
+  void help(Invitation accepted, int worker) {
+    inside_.fetch_add(1);
+    if (invitation_.load() == accepted) {
+      const platform::DefaultFloatMode mode;
+      work(1 + worker - accepted.first);
+    }
+    inside_.fetch_sub(1, std::memory_order_release);
+  }
+
+ private:
+  static constexpr int kWordBits = 64;
+
+  // A thread's own tasks. Whoever lowers `unclaimed` from above zero has a right to one of them.
+  struct alignas(kCacheLine) Share {
+    std::atomic<int64_t> unclaimed;
+    std::atomic<int64_t> end;  // thieves take theirs from here
+    int64_t first;
+  };
+
+  void work(int thread) noexcept {
+    try {
+      int64_t next = shares_[thread].first;
+      drain(thread, [&] { (*body_)(next++, thread); });
+      steal(thread, thread + 1, threads_);
+      steal(thread, 0, thread);
+    } catch (...) {
+      if (!failed_.exchange(true, kRelaxed)) failure_ = std::current_exception();
+    }
+  }
+
+  // Empties the shares in [begin, end). None is ever refilled, so one pass is enough.
+  void steal(int thief, int begin, int end) {
+    for (int victim = next_with_tasks(begin, end); victim < end;
+         victim = next_with_tasks(victim + 1, end)) {
+      drain(victim, [&] { (*body_)(shares_[victim].end.fetch_sub(1, kRelaxed) - 1, thief); });
+    }
+  }
+
+  // Calls `run_one` for each task of a share that this thread succeeds in claiming.
+  template <class RunOne>
+  void drain(int owner, const RunOne& run_one) {
+    for (int64_t left; (left = shares_[owner].unclaimed.fetch_sub(1, kRelaxed)) > 0;) {
+      if (left == 1) {
+        has_tasks_[owner / kWordBits].fetch_and(~(uint64_t{1} << owner % kWordBits), kRelaxed);
+        return run_one();
+      }
+      run_one();
+    }
+  }
+
+  // The first share from `begin` on that has unclaimed tasks, or else a number not below `end`.
+  int next_with_tasks(int begin, int end) const {
+    for (; begin < end; begin += kWordBits - begin % kWordBits) {
+      const uint64_t bits = has_tasks_[begin / kWordBits].load(kRelaxed) >> begin % kWordBits;
+      if (bits != 0) return begin + std::countr_zero(bits);
+    }
+    return end;
+  }
+
+  // Written by the owner, and read by the workers.
+  alignas(kCacheLine) std::atomic<Invitation> invitation_{Invitation{}};
+  static_assert(std::atomic<Invitation>::is_always_lock_free);
+  const Body* body_ = nullptr;
+  int threads_ = 0;
+  std::vector<Share> shares_;
+
+  // The tally, which all of the job's threads write.
+  alignas(kCacheLine) std::atomic<int> inside_ = 0;  // workers that have joined and not yet left
+  std::atomic<bool> failed_ = false;
+  std::array<std::atomic<uint64_t>, kMaxThreads / kWordBits> has_tasks_;  // a bit for each share
+
+  // The callers' own.
+  alignas(kCacheLine) std::atomic<bool> acquired_ = false;
+  uint32_t serial_ = 0;
+  std::exception_ptr failure_;
+};
+
+// Where a worker sleeps.
+class alignas(kCacheLine) Parker {
+ public:
+  // Returns after `unpark`, or at once if `has_work`. Work that is posted before `unpark` is called
+  // is never missed: either this sees the work, or that sees `parked_`.
+  void park(FunctionRef<bool()> has_work) {
+    std::unique_lock lock(mutex_);
+    parked_.store(true);
+    wakeup_.wait(lock, [&] { return !parked_.load() || has_work(); });
+    parked_.store(false);
+  }
+
+  void unpark() {
+    if (!parked_.load()) return;
+    const std::lock_guard lock(mutex_);
+    parked_.store(false);
+    wakeup_.notify_one();
+  }
+
+ private:
+  std::atomic<bool> parked_ = false;
+  std::mutex mutex_;
+  std::condition_variable wakeup_;
 };
 
 class Pool {
  public:
+  // Returns false, having run nothing, if there is no job or no worker to be had.
   bool try_run(int threads, int64_t tasks, const Body& body) {
-    std::unique_lock lease(lease_, std::try_to_lock);
-    if (!lease) return false;
-    hire(threads - 1);
-    width_ = std::min(threads, static_cast<int>(workers_.size()) + 1);
-    for (int thread = 0; thread < width_; ++thread) {
-      Share& share = shares_[thread];
-      const int64_t end = tasks * (thread + 1) / width_;
-      share.first = tasks * thread / width_;
-      share.left.store(end - share.first, std::memory_order_relaxed);
-      share.end.store(end, std::memory_order_relaxed);
-    }
-    body_ = &body;
-    gate_.store({++jobs_, static_cast<uint16_t>(width_), 0});
-    for (int thread = 1; thread < width_; ++thread) wake(workers_[thread - 1]);
-    work(0);
-    close();
-    if (failed_.exchange(false)) std::rethrow_exception(std::exchange(failure_, nullptr));
+    const auto release = [](Job* job) { job->release(); };
+    const std::unique_ptr<Job, decltype(release)> job(acquire_job());
+    if (!job) return false;
+    const int wanted = choose_first_worker(threads - 1);
+    const int end = std::min(wanted + threads - 1, spawn_up_to(wanted + threads - 1));
+    const int first = std::max(end - (threads - 1), 0);
+    if (first == end) return false;
+    job->open(first, end - first, tasks, body);
+    for (int worker = first; worker < end; ++worker) parkers_[worker]->unpark();
+    job->finish();
     return true;
   }
 
  private:
-  struct alignas(64) Share {
-    std::atomic<int64_t> left;  // tasks that nobody has claimed
-    std::atomic<int64_t> end;   // other threads take theirs from here
-    int64_t first;
-  };
+  // Those that have ever been used, which are all that anyone need watch.
+  std::span<Job> used_jobs() { return std::span(jobs_).first(used_jobs_.load()); }
 
-  struct alignas(64) Worker {
-    std::mutex mutex;
-    std::condition_variable alarm;
-    std::atomic<bool> asleep = false;
-  };
+  Job* acquire_job() {
+    for (int index = 0; index < kMaxJobs; ++index) {
+      if (!jobs_[index].try_acquire()) continue;
+      for (int used = used_jobs_.load(); used <= index;) {
+        if (used_jobs_.compare_exchange_weak(used, index + 1)) break;
+      }
+      return &jobs_[index];
+    }
+    return nullptr;
+  }
 
-  void hire(int count) {
-    while (static_cast<int>(workers_.size()) < count) {
-      Worker& worker = workers_.emplace_back();
-      try {
-        const SignalsBlocked blocked;
-        std::thread(&Pool::serve, this, std::ref(worker), static_cast<int>(workers_.size()))
-            .detach();
-      } catch (const std::system_error&) {  // the system allows no more; those we have will do
-        workers_.pop_back();
-        return;
+  // A caller keeps its workers from job to job, and moves on past an open job that has any of
+  // them. So concurrent callers soon settle on ranges that are apart, if there is room for that.
+  int choose_first_worker(int count) {
+    thread_local int first = 0;
+    const int limit = std::max({max_workers_, workers_.load(kRelaxed), count});
+    first = std::min(first, limit - count);
+    for (const Job& job : used_jobs()) {
+      const Invitation other = job.invitation();
+      if (other.first >= first + count || other.end() <= first) continue;
+      first = other.end() < limit ? std::min(other.end(), limit - count) : 0;
+    }
+    return first;
+  }
+
+  // Returns how many workers there are, which is fewer if the system allows no more.
+  int spawn_up_to(int count) {
+    if (const int workers = workers_.load(std::memory_order_acquire); workers >= count) {
+      return workers;
+    }
+    const std::lock_guard lock(spawning_);
+    int workers = workers_.load(kRelaxed);
+    while (workers < count) {
+      parkers_[workers] = std::make_unique<Parker>();
+      if (!platform::spawn_thread([this, workers] { serve(workers); }, count + 1)) break;
+      workers_.store(++workers, std::memory_order_release);
+    }
+    return workers;
+  }
+
+  [[noreturn]] void serve(int worker) {
+    std::array<Invitation, kMaxJobs> answered;
+    const auto is_new = [&](size_t index, Invitation invitation) {
+      return invitation.includes(worker) && invitation != answered[index];
+    };
+    const auto has_work = [&] {
+      for (size_t index = 0; index < used_jobs().size(); ++index) {
+        if (is_new(index, jobs_[index].invitation())) return true;
+      }
+      return false;
+    };
+    for (;; parkers_[worker]->park(has_work)) {
+      for (auto deadline = Clock::now() + kSpinTime; Clock::now() < deadline;) {
+        for (int spin = 0; spin < kSpinsPerClockRead; ++spin, platform::cpu_relax()) {
+          for (size_t index = 0; index < used_jobs().size(); ++index) {
+            const Invitation invitation = jobs_[index].invitation();
+            if (!is_new(index, invitation)) continue;
+            answered[index] = invitation;
+            jobs_[index].help(invitation, worker);
+            deadline = Clock::now() + kSpinTime;
+          }
+        }
       }
     }
   }
 
-  static void wake(Worker& worker) {
-    if (!worker.asleep.load()) return;
-    const std::lock_guard lock(worker.mutex);
-    worker.asleep.store(false);
-    worker.alarm.notify_one();
-  }
+  std::array<Job, kMaxJobs> jobs_;
 
-  [[noreturn]] void serve(Worker& worker, int thread) {
-    uint32_t finished = 0;
-    const auto invited = [&](Gate gate) { return gate.job != finished && thread < gate.width; };
-    for (auto deadline = Clock::now() + kSpinTime;;) {
-      for (int spin = 0; spin < kSpinsPerLook; ++spin, relax()) {
-        Gate gate = gate_.load(std::memory_order_relaxed);
-        Gate joined = gate;
-        ++joined.inside;
-        if (!invited(gate) || !gate_.compare_exchange_weak(gate, joined)) continue;
-        work(thread);
-        update_gate([](Gate& state) { --state.inside; });
-        finished = gate.job;
-        deadline = Clock::now() + kSpinTime;
-      }
-      if (Clock::now() < deadline) continue;
-      std::unique_lock lock(worker.mutex);
-      worker.asleep.store(true);
-      worker.alarm.wait(lock, [&] { return !worker.asleep.load() || invited(gate_.load()); });
-      worker.asleep.store(false);
-      deadline = Clock::now() + kSpinTime;
-    }
-  }
-
-  void work(int thread) {
-    try {
-      for (int turn = 0; turn < width_; ++turn) {
-        Share& share = shares_[(thread + turn) % width_];
-        for (int64_t own = share.first; share.left.fetch_sub(1, std::memory_order_relaxed) > 0;)
-          (*body_)(turn == 0 ? own++ : share.end.fetch_sub(1, std::memory_order_relaxed) - 1,
-                   thread);
-      }
-    } catch (...) {
-      if (!failed_.exchange(true)) failure_ = std::current_exception();
-    }
-  }
-
-  void close() {
-    update_gate([](Gate& state) { state.width = 0; });
-    for (int spin = 1; gate_.load().inside != 0; ++spin) {
-      // A worker that has lost its core needs ours more than we do.
-      spin % (16 * kSpinsPerLook) == 0 ? std::this_thread::yield() : relax();
-    }
-  }
-
-  template <class Change>
-  void update_gate(Change change) {
-    for (Gate before = gate_.load(std::memory_order_relaxed);;) {
-      Gate after = before;
-      change(after);
-      if (gate_.compare_exchange_weak(before, after)) return;
-    }
-  }
-
-  alignas(64) std::atomic<Gate> gate_{Gate{}};
-  static_assert(std::atomic<Gate>::is_always_lock_free);
-
-  alignas(64) std::mutex lease_;
-  std::deque<Worker> workers_;
-  uint32_t jobs_ = 0;
-  int width_ = 0;
-  const Body* body_ = nullptr;
-  std::atomic<bool> failed_ = false;
-  std::exception_ptr failure_;
-  std::array<Share, kMaxThreads> shares_;
+  // Read in every job, and seldom written.
+  const int max_workers_ = std::min(platform::default_threads(), kMaxThreads) - 1;
+  std::atomic<int> used_jobs_ = 0, workers_ = 0;
+  std::array<std::unique_ptr<Parker>, kMaxThreads - 1> parkers_;
+  std::mutex spawning_;
 };
 
 // Never destroyed: its threads may be asleep in it at exit, and are gone from a forked child.
 constinit std::atomic<Pool*> current_pool = nullptr;
 
-[[maybe_unused]] const int registered =
-    pthread_atfork(nullptr, nullptr, [] { current_pool.store(nullptr); });
+[[maybe_unused]] const bool registered =
+    platform::add_fork_handlers({.in_child = [] { current_pool.store(nullptr); }});
 
 Pool& pool() {
-  if (Pool* existing = current_pool.load()) return *existing;
-  const std::lock_guard lock(shared_state_mutex());
-  if (current_pool.load() == nullptr) current_pool.store(std::make_unique<Pool>().release());
-  return *current_pool.load();
+  Pool* existing = current_pool.load();
+  if (existing != nullptr) return *existing;
+  auto made = std::make_unique<Pool>();
+  return current_pool.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
 }
 
 }  // namespace
 
 void parallel_for(int threads, int64_t tasks, Body body) {
+  const platform::DefaultFloatMode mode;
   const int width = static_cast<int>(std::min<int64_t>({threads, tasks, kMaxThreads}));
   if (width > 1 && pool().try_run(width, tasks, body)) return;
   for (int64_t task = 0; task < tasks; ++task) body(task, 0);

@@ -36,7 +36,7 @@ class HostKernel:
         sizes = dict(zip(self.symbols, numbers.tolist(), strict=True))
         op = self.op.map_dims(functools.partial(dims.substitute, values=sizes))
         if sizes:
-            self._require_room(sizes, rest)
+            self._require_memory(sizes, rest)
         try:
             results = run_reference(op, list(map(strings.decode, rest, self.operands)))
             return [
@@ -50,7 +50,7 @@ class HostKernel:
                 raise type(error)(f"{where}: {error}") from None
             raise ModelError(f"{where}: its host kernel failed with {error!r}") from error
 
-    def _require_room(self, sizes: dict[Symbol, int], operands: list[Any]) -> None:
+    def _require_memory(self, sizes: dict[Symbol, int], operands: list[Any]) -> None:
         """A size read from data can ask for any amount, and NumPy takes what the system grants."""
         known = dict(sizes)
         for operand, type_ in zip(operands, self.operands, strict=True):
@@ -62,7 +62,7 @@ class HostKernel:
             for type_ in self.results
             if isinstance(type_, TensorType)
         )
-        _native.require_room(min(elements, dims.MAX_SIZE) * _BYTES_PER_ELEMENT)
+        _native.require_memory(min(elements, dims.MAX_SIZE) * _BYTES_PER_ELEMENT)
 
 
 def _checked(value: Any, type_: Type | None) -> Any:

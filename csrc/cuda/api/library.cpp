@@ -1,7 +1,5 @@
 #include "cuda/api/library.h"
 
-#include <dlfcn.h>
-
 #include "cuda/api/cublaslt.h"
 #include "cuda/api/cudnn.h"
 #include "cuda/api/driver.h"
@@ -16,15 +14,21 @@ DeviceError failure(const char* function, int status, const char* reason) {
                      " (" + std::to_string(status) + ")");
 }
 
+platform::SharedLibrary load(const std::string& title, const std::string& path) {
+  try {
+    return platform::SharedLibrary(path);
+  } catch (const std::runtime_error& error) {
+    throw DeviceError(title + " cannot be loaded: " + error.what());
+  }
+}
+
 }  // namespace
 
 Library::Library(std::string title, const std::string& path)
-    : title_(std::move(title)), handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
-  if (handle_ == nullptr) throw DeviceError(title_ + " cannot be loaded: " + dlerror());
-}
+    : title_(std::move(title)), library_(load(title_, path)) {}
 
 void* Library::symbol(const char* name) const {
-  if (void* address = dlsym(handle_, name)) return address;
+  if (void* address = library_.find(name)) return address;
   throw DeviceError(title_ + " is of a version that has no " + name);
 }
 

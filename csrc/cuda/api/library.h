@@ -7,6 +7,8 @@
 #include <memory>
 #include <string>
 
+#include "platform/process.h"
+
 namespace ferrule::cuda {
 
 // A shared library, which stays open for the life of the process.
@@ -19,7 +21,7 @@ class Library {
 
  private:
   std::string title_;
-  void* handle_;
+  platform::SharedLibrary library_;
 };
 
 template <class Signature>
