@@ -72,11 +72,20 @@ class Call:
         operands: Sequence[View],
         parameters: Sequence[int],
         site: int,
+        takes_over: bool,
         /,
     ) -> None: ...
 
 class Check:
     def __init__(self, condition: int, shown: Sequence[int], site: int, /) -> None: ...
+
+class PlanningCounts:
+    @property
+    def plans(self) -> int: ...
+    @property
+    def layouts(self) -> int: ...
+    @property
+    def launches(self) -> int: ...
 
 class Segment:
     def __init__(
@@ -89,6 +98,8 @@ class Segment:
         /,
     ) -> None: ...
     def arena_bytes(self, symbols: Sequence[int], /) -> int: ...
+    @property
+    def counts(self) -> PlanningCounts: ...
 
 class BindShape:
     def __init__(self, bindings: Sequence[tuple[int, int]], /) -> None: ...

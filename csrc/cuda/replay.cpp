@@ -5,13 +5,16 @@
 namespace ferrule::cuda {
 namespace {
 
-constexpr size_t kMinSteps = 3;  // a graph's own launch costs as much as two kernels'
+constexpr size_t kMinLaunches = 3;  // a graph's own launch costs as much as two kernels'
 constexpr int kMaxAttempts = 2;
 
 bool is_worth_replaying(const Plan& plan) {
-  return plan.steps.size() >= kMinSteps &&
-         std::ranges::all_of(plan.steps,
-                             [](const Plan::Step& step) { return step.launch.repeats; });
+  size_t count = 0;
+  for (const auto& launch : plan.launches) {
+    if (launch && !launch->repeats) return false;
+    count += launch != nullptr;
+  }
+  return count >= kMinLaunches;
 }
 
 // Null if it fails, as it does when another thread synchronises the whole device meanwhile. Nothing

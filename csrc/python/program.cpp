@@ -70,8 +70,13 @@ void bind_segment(py::module_& module) {
             return View{buffer, dtype_named(dtype), offset, std::move(shape), std::move(strides)};
           }));
   bind_struct<SizeInstruction, SizeOp, int64_t, int64_t, int64_t>(module, "SizeInstruction");
-  bind_struct<Call, std::shared_ptr<Kernel>, int, std::vector<View>, Slots, int>(module, "Call");
+  bind_struct<Call, std::shared_ptr<Kernel>, int, std::vector<View>, Slots, int, bool>(module,
+                                                                                       "Call");
   bind_struct<Check, Slot, Slots, int>(module, "Check");
+  py::classh<PlanningCounts>(module, "PlanningCounts")
+      .def_readonly("plans", &PlanningCounts::plans)
+      .def_readonly("layouts", &PlanningCounts::layouts)
+      .def_readonly("launches", &PlanningCounts::launches);
   py::classh<PlannedSegment>(module, "Segment")
       .def(py::init([](std::vector<int> symbols, std::vector<SizeInstruction> code,
                        std::vector<Check> checks, std::vector<Buffer> buffers,
@@ -79,12 +84,14 @@ void bind_segment(py::module_& module) {
         return PlannedSegment({std::move(symbols), std::move(code), std::move(checks),
                                std::move(buffers), std::move(calls)});
       }))
-      .def("arena_bytes", [](const PlannedSegment& planned, Dims symbols) {
-        if (symbols.size() != planned.segment().symbols.size()) {
-          throw py::value_error("expected a value for each of the segment's symbols");
-        }
-        return make_plan(planned.segment(), std::move(symbols), 1).arena_bytes;
-      });
+      .def("arena_bytes",
+           [](const PlannedSegment& planned, Dims symbols) {
+             if (symbols.size() != planned.segment().symbols.size()) {
+               throw py::value_error("expected a value for each of the segment's symbols");
+             }
+             return planned.arena_bytes(std::move(symbols));
+           })
+      .def_property_readonly("counts", &PlannedSegment::counts);
 }
 
 void bind_steps(py::module_& module) {

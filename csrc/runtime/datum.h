@@ -11,7 +11,7 @@
 
 namespace ferrule {
 
-// Dense and row-major. It is written once, by the step that makes it.
+// Dense and row-major. Once the step that makes it has ended, only its one holder may change it.
 struct Tensor {
   DType dtype;
   Dims shape;
@@ -42,6 +42,11 @@ struct Sequence {
 inline TensorPointer make_host_tensor(DType dtype, Dims shape) {
   Memory memory = allocate(checked_count(shape) * size_of(dtype));
   return std::make_shared<Tensor>(Tensor{dtype, std::move(shape), std::move(memory)});
+}
+
+// Whether nothing else can see the tensor's memory, which may then be changed or given away.
+inline bool is_exclusive(const TensorPointer& tensor) {
+  return !tensor->borrowed && tensor.use_count() == 1 && tensor->memory.use_count() == 1;
 }
 
 inline const Tensor& as_tensor(const Datum& datum) { return *std::get<TensorPointer>(datum); }

@@ -35,6 +35,12 @@ Data transformed(Data data, const Change& change) {
   return data;
 }
 
+Dims shape_of(const Buffer& buffer, const Plan& plan) {
+  Dims shape(buffer.shape.size());
+  std::ranges::transform(buffer.shape, shape.begin(), [&](Slot slot) { return plan.slots[slot]; });
+  return shape;
+}
+
 }  // namespace
 
 // The state of one run.
@@ -44,20 +50,22 @@ class Executor::Run {
       : executor_(executor),
         host_(host),
         options_(options),
-        workspace_(executor.borrow_workspace()),
-        queue_(*workspace_.queue),
+        context_(executor.borrow_context()),
+        queue_(*context_.queue),
         registers_(executor.registers_),
         symbols_(executor.symbols_) {
     queue_.begin(inputs);
   }
 
   ~Run() {
-    registers_.clear();  // while the queue that their memory goes back to is still this run's
-    const bool is_slack = workspace_.capacity > kModestArena && needed_ < workspace_.capacity / 4;
-    workspace_.slack_runs = is_slack ? workspace_.slack_runs + 1 : 0;
+    // Tensors go while the queue that their memory goes back to is still this run's.
+    registers_.clear();
+    tensors_.clear();
+    const bool is_slack = context_.capacity > kModestArena && needed_ < context_.capacity / 4;
+    context_.slack_runs = is_slack ? context_.slack_runs + 1 : 0;
     queue_.end();
     const std::lock_guard lock(shared_state_mutex());
-    executor_.spare_workspaces_.push_back(std::move(workspace_));
+    executor_.spare_contexts_.push_back(std::move(context_));
   }
 
   Data finish(Data results) {
@@ -77,10 +85,7 @@ class Executor::Run {
     for (const Step& step : block.steps) {
       site_ = step.site;
       Data inputs = read(step.inputs);
-      // Letting go first leaves the step as its inputs' one holder, but a region may yet read them.
-      const bool has_regions =
-          std::holds_alternative<Branch>(step.action) || std::holds_alternative<Loop>(step.action);
-      if (!has_regions) clear(step.expiring);
+      clear(step.expiring);
       const auto visitor = [&](const auto& action) { return perform(action, std::move(inputs)); };
       write(step.outputs, at_site(step.site, [&] { return std::visit(visitor, step.action); }));
       clear(step.expiring);
@@ -96,18 +101,12 @@ class Executor::Run {
     key_.clear();
     for (int symbol : segment.symbols) key_.push_back(symbols_[symbol]);
     const std::shared_ptr<const Plan> plan = planned->plan_for(key_, executor_.threads_);
-    reserve(saturating_add(plan->arena_bytes,
+    reserve(saturating_add(plan->layout->bytes(),
                            saturating_multiply(plan->scratch_bytes, executor_.threads_)));
-    for (Datum& input : inputs) input = queue_.resident(std::get<TensorPointer>(std::move(input)));
-    Data results = bind_buffers(segment, *plan, inputs);
-    const auto launch_all = [&] {
-      for (const Plan::Step& step : plan->steps) {
-        if (platform::kHasRedzones) set_fences(segment, *plan, step, true);
-        launch(step, *plan);
-        if (platform::kHasRedzones) set_fences(segment, *plan, step, false);
-      }
-    };
+    Data results = bind_buffers(*planned, *plan, std::move(inputs));
+    const auto launch_all = [&] { launch_calls(*planned, *plan); };
     options_.timings ? launch_all() : queue_.submit(plan, starts_, launch_all);
+    tensors_.clear();
     return results;
   }
 
@@ -168,75 +167,100 @@ class Executor::Run {
 
   void reserve(int64_t bytes) {
     needed_ = std::max(needed_, bytes);
-    const bool fits = bytes <= workspace_.capacity;
-    if (fits && workspace_.slack_runs < kMaxSlackRuns) return;
+    const bool fits = bytes <= context_.capacity;
+    if (fits && context_.slack_runs < kMaxSlackRuns) return;
     // Room to grow spares slowly rising sizes a new arena each.
-    const int64_t growth = std::min(workspace_.capacity / 2, kModestArena);
-    const int64_t capacity = fits ? bytes : std::max(bytes, workspace_.capacity + growth);
+    const int64_t growth = std::min(context_.capacity / 2, kModestArena);
+    const int64_t capacity = fits ? bytes : std::max(bytes, context_.capacity + growth);
     queue_.wait();
-    workspace_.arena = {};
-    workspace_.capacity = workspace_.slack_runs = 0;
-    workspace_.arena = queue_.allocate_arena(capacity);
-    workspace_.capacity = capacity;
-    platform::set_accessible(workspace_.arena.get(), capacity, false);
-  }
-
-  // Opens or closes the parts of the arena that a launch may touch.
-  void set_fences(const Segment& segment, const Plan& plan, const Plan::Step& step, bool open) {
-    for (const auto& [buffer, offset] : step.operands) {
-      if (segment.buffers[buffer].kind == Buffer::Kind::kTemporary)
-        platform::set_accessible(starts_[buffer], plan.buffers[buffer].bytes, open);
-    }
-    platform::set_accessible(workspace_.arena.get() + step.workspace_offset,
-                             step.launch.workspace_bytes, open);
-    for (int thread = 0; thread < executor_.threads_; ++thread)
-      platform::set_accessible(starts_.back() + thread * plan.scratch_bytes,
-                               step.launch.scratch_bytes, open);
+    context_.arena = {};
+    context_.capacity = context_.slack_runs = 0;
+    context_.arena = queue_.allocate_arena(capacity);
+    context_.capacity = capacity;
+    platform::set_accessible(context_.arena.get(), capacity, false);
   }
 
   // Finds where each buffer starts, and then the scratch. Returns the results that this makes.
-  Data bind_buffers(const Segment& segment, const Plan& plan, const Data& inputs) {
-    Data results;
+  Data bind_buffers(const PlannedSegment& planned, const Plan& plan, Data inputs) {
+    const std::vector<Buffer>& buffers = planned.segment().buffers;
+    tensors_.resize(buffers.size());
     auto input = inputs.begin();
-    starts_.clear();
-    for (size_t index = 0; index < segment.buffers.size(); ++index) {
-      const Buffer& buffer = segment.buffers[index];
-      const Plan::Placement& placement = plan.buffers[index];
-      if (buffer.kind == Buffer::Kind::kTemporary) {
-        starts_.push_back(workspace_.arena.get() + placement.offset);
-        continue;
-      }
-      if (buffer.kind == Buffer::Kind::kResult)
-        results.push_back(queue_.make_tensor(buffer.dtype, placement.shape));
-      const Tensor& tensor =
-          buffer.kind == Buffer::Kind::kConstant
-              ? *buffer.constant
-              : as_tensor(buffer.kind == Buffer::Kind::kResult ? results.back() : *input++);
-      if (tensor.bytes() != placement.bytes) {
-        throw std::logic_error("a tensor of shape " + shape_text(tensor.shape) +
-                               " was planned as " + shape_text(placement.shape));
-      }
-      starts_.push_back(tensor.memory.get());
+    for (size_t index = 0; index < buffers.size(); ++index) {
+      if (buffers[index].kind != Buffer::Kind::kArgument) continue;
+      tensors_[index] = queue_.resident(std::get<TensorPointer>(std::move(*input++)));
     }
-    starts_.push_back(workspace_.arena.get() + plan.arena_bytes);
+    for (const auto [buffer, argument] : planned.take_overs()) {
+      if (!tensors_[argument] || !is_exclusive(tensors_[argument])) continue;
+      if (plan.buffer_bytes[buffer] != plan.buffer_bytes[argument]) continue;
+      tensors_[buffer] = tensors_[argument];
+      tensors_[buffer]->dtype = buffers[buffer].dtype;
+      tensors_[buffer]->shape = shape_of(buffers[buffer], plan);
+    }
+    Data results;
+    starts_.clear();
+    for (size_t index = 0; index < buffers.size(); ++index) {
+      const Buffer& buffer = buffers[index];
+      TensorPointer& tensor = tensors_[index];
+      if (buffer.kind == Buffer::Kind::kResult) {
+        if (!tensor) tensor = queue_.make_tensor(buffer.dtype, shape_of(buffer, plan));
+        results.push_back(tensor);
+      }
+      const Tensor* held = (tensor ? tensor : buffer.constant).get();
+      if (held && held->bytes() != plan.buffer_bytes[index]) {
+        throw std::logic_error("a tensor of shape " + shape_text(held->shape) + " was planned as " +
+                               shape_text(shape_of(buffer, plan)));
+      }
+      starts_.push_back(held ? held->memory.get() : start_of_block(plan, static_cast<int>(index)));
+    }
+    starts_.push_back(context_.arena.get() + plan.layout->bytes());
     return results;
   }
 
-  void launch(const Plan::Step& step, const Plan& plan) {
-    operands_.clear();
-    for (const auto& [buffer, offset] : step.operands)
-      operands_.push_back(starts_[buffer] + offset);
-    const Frame frame{operands_,
-                      starts_.back(),
-                      plan.scratch_bytes,
-                      workspace_.arena.get() + step.workspace_offset,
-                      executor_.threads_,
-                      options_.randomness,
-                      queue_,
-                      step.site};
-    const auto call = [&] { at_site(step.site, [&] { step.launch.run(frame); }); };
-    options_.timings ? options_.timings->push_back({step.site, queue_.timed(call), plan.symbols})
-                     : call();
+  std::byte* start_of_block(const Plan& plan, int block) const {
+    return context_.arena.get() + plan.layout->offset(block);
+  }
+
+  void launch_calls(const PlannedSegment& planned, const Plan& plan) {
+    const std::vector<Call>& calls = planned.segment().calls;
+    const std::span<const int> buffers = planned.operand_buffers();
+    operands_.resize(buffers.size());
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      operands_[i] = starts_[buffers[i]] + plan.operand_offsets[i];
+    }
+    std::span<std::byte* const> rest = operands_;
+    for (size_t index = 0; index < calls.size(); ++index) {
+      const Call& call = calls[index];
+      const std::span data = rest.first(call.operands.size());
+      rest = rest.subspan(data.size());
+      const Launch* launch = plan.launches[index].get();
+      if (launch == nullptr || (call.takes_over && data[0] == data[1])) continue;
+      const Frame frame{data,
+                        starts_.back(),
+                        plan.scratch_bytes,
+                        start_of_block(plan, plan.workspace_block(index)),
+                        executor_.threads_,
+                        options_.randomness,
+                        queue_,
+                        call.site};
+      const auto run = [&] { at_site(call.site, [&] { launch->run(frame); }); };
+      if (platform::kHasRedzones) set_accessible(plan, index, call, true);
+      options_.timings ? options_.timings->push_back({call.site, queue_.timed(run), plan.symbols})
+                       : run();
+      if (platform::kHasRedzones) set_accessible(plan, index, call, false);
+    }
+  }
+
+  // Opens or closes the parts of the arena that a call may touch.
+  void set_accessible(const Plan& plan, size_t index, const Call& call, bool open) const {
+    const auto set_block = [&](int block) {
+      platform::set_accessible(start_of_block(plan, block), plan.block_bytes[block], open);
+    };
+    for (const View& view : call.operands) set_block(view.buffer);
+    set_block(plan.workspace_block(index));
+    for (int thread = 0; thread < executor_.threads_; ++thread) {
+      platform::set_accessible(starts_.back() + thread * plan.scratch_bytes,
+                               plan.launches[index]->scratch_bytes, open);
+    }
   }
 
   Data read(const std::vector<int>& registers) const {
@@ -259,7 +283,7 @@ class Executor::Run {
   const Executor& executor_;
   Host& host_;
   RunOptions options_;
-  Workspace workspace_;
+  Context context_;
   Queue& queue_;
   Data registers_;
   Dims symbols_;
@@ -269,6 +293,7 @@ class Executor::Run {
 
   // Reused from one segment or launch to the next.
   Dims key_;
+  std::vector<TensorPointer> tensors_;  // by buffer, for those that are not in the arena
   std::vector<std::byte*> starts_, operands_;
 };
 
@@ -280,11 +305,11 @@ Executor::Executor(std::shared_ptr<const Block> body, int registers, int symbols
       threads_(std::clamp(threads, 1, kMaxThreads)),
       make_queue_(std::move(make_queue)) {}
 
-Executor::Workspace Executor::borrow_workspace() const {
-  if (const std::lock_guard lock(shared_state_mutex()); !spare_workspaces_.empty()) {
-    Workspace workspace = std::move(spare_workspaces_.back());
-    spare_workspaces_.pop_back();
-    return workspace;
+Executor::Context Executor::borrow_context() const {
+  if (const std::lock_guard lock(shared_state_mutex()); !spare_contexts_.empty()) {
+    Context context = std::move(spare_contexts_.back());
+    spare_contexts_.pop_back();
+    return context;
   }
   return {make_queue_(), {}, 0};
 }

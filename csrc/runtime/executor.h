@@ -45,19 +45,19 @@ class Executor {
   class Run;
 
   // What a run borrows for its length.
-  struct Workspace {
+  struct Context {
     std::unique_ptr<Queue> queue;
     Memory arena;
     int64_t capacity = 0;
     int slack_runs = 0;  // how many runs in a row have needed little of the arena
   };
 
-  Workspace borrow_workspace() const;
+  Context borrow_context() const;
 
   std::shared_ptr<const Block> body_;
   int registers_, symbols_, threads_;
   QueueMaker make_queue_;
-  mutable std::vector<Workspace> spare_workspaces_;  // as many as there have been runs at once
+  mutable std::vector<Context> spare_contexts_;  // as many as there have been runs at once
 };
 
 }  // namespace ferrule

@@ -1,8 +1,6 @@
 #include "runtime/planner.h"
 
 #include <algorithm>
-#include <limits>
-#include <map>
 
 #include "platform/redzones.h"
 #include "runtime/fork.h"
@@ -10,109 +8,119 @@
 namespace ferrule {
 namespace {
 
-// Places each block in the lowest gap that holds it, which keeps reusing memory that is in cache.
-// Only the gaps are searched, and those are few even where thousands of blocks are live.
-class ArenaLayout {
+void add_varying(const Segment& segment, std::span<const Slot> slots, std::vector<Slot>& found) {
+  for (Slot slot : slots) {
+    const bool varies = segment.code[slot].op != SizeOp::kConstant;
+    if (varies && std::ranges::find(found, slot) == found.end()) found.push_back(slot);
+  }
+}
+
+// A temporary lives from the first call that names it to the last, and a workspace for its call.
+std::vector<LifetimeEvent> lifetimes_in(const Segment& segment) {
+  const size_t buffers = segment.buffers.size();
+  std::vector<int> uses(buffers), uses_so_far(buffers);
+  for (const Call& call : segment.calls) {
+    for (const View& view : call.operands) ++uses[view.buffer];
+  }
+  std::vector<LifetimeEvent> events;
+  int workspace = static_cast<int>(buffers);
+  for (const Call& call : segment.calls) {
+    std::vector<int> ending = {workspace};
+    for (const View& view : call.operands) {
+      if (segment.buffers[view.buffer].kind != Buffer::Kind::kTemporary) continue;
+      const int use = ++uses_so_far[view.buffer];
+      if (use == 1) events.push_back({view.buffer, true});
+      if (use == uses[view.buffer]) ending.push_back(view.buffer);
+    }
+    events.push_back({workspace++, true});
+    for (int block : ending) events.push_back({block, false});
+  }
+  return events;
+}
+
+}  // namespace
+
+// Makes one plan, by changing what it must in a copy of `previous`, if there is one.
+class PlannedSegment::Planner {
  public:
-  int64_t place(int64_t bytes) {
-    bytes = padded(bytes);
-    const auto gap =
-        std::ranges::find_if(gaps_, [&](const auto& at) { return at.second - at.first >= bytes; });
-    if (gap == gaps_.end() || gap->first > kMaxSize) throw std::bad_alloc();
-    const auto [start, end] = *gap;
-    gaps_.erase(gap);
-    if (start + bytes < end) gaps_.emplace(start + bytes, end);
-    size_ = std::max(size_, start + bytes);
-    return start;
-  }
-
-  void release(int64_t start, int64_t bytes) {
-    int64_t end = start + padded(bytes);
-    if (const auto after = gaps_.extract(end)) end = after.mapped();
-    const auto next = gaps_.lower_bound(start);
-    if (next != gaps_.begin() && std::prev(next)->second == start) start = std::prev(next)->first;
-    gaps_[start] = end;
-  }
-
-  int64_t size() const { return size_; }
-
- private:
-  static int64_t padded(int64_t bytes) {
-    return round_up(std::max<int64_t>(bytes, 1) + platform::kRedzoneBytes, kAlignment);
-  }
-
-  std::map<int64_t, int64_t> gaps_{{0, std::numeric_limits<int64_t>::max()}};  // start to end
-  int64_t size_ = 0;
-};
-
-class Planner {
- public:
-  Planner(const Segment& segment, Dims symbols, int threads)
-      : segment_(segment),
-        slots_(evaluate(segment.code, symbols)),
-        signature_{{}, {}, threads},
-        uses_left_(segment.buffers.size()),
-        sized_(segment.buffers.size()) {
+  Planner(const PlannedSegment& planned, const Plan* previous, Dims symbols, int threads)
+      : planned_(planned),
+        segment_(planned.segment_),
+        previous_(previous),
+        plan_(previous ? *previous : blank_plan(planned)),
+        signature_{{}, {}, threads} {
+    plan_.slots = evaluate(segment_.code, symbols);
     plan_.symbols = std::move(symbols);
-    plan_.buffers.resize(segment.buffers.size());
-    plan_.steps.reserve(segment.calls.size());
   }
 
-  Plan finish() && {
-    for (const Check& check : segment_.checks) {
-      if (slots_[check.condition] != 0) continue;
-      Dims shown;
-      read(check.shown, shown);
-      throw RunError(check.site, std::move(shown));
+  Plan finish(PlanningCounts& counts) && {
+    make_checks();
+    size_t first_operand = 0;
+    plan_.scratch_bytes = 0;
+    for (size_t index = 0; index < segment_.calls.size(); ++index) {
+      const Call& call = segment_.calls[index];
+      const Dependencies& dependencies = planned_.dependencies_[index];
+      const bool has_new_signature = any_changed(dependencies.signature);
+      at_site(call.site, [&] {
+        if (has_new_signature || any_changed(dependencies.placement)) place(call, first_operand);
+        if (has_new_signature) counts.launches += plan_launch(index);
+      });
+      if (const auto& launch = plan_.launches[index]) reserve_scratch(launch->scratch_bytes);
+      first_operand += call.operands.size();
     }
-    for (const Call& call : segment_.calls) {
-      for (const View& view : call.operands) ++uses_left_[view.buffer];
-    }
-    for (const Call& call : segment_.calls) at_site(call.site, [&] { add(call); });
-    plan_.arena_bytes = arena_.size();
+    counts.layouts += lay_out_arena();
+    ++counts.plans;
     return std::move(plan_);
   }
 
  private:
-  void add(const Call& call) {
-    read(call.parameters, signature_.parameters);
-    signature_.operands.resize(call.operands.size());
-    std::vector<Plan::Address> addresses(call.operands.size());
-    for (size_t i = 0; i < call.operands.size(); ++i) {
-      const View& view = call.operands[i];
-      if (!sized_[view.buffer]) place(view.buffer);
-      lay_out(view, signature_.operands[i]);
-      addresses[i] = locate(view, signature_.operands[i]);
-    }
-    const auto results = std::span(signature_.operands).first(call.results);
-    if (std::ranges::any_of(results, [](const Layout& result) { return result.count() > 0; })) {
-      Launch launch = (*call.kernel)(signature_);
-      plan_.scratch_bytes =
-          std::max(plan_.scratch_bytes,
-                   round_up(launch.scratch_bytes + platform::kRedzoneBytes, kAlignment));
-      const int64_t workspace = launch.workspace_bytes ? arena_.place(launch.workspace_bytes) : 0;
-      if (launch.workspace_bytes) arena_.release(workspace, launch.workspace_bytes);
-      plan_.steps.push_back({std::move(launch), std::move(addresses), workspace, call.site});
-    }
-    for (const View& view : call.operands) {
-      if (--uses_left_[view.buffer] == 0 && is_temporary(view.buffer)) {
-        arena_.release(plan_.buffers[view.buffer].offset, plan_.buffers[view.buffer].bytes);
-      }
+  static Plan blank_plan(const PlannedSegment& planned) {
+    const size_t buffers = planned.segment_.buffers.size(), calls = planned.segment_.calls.size();
+    Plan plan;
+    plan.launches.resize(calls);
+    plan.operand_offsets.resize(planned.operand_buffers_.size());
+    plan.buffer_bytes.resize(buffers);
+    plan.block_bytes.resize(buffers + calls);
+    return plan;
+  }
+
+  bool any_changed(std::span<const Slot> slots) const {
+    return previous_ == nullptr || std::ranges::any_of(slots, [&](Slot slot) {
+             return plan_.slots[slot] != previous_->slots[slot];
+           });
+  }
+
+  void make_checks() const {
+    for (const Check& check : segment_.checks) {
+      if (plan_.slots[check.condition] != 0) continue;
+      Dims shown;
+      read(check.shown, shown);
+      throw RunError(check.site, std::move(shown));
     }
   }
 
-  void place(int index) {
+  // Sizes a call's buffers and finds its operands in them. This leaves its layouts in `signature_`.
+  void place(const Call& call, size_t first_operand) {
+    signature_.operands.resize(call.operands.size());
+    for (size_t i = 0; i < call.operands.size(); ++i) {
+      const View& view = call.operands[i];
+      size_buffer(view.buffer);
+      read_layout(view, signature_.operands[i]);
+      plan_.operand_offsets[first_operand + i] = checked_offset(view, signature_.operands[i]);
+    }
+  }
+
+  void size_buffer(int index) {
     const Buffer& buffer = segment_.buffers[index];
-    Plan::Placement& placement = plan_.buffers[index];
-    read(buffer.shape, placement.shape);
-    placement.bytes = checked_count(placement.shape) * size_of(buffer.dtype);
-    if (is_temporary(index)) placement.offset = arena_.place(placement.bytes);
-    sized_[index] = true;
+    read(buffer.shape, shape_);
+    const int64_t bytes = checked_count(shape_) * size_of(buffer.dtype);
+    plan_.buffer_bytes[index] = bytes;
+    if (buffer.kind == Buffer::Kind::kTemporary) plan_.block_bytes[index] = bytes;
   }
 
   // A stride that leads to no element may be anything, as in a slice with an enormous step.
   // Kernels get a modest one in its place, so that their arithmetic cannot overflow.
-  void lay_out(const View& view, Layout& layout) const {
+  void read_layout(const View& view, Layout& layout) const {
     layout.dtype = view.dtype;
     read(view.shape, layout.shape);
     read(view.strides, layout.strides);
@@ -125,46 +133,83 @@ class Planner {
   }
 
   // Kernels trust their layouts, so this is the one place where a stray view would be caught.
-  Plan::Address locate(const View& view, const Layout& layout) const {
-    if (checked_count(layout.shape) == 0) return {view.buffer, 0};
-    int64_t lowest = slots_[view.offset], highest = lowest;
+  int64_t checked_offset(const View& view, const Layout& layout) const {
+    if (checked_count(layout.shape) == 0) return 0;
+    const int64_t offset = plan_.slots[view.offset];
+    int64_t lowest = offset, highest = offset;
     for (int axis = 0; axis < layout.rank(); ++axis) {
       const int64_t reach = saturating_multiply(layout.shape[axis] - 1, layout.strides[axis]);
       int64_t& end = reach < 0 ? lowest : highest;
       end = saturating_add(end, reach);
     }
-    if (lowest < 0 || highest >= plan_.buffers[view.buffer].bytes / size_of(view.dtype)) {
+    if (lowest < 0 || highest >= plan_.buffer_bytes[view.buffer] / size_of(view.dtype)) {
       throw std::logic_error("a view of shape " + shape_text(layout.shape) + " leaves its buffer");
     }
-    return {view.buffer, slots_[view.offset] * size_of(view.dtype)};
+    return offset * size_of(view.dtype);
   }
 
-  bool is_temporary(int buffer) const {
-    return segment_.buffers[buffer].kind == Buffer::Kind::kTemporary;
+  // For the call that was placed last. Returns whether it has anything to write.
+  bool plan_launch(size_t index) {
+    const Call& call = segment_.calls[index];
+    read(call.parameters, signature_.parameters);
+    const auto results = std::span(signature_.operands).first(call.results);
+    const bool writes =
+        std::ranges::any_of(results, [](const Layout& result) { return result.count() > 0; });
+    auto launch = writes ? std::make_shared<const Launch>((*call.kernel)(signature_)) : nullptr;
+    plan_.block_bytes[plan_.workspace_block(index)] = writes ? launch->workspace_bytes : 0;
+    plan_.launches[index] = std::move(launch);
+    return writes;
   }
 
-  void read(const std::vector<Slot>& slots, Dims& values) const {
+  void reserve_scratch(int64_t bytes) {
+    plan_.scratch_bytes =
+        std::max(plan_.scratch_bytes, round_up(bytes + platform::kRedzoneBytes, kAlignment));
+  }
+
+  // Returns whether it took a new layout.
+  bool lay_out_arena() {
+    const Dims& sizes = plan_.block_bytes;
+    if (previous_ && previous_->layout->suits(sizes)) return false;
+    plan_.layout = std::make_shared<const ArenaLayout>(
+        planned_.lifetimes_,
+        previous_ ? previous_->layout->next_capacities(previous_->block_bytes, sizes) : sizes);
+    return true;
+  }
+
+  void read(std::span<const Slot> slots, Dims& values) const {
     values.resize(slots.size());
-    std::ranges::transform(slots, values.begin(), [&](Slot slot) { return slots_[slot]; });
+    std::ranges::transform(slots, values.begin(), [&](Slot slot) { return plan_.slots[slot]; });
   }
 
+  const PlannedSegment& planned_;
   const Segment& segment_;
-  const Dims slots_;
-  Signature signature_;  // of one call after another, which spares most allocations
-  std::vector<int> uses_left_;
-  std::vector<bool> sized_;
-  ArenaLayout arena_;
+  const Plan* previous_;
   Plan plan_;
+
+  // Of one call or buffer after another, which spares most allocations.
+  Signature signature_;
+  Dims shape_;
 };
 
-}  // namespace
-
-Plan make_plan(const Segment& segment, Dims symbols, int threads) {
-  return Planner(segment, std::move(symbols), threads).finish();
+PlannedSegment::PlannedSegment(Segment segment)
+    : segment_(std::move(segment)), lifetimes_(lifetimes_in(segment_)) {
+  for (const Call& call : segment_.calls) {
+    if (call.takes_over)
+      take_overs_.push_back({call.operands.at(0).buffer, call.operands.at(1).buffer});
+    Dependencies& dependencies = dependencies_.emplace_back();
+    add_varying(segment_, call.parameters, dependencies.signature);
+    for (const View& view : call.operands) {
+      operand_buffers_.push_back(view.buffer);
+      add_varying(segment_, view.shape, dependencies.signature);
+      add_varying(segment_, view.strides, dependencies.signature);
+      add_varying(segment_, {&view.offset, 1}, dependencies.placement);
+      add_varying(segment_, segment_.buffers[view.buffer].shape, dependencies.placement);
+    }
+  }
 }
 
 std::shared_ptr<const Plan> PlannedSegment::plan_for(const Dims& symbols, int threads) const {
-  std::shared_ptr<const Plan> evicted;  // destroyed after the lock is let go
+  std::shared_ptr<const Plan> previous, evicted;  // destroyed after the lock is let go
   std::unique_lock lock(shared_state_mutex());
   const auto found =
       std::ranges::find_if(plans_, [&](const auto& plan) { return plan->symbols == symbols; });
@@ -172,15 +217,31 @@ std::shared_ptr<const Plan> PlannedSegment::plan_for(const Dims& symbols, int th
     std::rotate(plans_.begin(), found, found + 1);
     return plans_.front();
   }
+  if (!plans_.empty()) previous = plans_.front();
   lock.unlock();
-  auto plan = std::make_shared<const Plan>(make_plan(segment_, symbols, threads));
+  PlanningCounts added;
+  auto plan =
+      std::make_shared<const Plan>(Planner(*this, previous.get(), symbols, threads).finish(added));
   lock.lock();
+  counts_.plans += added.plans;
+  counts_.layouts += added.layouts;
+  counts_.launches += added.launches;
   if (plans_.size() == kMaxPlans) {
     evicted = std::move(plans_.back());
     plans_.pop_back();
   }
   plans_.insert(plans_.begin(), plan);
   return plan;
+}
+
+int64_t PlannedSegment::arena_bytes(Dims symbols) const {
+  PlanningCounts unused;
+  return Planner(*this, nullptr, std::move(symbols), 1).finish(unused).layout->bytes();
+}
+
+PlanningCounts PlannedSegment::counts() const {
+  const std::lock_guard lock(shared_state_mutex());
+  return counts_;
 }
 
 }  // namespace ferrule

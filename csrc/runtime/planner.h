@@ -1,58 +1,88 @@
-// Turns a segment and the values of its symbols into launches and an arena layout.
+// Turns a segment and the values of its symbols into launches and a layout of the arena.
+//
+// A new plan is derived from the one that was used last. It shares that one's launch for each call
+// whose signature is the same, and its layout for as long as the new sizes fit. So when a cache
+// grows by a token, only the kernels that read it are planned again. A launch depends on nothing
+// but its signature, so results never depend on which plans came before.
 #pragma once
 
 #include <memory>
 #include <vector>
 
+#include "runtime/arena.h"
 #include "runtime/segment.h"
 
 namespace ferrule {
 
 struct Plan {
-  struct Placement {
-    Dims shape;
-    int64_t bytes = 0;
-    int64_t offset = 0;  // in the arena, for a temporary
-  };
-
-  struct Address {
-    int buffer;
-    int64_t offset;  // in bytes
-  };
-
-  struct Step {
-    Launch launch;
-    std::vector<Address> operands;
-    int64_t workspace_offset;  // in the arena
-    int site;
-  };
-
   Dims symbols;
-  std::vector<Placement> buffers;
-  std::vector<Step> steps;    // without the calls that have nothing to write
-  int64_t arena_bytes = 0;    // of temporaries; each thread's scratch follows them
-  int64_t scratch_bytes = 0;  // for each thread
+  Dims slots;  // the value of each of the segment's size instructions
+
+  std::vector<std::shared_ptr<const Launch>> launches;  // by call; null if it has nothing to write
+  Dims
+      operand_offsets;  // in bytes within their buffers, for the operands of one call after another
+  Dims buffer_bytes;
+
+  // The arena's blocks are the buffers, of which only temporaries take room, and then each call's
+  // workspace. Each thread's scratch follows them all.
+  Dims block_bytes;
+  std::shared_ptr<const ArenaLayout> layout;
+  int64_t scratch_bytes = 0;
+
+  int workspace_block(size_t call) const { return static_cast<int>(buffer_bytes.size() + call); }
 };
 
-// Throws RunError if a check fails or a size is absurd. Linear in the number of calls, times the
-// number of temporaries that are live at once.
-Plan make_plan(const Segment& segment, Dims symbols, int threads);
+// A buffer that may take over the memory of an argument.
+struct TakeOver {
+  int buffer, argument;
+};
 
-// A segment with the plans that were used last.
+// How much planning a segment's runs have taken.
+struct PlanningCounts {
+  int64_t plans = 0, layouts = 0, launches = 0;
+};
+
+// A segment, with the plans that were used last. Any number of threads may use it at once.
 class PlannedSegment {
  public:
-  explicit PlannedSegment(Segment segment) : segment_(std::move(segment)) {}
+  explicit PlannedSegment(Segment segment);
 
   const Segment& segment() const { return segment_; }
 
-  // `threads` must be the same in every call.
+  // The buffer of each operand, in the order of `Plan::operand_offsets`.
+  std::span<const int> operand_buffers() const { return operand_buffers_; }
+
+  // The calls that have `takes_over` set, in order.
+  std::span<const TakeOver> take_overs() const { return take_overs_; }
+
+  // Throws RunError if a check fails or a size is absurd. `threads` must be the same in every call.
   std::shared_ptr<const Plan> plan_for(const Dims& symbols, int threads) const;
 
+  // What an exact layout for these sizes takes on one thread. It leaves the kept plans alone.
+  int64_t arena_bytes(Dims symbols) const;
+
+  PlanningCounts counts() const;
+
  private:
+  class Planner;
+
+  // The slots that are not constants, and that a call's plan is made from.
+  struct Dependencies {
+    std::vector<Slot> signature;  // its operands' shapes and strides, and its parameters
+    std::vector<Slot> placement;  // its operands' offsets, and their buffers' shapes
+  };
+
   static constexpr size_t kMaxPlans = 16;
 
   Segment segment_;
+  std::vector<int> operand_buffers_;
+  std::vector<TakeOver> take_overs_;
+  std::vector<Dependencies> dependencies_;  // by call
+  std::vector<LifetimeEvent> lifetimes_;
+
+  // Under `shared_state_mutex`.
   mutable std::vector<std::shared_ptr<const Plan>> plans_;  // the most recently used first
+  mutable PlanningCounts counts_;
 };
 
 }  // namespace ferrule

@@ -53,7 +53,9 @@ struct Step {
 
   Action action;
   std::vector<int> inputs, outputs;
-  std::vector<int> expiring;  // registers that nothing after this step reads
+  // Registers that are cleared once its inputs are read, so that it is their values' one holder,
+  // and again once its outputs are written. So no region of the step may read them.
+  std::vector<int> expiring;
   int site;
 };
 

@@ -37,6 +37,11 @@ struct Call {
   std::vector<View> operands;
   std::vector<Slot> parameters;
   int site;
+
+  // This is how a kernel updates a value in place. The call copies all of an argument, which no
+  // later call names, into a new buffer, which later calls change. If nothing else holds the
+  // argument in a run, the new buffer takes over its memory, and the call is skipped.
+  bool takes_over = false;
 };
 
 // Something that the compiler could not prove about sizes.

@@ -18,6 +18,7 @@ from ferrule import ops
 from ferrule.ir import evaluate
 from ferrule.runtime.model import program_of
 from ferrule.targets.cuda import pieces
+from runtime import in_place_cases
 from samples.sample import Sample, noise, small, weights
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -58,6 +59,11 @@ def test_bad_data_is_refused_and_the_model_goes_on(build, bad, message):
         with pytest.raises(ferrule.InputError, match=message):
             model(x, np.array([1, bad, 1]))
         assert_array_equal(model(x, good), on_cpu(x, good), strict=True)
+
+
+@pytest.mark.parametrize("name", in_place_cases.CASES)
+def test_updates_in_place(name):
+    in_place_cases.check(name, free=True, target="cuda")
 
 
 def test_a_seed_gives_the_series_that_it_gives_on_the_cpu():

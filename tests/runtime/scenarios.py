@@ -89,9 +89,14 @@ def process_pools():
             np.testing.assert_equal(list(pool.map(model, inputs)), expected)
 
 
+def workers():
+    """The ids of the pool's threads."""
+    tasks = sorted(Path("/proc/self/task").iterdir())
+    return [int(task.name) for task in tasks if (task / "comm").read_text() == "ferrule\n"]
+
+
 def worker_states():
-    others = set(Path("/proc/self/task").iterdir()) - {Path(f"/proc/self/task/{os.getpid()}")}
-    return [(task / "status").read_text() for task in sorted(others)]
+    return [Path(f"/proc/self/task/{worker}/status").read_text() for worker in workers()]
 
 
 def idle_threads_sleep():

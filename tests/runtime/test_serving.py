@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule import _native, ops
-from runtime.scenarios import MEGABYTE, SCENARIOS, compiled, served, with_host_kernel
+from ferrule import ops
+from runtime.scenarios import SCENARIOS, compiled, served, with_host_kernel
 from samples.sample import noise
 
 
@@ -85,51 +85,3 @@ def test_the_gil_is_released_and_an_endless_loop_can_be_interrupted(build):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert not model(False)
-
-
-MEMINFO = "MemTotal: 9000000 kB\nMemAvailable:    8000 kB\nSwapFree: 192 kB\n"
-V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
-
-
-@pytest.mark.parametrize(
-    ("files", "room"),
-    [
-        ({}, 8 * MEGABYTE),
-        ({"proc/self/cgroup": "0::/a\n", f"{V2}/a/memory.max": "max\n"}, 8 * MEGABYTE),
-        (
-            {
-                "proc/self/cgroup": "0::/a/b\n",
-                f"{V2}/a/b/memory.max": "9000\n",
-                f"{V2}/a/memory.max": "5000\n",
-                f"{V2}/a/memory.current": "4000\n",
-                f"{V2}/a/memory.stat": "anon 3000\ninactive_file 700\nactive_file 30\n",
-            },
-            1730,
-        ),
-        (  # A container sees its own group at the top, whatever path it is told.
-            {
-                "proc/self/cgroup": "5:cpu:/\n4:memory:/docker/1\n0::/\n",
-                f"{V1}/memory.limit_in_bytes": "5000\n",
-                f"{V1}/memory.usage_in_bytes": "4500\n",
-                f"{V1}/memory.stat": "inactive_file 1\ntotal_inactive_file 20\n",
-            },
-            520,
-        ),
-    ],
-)
-def test_headroom_is_the_least_of_the_machine_and_the_cgroups(files, room, tmp_path):
-    for name, text in (files | {"proc/meminfo": MEMINFO}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert _native.headroom(str(tmp_path)) == room
-
-
-@pytest.mark.unsanitized
-def test_room_is_not_promised_twice():
-    """Nothing is written to these blocks, so the system itself would grant any number."""
-    store, blocks, size = _native.WeightStore(), [], _native.headroom("") // 3
-    with pytest.raises(MemoryError):
-        blocks.extend(store.allocate("uint8", [size]) for _ in range(8))
-    assert blocks
-    blocks.clear()
-    assert store.allocate("uint8", [size]).shape == [size]

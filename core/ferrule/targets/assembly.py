@@ -1,13 +1,14 @@
 """Numbering a schedule's registers, symbols and sites, and handing it to the runtime.
 
 A storage that only one segment names is a temporary in the arena. Any other lives in a register,
-which is cleared after its last reader.
+which is cleared as its last reader starts. That reader is then the one holder of the value, and
+may change it in place.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -43,7 +44,7 @@ class Assembly(NamedTuple):
 def assemble(schedule: Schedule, device: _native.Device, threads: int) -> Assembly:
     """Hand a schedule to the runtime."""
     assembler = _Assembler(schedule)
-    body, _ = assembler.block(schedule)
+    body = assembler.block(schedule)
     executor = _native.Executor(
         body, len(assembler.registers), len(assembler.symbols), threads, device
     )
@@ -64,7 +65,6 @@ class _Assembled(NamedTuple):
     action: _native.Action
     inputs: list[Cell]
     outputs: list[Cell]
-    captures: list[Cell]
     site: int
 
 
@@ -74,44 +74,45 @@ class _Assembler:
         self.symbols: _Numbering[Symbol] = _Numbering()
         self.sites: list[Site | Check] = []
         self.segments: dict[Segment, NativeSegment] = {}
-        self._mentions = Counter(_mentions(schedule))
+        self._mentions = Counter(schedule.mentions())
         self._written: set[Cell] = set()
 
-    def block(self, schedule: Schedule) -> tuple[_native.Block, list[Cell]]:
-        """The block, and the cells from outside it that it reads."""
+    def block(self, schedule: Schedule, inherited: Collection[Cell] = ()) -> _native.Block:
+        """`inherited` are cells of an outer block that this one is the last to read."""
         self._written.update(schedule.parameters)
-        steps = [
-            self._segment(s) if isinstance(s, Segment) else self._action(s) for s in schedule.steps
-        ]
-        own = {*schedule.parameters, *(cell for step in steps for cell in step.outputs)}
-        end = len(steps)
-        last_uses = dict.fromkeys(schedule.parameters, end)
-        for index, step in enumerate(steps):
-            last_uses |= dict.fromkeys([*step.inputs, *step.outputs, *step.captures], index)
-        last_uses |= dict.fromkeys(schedule.results, end)
-        expiring: list[list[int]] = [[] for _ in range(end + 1)]
-        for cell, index in last_uses.items():
-            if cell in own:
-                expiring[index].append(self.registers[cell])
+        own = {*inherited, *schedule.parameters}
+        expiring = _last_uses(schedule, [*inherited, *schedule.parameters])
         number = self.registers.of
-        native = [
-            _native.Step(
-                step.action, number(step.inputs), number(step.outputs), expiring[index], step.site
+        steps = []
+        for step, cells in zip(schedule.steps, expiring[:-1], strict=True):
+            if isinstance(step, Segment):
+                assembled, passed_on = self._segment(step), []
+            else:
+                captured = set(step.captures())
+                passed_on = [cell for cell in cells if cell in own and cell in captured]
+                assembled = self._action(step, passed_on)
+            own.update(assembled.outputs)
+            own.difference_update(passed_on)
+            steps.append(
+                _native.Step(
+                    assembled.action,
+                    number(assembled.inputs),
+                    number(assembled.outputs),
+                    number(cell for cell in cells if cell in own),
+                    assembled.site,
+                )
             )
-            for index, step in enumerate(steps)
-        ]
-        block = _native.Block(
-            number(schedule.parameters), native, number(schedule.results), expiring[end]
+        held = [cell for cell in expiring[-1] if cell in own]
+        return _native.Block(
+            number(schedule.parameters), steps, number(schedule.results), number(held)
         )
-        return block, [cell for cell in last_uses if cell not in own]
 
-    def _action(self, action: Action) -> _Assembled:
-        regions = [self.block(region) for region in action.regions]
+    def _action(self, action: Action, passed_on: Collection[Cell]) -> _Assembled:
+        regions = [self.block(region, passed_on) for region in action.regions]
         self._written.update(action.outputs)
-        native = action.make(*self.symbols.of(action.binds), *(block for block, _ in regions))
-        captures = [cell for _, cells in regions for cell in cells]
+        native = action.make(*self.symbols.of(action.binds), *regions)
         return _Assembled(
-            native, list(action.inputs), list(action.outputs), captures, self._site(action.site)
+            native, list(action.inputs), list(action.outputs), self._site(action.site)
         )
 
     def _segment(self, segment: Segment) -> _Assembled:
@@ -135,9 +136,10 @@ class _Assembler:
             _native.Call(
                 c.kernel,
                 len(c.results),
-                [*map(view, c.results), *map(view, c.operands)],
+                list(map(view, c.views)),
                 code.slots(c.parameters),
                 self._site(c.site),
+                c.takes_over,
             )
             for c in segment.calls
         ]
@@ -157,7 +159,7 @@ class _Assembler:
         outputs: list[Cell] = [
             storage for storage, kind in kinds.items() if kind is BufferKind.RESULT
         ]
-        return _Assembled(native, inputs, outputs, [], _NO_SITE)
+        return _Assembled(native, inputs, outputs, _NO_SITE)
 
     def _kind(self, storage: Storage) -> BufferKind:
         if storage.constant is not None:
@@ -171,15 +173,21 @@ class _Assembler:
         return len(self.sites) - 1
 
 
-def _mentions(schedule: Schedule) -> Iterator[Cell]:
-    """Each cell, once for every step or list of results that names it."""
-    yield from schedule.results
-    for step in schedule.steps:
+def _last_uses(schedule: Schedule, given: Iterable[Cell]) -> list[list[Cell]]:
+    """For each step, and then for the block's end, the cells that nothing later needs.
+
+    What a loop's body reads is needed until the step after the loop.
+    """
+    end = len(schedule.steps)
+    last = dict.fromkeys(given, end)
+    for index, step in enumerate(schedule.steps):
         if isinstance(step, Segment):
-            yield from {
-                view.storage for call in step.calls for view in (*call.results, *call.operands)
-            }
+            last |= dict.fromkeys(step.mentions(), index)
         else:
-            yield from step.inputs
-            for region in step.regions:
-                yield from _mentions(region)
+            last |= dict.fromkeys([*step.inputs, *step.outputs], index)
+            last |= dict.fromkeys(step.captures(), index + step.loops)
+    last |= dict.fromkeys(schedule.results, end)
+    cells: list[list[Cell]] = [[] for _ in range(end + 1)]
+    for cell, index in last.items():
+        cells[index].append(cell)
+    return cells

@@ -42,6 +42,7 @@ from ferrule.ops.sequences import (
 from ferrule.targets.assembly import assemble
 from ferrule.targets.fusion import Group
 from ferrule.targets.host import HostKernel
+from ferrule.targets.in_place import elide_copies
 from ferrule.targets.program import Program
 from ferrule.targets.schedule import Action, Call, Schedule, Segment, Site, due_checks
 from ferrule.targets.strings import StringTable
@@ -112,7 +113,7 @@ class Lowering(abc.ABC):
 
     @abc.abstractmethod
     def copy_into(self, result: View, source: View) -> None:
-        """Copy between views of one shape and type."""
+        """Copy between views of one shape and type, in one call."""
 
     # What its kernels' rules use.
 
@@ -148,6 +149,17 @@ class Lowering(abc.ABC):
         """`view`, or a copy, whose last axis has stride 1."""
         return view if view.has_dense_rows else self.dense(view)
 
+    def updatable(self, view: View) -> View:
+        """A row-major copy of `view`, for later calls to change.
+
+        Where nothing else needs the original, it takes over that one's memory and costs nothing.
+        """
+        result = self._copy(view)
+        if view.is_whole:
+            calls = self._segment().calls
+            calls[-1] = dataclasses.replace(calls[-1], takes_over=True)
+        return result
+
     def reshape(self, view: View, shape: Iterable[Dim]) -> View:
         """`view` in another shape, copied only if its strides cannot express that."""
         shape = tuple(shape)
@@ -173,6 +185,7 @@ class Lowering(abc.ABC):
     def program(self, graph: Graph, device: _native.Device, threads: int) -> Program:
         """Lower a graph."""
         schedule = self._block(graph.body)
+        elide_copies(schedule)
         executor, sites, segments = assemble(schedule, device, threads)
         nodes = list(graph.body.walk())
         values = [*graph.body.parameters, *graph.body.results]
@@ -257,12 +270,12 @@ class Lowering(abc.ABC):
             )
             return
         make = self._action(node, inputs)
-        self.loops += isinstance(node.op, While)
+        loops = isinstance(node.op, While)
+        self.loops += loops
         regions = [self._block(region) for region in node.regions]
-        self.loops -= isinstance(node.op, While)
-        self._act(
-            Action(make, inputs, [self._new_cell(value) for value in node.outputs], site, regions)
-        )
+        self.loops -= loops
+        outputs = [self._new_cell(value) for value in node.outputs]
+        self._act(Action(make, inputs, outputs, site, regions, loops=loops))
         self._bind_shapes(node.outputs, node.binds)
 
     def _action(self, node: Node, inputs: list[Cell]) -> Callable[..., _native.Action]:
@@ -331,12 +344,7 @@ class Lowering(abc.ABC):
 
     def _whole(self, view: View) -> Storage:
         """A storage that is exactly `view`: its own if that can be arranged, or else a copy."""
-        storage = view.storage
-        covers = (
-            view.is_dense
-            and view.offset == 0
-            and dims.product(view.shape) == dims.product(storage.shape)
-        )
+        storage, covers = view.storage, view.is_whole
         if covers and storage in self._pliable:
             storage.dtype, storage.shape = view.dtype, view.shape
         elif (

@@ -17,7 +17,7 @@ from ferrule.targets.host import HostKernel
 from ferrule.targets.schedule import Schedule, Segment, Site
 from ferrule.targets.strings import StringTable
 
-_MOST_ORIGINS_SHOWN = 3
+_MAX_ORIGINS_SHOWN = 3
 
 Timing = tuple[int, float, list[int]]
 """A site, the seconds that it took, and the values of its segment's symbols."""
@@ -85,5 +85,5 @@ class Program:
 
 def _located(message: str, origins: Sequence[Origin]) -> str:
     """A fused kernel cannot tell which of its nodes is at fault."""
-    where = " or ".join(map(str, origins[:_MOST_ORIGINS_SHOWN]))
+    where = " or ".join(map(str, origins[:_MAX_ORIGINS_SHOWN]))
     return f"{where}: {message}" if where else message

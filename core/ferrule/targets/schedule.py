@@ -28,13 +28,24 @@ class Site:
 
 @dataclass(frozen=True)
 class Call:
-    """One launch of a kernel."""
+    """One launch of a kernel.
+
+    Attributes:
+        takes_over: Whether it only copies one whole storage into another, so that the second may
+            take over the memory of the first instead; see `in_place.py`.
+    """
 
     kernel: _native.Kernel
     results: Sequence[View]
     operands: Sequence[View]
     parameters: Sequence[Dim]
     site: Site
+    takes_over: bool = False
+
+    @property
+    def views(self) -> list[View]:
+        """Its results, and then its operands."""
+        return [*self.results, *self.operands]
 
 
 @dataclass(eq=False)
@@ -44,10 +55,18 @@ class Segment:
     checks: list[Check] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
 
+    def mentions(self) -> list[Cell]:
+        """Each storage that its calls name, once."""
+        return list({view.storage: None for call in self.calls for view in call.views})
+
 
 @dataclass(frozen=True)
 class Action:
-    """Any other step. `make` gets the numbers of `binds`, and then the assembled `regions`."""
+    """Any other step. `make` gets the numbers of `binds`, and then the assembled `regions`.
+
+    Attributes:
+        loops: Whether it may run a region more than once. Otherwise it runs exactly one, once.
+    """
 
     make: Callable[..., _native.Action]
     inputs: Sequence[Cell]
@@ -55,6 +74,15 @@ class Action:
     site: Site
     regions: Sequence[Schedule] = ()
     binds: Sequence[Symbol] = ()
+    loops: bool = False
+
+    def captures(self) -> list[Cell]:
+        """The cells that its regions mention, which include their own."""
+        return [cell for region in self.regions for cell in region.mentions()]
+
+    def mentions(self) -> list[Cell]:
+        """Its inputs and its captures."""
+        return [*self.inputs, *self.captures()]
 
 
 @dataclass(eq=False)
@@ -72,6 +100,12 @@ class Schedule:
             if isinstance(step, Action):
                 for region in step.regions:
                     yield from region.walk()
+
+    def mentions(self) -> Iterator[Cell]:
+        """Each cell, once for every step or list of results that names it, in regions too."""
+        yield from self.results
+        for step in self.steps:
+            yield from step.mentions()
 
 
 def due_checks(block: Block) -> dict[Node | None, list[Check]]:

@@ -61,6 +61,15 @@ class View:
         return all(size == 1 or stride == dense for size, stride, dense in axes)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it is provably all of its storage, in order."""
+        return (
+            self.is_dense
+            and self.offset == 0
+            and dims.product(self.shape) == dims.product(self.storage.shape)
+        )
+
+    @property
     def has_dense_rows(self) -> bool:
         """Whether neighbours along the last axis are provably neighbours in memory."""
         return self.shape[-1] == 1 or self.strides[-1] == 1

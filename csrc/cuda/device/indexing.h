@@ -23,8 +23,15 @@ inline void wrap_index(View<Index, 1> result, View<const Index, 1> indices, Inde
   });
 }
 
-// Where indices repeat, the last update wins. This finds it for each row, in `winners` that start
-// below 0, and `scatter_winners` then writes those alone.
+// Where indices repeat, the last update wins. `find_winners` finds it for each row, and
+// `scatter_winners` then writes those alone. All three touch only the rows that are updated.
+inline void clear_winners(View<Index, 1> winners, View<const Index, 1> indices, Checks checks) {
+  for_each_position(indices.shape, [&](Point<1> at) {
+    const Index row = checks.wrapped(indices[at], winners.shape[0]);
+    if (row >= 0) winners(row) = -1;
+  });
+}
+
 inline void find_winners(View<Index, 1> winners, View<const Index, 1> indices, Checks checks) {
   for_each_position(indices.shape, [&](Point<1> at) {
     const Index row = checks.wrapped(indices[at], winners.shape[0]);

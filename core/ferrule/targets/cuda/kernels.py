@@ -172,9 +172,9 @@ def _scatter(call: Call, *, combine: str) -> Iterator[Launch]:
         yield writer.calling("scatter_combining", combiner, "Checks(w)", blocks=blocks)
         return
     winners = call.allocate(INT64, (size,))
-    yield _each_element([winners], lambda spelt: [f"{spelt[0]}[at] = -1;"])
-    writer = Writer([winners], [indices])
-    yield writer.calling("find_winners", "Checks(w)", blocks=_blocks_for_elements(indices))
+    for step in ("clear_winners", "find_winners"):
+        writer = Writer([winners], [indices])
+        yield writer.calling(step, "Checks(w)", blocks=_blocks_for_elements(indices))
     writer = Writer([result], [indices, updates, winners])
     yield writer.calling("scatter_winners", "Checks(w)", blocks=blocks)
 

@@ -88,12 +88,10 @@ def wrap_index(target: RuleLowering, op: WrapIndex, group: Group) -> View:
 
 
 def scatter(target: RuleLowering, op: Scatter, group: Group) -> View:
-    """A copy, which is then updated in place."""
+    """An update in place. The operands come first, since they may be views of what is updated."""
     x, indices, updates = map(target.view, group.last.inputs)
-    result = target.allocate(x.dtype, x.shape)
-    target.copy_into(result, x)
+    operands = [target.dense(indices), target.dense(updates)]
+    result = target.updatable(x)
     rows = target.reshape(result, (x.shape[0], dims.product(x.shape[1:])))
-    target.call(
-        "scatter", [rows], [target.dense(indices), target.dense(updates)], combine=op.combine
-    )
+    target.call("scatter", [rows], operands, combine=op.combine)
     return result
