@@ -11,7 +11,8 @@ import nox
 
 nox.needs_version = ">=2025.2.9"
 nox.options.sessions = [
-    "lint", "types", "core", "cuda", "onnx", "pytorch", "tensorflow", "oneflow(saved)", "kit",
+    "lint", "types", "core", "clang", "cuda", "onnx", "pytorch", "tensorflow", "oneflow(saved)",
+    "kit",
 ]  # fmt: skip
 
 ROOT = Path(__file__).parent
@@ -21,6 +22,7 @@ BUILD_CHECK = "tests/builds/check.py"
 # Tools whose verdicts change from release to release are pinned.
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18"]
 MYPY = "mypy==2.5.0"
+CLANG = "ziglang==0.17.0"  # Clang 22 and libc++, as a wheel for every system
 PYTEST = ["pytest", "pytest-xdist"]
 # The node tests come with the onnx package.
 ONNX = ["./plugins/onnx[images]", "onnx==1.24.0", "onnxruntime>=1.23"]
@@ -59,7 +61,7 @@ def core_wheel(session: nox.Session, *switches: str) -> str:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check style, formatting and the direction of imports."""
+    """Check style, formatting and the direction of imports and includes."""
     install(session, *LINTERS)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
@@ -70,6 +72,7 @@ def lint(session: nox.Session) -> None:
         for path in Path(folder).rglob(glob)
     ]
     session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
+    session.run("python", "tests/builds/includes.py")
     packages = [ROOT / "core", *(ROOT / "plugins").iterdir()]
     session.run("lint-imports", env={"PYTHONPATH": ":".join(map(str, packages))})
 
@@ -196,11 +199,17 @@ def wide_vectors(session: nox.Session) -> None:
     session.run("pytest", "tests/runtime", "-k", "avx512", *session.posargs)
 
 
-def test_build(session: nox.Session, name: str) -> None:
+def test_build(session: nox.Session, name: str, *tools: str) -> None:
     """Build the runtime in an unusual way and test it. Arguments for Python replace the tests."""
     needs = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
-    install(session, *needs, "cmake", "ninja", "pybind11>=3.0", "pytest")
+    install(session, *needs, "cmake", "ninja", "pybind11>=3.0", "pytest", *tools)
     session.run("python", BUILD_CHECK, name, session.cache_dir / name, *session.posargs)
+
+
+@nox.session
+def clang(session: nox.Session) -> None:
+    """Build with Clang and libc++, with warnings as errors, and run the runtime's tests."""
+    test_build(session, "clang", CLANG, *PYTEST)
 
 
 @nox.session

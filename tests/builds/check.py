@@ -1,6 +1,6 @@
 """Runs tests on a build of the runtime, or a CPU, other than the usual one.
 
-    python tests/builds/check.py asan|tsan|aarch64|old-x86 FOLDER [Python's arguments]
+    python tests/builds/check.py clang|asan|tsan|aarch64|old-x86 FOLDER [Python's arguments]
 
 FOLDER keeps the build, so a second call compiles only what has changed. Arguments for Python, such
 as `-m fuzz --seed 7`, take the place of the usual tests. `old-x86` builds nothing: it tests the
@@ -8,7 +8,9 @@ installed package.
 """
 
 import argparse
+import importlib.util
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -60,6 +62,19 @@ def comes_from(package):
     return f"native.__file__.startswith({str(package)!r})"
 
 
+def clang(folder, runs):
+    """Zig's C++ driver is Clang with libc++. Given no target, it would build for this very CPU."""
+    zig = Path(importlib.util.find_spec("ziglang").origin).with_name("zig")
+    package = build(
+        folder,
+        *("CMAKE_BUILD_TYPE=Release", "FERRULE_WERROR=ON"),
+        f"CMAKE_CXX_COMPILER={zig};c++;-target;{platform.machine()}-linux-gnu",
+        "CMAKE_LINK_DEPENDS_USE_LINKER=OFF",  # its linker writes no list of dependencies
+    )
+    usual = ["-m", "pytest", "-q", "-n", "auto", "tests/runtime"]
+    run_python([sys.executable], runs or [usual], [package], comes_from(package))
+
+
 def sanitized(folder, name, runs, **options):
     """Python is not built with the sanitizer, so its library must be loaded before all others."""
     package = build(folder, f"FERRULE_{name.upper()}=ON", "CMAKE_BUILD_TYPE=RelWithDebInfo")
@@ -82,6 +97,9 @@ def asan(folder, runs):
 def tsan(folder, runs):
     usual = [*PYTEST, "tests/runtime", "-k", "not (hostile or references)"]
     options = "halt_on_error=1:allocator_may_return_null=1"
+    if not runs:
+        native = ["setarch", "-R", sys.executable, "-m", "pytest", "-q", "tests/native"]
+        run(*native, "--noconftest", CXXFLAGS="-fsanitize=thread -O1 -g1", TSAN_OPTIONS=options)
     sanitized(folder, "tsan", runs or [usual], TSAN_OPTIONS=options)
 
 
@@ -153,7 +171,7 @@ def aarch64(folder, runs):
 
 
 def main():
-    checks = {"asan": asan, "tsan": tsan, "aarch64": aarch64, "old-x86": old_x86}
+    checks = {"clang": clang, "asan": asan, "tsan": tsan, "aarch64": aarch64, "old-x86": old_x86}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("folder", type=Path)

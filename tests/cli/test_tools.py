@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ferrule.frontend import ConverterMap
-from ferrule.targets.cuda import pieces
+from ferrule.targets.cuda import loader
 from frontend.toy import node, offering, plugin
 from tools.net import Net, hostile, noise, perceptron, save
 
@@ -135,7 +135,7 @@ def test_profile(ferrule):
 
 def test_doctor_tells_what_is_missing_from_what_is_broken(ferrule, install, monkeypatch):
     absent = SimpleNamespace(name="driver", found=False, detail="libcuda.so.1 is not there")
-    monkeypatch.setattr(pieces, "survey", lambda: [absent])
+    monkeypatch.setattr(loader, "survey", lambda: [absent])
     monkeypatch.setenv("FERRULE_ISA", "baseline")
     outcome = ferrule("doctor")
     assert outcome.status == 0

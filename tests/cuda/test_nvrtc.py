@@ -18,9 +18,9 @@ CAPABILITIES = [80, 90]
 # In another process, where the stand-in has not taken the real library's place.
 COMPILE = """
 import sys
-from ferrule.targets.cuda import building, pieces
+from ferrule.targets.cuda import building, loader
 options = building.options(int(sys.argv[1]))
-sys.stdout.buffer.write(pieces.nvrtc().compile(sys.stdin.read(), building.headers(), options))
+sys.stdout.buffer.write(loader.nvrtc().compile(sys.stdin.read(), building.headers(), options))
 """
 
 

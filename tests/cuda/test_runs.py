@@ -1,4 +1,4 @@
-"""What surrounds the kernels: faults, memory, replay, threads, DLPack and missing pieces."""
+"""What surrounds the kernels: faults, memory, replay, threads, DLPack and missing libraries."""
 
 import gc
 import multiprocessing
@@ -17,7 +17,7 @@ from cuda.standin.dlpack import DeviceArray, to_numpy
 from ferrule import ops
 from ferrule.ir import evaluate
 from ferrule.runtime.model import program_of
-from ferrule.targets.cuda import pieces
+from ferrule.targets.cuda import loader
 from runtime import in_place_cases
 from samples.sample import Sample, noise, small, weights
 
@@ -230,14 +230,14 @@ def test_a_second_gpu_runs_its_own_inputs_and_refuses_others():
     ],
 )
 def test_an_unfit_machine_is_named(standin, monkeypatch, setting, message):
-    monkeypatch.setattr(pieces, "driver", pieces.driver.__wrapped__)  # as in a new process
+    monkeypatch.setattr(loader, "driver", loader.driver.__wrapped__)  # as in a new process
     with standin.changed(**setting), pytest.raises(ferrule.DeviceError, match=message):
         compiled(ops.exp, noise(1))
 
 
 @pytest.mark.usefixtures("standin")
-def test_the_survey_finds_each_piece():
-    found = [piece.name for piece in pieces.survey() if piece.found]
+def test_the_survey_finds_each_component():
+    found = [part.name for part in loader.survey() if part.found]
     assert found == ["driver", "GPU", "NVRTC", "cuBLASLt", "cuDNN"]
 
 
@@ -245,8 +245,8 @@ def test_a_missing_library_is_named_with_its_cure():
     code = """
 import sys
 sys.modules["cuda"] = None
-from ferrule.targets.cuda.pieces import survey
-print(*(piece.detail for piece in survey()[2:] if not piece.found), sep="\\n")
+from ferrule.targets.cuda.loader import survey
+print(*(part.detail for part in survey()[2:] if not part.found), sep="\\n")
 """
     printed = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True

@@ -131,12 +131,12 @@ def _lower(graph: Graph, options: Options) -> tuple[Program, _native.Gpu | None]
     level, seed = options.opt_level, options.seed
     if options.gpu is None:
         return compile_for_cpu(graph, threads=options.threads, opt_level=level, seed=seed), None
-    from ferrule.targets.cuda import compiler, pieces  # noqa: PLC0415 (the CPU is spared the time)
+    from ferrule.targets.cuda import compiler, loader  # noqa: PLC0415 (the CPU is spared the time)
 
     program = compiler.compile_for_cuda(
         graph, options.gpu, opt_level=level, precision=options.precision, seed=seed
     )
-    return program, pieces.gpu(options.gpu)
+    return program, loader.gpu(options.gpu)
 
 
 def program_of(model: Model) -> Program:

@@ -17,7 +17,7 @@ from ferrule.frontend import discovery
 from ferrule.ir import FLOAT32, Builder, TensorType
 from ferrule.runtime.options import Options
 from ferrule.targets.cpu import machine
-from ferrule.targets.cuda import pieces
+from ferrule.targets.cuda import loader
 from ferrule.tools.subject import compiled
 
 
@@ -76,10 +76,10 @@ def _plugins() -> Iterator[Item]:
 
 
 def _cuda() -> Iterator[Item]:
-    survey = pieces.survey()
-    for piece in survey:
-        yield Item("cuda", piece.name, "ok" if piece.found else "missing", piece.detail)
-    if all(piece.found for piece in survey):
+    survey = loader.survey()
+    for part in survey:
+        yield Item("cuda", part.name, "ok" if part.found else "missing", part.detail)
+    if all(part.found for part in survey):
         yield _trial("cuda")
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from ferrule.errors import FerruleError
 from ferrule.format import replacing
 
-_MOST_BYTES = 256 << 20
+_MAX_BYTES = 256 << 20
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _UNUSABLE = (OSError, RuntimeError, FerruleError)  # the second is for a user with no home
 
@@ -51,5 +51,5 @@ def _trim(folder: Path) -> None:
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         total += status.st_size
-        if total > _MOST_BYTES:
+        if total > _MAX_BYTES:
             path.unlink(missing_ok=True)

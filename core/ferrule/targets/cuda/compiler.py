@@ -8,7 +8,7 @@ from ferrule.ir.dtypes import is_narrow
 from ferrule.ops.convolution import Conv
 from ferrule.ops.products import MatMul
 from ferrule.ops.transformer import Attention
-from ferrule.targets.cuda import building, pieces, products
+from ferrule.targets.cuda import building, loader, products
 from ferrule.targets.cuda.context import CudaLowering
 from ferrule.targets.expansion import Expansion, expanded
 from ferrule.targets.program import Program
@@ -24,14 +24,14 @@ def compile_for_cuda(
     graph: Graph, ordinal: int, *, opt_level: int, precision: str | None, seed: int | None
 ) -> Program:
     """Lower a graph for a GPU. Its constants move there, and stay readable."""
-    gpu, nvrtc = pieces.gpu(ordinal), pieces.nvrtc()
+    gpu, nvrtc = loader.gpu(ordinal), loader.nvrtc()
     rules = RuleSet(_own_rule, _leads, fuse=opt_level >= 2)
     if precision == "float16":
         graph = expanded(graph, _halving_convolutions, fold=True)
     lowering = CudaLowering(rules, seed, gpu, precision)
     graph = expanded(graph, rules.expansion, fold=opt_level >= 1)
     program = lowering.program(graph, gpu.device(), threads=1)
-    capability = pieces.card(ordinal).compute_capability
+    capability = loader.card(ordinal).compute_capability
     for cubin, names in building.build(nvrtc, lowering.sources, capability):
         lowering.code.load(cubin, names)
     return program

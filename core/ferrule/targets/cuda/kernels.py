@@ -26,9 +26,9 @@ from ferrule.targets.views import View
 
 _WARP = 32
 _SHORT_LINE = 8  # for one thread
-_MOST_FOR_A_WARP = 256
+_MAX_FOR_A_WARP = 256
 _FEW_LINES, _LONG_LINE, _PARTS = 128, 8192, 128  # such lines are first reduced in parts
-_MOST_BY_PASSES = 64  # a larger k sorts
+_MAX_BY_PASSES = 64  # a larger k sorts
 _QUERIES_PER_BLOCK = 16  # kQueriesPerBlock
 
 _COMBINERS = {
@@ -92,7 +92,7 @@ def _team(view: View) -> int:
         return 1
     if inner != 1:
         return THREADS // _WARP
-    return _WARP if _at_most(size, _MOST_FOR_A_WARP) else THREADS
+    return _WARP if _at_most(size, _MAX_FOR_A_WARP) else THREADS
 
 
 def _by_teams(call: Call, function: str, flag: bool, *arguments: str) -> Launch:
@@ -218,7 +218,7 @@ def _room_to_sort(call: Call, view: View) -> View:
 @_kernel
 def _top_k(call: Call, *, largest: bool) -> Iterator[Launch]:
     (source,) = call.operands
-    if _at_most(call.results[0].shape[1], _MOST_BY_PASSES):
+    if _at_most(call.results[0].shape[1], _MAX_BY_PASSES):
         yield _by_teams(call, "top_few", largest)
         return
     writer = Writer([*call.results, _room_to_sort(call, source)], [source])

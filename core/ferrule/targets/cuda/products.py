@@ -14,7 +14,7 @@ from ferrule.ir import FLOAT32, Dim, DType, Shape, dims
 from ferrule.ops.convolution import Conv
 from ferrule.ops.products import MatMul
 from ferrule.targets.arrangement import Arrangement
-from ferrule.targets.cuda import pieces
+from ferrule.targets.cuda import loader
 from ferrule.targets.cuda.context import CudaLowering
 from ferrule.targets.cuda.source import Writer
 from ferrule.targets.fusion import Group
@@ -25,7 +25,7 @@ from ferrule.targets.rules.windows import channels_last
 from ferrule.targets.views import View
 
 _TILE = 64  # kTile
-_MOST_LIBRARY_AXES = 3
+_MAX_LIBRARY_AXES = 3
 
 
 def libraries_take(dtype: DType) -> bool:
@@ -65,7 +65,7 @@ def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
             "has_addend": addend is not None,
             "tf32": gpu.precision == "tf32" and product.dtype == FLOAT32,
         }
-        library = functools.partial(pieces.matmuls(gpu.gpu.ordinal).kernel, settings)
+        library = functools.partial(loader.matmuls(gpu.gpu.ordinal).kernel, settings)
     gpu.launch("matmul", writer.calling("matmul", blocks=_tiles(*shape)), library)
     return epilogue.finish_apart()
 
@@ -77,14 +77,14 @@ def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
     order, axes = channels_last(x.rank), len(op.strides)
     image, before = gpu.view(x).transpose(order), op.before
     library = None
-    if libraries_take(x.dtype) and 0 < axes <= _MOST_LIBRARY_AXES:
+    if libraries_take(x.dtype) and 0 < axes <= _MAX_LIBRARY_AXES:
         settings = {
             "strides": op.strides,
             "dilations": op.dilations,
             "groups": op.groups,
             "tf32": gpu.precision == "tf32",
         }
-        library = functools.partial(pieces.convolutions(gpu.gpu.ordinal).kernel, settings)
+        library = functools.partial(loader.convolutions(gpu.gpu.ordinal).kernel, settings)
         if op.before != op.after and all(map(dims.is_nonnegative, (*op.before, *op.after))):
             zero = gpu.view(ops.constant(0, x.dtype))  # cuDNN pads both ends alike
             image = padded(gpu, image, (0, *op.before, 0), (0, *op.after, 0), zero, range(x.rank))

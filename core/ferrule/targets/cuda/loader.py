@@ -1,4 +1,4 @@
-"""Finding the driver, the GPUs and NVIDIA's libraries, each when it is first needed."""
+"""The library loader: it finds the driver, the GPUs and NVIDIA's libraries when first needed."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ _OLDEST_GPU = 75  # the compute capability that CUDA 13 starts at
 _INSTALL = 'install Ferrule with its "cuda" extra'
 
 _Parameters = ParamSpec("_Parameters")
-_Piece = TypeVar("_Piece")
+_Opened = TypeVar("_Opened")
 _opening = threading.RLock()
 
 
-def _once(open_piece: Callable[_Parameters, _Piece]) -> Callable[_Parameters, _Piece]:
-    """A piece lasts as long as the process, so threads that race for it must get the same one."""
-    cached: Callable[..., _Piece] = functools.cache(open_piece)
+def _once(opener: Callable[_Parameters, _Opened]) -> Callable[_Parameters, _Opened]:
+    """What it opens lasts as long as the process, so racing threads must get the same one."""
+    cached: Callable[..., _Opened] = functools.cache(opener)
 
-    @functools.wraps(open_piece)
-    def locked(*arguments: _Parameters.args, **named: _Parameters.kwargs) -> _Piece:
+    @functools.wraps(opener)
+    def locked(*arguments: _Parameters.args, **named: _Parameters.kwargs) -> _Opened:
         with _opening:
             return cached(*arguments, **named)
 
@@ -131,7 +131,7 @@ def convolutions(ordinal: int) -> _native.Convolutions:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Component:
     """Something that the target needs. `detail` is its version, or why it cannot be used."""
 
     name: str
@@ -139,8 +139,8 @@ class Piece:
     detail: str
 
 
-def survey() -> list[Piece]:
-    """Try each piece on its own."""
+def survey() -> list[Component]:
+    """Try each component on its own."""
 
     def started(version: int, start: Callable[[int], object]) -> str:
         if _try("GPU", gpus).found:
@@ -160,8 +160,8 @@ def survey() -> list[Piece]:
     return [_try(name, detail) for name, detail in details.items()]
 
 
-def _try(name: str, detail: Callable[[], str]) -> Piece:
+def _try(name: str, detail: Callable[[], str]) -> Component:
     try:
-        return Piece(name, True, detail())
+        return Component(name, True, detail())
     except DeviceError as error:
-        return Piece(name, False, str(error))
+        return Component(name, False, str(error))
