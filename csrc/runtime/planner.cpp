@@ -48,6 +48,7 @@ class PlannedSegment::Planner {
         segment_(planned.segment_),
         previous_(previous),
         plan_(previous ? *previous : blank_plan(planned)),
+        sized_(segment_.buffers.size()),
         signature_{{}, {}, threads} {
     plan_.slots = evaluate(segment_.code, symbols);
     plan_.symbols = std::move(symbols);
@@ -104,7 +105,7 @@ class PlannedSegment::Planner {
     signature_.operands.resize(call.operands.size());
     for (size_t i = 0; i < call.operands.size(); ++i) {
       const View& view = call.operands[i];
-      size_buffer(view.buffer);
+      if (!sized_[view.buffer]) size_buffer(view.buffer);
       read_layout(view, signature_.operands[i]);
       plan_.operand_offsets[first_operand + i] = checked_offset(view, signature_.operands[i]);
     }
@@ -116,6 +117,7 @@ class PlannedSegment::Planner {
     const int64_t bytes = checked_count(shape_) * size_of(buffer.dtype);
     plan_.buffer_bytes[index] = bytes;
     if (buffer.kind == Buffer::Kind::kTemporary) plan_.block_bytes[index] = bytes;
+    sized_[index] = true;
   }
 
   // A stride that leads to no element may be anything, as in a slice with an enormous step.
@@ -185,6 +187,7 @@ class PlannedSegment::Planner {
   const Segment& segment_;
   const Plan* previous_;
   Plan plan_;
+  std::vector<bool> sized_;  // by buffer, in this plan
 
   // Of one call or buffer after another, which spares most allocations.
   Signature signature_;

@@ -69,6 +69,7 @@ def clang(folder, runs):
         folder,
         *("CMAKE_BUILD_TYPE=Release", "FERRULE_WERROR=ON"),
         f"CMAKE_CXX_COMPILER={zig};c++;-target;{platform.machine()}-linux-gnu",
+        "CMAKE_CXX_FLAGS=-g0",
         "CMAKE_LINK_DEPENDS_USE_LINKER=OFF",  # its linker writes no list of dependencies
     )
     usual = ["-m", "pytest", "-q", "-n", "auto", "tests/runtime"]

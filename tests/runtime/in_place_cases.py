@@ -12,8 +12,9 @@ TURNS = 5
 CASES = {}
 
 
-def copies(count):
-    return lambda build: CASES.setdefault(build.__name__, (build, count))[0]
+def copies(count, *, of_input=False):
+    """With `of_input` the first is of the caller's array, which a GPU has already copied."""
+    return lambda build: CASES.setdefault(build.__name__, (build, count, of_input))[0]
 
 
 def write(x, row, updates=None):
@@ -21,7 +22,7 @@ def write(x, row, updates=None):
     return ops.scatter_nd(x, ops.reshape(row, [1, 1]), updates)
 
 
-@copies(1)
+@copies(1, of_input=True)
 def an_input(x, row):
     return write(x, row)
 
@@ -54,7 +55,7 @@ def a_temporary_from_its_own_rows(x, row):
     return write(y, row, ops.narrow(y, 0, 0, 1))
 
 
-@copies(1)
+@copies(1, of_input=True)
 def a_carried_input(x, _):
     return ops.for_loop(TURNS, [x], lambda i, y: [write(y, i)])
 
@@ -88,7 +89,8 @@ def a_value_that_is_carried_twice(x, _):
         total = written + z
         return [total, total]
 
-    return ops.for_loop(TURNS, [x, x], turn)[0]
+    start = -x
+    return ops.for_loop(TURNS, [start, start], turn)[0]
 
 
 @copies(TURNS)
@@ -117,12 +119,13 @@ def in_nested_loops(x, _):
     return ops.for_loop(TURNS, [-x], turn)
 
 
-def check(name, *, free, **options):
+def check(name, *, free, target="cpu"):
     """The results are right, the inputs are untouched, and there are no more copies than due."""
-    build, expected_copies = CASES[name]
+    build, due, of_input = CASES[name]
+    due -= of_input and target == "cuda"
     graph, feeds = Sample("", build, noise(8, 4), np.int64(3)).graph(free=free)
     given, expected = {key: x.copy() for key, x in feeds.items()}, evaluate(graph, feeds)
-    model = ferrule.compile(graph, **options)
+    model = ferrule.compile(graph, target=target)
     for _ in range(3):
         np.testing.assert_equal(dict(model.run(feeds)), dict(expected))
     np.testing.assert_equal(feeds, given)
@@ -136,6 +139,6 @@ def check(name, *, free, **options):
         if call.site.label == "copy"
         and call.site.nodes
         and call.site.nodes[0].op.name == "scatter"
-        and call.results[0].shape[0] != 1
+        and call.results[0].storage.shape[0] != 1  # not the copy that makes one row dense
     }
-    assert sum(program.sites[site] in whole_copies for site, *_ in timings) == expected_copies
+    assert sum(program.sites[site] in whole_copies for site, *_ in timings) == due
