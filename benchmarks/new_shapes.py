@@ -70,8 +70,8 @@ def main() -> None:
             f"{repeated:.2f} ms when repeated, ratio {new / repeated:.3f}"
         )
     token = np.ones((1, 1, 1, WIDTH), np.float32)
-    calls = [{"x": token, "past": token.repeat(length, 2)} for length in range(1, 101)]
-    new, repeated = new_and_repeated(decoder(), calls)
+    steps = [{"x": token, "past": token.repeat(length, 2)} for length in range(1, 101)]
+    new, repeated = new_and_repeated(decoder(), steps)
     print(f"A decoding step of {LAYERS} layers: {1000 * (new - repeated):.0f} us to plan")
 
 
