@@ -52,8 +52,6 @@ add_subdirectory(cpu/micro)
 pybind11_add_module(_native ${python_sources})
 target_link_libraries(_native PRIVATE ferrule)
 
-set_source_files_properties(${runtime_sources}
-  PROPERTIES COMPILE_DEFINITIONS FERRULE_ASAN=$<BOOL:${FERRULE_ASAN}>)
 # These do no arithmetic, and build much sooner so.
 set_source_files_properties(${cuda_sources} ${python_sources}
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)

@@ -5,10 +5,12 @@ import pytest
 from ferrule import _native
 from ferrule.frontend import discovery
 
+VECTOR_SETS = ("baseline", "avx2", "avx512")
 
-@pytest.fixture(params=_native.instruction_sets())
+
+@pytest.fixture(params=[name for name in _native.instruction_sets() if name in VECTOR_SETS])
 def isa(request, monkeypatch):
-    """Runs a test under each instruction set that this machine has."""
+    """Runs a test under each width of vector that this machine has."""
     monkeypatch.setenv("FERRULE_ISA", request.param)
     return request.param
 

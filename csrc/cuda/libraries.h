@@ -10,7 +10,7 @@
 
 #include "cuda/api/cublaslt.h"
 #include "cuda/api/cudnn.h"
-#include "cuda/gpu.h"
+#include "cuda/generated.h"
 #include "runtime/kernel.h"
 
 namespace ferrule::cuda {
@@ -41,6 +41,12 @@ Kernel make_matmul(std::shared_ptr<const Session<CublasLt>> session, const Attri
 // `groups`, `tf32`. The padding before each axis follows the generated kernel's parameters.
 Kernel make_conv(std::shared_ptr<const Session<Cudnn>> session, const Attributes& attributes,
                  Kernel otherwise);
+
+// Loads generated kernels by their names, with the attribute `seed` if they draw random numbers.
+// One whose `library` is "matmul" or "conv" stands behind that function above.
+KernelLoader kernel_loader(std::shared_ptr<const Code> code,
+                           std::shared_ptr<const Session<CublasLt>> matmuls,
+                           std::shared_ptr<const Session<Cudnn>> convolutions);
 
 // The alignment that algorithms are chosen for. Addresses are not known until a launch.
 constexpr uint32_t kOperandAlignment = 16;

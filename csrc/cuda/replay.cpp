@@ -5,13 +5,16 @@
 namespace ferrule::cuda {
 namespace {
 
-constexpr size_t kFewestSteps = 3;  // a graph's own launch costs as much as two kernels'
-constexpr int kMostAttempts = 2;
+constexpr size_t kMinLaunches = 3;  // a graph's own launch costs as much as two kernels'
+constexpr int kMaxAttempts = 2;
 
 bool is_worth_replaying(const Plan& plan) {
-  return plan.steps.size() >= kFewestSteps &&
-         std::ranges::all_of(plan.steps,
-                             [](const Plan::Step& step) { return step.launch.repeats; });
+  size_t count = 0;
+  for (const auto& launch : plan.launches) {
+    if (launch && !launch->repeats) return false;
+    count += launch != nullptr;
+  }
+  return count >= kMinLaunches;
 }
 
 // Null if it fails, as it does when another thread synchronises the whole device meanwhile. Nothing
@@ -41,12 +44,12 @@ void Replays::submit(const Driver& driver, void* stream, const std::shared_ptr<c
   if (found == entries_.end()) {
     launch();
     if (!is_worth_replaying(*plan)) return;
-    if (entries_.size() == kMostEntries) entries_.pop_back();
+    if (entries_.size() == kMaxEntries) entries_.pop_back();
     entries_.push_front({plan, {addresses.begin(), addresses.end()}, {}});
     return;
   }
   entries_.splice(entries_.begin(), entries_, found);
-  if (!found->graph && found->attempts < kMostAttempts) {
+  if (!found->graph && found->attempts < kMaxAttempts) {
     ++found->attempts;
     found->graph = capture(driver, stream, launch);
   }

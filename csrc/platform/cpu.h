@@ -1,4 +1,5 @@
-// What the processor can do. This header defines no function, so any instruction set may include it.
+// What the processor can do. This header defines no function, so any instruction set may include
+// it.
 #pragma once
 
 #include <cstdint>

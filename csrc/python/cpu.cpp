@@ -21,9 +21,11 @@ Memory hold(py::array array) {
 }
 
 // Copies between two layouts of one shape, on the CPU's own kernel.
-void copy(cpu::Loader& loader, const Layout& to, void* target, const Layout& from, const void* source) {
+void copy(cpu::Loader& loader, const Layout& to, void* target, const Layout& from,
+          const void* source) {
   if (to.count() == 0) return;
-  std::byte* const data[] = {static_cast<std::byte*>(target), static_cast<std::byte*>(const_cast<void*>(source))};
+  std::byte* const data[] = {static_cast<std::byte*>(target),
+                             static_cast<std::byte*>(const_cast<void*>(source))};
   Randomness unused{0, 0};
   Queue queue;
   const Kernel kernel = cpu::make_copy(loader, Attributes({}));
@@ -35,7 +37,6 @@ void copy(cpu::Loader& loader, const Layout& to, void* target, const Layout& fro
 
 void bind_cpu(py::module_& module) {
   module.def("instruction_sets", &cpu::instruction_sets);
-  py::classh<Attributes>(module, "Attributes").def(py::init<std::map<std::string, Attributes::Value>>());
   py::classh<Weights>(module, "Weights")
       .def(py::init([](const py::array& array) { return Weights(layout_of(array), hold(array)); }))
       .def("copy_to",
@@ -49,26 +50,29 @@ void bind_cpu(py::module_& module) {
         const platform::Features pretend = pretends_spare_adders * platform::kSpareAdders;
         return cpu::Loader{cpu::Catalog(instruction_set, pretend), allows_quick_methods, threads};
       }))
-      .def_property_readonly("routines", [](const cpu::Loader& loader) { return loader.catalog.routines().name; })
+      .def_property_readonly(
+          "routines", [](const cpu::Loader& loader) { return loader.catalog.routines().name; })
       .def("microkernel",
            [](const cpu::Loader& loader, const std::string& left) {
-             const auto is_general = [](const cpu::Microkernel& kernel) { return kernel.max_weight == 0; };
+             const auto is_general = [](const cpu::Microkernel& kernel) {
+               return kernel.max_weight == 0;
+             };
              return loader.catalog.find(dtype_named(left), is_general)->name;
            })
-      .def("kernel",
-           [](cpu::Loader& loader, const std::string& name, const Attributes& attributes) {
-             const ReleasedGil no_gil;
-             return cpu::make_kernel(name, loader, attributes);
+      .def("kernels",
+           [](std::shared_ptr<cpu::Loader> loader) -> KernelLoader {
+             return [loader](const std::string& name, const Attributes& attributes) {
+               return cpu::make_kernel(name, *loader, attributes);
+             };
            })
-      .def("constant",
-           [](cpu::Loader& loader, const py::array& array, const std::string& dtype) {
-             const Layout from = layout_of(array), to = Layout::dense(from.dtype, from.shape);
-             const void* const source = array.data();
-             const ReleasedGil no_gil;
-             Memory memory = loader.store.allocate(checked_count(to.shape) * size_of(to.dtype));
-             copy(loader, to, memory.get(), from, source);
-             return Tensor{dtype_named(dtype), to.shape, std::move(memory)};
-           });
+      .def("constant", [](cpu::Loader& loader, const py::array& array, const std::string& dtype) {
+        const Layout from = layout_of(array), to = Layout::dense(from.dtype, from.shape);
+        const void* const source = array.data();
+        const ReleasedGil no_gil;
+        Memory memory = loader.store.allocate(checked_count(to.shape) * size_of(to.dtype));
+        copy(loader, to, memory.get(), from, source);
+        return Tensor{dtype_named(dtype), to.shape, std::move(memory)};
+      });
 }
 
 }  // namespace ferrule::python

@@ -13,7 +13,6 @@ namespace ferrule::python {
 namespace {
 
 using namespace cuda;
-using AttributeMap = std::map<std::string, Attributes::Value>;
 
 void bind_libraries(py::module_& module) {
   py::classh<Driver>(module, "Driver")
@@ -91,16 +90,11 @@ void bind_gpu(py::module_& module) {
       });
 }
 
-template <class Api, class Maker>
-void bind_session(py::module_& module, const char* name, Maker make) {
-  py::classh<Session<Api>>(module, name)
-      .def(py::init([](std::shared_ptr<Api> api, const Gpu& gpu) {
-        return std::make_shared<Session<Api>>(std::move(api), gpu.shared_from_this());
-      }))
-      .def("kernel", [make](std::shared_ptr<Session<Api>> session, AttributeMap attributes,
-                            const Kernel& otherwise) {
-        return make(std::move(session), Attributes(std::move(attributes)), otherwise);
-      });
+template <class Api>
+void bind_session(py::module_& module, const char* name) {
+  py::classh<Session<Api>>(module, name).def(py::init([](std::shared_ptr<Api> api, const Gpu& gpu) {
+    return std::make_shared<Session<Api>>(std::move(api), gpu.shared_from_this());
+  }));
 }
 
 }  // namespace
@@ -108,12 +102,15 @@ void bind_session(py::module_& module, const char* name, Maker make) {
 void bind_cuda(py::module_& module) {
   bind_libraries(module);
   bind_gpu(module);
-  bind_session<CublasLt>(module, "Matmuls", make_matmul);
-  bind_session<Cudnn>(module, "Convolutions", make_conv);
+  bind_session<CublasLt>(module, "Matmuls");
+  bind_session<Cudnn>(module, "Convolutions");
   py::classh<Code>(module, "Code")
       .def(py::init([](const Gpu& gpu) { return std::make_shared<Code>(gpu.shared_from_this()); }))
       .def("load", &Code::load)
-      .def("kernel", &Code::kernel);
+      .def("kernels", [](std::shared_ptr<Code> code, std::shared_ptr<Session<CublasLt>> matmuls,
+                         std::shared_ptr<Session<Cudnn>> convolutions) {
+        return kernel_loader(std::move(code), std::move(matmuls), std::move(convolutions));
+      });
 }
 
 }  // namespace ferrule::python

@@ -5,6 +5,7 @@
 
 #include "python/bindings.h"
 #include "python/convert.h"
+#include "python/gil.h"
 
 namespace py = pybind11;
 
@@ -30,7 +31,6 @@ void bind_memory(py::module_& module) {
       .def_property_readonly("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype); });
   py::classh<WeightStore>(module, "WeightStore")
       .def(py::init())
-      .def("take_back", &WeightStore::take_back)
       .def("allocate", [](WeightStore& store, const std::string& name, Dims shape) {
         const DType dtype = dtype_named(name);
         Memory memory = store.allocate(checked_count(shape) * size_of(dtype));
@@ -58,7 +58,9 @@ void bind_segment(py::module_& module) {
       .value("TEMPORARY", Buffer::Kind::kTemporary)
       .finalize();
 
-  py::classh<Kernel>(module, "Kernel");
+  py::classh<KernelLoader>(module, "KernelLoader");
+  py::classh<Attributes>(module, "Attributes")
+      .def(py::init<std::map<std::string, Attributes::Value>>());
   py::classh<Buffer>(module, "Buffer")
       .def(py::init([](Buffer::Kind kind, const std::string& dtype, Slots shape,
                        std::shared_ptr<Tensor> constant) {
@@ -70,21 +72,38 @@ void bind_segment(py::module_& module) {
             return View{buffer, dtype_named(dtype), offset, std::move(shape), std::move(strides)};
           }));
   bind_struct<SizeInstruction, SizeOp, int64_t, int64_t, int64_t>(module, "SizeInstruction");
-  bind_struct<Call, std::shared_ptr<Kernel>, int, std::vector<View>, Slots, int>(module, "Call");
+  bind_struct<Call, std::string, std::shared_ptr<Attributes>, int, std::vector<View>, Slots, int,
+              bool>(module, "Call");
   bind_struct<Check, Slot, Slots, int>(module, "Check");
+  py::classh<PlanningCounts>(module, "PlanningCounts")
+      .def_readonly("plans", &PlanningCounts::plans)
+      .def_readonly("layouts", &PlanningCounts::layouts)
+      .def_readonly("launches", &PlanningCounts::launches);
   py::classh<PlannedSegment>(module, "Segment")
       .def(py::init([](std::vector<int> symbols, std::vector<SizeInstruction> code,
                        std::vector<Check> checks, std::vector<Buffer> buffers,
-                       std::vector<Call> calls) {
+                       std::vector<Call> calls, const KernelLoader& load) {
+        const ReleasedGil no_gil;
         return PlannedSegment({std::move(symbols), std::move(code), std::move(checks),
-                               std::move(buffers), std::move(calls)});
+                               std::move(buffers), std::move(calls)},
+                              load);
       }))
-      .def("arena_bytes", [](const PlannedSegment& planned, Dims symbols) {
-        if (symbols.size() != planned.segment().symbols.size()) {
-          throw py::value_error("expected a value for each of the segment's symbols");
-        }
-        return make_plan(planned.segment(), std::move(symbols), 1).arena_bytes;
-      });
+      .def("arena_bytes",
+           [](const PlannedSegment& planned, Dims symbols) {
+             if (symbols.size() != planned.segment().symbols.size()) {
+               throw py::value_error("expected a value for each of the segment's symbols");
+             }
+             return planned.arena_bytes(std::move(symbols));
+           })
+      .def("latest_methods",
+           [](const PlannedSegment& planned) {
+             std::vector<std::string> methods(planned.segment().calls.size());
+             const std::shared_ptr<const Plan> plan = planned.latest_plan();
+             for (size_t i = 0; plan && i < methods.size(); ++i)
+               methods[i] = plan->launches[i] ? plan->launches[i]->method : "";
+             return methods;
+           })
+      .def_property_readonly("counts", &PlannedSegment::counts);
 }
 
 void bind_steps(py::module_& module) {

@@ -1,5 +1,5 @@
 // What the executor knows of a kernel. It comes to a run in three steps, each done as seldom as can
-// be: made from its attributes when the model is compiled, planned for each new set of sizes, and
+// be: made from its attributes when the model is loaded, planned for each new set of sizes, and
 // launched on memory in every run.
 #pragma once
 
@@ -79,5 +79,8 @@ struct Launch {
 
 // A kernel outlives its launches. Its results never depend on the number of threads.
 using Kernel = std::function<Launch(const Signature&)>;
+
+// A device's way from what a program says of a kernel to the kernel.
+using KernelLoader = std::function<Kernel(const std::string& name, const Attributes& attributes)>;
 
 }  // namespace ferrule

@@ -1,4 +1,5 @@
 // A stretch of kernel calls whose every size follows from symbols that are bound when it starts.
+// It is plain data, which says nothing of any one CPU.
 #pragma once
 
 #include <memory>
@@ -32,11 +33,17 @@ struct View {
 };
 
 struct Call {
-  std::shared_ptr<Kernel> kernel;
+  std::string kernel;
+  std::shared_ptr<const Attributes> attributes;
   int results;  // how many of the operands, from the first, it writes
   std::vector<View> operands;
   std::vector<Slot> parameters;
   int site;
+
+  // This is how a kernel updates a value in place. The call copies all of an argument, which no
+  // later call names, into a new buffer, which later calls change. If nothing else holds the
+  // argument in a run, the new buffer takes over its memory, and the call is skipped.
+  bool takes_over = false;
 };
 
 // Something that the compiler could not prove about sizes.

@@ -21,7 +21,8 @@ class Weights {
     std::function<void(const std::byte* packed, const Layout& layout, std::byte* plain)> unpack;
   };
 
-  Weights(Layout layout, Memory elements) : layout_(std::move(layout)), plain_(std::move(elements)) {}
+  Weights(Layout layout, Memory elements)
+      : layout_(std::move(layout)), plain_(std::move(elements)) {}
 
   const Layout& layout() const { return layout_; }
 

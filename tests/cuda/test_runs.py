@@ -1,4 +1,4 @@
-"""What surrounds the kernels: faults, memory, replay, threads, DLPack and missing pieces."""
+"""What surrounds the kernels: faults, memory, replay, threads, DLPack and missing libraries."""
 
 import gc
 import multiprocessing
@@ -17,7 +17,8 @@ from cuda.standin.dlpack import DeviceArray, to_numpy
 from ferrule import ops
 from ferrule.ir import evaluate
 from ferrule.runtime.model import program_of
-from ferrule.targets.cuda import pieces
+from ferrule.targets.cuda import loader
+from runtime import in_place_cases
 from samples.sample import Sample, noise, small, weights
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -58,6 +59,11 @@ def test_bad_data_is_refused_and_the_model_goes_on(build, bad, message):
         with pytest.raises(ferrule.InputError, match=message):
             model(x, np.array([1, bad, 1]))
         assert_array_equal(model(x, good), on_cpu(x, good), strict=True)
+
+
+@pytest.mark.parametrize("name", in_place_cases.CASES)
+def test_updates_in_place(name):
+    in_place_cases.check(name, free=True, target="cuda")
 
 
 def test_a_seed_gives_the_series_that_it_gives_on_the_cpu():
@@ -224,14 +230,14 @@ def test_a_second_gpu_runs_its_own_inputs_and_refuses_others():
     ],
 )
 def test_an_unfit_machine_is_named(standin, monkeypatch, setting, message):
-    monkeypatch.setattr(pieces, "driver", pieces.driver.__wrapped__)  # as in a new process
+    monkeypatch.setattr(loader, "driver", loader.driver.__wrapped__)  # as in a new process
     with standin.changed(**setting), pytest.raises(ferrule.DeviceError, match=message):
         compiled(ops.exp, noise(1))
 
 
 @pytest.mark.usefixtures("standin")
-def test_the_survey_finds_each_piece():
-    found = [piece.name for piece in pieces.survey() if piece.found]
+def test_the_survey_finds_each_component():
+    found = [part.name for part in loader.survey() if part.found]
     assert found == ["driver", "GPU", "NVRTC", "cuBLASLt", "cuDNN"]
 
 
@@ -239,8 +245,8 @@ def test_a_missing_library_is_named_with_its_cure():
     code = """
 import sys
 sys.modules["cuda"] = None
-from ferrule.targets.cuda.pieces import survey
-print(*(piece.detail for piece in survey()[2:] if not piece.found), sep="\\n")
+from ferrule.targets.cuda.loader import survey
+print(*(part.detail for part in survey()[2:] if not part.found), sep="\\n")
 """
     printed = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True

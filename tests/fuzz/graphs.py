@@ -16,7 +16,6 @@ from ferrule.ir import BOOL, Builder, Graph, dims, verify
 from ferrule.ir.copying import copy_graph
 from ferrule.passes import optimize, remove_dead_code
 from ferrule.runtime.options import Options
-from ferrule.targets.cpu.machine import INSTRUCTION_SETS
 from fuzz.bounds import Ball, UndecidedError, bound, first_difference, sharpness
 from fuzz.campaign import MismatchError
 from fuzz.data import STYLES, Dice, described
@@ -24,8 +23,7 @@ from fuzz.drawing import Draw
 from fuzz.reach import GOALS, reached_by
 from fuzz.steps import STEPS
 
-_AVAILABLE = {*_native.instruction_sets(), *_native.integer_sets()}
-_INSTRUCTION_SETS = [name for name in INSTRUCTION_SETS if name in _AVAILABLE]
+_INSTRUCTION_SETS = _native.instruction_sets()
 
 
 @dataclass(frozen=True)
@@ -145,7 +143,7 @@ def _instruction_sets_for(graph):
     if names & {"integer_matmul", "integer_conv"}:
         return _INSTRUCTION_SETS
     multiplies = bool(names & {"matmul", "conv", "attention", "packed_matmul"})
-    wanted = [*_native.instruction_sets(), *["amx"] * multiplies]
+    wanted = ["baseline", "avx2", "avx512", *["amx"] * multiplies]
     return [name for name in _INSTRUCTION_SETS if name in wanted]
 
 

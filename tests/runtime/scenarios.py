@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import ferrule
-from ferrule import ops
-from ferrule.targets.cpu import machine
+from ferrule import _native, ops
 from samples.sample import Sample, noise, weights
 
 MEGABYTE = 2**20
@@ -89,9 +88,14 @@ def process_pools():
             np.testing.assert_equal(list(pool.map(model, inputs)), expected)
 
 
+def workers():
+    """The ids of the pool's threads."""
+    tasks = sorted(Path("/proc/self/task").iterdir())
+    return [int(task.name) for task in tasks if (task / "comm").read_text() == "ferrule\n"]
+
+
 def worker_states():
-    others = set(Path("/proc/self/task").iterdir()) - {Path(f"/proc/self/task/{os.getpid()}")}
-    return [(task / "status").read_text() for task in sorted(others)]
+    return [Path(f"/proc/self/task/{worker}/status").read_text() for worker in workers()]
 
 
 def idle_threads_sleep():
@@ -225,5 +229,5 @@ SCENARIOS = {
 }
 
 if __name__ == "__main__":
-    machine.schedulable_cores = lambda: 2  # so that there is a worker on any machine
+    _native.schedulable_cores = lambda: 2  # so that there is a worker on any machine
     SCENARIOS[sys.argv[1]]()

@@ -8,7 +8,7 @@ import pytest
 from ferrule import _native
 
 pytestmark = [
-    pytest.mark.skipif(not _native.enable_amx(), reason="there is no AMX to use"),
+    pytest.mark.skipif("amx" not in _native.instruction_sets(), reason="there is no AMX"),
     pytest.mark.unsanitized,
 ]
 
@@ -42,7 +42,7 @@ stack = ctypes.create_string_buffer(6000)
 description = (ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack))
 assert ctypes.CDLL(None).sigaltstack(description, None) == 0
 assert works(make())
-assert machine.integer_set() == "avx512_vnni"
+assert machine.loader().microkernel("uint8") == "int8_avx512_vnni"
 """
     run(script, monkeypatch)
 
@@ -50,7 +50,7 @@ assert machine.integer_set() == "avx512_vnni"
 def test_a_forked_child_keeps_the_consent(monkeypatch):
     script = """
 model = make()
-assert works(model) and machine.integer_set() == "amx"
+assert works(model) and machine.loader().microkernel("uint8") == "int8_amx"
 if (child := os.fork()) == 0:
     os._exit(0 if works(model) else 1)
 assert os.waitpid(child, 0)[1] == 0

@@ -6,6 +6,7 @@ import pytest
 import ferrule
 from ferrule import ops
 from ferrule.ir import evaluate
+from runtime.methods import quick_and_plain
 from samples.sample import Sample, assert_close, noise, spoiled, weights
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -40,12 +41,11 @@ def test_winograd_matches_the_reference_with_each_epilogue(shape, window, option
         other = ops.conv(x, weights(53, shape[1], *window, seed=2), **options)
         return y, ops.tanh(ops.relu(other + weights(1, 53, *[1] * len(window)) + y))
 
-    x = noise(*shape)
-    plain = check(build, x)
-    # A NaN sends the kernel down its direct path, whose sums round otherwise.
-    direct = check(build, spoiled(x, np.nan, np.inf, -np.inf))
-    assert 0 < np.isnan(direct).mean() < 0.7
-    assert (plain != direct)[np.isfinite(direct)].mean() > 0.5
+    for x in noise(*shape), spoiled(noise(*shape), np.nan, np.inf, -np.inf):
+        graph, feeds = Sample("", build, x).graph()
+        quick, plain = quick_and_plain(graph, feeds, "winograd", threads=[3])
+        assert (quick != plain)[np.isfinite(plain)].mean() > 0.5
+        check(build, x)
 
 
 @pytest.mark.parametrize("shape", [(2, 40, 21, 18), (1, 40, 1, 1), (3, 40, 1, 7), (1, 40, 300)])

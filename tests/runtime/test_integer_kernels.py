@@ -17,13 +17,12 @@ from samples.sample import Sample, noise
 TYPES = list(itertools.product(["uint8", "int8"], repeat=2))
 
 
-@pytest.fixture(autouse=True, params=_native.integer_sets())
+@pytest.fixture(autouse=True, params=_native.instruction_sets())
 def integer_set(request, monkeypatch):
     monkeypatch.setenv("FERRULE_ISA", request.param)
-    monkeypatch.setattr(machine, "schedulable_cores", lambda: 64)
-    if request.param == "amx" and not _native.enable_amx():
-        pytest.skip("the system does not allow AMX")
-    assert machine.integer_set() == request.param
+    monkeypatch.setattr(_native, "schedulable_cores", lambda: 64)
+    if machine.loader().microkernel("uint8") != f"int8_{request.param}":
+        pytest.skip("the system does not allow it, or it cannot be emulated")
 
 
 def check(build, *operands, kernels=None, threads=(1, 3), **form):

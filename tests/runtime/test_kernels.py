@@ -49,7 +49,7 @@ def test_kernels_match_references(index, form):
     "sample", [s for s in SAMPLES if any(np.size(x) > 2000 for x in s.operands)], ids=str
 )
 def test_results_do_not_depend_on_the_number_of_threads(sample, monkeypatch):
-    monkeypatch.setattr("ferrule.targets.cpu.machine.schedulable_cores", lambda: 64)
+    monkeypatch.setattr("ferrule._native.schedulable_cores", lambda: 64)
     graph, feeds = sample.graph()
     alone = ferrule.compile(graph, threads=1).run(feeds)
     for threads in (2, 7):

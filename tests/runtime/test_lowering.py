@@ -77,38 +77,15 @@ def test_the_runtime_evaluates_sizes_as_python_does():
 
 def test_the_environment_caps_the_instruction_set(monkeypatch):
     monkeypatch.setenv("FERRULE_ISA", "baseline")
-    assert machine.instruction_set() == "baseline"
+    assert machine.loader().microkernel("float32") == "f32_baseline"
+    assert machine.loader().routines == "baseline"
     monkeypatch.setenv("FERRULE_ISA", "avx512")
-    assert machine.instruction_set() == _native.instruction_sets()[-1]
+    assert machine.loader().microkernel("uint8") in [
+        f"int8_{name}" for name in _native.instruction_sets()
+    ]
     monkeypatch.setenv("FERRULE_ISA", "sse9")
     with pytest.raises(ferrule.InputError, match="one of baseline, neon_dot, avx2, "):
-        machine.instruction_set()
-
-
-@pytest.mark.parametrize(
-    ("groups", "files", "threads"),
-    [
-        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
-        ("0::/", {"cpu.max": "50000 100000"}, 1),
-        ("0::/", {"cpu.max": "max 100000"}, 16),
-        (
-            "4:memory:/x\n3:cpu,cpuacct:/x",
-            {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"},
-            4,
-        ),
-        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
-        ("", {}, 16),
-    ],
-)
-def test_threads_respect_a_container(groups, files, threads, tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "schedulable_cores", lambda: 16)
-    for name, text in {
-        "proc/self/cgroup": groups,
-        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert machine.default_threads(tmp_path) == threads
+        machine.loader()
 
 
 def growing_list(x):

@@ -35,7 +35,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_bit_is_as_on_one_thread(name, cap, monkeypatch):
     monkeypatch.setenv("FERRULE_ISA", cap)
-    monkeypatch.setattr("ferrule.targets.cpu.machine.schedulable_cores", lambda: 64)
+    monkeypatch.setattr("ferrule._native.schedulable_cores", lambda: 64)
     build, shapes = LAYERS[name]
     graph, feeds = Sample("", build, *(noise(*shape) / 8 for shape in shapes)).graph()
     alone = ferrule.compile(graph, threads=1).run(feeds)
@@ -45,7 +45,7 @@ def test_every_bit_is_as_on_one_thread(name, cap, monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 16])
 def test_a_repeated_product_is_whole_in_either_order(threads, monkeypatch):
-    monkeypatch.setattr("ferrule.targets.cpu.machine.schedulable_cores", lambda: 64)
+    monkeypatch.setattr("ferrule._native.schedulable_cores", lambda: 64)
     right = noise(301, 2777)
     graph, _ = Sample("", lambda x: ops.matmul(x, ops.constant(right)), noise(3, 301)).graph()
     model = ferrule.compile(graph, threads=threads)

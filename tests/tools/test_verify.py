@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule import _native, ops, rewriting, testing
+from ferrule import ops, rewriting, testing
 from ferrule.frontend import ConverterMap, SourceInput
 from ferrule.ir import FLOAT32, Builder, TensorType
 from ferrule.passes.rewriter import Rewrite
+from ferrule.targets.cpu.context import CpuLowering
 from ferrule.tools.diagnosis import fewest_that_fail
 from ferrule.tools.tolerance import Tolerance, default_rtol
 from frontend.toy import Toy, model, node, offering, plugin
@@ -108,12 +109,12 @@ def test_bisection_finds_exactly_the_names_that_fail_together():
 
 def tamper(monkeypatch, kernel, **wrong):
     """Make a kernel of the CPU with other attributes than it is asked for."""
-    right = _native.cpu_kernel
+    right = CpuLowering.call
 
-    def cpu_kernel(name, isa, attributes):
-        return right(name, isa, attributes | wrong if name == kernel else attributes)
+    def call(self, name, *arguments, **attributes):
+        right(self, name, *arguments, **(attributes | wrong if name == kernel else attributes))
 
-    monkeypatch.setattr(_native, "cpu_kernel", cpu_kernel)
+    monkeypatch.setattr(CpuLowering, "call", call)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from ferrule.runtime.feeds import prepare, present
 from ferrule.runtime.options import Options
 from ferrule.runtime.ports import Port, describe_port
 from ferrule.targets.cpu import compile_for_cpu
-from ferrule.targets.cpu.machine import default_threads
+from ferrule.targets.cpu.machine import threads_for
 from ferrule.targets.expansion import Expansion, decomposition, expanded
 
 if TYPE_CHECKING:
@@ -132,12 +132,12 @@ def _lower(graph: Graph, options: Options) -> tuple[Program, _native.Gpu | None]
     level, seed = options.opt_level, options.seed
     if options.gpu is None:
         return compile_for_cpu(graph, threads=options.threads, opt_level=level, seed=seed), None
-    from ferrule.targets.cuda import compiler, pieces  # noqa: PLC0415 (the CPU is spared the time)
+    from ferrule.targets.cuda import compiler, loader  # noqa: PLC0415 (the CPU is spared the time)
 
     program = compiler.compile_for_cuda(
         graph, options.gpu, opt_level=level, precision=options.precision, seed=seed
     )
-    return program, pieces.gpu(options.gpu)
+    return program, loader.gpu(options.gpu)
 
 
 def program_of(model: Model) -> Program:
@@ -171,7 +171,7 @@ def load(
 
 
 def _spare_threads(options: Options) -> int:
-    return (options.threads or default_threads()) - 1
+    return threads_for(options.threads) - 1
 
 
 def compile(  # noqa: A001

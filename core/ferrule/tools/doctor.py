@@ -17,7 +17,7 @@ from ferrule.frontend import discovery
 from ferrule.ir import FLOAT32, Builder, TensorType
 from ferrule.runtime.options import Options
 from ferrule.targets.cpu import machine
-from ferrule.targets.cuda import pieces
+from ferrule.targets.cuda import loader
 from ferrule.tools.subject import compiled
 
 
@@ -45,17 +45,18 @@ def _packages() -> Iterator[Item]:
 
 def _cpu() -> Iterator[Item]:
     try:
-        chosen, available = machine.instruction_set(), _native.instruction_sets()
+        loader = machine.loader()
     except FerruleError as error:
         yield Item("cpu", "instruction set", "broken", str(error))
     else:
-        capped = ", capped by FERRULE_ISA" if chosen != available[-1] else ""
-        yield Item("cpu", "instruction set", "ok", f"{chosen} (of {', '.join(available)}{capped})")
-        sets = f"{machine.integer_set()} (of {', '.join(_native.integer_sets())})"
-        yield Item("cpu", "8-bit products", "ok", sets)
-    cores = f"{os.cpu_count()} cores, of which affinity allows {machine.schedulable_cores()}"
-    threads = machine.default_threads()
-    quota = " and the cgroup quota fewer" if threads < machine.schedulable_cores() else ""
+        cap = ", capped by FERRULE_ISA" if os.environ.get("FERRULE_ISA") else ""
+        sets = f"{loader.routines} (of {', '.join(_native.instruction_sets())}{cap})"
+        yield Item("cpu", "instruction set", "ok", sets)
+        yield Item("cpu", "float32 products", "ok", loader.microkernel("float32"))
+        yield Item("cpu", "8-bit products", "ok", loader.microkernel("uint8"))
+    cores = f"{os.cpu_count()} cores, of which affinity allows {_native.schedulable_cores()}"
+    threads = _native.default_threads()
+    quota = " and the cgroup quota fewer" if threads < _native.schedulable_cores() else ""
     yield Item("cpu", "threads", "ok", f"{threads} ({cores}{quota})")
     yield _trial("cpu")
 
@@ -76,10 +77,10 @@ def _plugins() -> Iterator[Item]:
 
 
 def _cuda() -> Iterator[Item]:
-    survey = pieces.survey()
-    for piece in survey:
-        yield Item("cuda", piece.name, "ok" if piece.found else "missing", piece.detail)
-    if all(piece.found for piece in survey):
+    survey = loader.survey()
+    for part in survey:
+        yield Item("cuda", part.name, "ok" if part.found else "missing", part.detail)
+    if all(part.found for part in survey):
         yield _trial("cuda")
 
 

@@ -69,7 +69,7 @@ def _calls(
 
 
 def _fused_label(site: Site) -> str:
-    fused = site.nodes if site.label in ("elementwise", "bands") else site.nodes[1:]
+    fused = site.nodes if site.label in ("elementwise", "depth_first") else site.nodes[1:]
     return f"{site.label}({', '.join(node.op.mnemonic for node in fused)})" if fused else site.label
 
 
@@ -93,7 +93,7 @@ def _traffic(call: Call) -> Dim:
     read = list(map(_view_bytes, call.operands))
     if any(isinstance(node.op, Gather) for node in call.site.nodes):
         read = [dims.minimum(size, written) for size in read]  # only part of the table is touched
-    return written + sum(read)
+    return written + sum(read) + sum(weights.packed_bytes for weights in call.kernel.weights())
 
 
 def _view_bytes(view: View) -> Dim:
@@ -107,13 +107,21 @@ def _cell_bytes(cell: Cell) -> Dim:
 
 def weight_bytes(program: Program) -> int:
     """The size of a program's constants as its kernels have them laid out."""
-    storages = {
-        view.storage
-        for segment in program.segments
-        for call in segment.calls
-        for view in call.operands
+    calls = [call for segment in program.segments for call in segment.calls]
+    storages = {view.storage for call in calls for view in call.operands}
+    packed = {weights for call in calls for weights in call.kernel.weights()}
+    dense = sum(dims.bounds(_cell_bytes(s))[1] for s in storages if s.constant is not None)
+    return dense + sum(weights.packed_bytes for weights in packed)
+
+
+def methods_of(program: Program) -> dict[Site, str]:
+    """How each kernel that has a choice worked in the latest run: its microkernel or algorithm."""
+    return {
+        call.site: method
+        for segment, native in program.segments.items()
+        for call, method in zip(segment.calls, native.segment.latest_methods(), strict=True)
+        if method
     }
-    return sum(dims.bounds(_cell_bytes(s))[1] for s in storages if s.constant is not None)
 
 
 def layer_of(site: Site) -> str:

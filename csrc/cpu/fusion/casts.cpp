@@ -1,8 +1,8 @@
 #include "scalar/casts.h"
 
-#include "cpu/tensor/dispatch.h"
 #include "cpu/fusion/functions.h"
 #include "cpu/fusion/scalar_loop.h"
+#include "cpu/tensor/dispatch.h"
 
 namespace ferrule::cpu {
 namespace {

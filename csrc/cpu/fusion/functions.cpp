@@ -1,7 +1,7 @@
 #include "cpu/fusion/functions.h"
 
-#include "cpu/tensor/dispatch.h"
 #include "cpu/fusion/scalar_loop.h"
+#include "cpu/tensor/dispatch.h"
 #include "runtime/faults.h"
 #include "scalar/functions.h"
 

@@ -25,7 +25,8 @@ std::vector<std::string_view> operands_of(std::string_view expression) {
 
 class Matcher {
  public:
-  Matcher(std::span<const Instruction> instructions, std::span<const DType> dtypes, const Idiom& idiom)
+  Matcher(std::span<const Instruction> instructions, std::span<const DType> dtypes,
+          const Idiom& idiom)
       : instructions_(instructions),
         dtypes_(dtypes),
         idiom_(idiom),
@@ -66,7 +67,8 @@ class Matcher {
 
   int64_t readings(int value) const {
     int64_t count = 0;
-    for (const Instruction& reader : instructions_) count += std::ranges::count(reader.arguments, value);
+    for (const Instruction& reader : instructions_)
+      count += std::ranges::count(reader.arguments, value);
     return count;
   }
 
@@ -78,8 +80,9 @@ class Matcher {
 
 }  // namespace
 
-// As a compiler selects instructions: it finds the cheapest cover of each value's expression from the
-// first value to the last, and then takes the covers that are needed from the last to the first.
+// As a compiler selects instructions: it finds the cheapest cover of each value's expression from
+// the first value to the last, and then takes the covers that are needed from the last to the
+// first.
 void match_idioms(const Routines& routines, std::span<Instruction> instructions,
                   std::span<const DType> dtypes) {
   constexpr int kScalarLoopCost = 4;  // in vector loops
@@ -105,7 +108,8 @@ void match_idioms(const Routines& routines, std::span<Instruction> instructions,
       if (!Matcher(instructions, dtypes, idiom).matches(idiom.expression, index, match)) continue;
       std::erase(match.arguments, -1);
       const int64_t cost = cost_of(1, match.arguments);
-      if (cost < costs.back() || !covers.back().loop) costs.back() = cost, covers.back() = {idiom.loop, match};
+      if (cost < costs.back() || !covers.back().loop)
+        costs.back() = cost, covers.back() = {idiom.loop, match};
     }
   }
   for (size_t index = instructions.size(); index-- > 0;) {

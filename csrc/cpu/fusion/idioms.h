@@ -10,7 +10,8 @@
 namespace ferrule::cpu {
 
 struct Instruction {
-  std::string function;  // a cast is named for its result's type; empty if a later one does its work
+  std::string
+      function;  // a cast is named for its result's type; empty if a later one does its work
   std::vector<int> arguments;
   ElementLoop loop = nullptr;
 };

@@ -17,7 +17,8 @@ bool is_one_run(const Strip& strip, int64_t columns) {
   return strip.row_stride == strip.step * columns;
 }
 
-std::vector<Instruction> instructions_of(const Attributes& attributes, std::span<const DType> dtypes) {
+std::vector<Instruction> instructions_of(const Attributes& attributes,
+                                         std::span<const DType> dtypes) {
   const auto functions = attributes.get<std::vector<std::string>>("functions");
   const auto arguments = attributes.get<Dims>("arguments");
   std::vector<Instruction> instructions;
@@ -56,7 +57,8 @@ FusedProgram::FusedProgram(const Routines& routines, const Attributes& attribute
     places[value] = free_places.back();
     free_places.pop_back();
     for (int& argument : arguments) {
-      if (--readings[argument] == 0 && argument >= operands_) free_places.push_back(places[argument]);
+      if (--readings[argument] == 0 && argument >= operands_)
+        free_places.push_back(places[argument]);
       argument = places[argument];
     }
     steps_.push_back({loop, arguments, places[value]});
@@ -83,15 +85,20 @@ FusedLoop::FusedLoop(std::shared_ptr<const FusedProgram> program, std::span<cons
   inner_rows_ = rows_.innermost();
 }
 
-int64_t FusedLoop::scratch_bytes() const { return (program_->slots_ + tensors_.size()) * kSlotBytes; }
+int64_t FusedLoop::scratch_bytes() const {
+  return (program_->slots_ + tensors_.size()) * kSlotBytes;
+}
 
 void FusedLoop::run(const Data& data, std::byte* scratch, Region region) const {
   const FusedProgram& program = *program_;
   Strip values[kMaxValues];
-  for (int value = 1; value < program.operands_; ++value) values[value] = {data.others[value - 1], 0, 0};
+  for (int value = 1; value < program.operands_; ++value)
+    values[value] = {data.others[value - 1], 0, 0};
 
   const auto run_block = [&](Region block) {
-    const auto slot = [&](int64_t index) { return Strip{scratch + index * kSlotBytes, block.columns, 1}; };
+    const auto slot = [&](int64_t index) {
+      return Strip{scratch + index * kSlotBytes, block.columns, 1};
+    };
     const StridedIterator::Offsets offsets = rows_.offsets(block.row);
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const auto [value, size] = tensors_[i];

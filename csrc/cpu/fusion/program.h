@@ -1,7 +1,7 @@
 // A small elementwise program, as a kernel of its own or as the epilogue of another.
 //
-// It is interpreted, one loop at a time, over blocks that stay in the L1 cache. The cost of dispatch
-// is spread over a thousand elements, and no compiler is needed where the model runs.
+// It is interpreted, one loop at a time, over blocks that stay in the L1 cache. The cost of
+// dispatch is spread over a thousand elements, and no compiler is needed where the model runs.
 #pragma once
 
 #include <memory>

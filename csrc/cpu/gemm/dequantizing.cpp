@@ -24,7 +24,8 @@ Dequantizing::Dequantizing(std::shared_ptr<const Problem> problem, const Loaded&
 void Dequantizing::multiply(const Worker& worker, const GemmStep& step, const GemmStep&) const {
   const int64_t width = problem_->right.width();
   const auto start = [&](const Loaded::Parameter& parameter) {
-    return reinterpret_cast<const float*>(parameter.panels.get()) + step.panel * parameter.blocks * width;
+    return reinterpret_cast<const float*>(parameter.panels.get()) +
+           step.panel * parameter.blocks * width;
   };
   const QuantizedPanel panel = {problem_->right.at<uint32_t>(worker.frame, 0, step.panel),
                                 start(loaded_.scales),
@@ -35,7 +36,8 @@ void Dequantizing::multiply(const Worker& worker, const GemmStep& step, const Ge
                                 loaded_.block};
   PanelProduct product = product_of(worker.frame, step, table_of(worker, step.block));
   if (shape_.rows <= kMaxQuantizedRows)
-    return problem_->routines.multiply_quantized(product.table, shape_.depth, panel, product.output);
+    return problem_->routines.multiply_quantized(product.table, shape_.depth, panel,
+                                                 product.output);
   float* const floats = floats_.in(worker.scratch);
   problem_->routines.dequantize_panel(panel, product.table.offset, product.depth, floats);
   product.panel = floats;

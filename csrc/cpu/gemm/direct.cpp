@@ -103,7 +103,8 @@ void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep
   product.prefetch = prefetch_for(worker.frame, next);
   if (!ones_.empty()) {
     const int64_t row = step.block.matrix * shape_.rows + step.block.row;
-    product.resumes = false, product.output = partial_sums(worker.frame, row, step.panel, step.pass);
+    product.resumes = false,
+    product.output = partial_sums(worker.frame, row, step.panel, step.pass);
   }
   problem_->kernel.multiply(product);
 }
@@ -117,7 +118,8 @@ void Direct::finish(const Worker& worker, RowBlock block, int64_t first, int64_t
 
 // They are [row][panel][pass][width], so the passes of one row and panel are themselves a panel.
 Output Direct::partial_sums(const Frame& frame, int64_t row, int64_t panel, int64_t pass) const {
-  const int64_t width = problem_->right.width(), stride = blocking_.panels * passes_.count() * width;
+  const int64_t width = problem_->right.width(),
+                stride = blocking_.panels * passes_.count() * width;
   auto* const sums = reinterpret_cast<float*>(frame.workspace + problem_->right.workspace_bytes());
   return {sums + row * stride + (panel * passes_.count() + pass) * width, stride,
           column_of(panel + 1) - column_of(panel)};
@@ -144,9 +146,10 @@ void Direct::complete(const Frame& frame) const {
 void Direct::finish_all(const Frame& frame) const {
   if (!problem_->epilogue.has_program()) return;
   const int64_t columns = shape_.groups * shape_.columns;
-  frame.for_ranges(shape_.batch * shape_.rows, columns, [&](int64_t begin, int64_t end, int thread) {
-    problem_->epilogue.finish(frame, frame.scratch(thread), {begin, end - begin, 0, columns});
-  });
+  frame.for_ranges(
+      shape_.batch * shape_.rows, columns, [&](int64_t begin, int64_t end, int thread) {
+        problem_->epilogue.finish(frame, frame.scratch(thread), {begin, end - begin, 0, columns});
+      });
 }
 
 }  // namespace ferrule::cpu

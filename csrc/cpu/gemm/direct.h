@@ -14,7 +14,7 @@ class Direct : public Method {
 
   static double cost(const Problem& problem);  // in multiply-adds, with those of unused lanes
 
-  std::string_view name() const override { return problem_->kernel.name; }
+  std::string_view name() const override { return ones_.empty() ? problem_->kernel.name : "split_k"; }
   Blocking blocking() const override { return blocking_; }
   int64_t scratch_bytes() const override { return layout_.bytes(); }
   int64_t workspace_bytes() const override;
@@ -27,7 +27,8 @@ class Direct : public Method {
 
  protected:
   // For blocks of up to `max_rows` rows of the left matrix.
-  Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t tile_rows, int64_t max_rows);
+  Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t tile_rows,
+         int64_t max_rows);
 
   int64_t column_of(int64_t panel) const;
   const float* weights_of(const Frame& frame, const GemmStep& step) const;

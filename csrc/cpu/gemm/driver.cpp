@@ -67,7 +67,8 @@ void Driver::share(int threads) {
 int64_t Driver::rounds() const { return blocking_.loop == kLoadEachPass ? blocking_.passes : 1; }
 
 Driver::Task Driver::task_at(int64_t index, int64_t round) const {
-  const int64_t per_slice = blocks_ * ranges_, within = index % per_slice, outer = index / per_slice;
+  const int64_t per_slice = blocks_ * ranges_, within = index % per_slice,
+                outer = index / per_slice;
   const int64_t block = rows_lead_ ? within / ranges_ : within % blocks_;
   const int64_t range = rows_lead_ ? within % ranges_ : within / blocks_;
   const auto start = [&](int64_t i) {
@@ -95,7 +96,8 @@ void Driver::run(const Frame& frame) const {
   const bool backwards = turns_back(method_->prepare(frame));
   const bool keeps_blocks = ranges_ > 1 && blocking_.loop != kLoadEachTask;
   for (int64_t round = 0; round < rounds(); ++round) {
-    for (int thread = 0; keeps_blocks && thread < threads; ++thread) loaded_block(frame, thread) = -1;
+    for (int thread = 0; keeps_blocks && thread < threads; ++thread)
+      loaded_block(frame, thread) = -1;
     parallel_for(threads, tasks, [&](int64_t index, int thread) {
       const Share share(index, tasks, threads);
       const auto at = [&](int64_t i, int64_t in_round) {
@@ -141,7 +143,8 @@ void Driver::run_task(const Worker& worker, const Task& task, const GemmStep& af
                                                      : after);
       }
     }
-    if (task.end_pass == blocking_.passes && slices_ == 1) method_->finish(worker, block, first, end);
+    if (task.end_pass == blocking_.passes && slices_ == 1)
+      method_->finish(worker, block, first, end);
   }
 }
 

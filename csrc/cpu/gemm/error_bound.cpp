@@ -16,7 +16,9 @@ constexpr WeightSummary kAdmitsNothing = {
 
 std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int64_t depth,
                                      ErrorBound bound, double share) {
-  const auto size_of = [](const ColumnSummary& c) { return c.greatest * std::sqrt(double{c.mean_square}); };
+  const auto size_of = [](const ColumnSummary& c) {
+    return c.greatest * std::sqrt(double{c.mean_square});
+  };
   double least = kInfinity, smallest_size = kInfinity, largest_size = 0;
   int digits = kDigits;
   for (const ColumnSummary& column : columns) {

@@ -20,7 +20,8 @@ int64_t row_bytes(const GemmShape& shape, const Microkernel& kernel) {
 std::optional<Guarded::Loaded> Guarded::load(const Loader& loader, const Microkernel& kernel,
                                              const PanelPacking& matrix, const Passes& passes) {
   const ErrorBound bound = {kernel.guard->max_condition, kernel.find_column_terms != nullptr};
-  Loaded loaded = {&kernel, summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads), {}};
+  Loaded loaded = {
+      &kernel, summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads), {}};
   if (loaded.summaries.empty()) return std::nullopt;
   if (kernel.find_column_terms == nullptr) return loaded;
   const int64_t parts = ceil_div(matrix.columns, matrix.stride) * passes.count();
@@ -39,13 +40,15 @@ double Guarded::cost(const GemmShape& shape, const Microkernel& kernel) {
   const double rows = round_up(shape.rows, guard.row_unit);
   const double columns = round_up(shape.columns, std::max(guard.row_unit, kFloatsPerLine));
   const double depth = round_up(shape.total_depth(), kernel.depth_unit);
-  return depth * (rows * columns * guard.product_cost + rows * guard.left_cost + columns * guard.right_cost) +
+  return depth * (rows * columns * guard.product_cost + rows * guard.left_cost +
+                  columns * guard.right_cost) +
          passes * (rows * columns * guard.sum_cost + guard.pass_cost);
 }
 
 Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)
     : Direct(problem, {problem->shape.segments, problem->shape.depth}, loaded.kernel->tile_rows,
-             std::min(kMaxRows, platform::l2_cache_bytes() / 2 / row_bytes(problem->shape, *loaded.kernel))),
+             std::min(kMaxRows,
+                      platform::l2_cache_bytes() / 2 / row_bytes(problem->shape, *loaded.kernel))),
       loaded_(loaded),
       kernel_(*loaded.kernel),
       row_bytes_(row_bytes(shape_, kernel_)) {
@@ -96,15 +99,17 @@ void Guarded::load(const Worker& worker, RowBlock block, int64_t index) const {
 PanelPacking Guarded::packing_of(const Worker& worker, const GemmStep& step, int buffer) const {
   if (step.block.rows == 0) return {};
   return {weights_of(worker.frame, step), problem_->right.width(), passes_[step.pass].total_depth(),
-          column_of(step.panel + 1) - column_of(step.panel), packed_panels_[buffer].in(worker.scratch)};
+          column_of(step.panel + 1) - column_of(step.panel),
+          packed_panels_[buffer].in(worker.scratch)};
 }
 
 void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
   State& state = *state_.in(worker.scratch);
   const int64_t rows = step.block.rows, admitted = state.admitted;
   const int64_t* const places = places_.in(worker.scratch);
-  PanelProduct product = product_of(
-      worker.frame, step, {rejected_.in(worker.scratch), rows, rows - admitted, shape_.segments, 0});
+  PanelProduct product =
+      product_of(worker.frame, step,
+                 {rejected_.in(worker.scratch), rows, rows - admitted, shape_.segments, 0});
 
   // Each microkernel prefetches its share of the next panel.
   const Prefetch whole = prefetch_for(worker.frame, next);

@@ -4,9 +4,9 @@
 //
 // needs no subtraction in the inner loop, and the last term vanishes for symmetric weights.
 //
-// Loading a block gathers its rows as unsigned bytes. A step takes a few of the microkernel's panels
-// together. A band of the rows times those gives sums that stay in the L1 cache until the epilogue
-// has made results of them. There is one pass, since integers have no rounding to spread.
+// Loading a block gathers its rows as unsigned bytes. A step takes a few of the microkernel's
+// panels together. A band of the rows times those gives sums that stay in the L1 cache until the
+// epilogue has made results of them. There is one pass, since integers have no rounding to spread.
 #pragma once
 
 #include "cpu/gemm/problem.h"
@@ -19,7 +19,8 @@ class IntegerProduct final : public Method {
   // Operand 2 has the left zero points and operand 3 the right ones. For a batch they are
   // [batch..., rows...] and [batch..., columns], and otherwise [] and [all groups' columns].
   // `is_symmetric` says that the right ones are all 0 once they are signed.
-  IntegerProduct(std::shared_ptr<const Problem> problem, const Signature& signature, bool is_symmetric);
+  IntegerProduct(std::shared_ptr<const Problem> problem, const Signature& signature,
+                 bool is_symmetric);
 
   std::string_view name() const override { return kernel_.name; }
   Blocking blocking() const override { return blocking_; }

@@ -25,7 +25,9 @@ struct Parts {
         panels(ceil_div(total_columns, width)) {}
 
   int64_t count() const { return matrices.count() * panels; }
-  int64_t columns(int64_t part) const { return std::min(width, total_columns - part % panels * width); }
+  int64_t columns(int64_t part) const {
+    return std::min(width, total_columns - part % panels * width);
+  }
 
   // In bytes.
   int64_t start(int64_t part, int64_t segment) const {
@@ -45,8 +47,10 @@ void pack_rows(const Parts& parts, const std::byte* source, int64_t columns, std
   const int64_t row_bytes = parts.width * parts.size;
   if (columns < parts.width) std::memset(panel, 0, parts.depth * row_bytes);
   if (columns < parts.width || parts.steps.column != 1 || row_bytes % kMove != 0)
-    return copy_block(panel, {parts.width, 1}, source, parts.steps, parts.depth, columns, parts.size);
-  for (int64_t k = 0; k < parts.depth; ++k, panel += row_bytes, source += parts.steps.row * parts.size) {
+    return copy_block(panel, {parts.width, 1}, source, parts.steps, parts.depth, columns,
+                      parts.size);
+  for (int64_t k = 0; k < parts.depth;
+       ++k, panel += row_bytes, source += parts.steps.row * parts.size) {
     for (int64_t i = 0; i < row_bytes; i += kMove) std::memcpy(panel + i, source + i, kMove);
   }
 }
@@ -134,9 +138,11 @@ void PanelFormat::unpack(const std::byte* packed, const Layout& plain, std::byte
       std::byte* const row = target + parts.start(part, k / parts.depth) +
                              k % parts.depth * parts.steps.row * parts.size;
       const int64_t within = k % interleave, columns = parts.columns(part);
-      copy_block(row, {0, parts.steps.column}, packed + ((k - within) * width + within) * parts.size,
-                 {0, interleave}, 1, columns, parts.size);
-      for (int64_t c = 0; flip != std::byte{0} && c < columns; ++c) row[c * parts.steps.column] ^= flip;
+      copy_block(row, {0, parts.steps.column},
+                 packed + ((k - within) * width + within) * parts.size, {0, interleave}, 1, columns,
+                 parts.size);
+      for (int64_t c = 0; flip != std::byte{0} && c < columns; ++c)
+        row[c * parts.steps.column] ^= flip;
     }
   }
 }
@@ -147,7 +153,8 @@ Memory PanelFormat::load(Weights& weights, Loader& loader, const Dims& order) co
   const auto forwards = [&](const Layout& layout, const std::byte* plain, std::byte* packed) {
     pack(transposed(layout, order), plain, packed, loader.threads);
   };
-  const auto backwards = [*this, order](const std::byte* packed, const Layout& layout, std::byte* plain) {
+  const auto backwards = [*this, order](const std::byte* packed, const Layout& layout,
+                                        std::byte* plain) {
     unpack(packed, transposed(layout, order), plain);
   };
   return weights.packed({key, bytes(transposed(weights.layout(), order)), forwards, backwards},

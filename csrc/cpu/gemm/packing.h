@@ -48,7 +48,9 @@ class Panels {
   int64_t width() const { return format_.width; }
   int64_t count() const { return count_; }  // in one matrix
   int64_t panel_bytes() const { return panel_bytes_; }
-  int64_t workspace_bytes() const { return packed_ ? 0 : round_up(format_.bytes(plain_), kAlignment); }
+  int64_t workspace_bytes() const {
+    return packed_ ? 0 : round_up(format_.bytes(plain_), kAlignment);
+  }
 
   // Packs them if need be, and gives their start.
   const std::byte* prepare(const Frame& frame) const;

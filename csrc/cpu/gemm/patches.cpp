@@ -16,7 +16,8 @@ Patches::Patches(const Routines& routines, const Attributes& attributes, const S
   end_inside_ = ceil_div(std::max<int64_t>(room, 0), last.stride);
 }
 
-void Patches::gather(const uint8_t* image, RowBlock block, uint8_t fill, uint8_t* rows, int64_t stride) const {
+void Patches::gather(const uint8_t* image, RowBlock block, uint8_t fill, uint8_t* rows,
+                     int64_t stride) const {
   const int64_t length = window_.axes().back().places;
   int64_t line = block.row / length, first = block.row % length;
   image += block.matrix * channels_;
@@ -59,9 +60,9 @@ void Patches::gather_taps(const uint8_t* pixels, int64_t first, int64_t end, Row
     const int64_t together = taps_run_on ? high - low : 1;
     for (int64_t tap = low; tap < high; tap += together) {
       const int64_t at = place * axis.stride + tap * axis.dilation - axis.before;
-      routines_->copy_bytes({pixels + at * axis.step, axis.stride * axis.step, count},
-                         together * channels_, flip_,
-                         rows.data + (place - first) * rows.stride + tap * channels_, rows.stride);
+      routines_->copy_bytes(
+          {pixels + at * axis.step, axis.stride * axis.step, count}, together * channels_, flip_,
+          rows.data + (place - first) * rows.stride + tap * channels_, rows.stride);
     }
   };
   for (int64_t place = first, count; place < end; place += count) {

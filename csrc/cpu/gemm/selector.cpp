@@ -16,9 +16,10 @@ std::shared_ptr<Weights> weights_of(const Attributes& attributes, const std::str
 const Microkernel* plain_kernel(const Catalog& catalog, const Attributes& attributes) {
   if (!attributes.has("max_weight"))
     return catalog.find(DType::kFloat32, [](const Microkernel& kernel) { return !kernel.guard; });
-  return catalog.find(DType::kUInt8, [most = attributes.get<int64_t>("max_weight")](const Microkernel& kernel) {
-    return kernel.max_weight == 0 || most <= kernel.max_weight;
-  });
+  return catalog.find(DType::kUInt8,
+                      [most = attributes.get<int64_t>("max_weight")](const Microkernel& kernel) {
+                        return kernel.max_weight == 0 || most <= kernel.max_weight;
+                      });
 }
 
 }  // namespace
@@ -43,7 +44,8 @@ void Selector::load_quantized(Loader& loader, const Attributes& attributes) {
   format_ = {routines_.panel_width};
   const auto parameter = [&](const std::string& name) {
     Weights& weights = *weights_of(attributes, name);
-    return Dequantizing::Loaded::Parameter{format_.load(weights, loader), weights.layout().shape[1]};
+    return Dequantizing::Loaded::Parameter{format_.load(weights, loader),
+                                           weights.layout().shape[1]};
   };
   quantized_ = {attributes.get<int64_t>("bits"), attributes.get<int64_t>("block"),
                 parameter("scales"), parameter("zeros")};
@@ -59,13 +61,15 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
                                     attributes.get<Dims>("strides"), depth);
   }
   // Winograd's method saves most, so its layers keep the plain microkernel's width of panel.
-  const Microkernel* const guarded = loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
-    return kernel.guard && total_depth >= kMinGuardedDepth && columns >= kMinGuardedColumns &&
-           (!winograd_ || kernel.panel_width == format_.width);
-  });
+  const Microkernel* const guarded =
+      loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
+        return kernel.guard && total_depth >= kMinGuardedDepth && columns >= kMinGuardedColumns &&
+               (!winograd_ || kernel.panel_width == format_.width);
+      });
   if (guarded) format_.width = guarded->panel_width;
 
-  const PanelPacking matrix = {format_.load(*weights_, loader).get(), format_.width, total_depth, columns};
+  const PanelPacking matrix = {format_.load(*weights_, loader).get(), format_.width, total_depth,
+                               columns};
   if (guarded) guarded_ = Guarded::load(loader, *guarded, matrix, {segments, depth});
   if (!winograd_) return;
   const auto summaries = summarize(routines_, matrix, {1, total_depth, total_depth},
@@ -82,9 +86,10 @@ std::shared_ptr<const Problem> Selector::pose(const Signature& signature, const 
                                               std::unique_ptr<const LeftMatrix> left,
                                               const Dims& matrices) const {
   const PanelFormat format = weights_ ? format_ : PanelFormat::of(*kernel_, shape.columns);
-  Panels panels(format, right(signature), matrices, panels_.get(), epilogue_.first_operand(signature) - 1);
-  return std::make_shared<const Problem>(
-      Problem{shape, std::move(left), std::move(panels), epilogue_.plan(signature), routines_, *kernel_});
+  Panels panels(format, right(signature), matrices, panels_.get(),
+                epilogue_.first_operand(signature) - 1);
+  return std::make_shared<const Problem>(Problem{shape, std::move(left), std::move(panels),
+                                                 epilogue_.plan(signature), routines_, *kernel_});
 }
 
 Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem,
@@ -99,7 +104,8 @@ Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem
 }
 
 std::optional<Selector::Choice> Selector::by_tiles(const std::shared_ptr<const Problem>& problem,
-                                                   const Window& window, int threads, double rival) const {
+                                                   const Window& window, int threads,
+                                                   double rival) const {
   if (!winograd_) return std::nullopt;
   Tiling tiling(window, winograd_->outputs);
   const double cost = Winograd::cost(*problem, tiling);

@@ -9,9 +9,10 @@
 
 namespace ferrule::cpu {
 
-// The right matrix is [matrices..., segments, depth, columns]. The attributes are an Epilogue's, and
-//   weights     the right matrix, if it is constant; otherwise it is the operand before the epilogue's
-//   window      for a convolution with constant weights, its shape; and its `strides`
+// The right matrix is [matrices..., segments, depth, columns]. The attributes are an Epilogue's,
+// and
+//   weights     the right matrix, if it is constant; otherwise it is the operand before the
+//   epilogue's window      for a convolution with constant weights, its shape; and its `strides`
 //   max_weight  for 8-bit integers, how far the right ones can be from their type's middle
 //   symmetric   with that, whether their zero points are that middle; see IntegerProduct
 //   bits        for floats times quantised `weights` [1, words, columns]: see QuantizedPanel
@@ -25,7 +26,8 @@ class Selector {
 
   // `matrices` are what the right matrix's leading axes broadcast to.
   std::shared_ptr<const Problem> pose(const Signature& signature, const GemmShape& shape,
-                                      std::unique_ptr<const LeftMatrix> left, const Dims& matrices) const;
+                                      std::unique_ptr<const LeftMatrix> left,
+                                      const Dims& matrices) const;
 
   struct Choice {
     std::unique_ptr<const Method> method;
@@ -37,8 +39,8 @@ class Selector {
                  int threads) const;
 
   // Winograd's method, if it applies and costs less than `rival`.
-  std::optional<Choice> by_tiles(const std::shared_ptr<const Problem>& problem, const Window& window,
-                                 int threads, double rival) const;
+  std::optional<Choice> by_tiles(const std::shared_ptr<const Problem>& problem,
+                                 const Window& window, int threads, double rival) const;
 
  private:
   void load_floats(Loader& loader, const Attributes& attributes);

@@ -33,7 +33,8 @@ Tiling::Tiling(const Window& window, const Dims& outputs)
   if (points_ > kMaxPoints) throw std::logic_error("a tile has too many points");
 }
 
-void Tiling::locate(const std::byte* image, int64_t tile, const void** pixels, int64_t* places) const {
+void Tiling::locate(const std::byte* image, int64_t tile, const void** pixels,
+                    int64_t* places) const {
   std::array<int64_t, kMaxPoints> offsets;
   offsets[0] = places[0] = 0;
   int64_t points = 1, outputs = 1, place_step = 1;

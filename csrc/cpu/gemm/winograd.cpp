@@ -31,14 +31,16 @@ std::optional<Winograd::Loaded> Winograd::find_form(const Routines& routines, co
   }
   if (taps.size() == 1) taps = {1, taps[0]};
   for (const WinogradForm& form : std::span(routines.winograd_forms, routines.winograd_count)) {
-    if (channels >= kMinChannels && std::ranges::equal(taps, form.taps)) return Loaded{&form, outputs, {}};
+    if (channels >= kMinChannels && std::ranges::equal(taps, form.taps))
+      return Loaded{&form, outputs, {}};
   }
   return std::nullopt;
 }
 
 // On one thread, so that the choice of a method does not depend on their number.
 double Winograd::cost(const Problem& problem, const Tiling& tiling) {
-  const double tiles = tiling.tiles(), blocks = ceil_div(tiling.tiles(), max_tiles(problem, tiling));
+  const double tiles = tiling.tiles(),
+               blocks = ceil_div(tiling.tiles(), max_tiles(problem, tiling));
   const double channels = problem.shape.depth;
   const double columns = round_up(problem.shape.columns, problem.routines.lanes);
   return tiling.points() * ((tiles * kShortSumCost + blocks * kWeightCost) * channels * columns +
@@ -90,14 +92,16 @@ void Winograd::load(const Worker& worker, RowBlock block, int64_t) const {
     const uint32_t admitted = form_.admit(pixels, shape_.depth, summary_);
     bool is_wanted = false;
     for (int64_t i = 0; i < tiling_.outputs(); ++i) {
-      if (places[i] >= 0 && !(admitted >> i & 1)) reject(worker, state, i, std::exchange(places[i], -1));
+      if (places[i] >= 0 && !(admitted >> i & 1))
+        reject(worker, state, i, std::exchange(places[i], -1));
       is_wanted |= places[i] >= 0;
     }
     if (!is_wanted) continue;
     float* row = inputs_.in(worker.scratch) + state.tiles * pass_depth_;
     rows_.in(worker.scratch)[state.tiles++] = row;
     for (int64_t k = 0; k < shape_.depth; k += pass_depth_, row += tiling_.points() * input_stride_)
-      form_.transform_inputs(pixels, k, std::min(pass_depth_, shape_.depth - k), row, input_stride_);
+      form_.transform_inputs(pixels, k, std::min(pass_depth_, shape_.depth - k), row,
+                             input_stride_);
   }
   if (!streams_weights_ && state.tiles > 0) plan_prefetches(worker, state);
 }
@@ -108,7 +112,8 @@ void Winograd::reject(const Worker& worker, State& state, int64_t output, int64_
       pixels_.in(worker.scratch) + output / form_.outputs[1] * across + output % form_.outputs[1];
   const void** table = rejected_pixels_.in(worker.scratch) + state.rejected;
   for (int64_t y = 0; y < form_.taps[0]; ++y) {
-    for (int64_t x = 0; x < form_.taps[1]; ++x, table += max_outputs_) *table = corner[y * across + x];
+    for (int64_t x = 0; x < form_.taps[1]; ++x, table += max_outputs_)
+      *table = corner[y * across + x];
   }
   rejected_places_.in(worker.scratch)[state.rejected++] = place;
 }
@@ -135,24 +140,29 @@ void Winograd::multiply(const Worker& worker, const GemmStep& step, const GemmSt
   for (int64_t pass = 0; table.rows > 0 && pass < passes_.count(); ++pass) {
     PanelProduct product = product_of(worker.frame, {{}, step.panel, pass}, table);
     product.output.rows = rejected_places_.in(worker.scratch);
-    product.prefetch = prefetch_for(
-        worker.frame, pass + 1 < passes_.count() ? GemmStep{step.block, step.panel, pass + 1} : next);
+    product.prefetch = prefetch_for(worker.frame, pass + 1 < passes_.count()
+                                                      ? GemmStep{step.block, step.panel, pass + 1}
+                                                      : next);
     problem_->kernel.multiply(product);
   }
 }
 
 // The products take turns to prefetch the weights that the next pass transforms, or else the image.
-void Winograd::multiply_points(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
+void Winograd::multiply_points(const Worker& worker, const GemmStep& step,
+                               const GemmStep& next) const {
   const State& state = *state_.in(worker.scratch);
-  const int64_t points = tiling_.points(), taps = shape_.segments, tap_stride = shape_.depth * width_;
+  const int64_t points = tiling_.points(), taps = shape_.segments,
+                tap_stride = shape_.depth * width_;
   const int64_t columns = column_of(step.panel + 1) - column_of(step.panel);
-  const int64_t turns = ceil_div(blocking_.panels * channel_passes_ * points, state.coming.size() + 1);
+  const int64_t turns =
+      ceil_div(blocking_.panels * channel_passes_ * points, state.coming.size() + 1);
   const float* const panel = weights_of(worker.frame, step);
   float* const weights = weights_.in(worker.scratch);
   float* const sums = sums_.in(worker.scratch) + step.panel % blocking_.stripe * width_;
   for (int64_t pass = 0, k = 0; pass < channel_passes_; ++pass, k += pass_depth_) {
     const int64_t depth = std::min(pass_depth_, shape_.depth - k);
-    form_.transform_weights(panel + k * width_, tap_stride, depth * width_, weights, weight_stride_);
+    form_.transform_weights(panel + k * width_, tap_stride, depth * width_, weights,
+                            weight_stride_);
     const float* const coming =
         pass + 1 < channel_passes_ ? panel + (k + depth) * width_ : weights_of(worker.frame, next);
     for (int64_t point = 0; point < points; ++point) {
@@ -162,7 +172,8 @@ void Winograd::multiply_points(const Worker& worker, const GemmStep& step, const
         prefetch = {coming + point * tap_stride, depth * width_ * int64_t{sizeof(float)}};
       } else if (!streams_weights_ && turn / turns < std::ssize(state.coming)) {
         const auto [start, bytes] = state.coming[turn / turns];
-        prefetch = {static_cast<const std::byte*>(start) + bytes / turns * (turn % turns), bytes / turns};
+        prefetch = {static_cast<const std::byte*>(start) + bytes / turns * (turn % turns),
+                    bytes / turns};
       }
       problem_->kernel.multiply({.table = {rows_.in(worker.scratch), state.tiles, state.tiles, 1,
                                            (pass * points + point) * input_stride_},
@@ -178,8 +189,8 @@ void Winograd::multiply_points(const Worker& worker, const GemmStep& step, const
 }
 
 void Winograd::finish(const Worker& worker, RowBlock, int64_t first, int64_t end) const {
-  const Output output =
-      problem_->epilogue.output(worker.frame, 0, column_of(first), column_of(end) - column_of(first));
+  const Output output = problem_->epilogue.output(worker.frame, 0, column_of(first),
+                                                  column_of(end) - column_of(first));
   const float* const sums = sums_.in(worker.scratch) + first % blocking_.stripe * width_;
   for (int64_t tile = 0; tile < state_.in(worker.scratch)->tiles; ++tile) {
     form_.transform_outputs(sums + tile * blocking_.stripe * width_, sum_stride_,

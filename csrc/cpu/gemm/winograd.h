@@ -30,7 +30,8 @@ class Winograd final : public Direct {
   // In plain multiply-adds, if every output is admitted.
   static double cost(const Problem& problem, const Tiling& tiling);
 
-  Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded, Tiling tiling, int threads);
+  Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded, Tiling tiling,
+           int threads);
 
   std::string_view name() const override { return "winograd"; }
   void load(const Worker& worker, RowBlock block, int64_t pass) const override;

@@ -41,7 +41,9 @@ class Attention final : public Method {
     held_queries_ = layout_.add<float>(max_queries_ * depth_);
     sums_ = layout_.add<float>(max_queries_ * features_);
     greatest_ = layout_.add<float>(max_queries_), totals_ = layout_.add<float>(max_queries_);
-    ahead_ = layout_.add<const float*>((max_queries_ + block_keys_) * (ceil_div(depth_, kFloatsPerLine) + ceil_div(features_, kFloatsPerLine)));
+    ahead_ = layout_.add<const float*>(
+        (max_queries_ + block_keys_) *
+        (ceil_div(depth_, kFloatsPerLine) + ceil_div(features_, kFloatsPerLine)));
   }
 
   std::string_view name() const override { return "flash_attention"; }
@@ -55,7 +57,8 @@ class Attention final : public Method {
             .passes = ceil_div(std::max<int64_t>(keys_, 1), block_keys_),
             .tile_rows = width_,
             .max_rows = max_queries_,
-            .work = product(std::array{heads_.count(), queries_ + kSetUp, keys_ + kSetUp, depth_ + features_ + kSetUp})};
+            .work = product(std::array{heads_.count(), queries_ + kSetUp, keys_ + kSetUp,
+                                       depth_ + features_ + kSetUp})};
   }
 
   void load(const Worker& worker, RowBlock block, int64_t) const override {
@@ -63,21 +66,27 @@ class Attention final : public Method {
     for_each_panel(task, [&](int64_t first, int64_t count) {
       float* const panel = held_queries_.in(worker.scratch) + first * depth_;
       if (count < width_) std::fill_n(panel, depth_ * width_, 0.0f);
-      routines_.transpose(row(task, kQuery, first), steps_[kQuery].row, count, depth_, panel, width_);
+      routines_.transpose(row(task, kQuery, first), steps_[kQuery].row, count, depth_, panel,
+                          width_);
     });
   }
 
   void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override {
     const int64_t key = step.pass * block_keys_;
-    const int64_t lines = next.block.rows == 0 ? 0 : list_lines(task_of(worker.frame, next.block), next.pass * block_keys_, ahead_.in(worker.scratch));
-    attend(task_of(worker.frame, step.block), key, std::min(block_keys_, keys_ - key), lines, worker.scratch);
+    const int64_t lines = next.block.rows == 0
+                              ? 0
+                              : list_lines(task_of(worker.frame, next.block),
+                                           next.pass * block_keys_, ahead_.in(worker.scratch));
+    attend(task_of(worker.frame, step.block), key, std::min(block_keys_, keys_ - key), lines,
+           worker.scratch);
   }
 
   void finish(const Worker& worker, RowBlock block, int64_t, int64_t) const override {
     const Task task = task_of(worker.frame, block);
     for_each_panel(task, [&](int64_t first, int64_t count) {
       routines_.transpose(sums_.in(worker.scratch) + first * features_, width_, features_, count,
-                          task.operands[kResult] + first * steps_[kResult].row, steps_[kResult].row);
+                          task.operands[kResult] + first * steps_[kResult].row,
+                          steps_[kResult].row);
     });
     for (int64_t query = 0; zero_nan_ && query < task.queries; ++query) {
       if (std::isnan(totals_.in(worker.scratch)[query])) weigh_by_zero(task, query);
@@ -131,11 +140,11 @@ class Attention final : public Method {
 
   // Keys and values are copied, since in place their rows would all fall into a few cache sets.
   void attend(const Task& task, int64_t key, int64_t keys, int64_t lines,
-                       std::byte* scratch) const {
-    copy_block(held_keys_.in(scratch), {depth_, 1}, row(task, kKey, key), steps_[kKey], keys, depth_,
-               sizeof(float));
-    copy_block(held_values_.in(scratch), {staggered(features_), 1}, row(task, kValue, key), steps_[kValue],
-               keys, features_, sizeof(float));
+              std::byte* scratch) const {
+    copy_block(held_keys_.in(scratch), {depth_, 1}, row(task, kKey, key), steps_[kKey], keys,
+               depth_, sizeof(float));
+    copy_block(held_values_.in(scratch), {staggered(features_), 1}, row(task, kValue, key),
+               steps_[kValue], keys, features_, sizeof(float));
     for_each_panel(task, [&](int64_t first, int64_t count) {
       if (has_bias_) {
         routines_.transpose(row(task, kBias, first) + key, steps_[kBias].row, count, keys,
@@ -195,7 +204,8 @@ class Attention final : public Method {
 Kernel make_attention(Loader& loader, const Attributes& attributes) {
   const Routines& routines = loader.catalog.routines();
   return [&routines, attributes](const Signature& signature) {
-    return Driver::launch(std::make_shared<const Driver>(std::make_unique<Attention>(routines, signature, attributes), signature.threads));
+    return Driver::launch(std::make_shared<const Driver>(
+        std::make_unique<Attention>(routines, signature, attributes), signature.threads));
   };
 }
 

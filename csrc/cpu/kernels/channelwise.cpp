@@ -1,8 +1,8 @@
 // Windows whose vectors run along the image's channels: depthwise and narrow convolution, and
 // pooling. Each sees the image through a table of pointers to its pixels, filled for a block of
 // places at a time.
-#include "cpu/kernels/combining.h"
 #include "cpu/fusion/epilogue.h"
+#include "cpu/kernels/combining.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/layer.h"
 #include "cpu/tensor/window.h"
@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kBlockFloats = 4096;  // of the result, which its epilogue then finds in the cache
 constexpr int64_t kFewChannels = 8;
-constexpr double kTapCost = 2;          // in multiply-adds of a matrix product
+constexpr double kTapCost = 2;  // in multiply-adds of a matrix product
 
 int64_t table_bytes(int64_t pointers) {
   return round_up(pointers * sizeof(const void*), kAlignment);
@@ -63,8 +63,7 @@ Layer by_runs(DepthwiseRun along, const Window& window, int64_t channels,
   constexpr int64_t kMaxTiles = 16;
   const Window::Axis last = window.axes().back();
   const int64_t tiles = last.places / kMinRun;  // in a line; its last run takes what is over
-  const int64_t most_tiles =
-      std::clamp<int64_t>(kBlockFloats / channels / kMinRun, 2, kMaxTiles);
+  const int64_t most_tiles = std::clamp<int64_t>(kBlockFloats / channels / kMinRun, 2, kMaxTiles);
   const int64_t runs = ceil_div(tiles, most_tiles), longest = (most_tiles + 1) * kMinRun;
   const Window pixels = window.by_pixels();
   const int64_t table = table_bytes(pixels.taps() * (longest * last.stride + last.width));
@@ -76,8 +75,8 @@ Layer by_runs(DepthwiseRun along, const Window& window, int64_t channels,
           (run + 1 < runs ? tiles * (run + 1) / runs * kMinRun : last.places) - first;
       const int64_t span = (count - 1) * last.stride + last.width;
       const int64_t place = line * last.places + first;
-      pixels.locate(frame.data[1],
-                    line * pixels.axes().back().places + first * last.stride, span, pointers);
+      pixels.locate(frame.data[1], line * pixels.axes().back().places + first * last.stride, span,
+                    pointers);
       along({pointers, span, count, pixels.taps(), 0}, frame.operand<float>(2),
             epilogue.output(frame, place, 0, channels));
       epilogue.finish(frame, scratch + table, {place, count, 0, channels});
@@ -127,12 +126,14 @@ LayerPlanner narrow_conv_layer(Loader& loader, const Attributes& attributes) {
           packed = PanelFormat{depth}.load(weights, loader, {1, 3, 0, 2}),
           epilogue = Epilogue(routines, attributes)](const Signature& signature) {
     const Epilogue::Planned planned = epilogue.plan(signature);
-    const auto body = [=](const Frame& frame, const RowTable& taps, int64_t place, std::byte* scratch) {
+    const auto body = [=](const Frame& frame, const RowTable& taps, int64_t place,
+                          std::byte* scratch) {
       convolve(taps, channels, reinterpret_cast<const float*>(packed.get()),
                planned.output(frame, place, 0, filters));
       planned.finish(frame, scratch, {place, taps.rows, 0, filters});
     };
-    Layer layer = by_blocks(Window(attributes, signature, 0), channels, planned.scratch_bytes(), body);
+    Layer layer =
+        by_blocks(Window(attributes, signature, 0), channels, planned.scratch_bytes(), body);
     layer.quickest.method = layer.plain.method = "narrow";
     return layer;
   };

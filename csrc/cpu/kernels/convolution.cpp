@@ -8,7 +8,8 @@ namespace ferrule::cpu {
 LayerPlanner conv_layer(Loader& loader, const Attributes& attributes) {
   if (LayerPlanner narrow = narrow_conv_layer(loader, attributes)) return narrow;
   return [&routines = loader.catalog.routines(), attributes,
-          selector = std::make_shared<const Selector>(loader, attributes)](const Signature& signature) {
+          selector =
+              std::make_shared<const Selector>(loader, attributes)](const Signature& signature) {
     const int64_t groups = selector->right(signature).shape[0];
     const int64_t depth = signature.operands[1].shape.back() / groups;
     auto patches = std::make_unique<const Patches>(routines, attributes, signature, depth);
@@ -22,12 +23,15 @@ LayerPlanner conv_layer(Loader& loader, const Attributes& attributes) {
     const auto problem = selector->pose(signature, shape, std::move(patches), {groups});
 
     const auto launch = [&](Selector::Choice& choice) {
-      return Driver::launch(std::make_shared<const Driver>(std::move(choice.method), signature.threads));
+      return Driver::launch(
+          std::make_shared<const Driver>(std::move(choice.method), signature.threads));
     };
     Selector::Choice rows = selector->by_rows(problem, signature, signature.threads);
     const Launch plain = launch(rows);
-    const auto alone = std::make_shared<const Driver>(selector->by_rows(problem, signature, 1).method, 1);
-    const auto part = [alone](const Frame& frame, int64_t place, int64_t count, std::byte* scratch) {
+    const auto alone =
+        std::make_shared<const Driver>(selector->by_rows(problem, signature, 1).method, 1);
+    const auto part = [alone](const Frame& frame, int64_t place, int64_t count,
+                              std::byte* scratch) {
       alone->run_rows({frame, scratch}, place, count);
     };
     Layer layer = {plain, plain, part, rows.cost, rows.cost, window.reach()};

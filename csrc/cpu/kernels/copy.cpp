@@ -1,7 +1,7 @@
 // A strided copy goes by blocks whose columns run along the result's densest axis and whose rows
 // run along the source's, so that a transpose uses every cache line that it touches on both sides.
-#include "cpu/tensor/block_copy.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/tensor/block_copy.h"
 #include "cpu/tensor/strided_iterator.h"
 
 namespace ferrule::cpu {

@@ -1,4 +1,5 @@
-// Depth-first fusion: several layers as one kernel, where each is the only reader of the one before.
+// Depth-first fusion: several layers as one kernel, where each is the only reader of the one
+// before.
 //
 // A wide image between two cheap layers takes longer to write and read again than to compute. So a
 // thread takes a range of the last layer's lines, and pulls them through the layers a band at a
@@ -16,7 +17,7 @@ namespace {
 
 constexpr size_t kMaxLayers = 4, kMaxOperands = 40;
 constexpr int64_t kBandPlaces = 96;  // of the last layer: enough to repay loading its weights
-constexpr int64_t kCachedBytes = 100 << 10;  // an image that is no larger costs little to pass on
+constexpr int64_t kCachedBytes = 100 << 10;    // an image that is no larger costs little to pass on
 constexpr int64_t kMaxHeldBytes = 1024 << 10;  // in a thread's bands
 constexpr int64_t kTrafficCost = 30;  // in multiply-adds, for each element that is passed on
 constexpr int kUsualRanges = 2;
@@ -45,7 +46,8 @@ class DepthFirst {
       // With room to spare, the lines that two bands share are moved less often.
       stages_[i - 1].capacity = needed * (reader.extent > reader.stride ? 2 : 1);
     }
-    for (Stage& stage : stages_) stage.band = layout_.add<std::byte>(stage.capacity * stage.line_bytes);
+    for (Stage& stage : stages_)
+      stage.band = layout_.add<std::byte>(stage.capacity * stage.line_bytes);
     // Only whether to take bands may depend on the threads, and not how sums are rounded.
     is_plain_ = layout_.bytes() <= kMaxHeldBytes && gain(kUsualRanges) > 0;
     const int64_t ranges = std::min<int64_t>(threads, images_ * stages_.back().lines);
@@ -218,12 +220,13 @@ Kernel make_depth_first(Loader& loader, const Attributes& attributes) {
       std::copy_n(signature.operands.begin() + operand, links[i].operands,
                   std::back_inserter(own.operands));
       const int64_t places = product(std::span(result.shape).subspan(2, result.rank() - 3));
-      stages.push_back({result.count() > 0 ? links[i].planner(own) : Layer{}, operand, links[i].operands,
-                        result.shape[1], places,
+      stages.push_back({result.count() > 0 ? links[i].planner(own) : Layer{}, operand,
+                        links[i].operands, result.shape[1], places,
                         places * result.shape.back() * int64_t{sizeof(float)}});
       operand += links[i].operands, parameter += links[i].parameters;
     }
-    return DepthFirst(std::move(stages), signature.operands[0].shape[0], signature.threads).launch();
+    return DepthFirst(std::move(stages), signature.operands[0].shape[0], signature.threads)
+        .launch();
   };
 }
 

@@ -20,7 +20,8 @@ Kernel make_elementwise(Loader& loader, const Attributes& attributes) {
             for (int64_t item = begin; item < end; ++item) {
               const int64_t column = item % pieces * FusedLoop::kBlock;
               const int64_t columns = std::min(FusedLoop::kBlock, loop.columns() - column);
-              loop.run({frame.data[0], frame.data.subspan(1)}, frame.scratch(thread), {item / pieces, 1, column, columns});
+              loop.run({frame.data[0], frame.data.subspan(1)}, frame.scratch(thread),
+                       {item / pieces, 1, column, columns});
             }
           });
     };

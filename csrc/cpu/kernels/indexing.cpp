@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "cpu/kernels/combining.h"
-#include "cpu/tensor/dispatch.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/tensor/dispatch.h"
 #include "runtime/faults.h"
 
 namespace ferrule::cpu {

@@ -1,6 +1,6 @@
 // Windows that treat each channel of 8-bit integers alone: depthwise convolution and pooling.
-#include "cpu/kernels/kernels.h"
 #include "cpu/gemm/patches.h"
+#include "cpu/kernels/kernels.h"
 #include "cpu/tensor/scratch.h"
 
 namespace ferrule::cpu {
@@ -52,8 +52,8 @@ Kernel make_integer_depthwise(Loader& loader, const Attributes& attributes) {
       const uint8_t zero = *frame.operand<uint8_t>(kZero) ^ patches.flip();
       const auto body = [&](ByteRows rows, int64_t place, std::byte* scratch) {
         auto* sums = reinterpret_cast<uint32_t*>(scratch);
-        routines.depthwise_bytes({rows, zero, frame.operand<int32_t>(kWeights), patches.window().taps(), channels,
-                         sums, sums_stride});
+        routines.depthwise_bytes({rows, zero, frame.operand<int32_t>(kWeights),
+                                  patches.window().taps(), channels, sums, sums_stride});
         const Strip of_sums = {scratch, sums_stride, 1};
         planned.finish(frame, scratch + sums_bytes, {place, rows.rows, 0, channels}, &of_sums);
       };
@@ -72,7 +72,7 @@ Kernel make_integer_pool(Loader& loader, const Attributes& attributes) {
     const auto run = [=, &routines](const Frame& frame) {
       for_each_block(frame, patches, block, 0, [&](ByteRows rows, int64_t place, std::byte*) {
         routines.pool_bytes(rows, patches.window().taps(), channels, patches.flip(),
-                         frame.operand<uint8_t>(0) + place * channels);
+                            frame.operand<uint8_t>(0) + place * channels);
       });
     };
     return Launch{run, block.bytes()};

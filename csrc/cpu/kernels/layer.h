@@ -1,4 +1,5 @@
-// Kernels on images that can also compute a few lines of their result at a time; see depth_first.cpp.
+// Kernels on images that can also compute a few lines of their result at a time; see
+// depth_first.cpp.
 #pragma once
 
 #include "cpu/kernels/kernels.h"

@@ -20,17 +20,22 @@ class StridedRows final : public LeftMatrix {
         size_(size_of(layout.dtype)),
         flip_(flip_to_unsigned(layout.dtype)) {}
 
-  GemmShape shape(int64_t columns) const { return {batch_.count(), 1, rows_.count(), columns, 1, depth_}; }
+  GemmShape shape(int64_t columns) const {
+    return {batch_.count(), 1, rows_.count(), columns, 1, depth_};
+  }
 
   void locate(const std::byte* data, RowBlock block, const void** pointers) const override {
     for_each_run(block, [&](int64_t offset, int64_t done, int64_t count) {
-      for (int64_t i = 0; i < count; ++i) pointers[done + i] = data + (offset + i * line_.strides[0]) * size_;
+      for (int64_t i = 0; i < count; ++i)
+        pointers[done + i] = data + (offset + i * line_.strides[0]) * size_;
     });
   }
 
-  void gather(const uint8_t* data, RowBlock block, uint8_t, uint8_t* rows, int64_t stride) const override {
+  void gather(const uint8_t* data, RowBlock block, uint8_t, uint8_t* rows,
+              int64_t stride) const override {
     for_each_run(block, [&](int64_t offset, int64_t done, int64_t count) {
-      routines_.copy_bytes({data + offset, line_.strides[0], count}, depth_, flip_, rows + done * stride, stride);
+      routines_.copy_bytes({data + offset, line_.strides[0], count}, depth_, flip_,
+                           rows + done * stride, stride);
     });
   }
 
@@ -77,14 +82,16 @@ void multiply_row(T* __restrict result, const T* left, int64_t left_step, const 
 
 Kernel make_matmul(Loader& loader, const Attributes& attributes) {
   return [&routines = loader.catalog.routines(),
-          selector = std::make_shared<const Selector>(loader, attributes)](const Signature& signature) {
+          selector =
+              std::make_shared<const Selector>(loader, attributes)](const Signature& signature) {
     const Layout& left = signature.operands[1];
     const int batch_rank = selector->right(signature).rank() - 3;
     auto rows = std::make_unique<const StridedRows>(routines, left, batch_rank);
     const GemmShape shape = rows->shape(signature.operands[0].shape.back());
     const auto problem = selector->pose(signature, shape, std::move(rows), left.shape);
     Selector::Choice choice = selector->by_rows(problem, signature, signature.threads);
-    return Driver::launch(std::make_shared<const Driver>(std::move(choice.method), signature.threads));
+    return Driver::launch(
+        std::make_shared<const Driver>(std::move(choice.method), signature.threads));
   };
 }
 

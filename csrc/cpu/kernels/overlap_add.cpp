@@ -1,7 +1,7 @@
 // The sum of overlapping windows. Each pixel of the result gathers the taps that land on it, so no
 // two threads write the same memory and the order of every sum is fixed.
-#include "cpu/tensor/dispatch.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/tensor/dispatch.h"
 #include "scalar/arithmetic.h"
 
 namespace ferrule::cpu {

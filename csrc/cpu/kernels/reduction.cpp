@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "cpu/kernels/combining.h"
-#include "cpu/tensor/dispatch.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/tensor/dispatch.h"
 
 namespace ferrule::cpu {
 namespace {

@@ -1,8 +1,8 @@
 // Kernels that sort: top-k and non-maximum suppression.
 #include <span>
 
-#include "cpu/tensor/dispatch.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/tensor/dispatch.h"
 #include "scalar/selection.h"
 
 namespace ferrule::cpu {

@@ -59,7 +59,7 @@ elseif(FERRULE_X86_64)
   add_variant(Microkernel int8_amx gemm/int8_amx.cpp Avx2 Avx512 Amx)
 endif()
 
-file(CONFIGURE OUTPUT catalog_entries.h CONTENT [[
+file(CONFIGURE OUTPUT generated/catalog_entries.h CONTENT [[
 namespace ferrule::cpu {
 @externs@
 constexpr const Routines* kAllRoutines[] = {@all_Routines@};

@@ -3,7 +3,7 @@
 #include <iterator>
 #include <stdexcept>
 
-#include "catalog_entries.h"  // kAllRoutines and kAllMicrokernels, from CMakeLists.txt
+#include "generated/catalog_entries.h"  // kAllRoutines and kAllMicrokernels, from CMakeLists.txt
 
 namespace ferrule::cpu {
 namespace {
@@ -58,7 +58,8 @@ const Routines& Catalog::routines() const {
   return *best;
 }
 
-const Microkernel* Catalog::find(DType left, FunctionRef<bool(const Microkernel&)> accepts) const {
+const Microkernel* Catalog::find(DType left,
+                                 const std::function<bool(const Microkernel&)>& accepts) const {
   for (size_t i = std::size(kAllMicrokernels); i-- > 0;) {
     const Microkernel& kernel = *kAllMicrokernels[i];
     if (kernel.left != left || (kernel.needs & ~features_) != 0 || !accepts(kernel)) continue;

@@ -1,12 +1,12 @@
 // The routines and microkernels that were built, and which of them a model may use.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "cpu/micro/routines.h"
-#include "runtime/function_ref.h"
 
 namespace ferrule::cpu {
 
@@ -22,7 +22,7 @@ class Catalog {
   const Routines& routines() const;
 
   // The quickest for a type of left matrix that `accepts`, or null.
-  const Microkernel* find(DType left, FunctionRef<bool(const Microkernel&)> accepts) const;
+  const Microkernel* find(DType left, const std::function<bool(const Microkernel&)>& accepts) const;
 
  private:
   platform::Features features_;

@@ -10,7 +10,7 @@
 #include <cstdint>
 
 #include "platform/cpu.h"
-#include "runtime/dtype.h"
+#include "scalar/dtype.h"
 
 namespace ferrule::cpu {
 
@@ -45,7 +45,8 @@ struct Prefetch {
   int64_t bytes = 0;
 };
 
-// `depth` rows of a panel, `stride` elements apart, and where a microkernel's own form of them goes.
+// `depth` rows of a panel, `stride` elements apart, and where a microkernel's own form of them
+// goes.
 struct PanelPacking {
   const void* panel = nullptr;
   int64_t stride = 0, depth = 0, columns = 0;
@@ -67,10 +68,10 @@ struct PanelProduct {
 
 // What gemm/error_bound.h has found out about some float32 weights.
 struct WeightSummary {
-  float min_spread;       // that the inputs of one output must have
-  uint32_t long_digits;   // an input counts towards the spread only if it has one of these bits
-  float typical;          // the root mean square of a middling column
-  float least;  // of the magnitudes that are not 0
+  float min_spread;      // that the inputs of one output must have
+  uint32_t long_digits;  // an input counts towards the spread only if it has one of these bits
+  float typical;         // the root mean square of a middling column
+  float least;           // of the magnitudes that are not 0
 };
 
 // Dense rows to be packed one after another, `stride` bytes apart.

@@ -147,7 +147,7 @@ struct Routines {
   void (*layer_norm)(const float* row, const float* scale, const float* bias, int64_t count,
                      float epsilon, bool center, float* result);
 
-  // The elementwise expressions that have vector loops. 
+  // The elementwise expressions that have vector loops.
   const Idiom* idioms;
   int64_t idiom_count;
 
@@ -165,7 +165,8 @@ struct Routines {
                          int64_t column_count, uint32_t* sums, int64_t stride);
 
   // Writes a panel's rows from `first`, which starts a word, as floats, in whole words.
-  void (*dequantize_panel)(const QuantizedPanel& panel, int64_t first, int64_t count, float* floats);
+  void (*dequantize_panel)(const QuantizedPanel& panel, int64_t first, int64_t count,
+                           float* floats);
 
   // Up to kMaxQuantizedRows rows of floats times a panel, which is dequantised in registers.
   void (*multiply_quantized)(const RowTable& left, int64_t depth, const QuantizedPanel& panel,

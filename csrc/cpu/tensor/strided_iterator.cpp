@@ -5,7 +5,8 @@
 
 namespace ferrule::cpu {
 
-StridedIterator::StridedIterator(std::span<const Layout> operands, int first, int last) : operands_(operands.size()) {
+StridedIterator::StridedIterator(std::span<const Layout> operands, int first, int last)
+    : operands_(operands.size()) {
   if (operands_ > kMaxOperands) throw std::logic_error("a kernel has too many operands");
   for (int index = first; index < last; ++index) {
     Axis axis{operands[0].shape[index]};
@@ -24,7 +25,9 @@ StridedIterator::StridedIterator(std::span<const Layout> operands, int first, in
   }
 }
 
-StridedIterator::Axis StridedIterator::pop_innermost() { return axes_.empty() ? Axis{} : pop(axes_.end() - 1); }
+StridedIterator::Axis StridedIterator::pop_innermost() {
+  return axes_.empty() ? Axis{} : pop(axes_.end() - 1);
+}
 
 StridedIterator::Axis StridedIterator::pop_densest(size_t operand) {
   const auto distance = [&](const Axis& axis) { return std::abs(axis.strides[operand]); };

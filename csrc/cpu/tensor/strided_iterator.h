@@ -25,7 +25,8 @@ class StridedIterator {
 
   // Over axes [first, last) of operands that have the same sizes there.
   StridedIterator(std::span<const Layout> operands, int first, int last);
-  StridedIterator(const Layout& operand, int first, int last) : StridedIterator(std::span(&operand, 1), first, last) {}
+  StridedIterator(const Layout& operand, int first, int last)
+      : StridedIterator(std::span(&operand, 1), first, last) {}
 
   int64_t count() const { return count_; }
 

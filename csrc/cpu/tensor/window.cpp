@@ -12,7 +12,8 @@ Window::Window(const Attributes& attributes, const Signature& signature, float f
   const Dims& parameters = signature.parameters;
   for (size_t i = 0; i < strides.size(); ++i) {
     axes_.push_back({result.shape[1 + i], parameters[i], strides[i], dilations[i],
-                     parameters[strides.size() + i], image.shape[1 + i], image.strides[1 + i] * bytes});
+                     parameters[strides.size() + i], image.shape[1 + i],
+                     image.strides[1 + i] * bytes});
   }
   taps_ = checked_count(std::span(parameters).first(strides.size()));
   batch_step_ = image.strides[0] * bytes;

@@ -31,10 +31,7 @@ def compile_for_cpu(
     graph: Graph, *, threads: int | None, opt_level: int, seed: int | None
 ) -> Program:
     """Lower a graph, and load it here. Its constants move into the program, and stay readable."""
-    # Threads beyond the cores could only wait for each other.
-    width = (
-        machine.default_threads() if threads is None else min(threads, machine.schedulable_cores())
-    )
+    width = machine.threads_for(threads)
     fuse = opt_level >= 2
     rules = _CpuRuleSet(_own_rule, _leads, fuse)
     lowering = CpuLowering(rules, seed, machine.loader(width, quick_methods=fuse), fuse=fuse)

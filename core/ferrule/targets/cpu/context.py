@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ferrule import _native
@@ -52,9 +52,9 @@ class CpuLowering(RuleLowering):
             self._layers = [calls[-1]]
         self._latest = calls[-1]
 
-    def loader(self) -> Callable[[KernelSpec], _native.Kernel]:
+    def kernel_loader(self) -> _native.KernelLoader:
         self.constants.let_go()
-        return lambda spec: self._loader.kernel(spec.name, spec.native_attributes())
+        return self._loader.kernels()
 
     def place(self, value: Value, arrangement: Arrangement) -> View:
         return self.constants.dense(value, arrangement)

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 
 from ferrule import _native
-from ferrule.targets.cpu.machine import default_threads
 from ferrule.targets.cuda import cache
 
 # NVRTC spends a tenth of a second or more on any program, and then compiles on one thread.
@@ -50,5 +49,5 @@ def build(
         return cache.fetch(key, lambda: nvrtc.compile(*arguments)), names
 
     ordered, count = sorted(sources), -(-len(sources) // _KERNELS_PER_BATCH)
-    with ThreadPoolExecutor(default_threads()) as pool:
+    with ThreadPoolExecutor(_native.default_threads()) as pool:
         return list(pool.map(build_batch, (ordered[first::count] for first in range(count))))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cuda.kernels import KERNELS, Call
 from ferrule.targets.cuda.source import Launch
 from ferrule.targets.rules.context import RuleLowering, Rules
+from ferrule.targets.schedule import KernelSpec
 from ferrule.targets.views import Storage, View
 
 _FLOAT16 = np.dtype(np.float16)
@@ -25,6 +26,7 @@ class CudaLowering(RuleLowering):
     Attributes:
         precision: The model's option.
         sources: Each distinct kernel, by name.
+        matmuls, convolutions: NVIDIA's libraries, once a rule has had a use for them.
     """
 
     def __init__(
@@ -34,6 +36,8 @@ class CudaLowering(RuleLowering):
         self.gpu, self.precision = gpu, precision
         self.code = _native.Code(gpu)
         self.sources: dict[str, str] = {}
+        self.matmuls: _native.Matmuls | None = None
+        self.convolutions: _native.Convolutions | None = None
         self._placed: dict[tuple[Value, Arrangement], View] = {}
         self._halves: dict[Value, Value] = {}
 
@@ -53,19 +57,24 @@ class CudaLowering(RuleLowering):
         self,
         label: str,
         launch: Launch,
-        library: Callable[[_native.Kernel], _native.Kernel] | None = None,
+        settings: Mapping[str, object] | None = None,
         parameters: Sequence[Dim] = (),
     ) -> None:
-        """Call a generated kernel, or a `library`'s that falls back on it and adds `parameters`."""
+        """Call a generated kernel. With `settings`, a library's runs where it can in its place."""
         self.sources[launch.name] = launch.source
-        kernel = self.code.kernel(launch.name, launch.seed)
+        attributes = {} if settings is None else {"library": label, **settings}
+        if launch.seed is not None:
+            attributes["seed"] = launch.seed
         self.emit(
             label,
-            library(kernel) if library else kernel,
+            KernelSpec(launch.name, attributes),
             launch.results,
             launch.operands,
             [*launch.parameters, *parameters],
         )
+
+    def kernel_loader(self) -> _native.KernelLoader:
+        return self.code.kernels(self.matmuls, self.convolutions)
 
     def in_float16(self, value: Value) -> View:
         """A float32 operand, rounded: now if it is a constant, otherwise in every run."""

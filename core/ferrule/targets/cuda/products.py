@@ -7,14 +7,12 @@ a model compiles only a few that it may never run.
 
 from __future__ import annotations
 
-import functools
-
 from ferrule import ops
 from ferrule.ir import FLOAT32, Dim, DType, Shape, dims
 from ferrule.ops.convolution import Conv
 from ferrule.ops.products import MatMul
 from ferrule.targets.arrangement import Arrangement
-from ferrule.targets.cuda import pieces
+from ferrule.targets.cuda import loader
 from ferrule.targets.cuda.context import CudaLowering
 from ferrule.targets.cuda.source import Writer
 from ferrule.targets.fusion import Group
@@ -25,7 +23,7 @@ from ferrule.targets.rules.windows import channels_last
 from ferrule.targets.views import View
 
 _TILE = 64  # kTile
-_MOST_LIBRARY_AXES = 3
+_MAX_LIBRARY_AXES = 3
 
 
 def libraries_take(dtype: DType) -> bool:
@@ -58,15 +56,15 @@ def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
     operands += [bias.restride(shape, (0, 0, 1))] if bias else []
     operands += [gpu.reshape(addend, shape)] if addend else []
     writer = Writer([gpu.reshape(epilogue.result, shape)], operands, specialize=False)
-    library = None
+    settings = None
     if libraries_take(product.dtype):
         settings = {
             "has_bias": bias is not None,
             "has_addend": addend is not None,
             "tf32": gpu.precision == "tf32" and product.dtype == FLOAT32,
         }
-        library = functools.partial(pieces.matmuls(gpu.gpu.ordinal).kernel, settings)
-    gpu.launch("matmul", writer.calling("matmul", blocks=_tiles(*shape)), library)
+        gpu.matmuls = loader.matmuls(gpu.gpu.ordinal)
+    gpu.launch("matmul", writer.calling("matmul", blocks=_tiles(*shape)), settings)
     return epilogue.finish_apart()
 
 
@@ -76,15 +74,15 @@ def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
     x, weights = group.leader.inputs
     order, axes = channels_last(x.rank), len(op.strides)
     image, before = gpu.view(x).transpose(order), op.before
-    library = None
-    if libraries_take(x.dtype) and 0 < axes <= _MOST_LIBRARY_AXES:
+    settings = None
+    if libraries_take(x.dtype) and 0 < axes <= _MAX_LIBRARY_AXES:
         settings = {
             "strides": op.strides,
             "dilations": op.dilations,
             "groups": op.groups,
             "tf32": gpu.precision == "tf32",
         }
-        library = functools.partial(pieces.convolutions(gpu.gpu.ordinal).kernel, settings)
+        gpu.convolutions = loader.convolutions(gpu.gpu.ordinal)
         if op.before != op.after and all(map(dims.is_nonnegative, (*op.before, *op.after))):
             zero = gpu.view(ops.constant(0, x.dtype))  # cuDNN pads both ends alike
             image = padded(gpu, image, (0, *op.before, 0), (0, *op.after, 0), zero, range(x.rank))
@@ -96,7 +94,7 @@ def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
     *places, count = epilogue.result.shape
     blocks = _tiles(op.groups, dims.product(places), count // op.groups)
     launch = writer.calling(f"conv<{axes}>", window, writer.size(op.groups), blocks=blocks)
-    gpu.launch("conv", launch, library, before if library else ())
+    gpu.launch("conv", launch, settings, before if settings else ())
     return epilogue.finish_apart()
 
 

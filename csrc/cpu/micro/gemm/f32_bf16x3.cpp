@@ -1,9 +1,9 @@
 // Float32 products on AMX, whose tiles multiply only bfloat16 but do so sixteen times as fast.
 //
 // A float is exactly the sum of three bfloat16 pieces. Of the nine products of two floats' pieces,
-// three are together 2^-23 of the term at most, and 0 if the term is exact in float32. They are left
-// out. The other six are exact and are summed in float32. Tiles take subnormal numbers for 0, so a
-// row is admitted only if all its terms are far from those, and from overflow.
+// three are together 2^-23 of the term at most, and 0 if the term is exact in float32. They are
+// left out. The other six are exact and are summed in float32. Tiles take subnormal numbers for 0,
+// so a row is admitted only if all its terms are far from those, and from overflow.
 //
 // Four tiles hold a square of 32 x 32 sums, and the other four a piece of each operand. While they
 // multiply one panel, the vector units split the next.
@@ -105,15 +105,18 @@ void multiply_by_columns() {
 // A chunk's six products come in an order in which one operand changes at a time. There is no
 // smaller square for the edges: with fewer sums, each load would wait for a product.
 template <int kVectors>
-void multiply_square(const PanelProduct& product, int64_t row, int64_t column, PanelSplitter& next) {
+void multiply_square(const PanelProduct& product, int64_t row, int64_t column,
+                     PanelSplitter& next) {
   const int64_t chunks = parts(product.depth, kSquareSide);
   const int64_t below = kTileSide * product.packed.stride / sizeof(uint32_t),
                 beside = (kVectors - 1) * chunks * kChunkWords;
-  const auto* rows = reinterpret_cast<const uint32_t*>(product.packed.data) + row / kTileSide * below;
+  const auto* rows =
+      reinterpret_cast<const uint32_t*>(product.packed.data) + row / kTileSide * below;
   const auto* columns =
       static_cast<const uint32_t*>(product.panel) + column / kTileSide * chunks * kChunkWords;
   const auto take_rows = [&](int piece) {
-    load_tile<kTop>(rows + piece * kTileWords), load_tile<kBottom>(rows + piece * kTileWords + below);
+    load_tile<kTop>(rows + piece * kTileWords),
+        load_tile<kBottom>(rows + piece * kTileWords + below);
   };
   const auto take_columns = [&](int piece) {
     load_tile<kLeft>(columns + piece * kTileWords);
@@ -122,7 +125,8 @@ void multiply_square(const PanelProduct& product, int64_t row, int64_t column, P
   Tile<1, kVectors, false, true> tile;
   tile.row = row, tile.column = column;
   tile.last_lanes = lesser(product.output.columns - column - (kVectors - 1) * kLanes, kLanes);
-  const int64_t end = lesser(row + kSquareSide, product.packed.rows), pace = parts(end - row, chunks);
+  const int64_t end = lesser(row + kSquareSide, product.packed.rows),
+                pace = parts(end - row, chunks);
 
   zero_tile<0>(), zero_tile<1>(), zero_tile<2>(), zero_tile<3>();
   for (int64_t chunk = 0; chunk < chunks; ++chunk, rows += kChunkWords, columns += kChunkWords) {

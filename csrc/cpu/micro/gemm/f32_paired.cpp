@@ -42,7 +42,7 @@ struct Tiles {
 
   template <int kRows, int kVectors, bool kWhole>
   [[gnu::flatten]] static void multiply(const PanelProduct& product, int64_t row, int64_t end_row,
-                       PrefetchCursor& shared_cursor) {
+                                        PrefetchCursor& shared_cursor) {
     constexpr int64_t kStride = kMaxVectors * kLanes;
     const int64_t depth = product.depth;
     PrefetchCursor cursor = shared_cursor;
@@ -70,7 +70,8 @@ struct Tiles {
           b0[v] = load(panel + v * kLanes), b1[v] = load(panel + kStride + v * kLanes);
         tile.for_each([&](Vec& sum, int r, int v) {
           const Vec a0 = splat(left[r][k]), a1 = splat(left[r][k + 1]);
-          is_first_way ? accumulate(sum, a0 + b1[v], a1 + b0[v]) : accumulate(sum, b1[v] - a0, a1 - b0[v]);
+          is_first_way ? accumulate(sum, a0 + b1[v], a1 + b0[v])
+                       : accumulate(sum, b1[v] - a0, a1 - b0[v]);
         });
         panel += 2 * kStride, cursor.advance(1), cursor.advance(1);
       };
@@ -142,7 +143,8 @@ RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
     RowHeader headers[kTogether];
     for (int64_t i = 0; i < count; ++i) {
       const RowSums sums = measure(floats(left.rows[first + i]), depth, weights);
-      const float scale = nearest_power_of_two(__builtin_sqrtf(sum_lanes(sums.spread.squares)) * unit);
+      const float scale =
+          nearest_power_of_two(__builtin_sqrtf(sum_lanes(sums.spread.squares)) * unit);
       left.admitted[first + i] = sums.spread.suffices(weights);
       headers[i] = {sum_lanes(sums.surplus) * inverse(scale) * inverse(scale), scale};
     }
@@ -161,7 +163,9 @@ RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
 
 void find_column_terms(const PanelPacking& panel) {
   for (int64_t column = 0; column < panel.columns; column += kLanes) {
-    const auto weight = [&](int64_t k) { return load(floats(panel.panel) + k * panel.stride + column); };
+    const auto weight = [&](int64_t k) {
+      return load(floats(panel.panel) + k * panel.stride + column);
+    };
     Vec surplus = {};
     for (int64_t k = 0; k + kPeriod <= panel.depth; k += kPeriod)
       surplus += weight(k) * weight(k + 1) - weight(k + 3) * weight(k + 4);

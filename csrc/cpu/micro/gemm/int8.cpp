@@ -1,6 +1,6 @@
-// Unsigned bytes times signed ones, in vector registers. A lane is a column, and each step adds four terms
-// to it. Instruction sets differ only in their form of that step: how many rows a tile has, what
-// the two sides are made into, and how those are added.
+// Unsigned bytes times signed ones, in vector registers. A lane is a column, and each step adds
+// four terms to it. Instruction sets differ only in their form of that step: how many rows a tile
+// has, what the two sides are made into, and how those are added.
 #include <utility>
 
 #include "cpu/micro/microkernel.h"

@@ -4,8 +4,8 @@
 // across lanes and no masks, and its result is already the panel that the second product takes.
 #pragma once
 
-#include "cpu/micro/simd/tile.h"
 #include "cpu/micro/simd/math.h"
+#include "cpu/micro/simd/tile.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 

@@ -40,14 +40,18 @@ template <class Byte, bool kDivides, bool kShifts, class... Parameters>
   const auto number = [&](int i) {
     return is_number(strips[2 + i]) ? read<float>(strips[2 + i].data) : __builtin_nanf("");
   };
-  const auto is_byte = [](float x) { return x >= kMin && x <= kMin + 255 && x == static_cast<int>(x); };
+  const auto is_byte = [](float x) {
+    return x >= kMin && x <= kMin + 255 && x == static_cast<int>(x);
+  };
   const float scale = kDivides ? number(kScale) : 1, zero = kShifts ? number(kZero) : 0;
   const float low = number(kLow), high = number(kHigh);
-  if (!(scale > 1 / kModerate && scale < kModerate && is_byte(zero) && is_byte(low) && is_byte(high))) {
+  if (!(scale > 1 / kModerate && scale < kModerate && is_byte(zero) && is_byte(low) &&
+        is_byte(high))) {
     return map<Byte, float, Parameters...>(strips, rows, columns, [](Vec x, auto... others) {
       const Vec given[] = {others...};
       x = round(kDivides ? x / given[kScale] : x);
-      return to_byte<Byte>(minimum(maximum(kShifts ? x + given[kZero] : x, given[kLow]), given[kHigh]));
+      return to_byte<Byte>(
+          minimum(maximum(kShifts ? x + given[kZero] : x, given[kLow]), given[kHigh]));
     });
   }
   // As the zero point and the ends are whole, clamping may come before rounding.

@@ -62,7 +62,8 @@ template <int kWidth, int kStride>
 #pragma GCC unroll 32
       for (int x = 0; x < (kMinRun - 1) * kStride + kWidth; ++x) {
         const Vec pixel = tile.read(seen[x], 0);
-        if (is_new && x < kMinRun * kStride) __builtin_prefetch(floats(seen[x]) + column + next_tile);
+        if (is_new && x < kMinRun * kStride)
+          __builtin_prefetch(floats(seen[x]) + column + next_tile);
         tile.for_each([&](Vec& sum, int r, int) {
           if (const int tap = x - r * kStride; 0 <= tap && tap < kWidth)
             sum = multiply_add(pixel, taps[tap], sum);

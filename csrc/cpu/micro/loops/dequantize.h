@@ -56,7 +56,8 @@ void dequantize_words(const QuantizedPanel& panel, int64_t first, int64_t count,
         const Bits values = read<Bits>(words + v * kLanes);
         const Vec scale = block.scale(v);
         unrolled<kPerWord>([&](int field) {
-          store(target + field * kPanelWidth + v * kLanes, block.centered(values, field, v) * scale);
+          store(target + field * kPanelWidth + v * kLanes,
+                block.centered(values, field, v) * scale);
         });
       }
       words += kPanelWidth, target += kPerWord * kPanelWidth;
@@ -66,8 +67,8 @@ void dequantize_words(const QuantizedPanel& panel, int64_t first, int64_t count,
 
 // A block's sums are scaled once. A single row has two sets of them, to hide their latency.
 template <int kBits, int kRows>
-[[gnu::flatten]] void multiply_words(const RowTable& left, int64_t depth, const QuantizedPanel& panel,
-                                     float* totals) {
+[[gnu::flatten]] void multiply_words(const RowTable& left, int64_t depth,
+                                     const QuantizedPanel& panel, float* totals) {
   constexpr int kPerWord = QuantizedBlock<kBits>::kPerWord, kSets = kRows == 1 ? 2 : 1;
   const float* rows[kRows];
   unrolled<kRows>([&](int r) { rows[r] = row_of(left, 0, lesser(r, left.rows - 1)); });
@@ -98,10 +99,11 @@ template <int kBits, int kRows>
   }
 }
 
-inline void dequantize_panel(const QuantizedPanel& panel, int64_t first, int64_t count, float* target) {
+inline void dequantize_panel(const QuantizedPanel& panel, int64_t first, int64_t count,
+                             float* target) {
   const auto dequantize = panel.bits == 2   ? dequantize_words<2>
-                      : panel.bits == 4 ? dequantize_words<4>
-                                        : dequantize_words<8>;
+                          : panel.bits == 4 ? dequantize_words<4>
+                                            : dequantize_words<8>;
   dequantize(panel, first, count, target);
 }
 
@@ -113,7 +115,7 @@ auto word_multiplier(int64_t bits) {
 }
 
 inline void multiply_quantized(const RowTable& left, int64_t depth, const QuantizedPanel& panel,
-                            const Output& output) {
+                               const Output& output) {
   alignas(Vec) float totals[kMaxQuantizedRows * kPanelWidth] = {};
   const auto multiply = left.rows == 1 ? word_multiplier<1>(panel.bits)
                                        : word_multiplier<kMaxQuantizedRows>(panel.bits);

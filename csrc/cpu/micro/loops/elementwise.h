@@ -85,9 +85,9 @@ template <class Result>
     int64_t done = 0;
     for (; done + kBundled * kLanes <= columns; done += kBundled * kLanes) {
       if constexpr (sizeof...(operands) == 1 && requires(Bundle x) { function(x); }) {
-        store_bundle(target + done, function(bundle_of([&](int i) {
-                       return (operands(done + i * kLanes, kLanes), ...);
-                     })));
+        store_bundle(
+            target + done,
+            function(bundle_of([&](int i) { return (operands(done + i * kLanes, kLanes), ...); })));
       } else {
         store_bundle(target + done,
                      bundle_of([&](int i) { return compute(done + i * kLanes, kLanes); }));
@@ -104,9 +104,9 @@ template <class Result, class... Operands>
                                        auto function) {
   alignas(Vec) std::byte repeated[sizeof...(Operands)][kVectorBytes];
   [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    map_rows<Result>(strips[0], rows, columns, function,
-                     RowReader(strips[1 + kIndex],
-                               reinterpret_cast<Operands(&)[kLanes]>(repeated[kIndex]))...);
+    map_rows<Result>(
+        strips[0], rows, columns, function,
+        RowReader(strips[1 + kIndex], reinterpret_cast<Operands(&)[kLanes]>(repeated[kIndex]))...);
   }(std::make_integer_sequence<int, sizeof...(Operands)>{});
 }
 

@@ -64,7 +64,9 @@ constexpr Idiom with_numbers(const char* expression) {
 
 template <auto kFunction>
 constexpr Idiom comparison(const char* expression) {
-  return {expression, {DType::kFloat32, DType::kFloat32}, PlainLoop<kFunction, uint8_t, float, float>::run};
+  return {expression,
+          {DType::kFloat32, DType::kFloat32},
+          PlainLoop<kFunction, uint8_t, float, float>::run};
 }
 
 constexpr Idiom of_floats(const char* expression, ElementLoop loop) {

@@ -26,8 +26,7 @@ template <int kWidth>
 template <int kRows>
 [[gnu::always_inline]] inline void find_pixels(const RowTable& taps, int64_t tap, int64_t row,
                                                const float* (&pixels)[kRows]) {
-  for (int r = 0; r < kRows; ++r)
-    pixels[r] = row_of(taps, tap, lesser(row + r, taps.rows - 1));
+  for (int r = 0; r < kRows; ++r) pixels[r] = row_of(taps, tap, lesser(row + r, taps.rows - 1));
 }
 
 [[gnu::always_inline]] inline void finish_vector(Vec sums, int64_t row, int64_t column,

@@ -37,7 +37,8 @@ inline void summarize_columns(const PanelPacking& panel, float share, ColumnSumm
       shortfalls += shortfall * shortfall;
     });
     for (int64_t i = 0; i < lesser(kLanes, panel.columns - column); ++i)
-      columns[column + i] = {greatest[i], least[i], grid[i], squares[i] / depth, shortfalls[i] / depth};
+      columns[column + i] = {greatest[i], least[i], grid[i], squares[i] / depth,
+                             shortfalls[i] / depth};
   }
 }
 

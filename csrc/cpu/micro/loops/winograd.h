@@ -82,7 +82,8 @@ struct Axis {
     const auto sum = [&](int p) { return get(p) + get(p + 1); };
     const auto difference = [&](int p) { return get(p) - get(p + 1); };
     put(0, weighted(1, kIn - 1, 2, [](int) { return 1.0f; }, sum) + get(0));
-    put(1, weighted(1, kIn - 1, 2, [](int p) { return kTables.powers[p][1]; }, difference) +
+    put(1, weighted(
+               1, kIn - 1, 2, [](int p) { return kTables.powers[p][1]; }, difference) +
                get(kIn - 1));
   }
 

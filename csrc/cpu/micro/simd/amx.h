@@ -1,5 +1,6 @@
-// AMX's eight registers, each as 16 rows of 64 bytes. The compilers' own intrinsics do not say which
-// memory they touch. A build for tests does the same in software, so any CPU can check the kernels.
+// AMX's eight registers, each as 16 rows of 64 bytes. The compilers' own intrinsics do not say
+// which memory they touch. A build for tests does the same in software, so any CPU can check the
+// kernels.
 #pragma once
 
 #include "cpu/micro/simd/integers.h"
@@ -28,7 +29,8 @@ void load_tile(const void* source, int64_t stride = kLineBytes) {
 
 template <int kTile>
 void store_tile(void* target, int64_t stride = kLineBytes) {
-  for (int r = 0; r < kTileSide; ++r) write(static_cast<char*>(target) + r * stride, tiles[kTile][r]);
+  for (int r = 0; r < kTileSide; ++r)
+    write(static_cast<char*>(target) + r * stride, tiles[kTile][r]);
 }
 
 template <int kSums, int kLeft, int kRight>
@@ -86,7 +88,10 @@ inline void load_tile(const void* source, int64_t stride = kLineBytes) {
 
 template <int kTile>
 inline void store_tile(void* target, int64_t stride = kLineBytes) {
-  asm volatile("tilestored %%tmm%c0, (%1,%2,1)" : : "i"(kTile), "r"(target), "r"(stride) : "memory");
+  asm volatile("tilestored %%tmm%c0, (%1,%2,1)"
+               :
+               : "i"(kTile), "r"(target), "r"(stride)
+               : "memory");
 }
 
 template <int kSums, int kLeft, int kRight>

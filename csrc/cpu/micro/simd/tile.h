@@ -82,7 +82,8 @@ struct Tile {
     };
     float* const data = floats(output.data);
     if (resumes) add(data);
-    if (output.bias != nullptr) for_each([&](Vec& sum, int, int v) { sum += read(output.bias, v); });
+    if (output.bias != nullptr)
+      for_each([&](Vec& sum, int, int v) { sum += read(output.bias, v); });
     if (output.addend != nullptr) add(floats(output.addend));
     if (output.clamps) {
       const Vec low = splat(output.low), high = splat(output.high);

@@ -151,8 +151,8 @@ inline Vec multiply_add(Vec a, Vec b, Vec c) {
 #endif
 }
 
-// `sum += a * b`, in the sum's own register. GCC otherwise gives a sum the register of a factor that
-// it has finished with, and a loop then spends instructions on moving its sums back.
+// `sum += a * b`, in the sum's own register. GCC otherwise gives a sum the register of a factor
+// that it has finished with, and a loop then spends instructions on moving its sums back.
 [[gnu::always_inline]] inline void accumulate(Vec& sum, Vec a, Vec b) {
 #if defined(__AVX512F__) || FERRULE_LANES == 8
   Vec held = sum;

@@ -6,19 +6,18 @@ import pytest
 import ferrule
 from ferrule import ops
 from ferrule.ir import evaluate
-from ferrule.runtime.model import program_of
-from ferrule.tools.kernels import kernels_of
+from runtime.methods import methods
 from samples.sample import Sample, assert_close, noise, spoiled, weights
 
 pytestmark = pytest.mark.usefixtures("isa")
 
 
-def check(build, x, kernels=1):
+def check(build, x, method="depth_first"):
     graph, feeds = Sample("", build, x).graph()
     model = ferrule.compile(graph, threads=1)
-    labels = [kernel.site.label for kernel in kernels_of(program_of(model))]
-    assert labels.count("bands") == kernels
     results = list(model.run(feeds).values())
+    fused = [name for name in methods(model) if name in ("depth_first", "in_turn")]
+    assert fused == [method] * bool(method)
     assert_close(results, list(evaluate(graph, feeds).values()), atol=2e-5)
     np.testing.assert_equal(list(ferrule.compile(graph).run(feeds).values()), results)
 
@@ -47,7 +46,9 @@ def test_a_block_that_widens_filters_and_narrows(shape, window, options):
         wide = ops.silu(pointwise(x, 67))
         return pointwise(ops.hard_swish(depthwise(wide, window, **options)), 5)
 
-    check(build, spoiled(noise(*shape), np.nan, np.inf))
+    check(
+        build, spoiled(noise(*shape), np.nan, np.inf), "depth_first" if shape[2] > 9 else "in_turn"
+    )
 
 
 def test_each_layer_finds_its_other_operands_at_its_own_lines():
@@ -73,11 +74,13 @@ def test_an_image_that_something_else_reads_is_written_whole():
         wide = pointwise(x, 67)
         return wide, depthwise(wide)
 
-    check(build, noise(1, 5, 71, 45), kernels=0)
+    check(build, noise(1, 5, 71, 45), None)
 
 
 @pytest.mark.parametrize("shape", [(1, 5, 0, 7), (0, 5, 6, 7)], ids=str)
 def test_some_layers_may_have_nothing_to_compute(shape):
     check(
-        lambda x: pointwise(depthwise(pointwise(x, 9), padding=([2, 1], [2, 1])), 6), noise(*shape)
+        lambda x: pointwise(depthwise(pointwise(x, 9), padding=([2, 1], [2, 1])), 6),
+        noise(*shape),
+        "in_turn" if shape[0] else None,
     )

@@ -1,4 +1,4 @@
-"""Quantising, dequantising and the arithmetic between them, which run as chains."""
+"""Quantising, dequantising and the arithmetic between them as fused programs."""
 
 import numpy as np
 import pytest
@@ -39,7 +39,7 @@ def test_quantizing_rounds_ties_to_even_and_takes_any_float(dtype):
         lambda x: ops.quantize(x, 0.5, ops.constant(3, dtype), dtype),
         np.concatenate([x, np.nextafter(x, np.float32(0))]),
     )
-    assert labels == ["chain"]
+    assert labels == ["elementwise"]
 
 
 def test_no_code_shows_how_the_division_was_done():
@@ -81,7 +81,7 @@ def test_values_are_kept_for_later_steps_and_operands_stay_in_order():
 
     a, b = noise(7, 90, dtype="uint8"), noise(7, 90, dtype="int8")
     for bound in (np.float32(-20), np.float32("nan"), spoiled(noise(7, 90), np.nan, np.inf)):
-        assert check(build, a, b, bound) == ["chain"]
+        assert check(build, a, b, bound) == ["elementwise"]
 
 
 def test_a_cast_that_may_wrap_around_is_not_taken_for_one_that_cannot():

@@ -1,0 +1,43 @@
+"""Running a graph by a chosen method, with proof that it was that method which ran."""
+
+import functools
+
+import pytest
+
+import ferrule
+from ferrule import _native
+from ferrule.runtime.model import program_of
+from ferrule.targets.cpu import machine
+from ferrule.tools.kernels import methods_of
+
+_CAPS = {"f32_paired": "avx512", "f32_bf16x3": "amx"}
+GUARDED = list(_CAPS)
+
+
+def methods(model):
+    """Those of its latest run, in order."""
+    return list(methods_of(program_of(model)).values())
+
+
+def allow(microkernel, monkeypatch):
+    """Make a guarded microkernel the one to take, or skip the test. Any AVX-512 can pair."""
+    monkeypatch.setenv("FERRULE_ISA", _CAPS[microkernel])
+    monkeypatch.setattr(machine, "loader", functools.partial(machine.loader, spare_adders=True))
+    if machine.loader().microkernel("float32") != microkernel:
+        pytest.skip(f"this CPU cannot run {microkernel}; `nox -s emulated` can")
+
+
+def quick_and_plain(graph, feeds, method, threads=(2, 7)):
+    """The first output by `method`, which is the same on any number of threads, and by plain sums.
+
+    With no method, it is the plain microkernel that must run.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_native, "schedulable_cores", lambda: 16)
+        models = [ferrule.compile(graph, threads=count) for count in (1, *threads)]
+    quick, *others = (next(iter(model.run(feeds).values())) for model in models)
+    for other in others:
+        assert other.tobytes() == quick.tobytes()
+    ran = set(methods(models[0]))
+    assert method in ran if method else ran.isdisjoint([*GUARDED, "winograd"]), ran
+    return quick, next(iter(ferrule.compile(graph, opt_level=1).run(feeds).values()))
