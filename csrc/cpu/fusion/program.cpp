@@ -13,10 +13,6 @@ constexpr int kMaxArity = 3, kMaxValues = 64;
 constexpr int64_t kSlotBytes = FusedLoop::kBlock * 8 + 64;  // the extra line staggers cache sets
 constexpr int64_t kShortRow = 16;
 
-bool is_one_run(const Strip& strip, int64_t columns) {
-  return strip.row_stride == strip.step * columns;
-}
-
 std::vector<Instruction> instructions_of(const Attributes& attributes,
                                          std::span<const DType> dtypes) {
   const auto functions = attributes.get<std::vector<std::string>>("functions");
@@ -91,48 +87,46 @@ int64_t FusedLoop::scratch_bytes() const {
 
 void FusedLoop::run(const Data& data, std::byte* scratch, Region region) const {
   const FusedProgram& program = *program_;
-  Strip values[kMaxValues];
-  for (int value = 1; value < program.operands_; ++value)
-    values[value] = {data.others[value - 1], 0, 0};
+  // Apart, since a load of a whole Strip would wait for the stores of its parts.
+  std::byte* starts[kMaxValues];
+  int64_t row_strides[kMaxValues], steps[kMaxValues];
+  const auto set = [&](int value, std::byte* start, int64_t row_stride, int64_t step) {
+    starts[value] = start, row_strides[value] = row_stride, steps[value] = step;
+  };
+  for (int value = 1; value < program.operands_; ++value) set(value, data.others[value - 1], 0, 0);
 
   const auto run_block = [&](Region block) {
-    const auto slot = [&](int64_t index) {
-      return Strip{scratch + index * kSlotBytes, block.columns, 1};
-    };
     const StridedIterator::Offsets offsets = rows_.offsets(block.row);
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const auto [value, size] = tensors_[i];
-      const int64_t step = columns_.strides[i];
-      std::byte* const start = i == 0 ? data.result : data.others[value - 1];
-      Strip strip{start + (offsets[i] + block.column * step) * size, inner_rows_.strides[i], step};
+      const int64_t row_stride = inner_rows_.strides[i], step = columns_.strides[i];
+      std::byte* const start = (i == 0 ? data.result : data.others[value - 1]) + (offsets[i] + block.column * step) * size;
+      set(value, start, row_stride, step);
       // Loops take only steps of 0 and 1, and are slow on short rows unless those run on.
-      const bool choppy =
-          block.columns < kShortRow && block.rows > 1 && !is_one_run(strip, block.columns);
+      const bool choppy = block.columns < kShortRow && block.rows > 1 && row_stride != step * block.columns;
       if (i > 0 && (choppy || (step != 0 && step != 1))) {
-        const Strip dense = slot(program.slots_ + i);
-        copy_block(dense.data, {block.columns, 1}, strip.data, {strip.row_stride, step}, block.rows,
-                   block.columns, size);
-        strip = dense;
+        set(value, scratch + (program.slots_ + i) * kSlotBytes, block.columns, 1);
+        copy_block(starts[value], {block.columns, 1}, start, {row_stride, step}, block.rows, block.columns, size);
       }
-      values[value] = strip;
     }
-    const Strip result = values[0];
-    if (data.sums != nullptr) {
-      values[0] = *data.sums;
-      values[0].data += sizeof(int32_t) * ((block.row - region.row) * data.sums->row_stride +
-                                           block.column - region.column);
+    std::byte* const result = starts[0];
+    if (const Strip* sums = data.sums) {
+      const int64_t offset = (block.row - region.row) * sums->row_stride + block.column - region.column;
+      set(0, sums->data + offset * sizeof(int32_t), sums->row_stride, 1);
     }
     for (const FusedProgram::Step& step : program.steps_) {
+      &step == &program.steps_.back()
+          ? set(step.result, result, inner_rows_.strides[0], 1)
+          : set(step.result, scratch + (step.result - program.operands_) * kSlotBytes, block.columns, 1);
       Strip strips[1 + kMaxArguments];
-      strips[0] = &step == &program.steps_.back() ? result : slot(step.result - program.operands_);
-      values[step.result] = strips[0];
-      bool one_run = is_one_run(strips[0], block.columns);
-      for (size_t i = 0; i < step.arguments.size(); ++i) {
-        strips[1 + i] = values[step.arguments[i]];
-        one_run = one_run && is_one_run(strips[1 + i], block.columns);
+      bool is_one_run = true;
+      for (size_t i = 0; i <= step.arguments.size(); ++i) {
+        const int value = i == 0 ? step.result : step.arguments[i - 1];
+        strips[i] = {starts[value], row_strides[value], steps[value]};
+        is_one_run &= row_strides[value] == steps[value] * block.columns;
       }
-      one_run ? step.loop(strips, 1, block.rows * block.columns)
-              : step.loop(strips, block.rows, block.columns);
+      is_one_run ? step.loop(strips, 1, block.rows * block.columns)
+                 : step.loop(strips, block.rows, block.columns);
     }
   };
 

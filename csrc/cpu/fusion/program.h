@@ -1,7 +1,7 @@
 // A small elementwise program, as a kernel of its own or as the epilogue of another.
 //
 // It is interpreted, one loop at a time, over blocks that stay in the L1 cache. The cost of
-// dispatch is spread over a thousand elements, and no compiler is needed where the model runs.
+// dispatch is spread over thousands of elements, and no compiler is needed where the model runs.
 #pragma once
 
 #include <memory>
@@ -66,7 +66,7 @@ class FusedLoop {
 
   void run(const Data& data, std::byte* scratch, Region region) const;
 
-  static constexpr int64_t kBlock = 1024;  // elements
+  static constexpr int64_t kBlock = 2048;  // elements
 
  private:
   // The result is the first. Operands that are one number are not among them.

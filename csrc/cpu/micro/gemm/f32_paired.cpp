@@ -57,7 +57,6 @@ struct Tiles {
       tile.for_each([&](Vec& sum, int r, int v) {
         sum = -header(r).surplus - load(product.column_terms + v * kLanes);
       });
-      tile.prefetch(product.output);
 
       const float* panel = floats(product.panel);
       const auto add_term = [&](int64_t k) {
