@@ -22,7 +22,7 @@ BUILD_CHECK = "tests/builds/check.py"
 # Tools whose verdicts change from release to release are pinned.
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18"]
 MYPY = "mypy==2.5.0"
-CLANG = "ziglang==0.17.0"  # Clang 22 and libc++, as a wheel for every system
+CLANG = "ziglang==0.17.1"  # Clang 22 and libc++, as a wheel for every system
 PYTEST = ["pytest", "pytest-xdist"]
 # The node tests come with the onnx package.
 ONNX = ["./plugins/onnx[images]", "onnx==1.24.0", "onnxruntime>=1.23"]
