@@ -35,4 +35,8 @@ inline int default_threads() {
 // and waits for would otherwise reach this thread and end the process.
 bool spawn_thread(std::function<void()> body, int team_size);
 
+// Calls C code that may end the calling thread. If it does, the thread sleeps until the process
+// ends instead, so that none of the caller's destructors run. `function` must not throw.
+void call_or_sleep_on_thread_exit(void (*function)(void*), void* argument);
+
 }  // namespace ferrule::platform

@@ -2,8 +2,9 @@
 
 #include <Python.h>
 
-#include <chrono>
-#include <thread>
+#include <type_traits>
+
+#include "platform/threads.h"
 
 namespace ferrule::python {
 
@@ -13,11 +14,14 @@ namespace ferrule::python {
 // which would run destructors that need the GIL, or abort at one that may not throw. Such a thread
 // sleeps here until the process ends, as it does in later versions.
 template <class Call>
-auto or_sleep_at_exit(Call call) noexcept {
-  try {
-    return call();
-  } catch (...) {
-    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+auto or_sleep_at_exit(Call call) {
+  if constexpr (std::is_void_v<decltype(call())>) {
+    const auto invoke = [](void* erased) { (*static_cast<Call*>(erased))(); };
+    platform::call_or_sleep_on_thread_exit(invoke, &call);
+  } else {
+    decltype(call()) result{};
+    or_sleep_at_exit([&] { result = call(); });
+    return result;
   }
 }
 

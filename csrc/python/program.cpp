@@ -1,6 +1,5 @@
 #include "runtime/program.h"
 
-#include <pybind11/native_enum.h>
 #include <pybind11/stl.h>
 
 #include "python/bindings.h"
@@ -38,8 +37,10 @@ void bind_memory(py::module_& module) {
       });
 }
 
+// Not `py::native_enum`: reading one runs Python code, during which a thread may be ended; see
+// gil.h.
 void bind_segment(py::module_& module) {
-  py::native_enum<SizeOp>(module, "SizeOp", "enum.Enum")
+  py::enum_<SizeOp>(module, "SizeOp")
       .value("CONSTANT", SizeOp::kConstant)
       .value("SYMBOL", SizeOp::kSymbol)
       .value("ADD", SizeOp::kAdd)
@@ -49,14 +50,12 @@ void bind_segment(py::module_& module) {
       .value("MIN", SizeOp::kMin)
       .value("MAX", SizeOp::kMax)
       .value("BROADCAST", SizeOp::kBroadcast)
-      .value("SELECT", SizeOp::kSelect)
-      .finalize();
-  py::native_enum<Buffer::Kind>(module, "BufferKind", "enum.Enum")
+      .value("SELECT", SizeOp::kSelect);
+  py::enum_<Buffer::Kind>(module, "BufferKind")
       .value("CONSTANT", Buffer::Kind::kConstant)
       .value("ARGUMENT", Buffer::Kind::kArgument)
       .value("RESULT", Buffer::Kind::kResult)
-      .value("TEMPORARY", Buffer::Kind::kTemporary)
-      .finalize();
+      .value("TEMPORARY", Buffer::Kind::kTemporary);
 
   py::classh<Kernel>(module, "Kernel");
   py::classh<Buffer>(module, "Buffer")
@@ -96,15 +95,14 @@ void bind_segment(py::module_& module) {
 
 void bind_steps(py::module_& module) {
   using Kind = SequenceAction::Kind;
-  py::native_enum<Kind>(module, "SequenceKind", "enum.Enum")
+  py::enum_<Kind>(module, "SequenceKind")
       .value("MAKE", Kind::kMake)
       .value("LENGTH", Kind::kLength)
       .value("AT", Kind::kAt)
       .value("INSERT", Kind::kInsert)
       .value("ERASE", Kind::kErase)
       .value("CONCAT", Kind::kConcat)
-      .value("STACK", Kind::kStack)
-      .finalize();
+      .value("STACK", Kind::kStack);
   bind_struct<Block, Registers, std::vector<Step>, Registers, Registers>(module, "Block");
   bind_struct<BindShape, std::vector<std::pair<int, int>>>(module, "BindShape");
   bind_struct<BindElements, std::vector<int>, bool>(module, "BindElements");

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import ferrule
-from ferrule import ops
+from ferrule import _native, ops
 from ferrule.targets.cpu import machine
 from samples.sample import Sample, noise, weights
 
@@ -183,6 +183,12 @@ def exit_during_host_kernels():
     sys.modules["slow_to_go"] = Lingering()
 
 
+def exit_during_assembly():
+    in_background(lambda: _native.SizeInstruction(_native.SizeOp.ADD, 0, 0, 0))
+    sys.setswitchinterval(1e-5)
+    sys.modules["slow_to_go"] = Lingering()
+
+
 def exit_during_an_endless_loop():
     model = compiled(lambda go: ops.while_loop(go, [go], lambda go: [go, go]), np.True_)
     threading.Thread(target=model, args=[True], daemon=True).start()
@@ -224,6 +230,7 @@ SCENARIOS = {
         memory_after_an_outsized_input,
         exit_during_kernels,
         exit_during_host_kernels,
+        exit_during_assembly,
         exit_during_an_endless_loop,
         exit_during_a_first_call,
     )

@@ -46,7 +46,7 @@ class SizeCode:
             self.symbols.append(expr)
             return self._emit(SizeOp.SYMBOL, len(self.symbols) - 1)
         if isinstance(expr, Call):
-            op, operands = SizeOp[expr.function.upper()], self.slots(expr.arguments)
+            op, operands = getattr(SizeOp, expr.function.upper()), self.slots(expr.arguments)
             return self._emit(op, *operands) if op is SizeOp.SELECT else self._chain(op, operands)
         products = [
             self._chain(
