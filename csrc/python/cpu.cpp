@@ -1,6 +1,7 @@
 #include <pybind11/stl.h>
 
 #include "cpu/kernels/kernels.h"
+#include "platform/float_mode.h"
 #include "python/bindings.h"
 #include "python/convert.h"
 #include "python/gil.h"
@@ -62,6 +63,7 @@ void bind_cpu(py::module_& module) {
       .def("kernels",
            [](std::shared_ptr<cpu::Loader> loader) -> KernelLoader {
              return [loader](const std::string& name, const Attributes& attributes) {
+               const platform::DefaultFloatMode mode;
                return cpu::make_kernel(name, *loader, attributes);
              };
            })

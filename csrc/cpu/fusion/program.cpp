@@ -100,24 +100,29 @@ void FusedLoop::run(const Data& data, std::byte* scratch, Region region) const {
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const auto [value, size] = tensors_[i];
       const int64_t row_stride = inner_rows_.strides[i], step = columns_.strides[i];
-      std::byte* const start = (i == 0 ? data.result : data.others[value - 1]) + (offsets[i] + block.column * step) * size;
+      std::byte* const start = (i == 0 ? data.result : data.others[value - 1]) +
+                               (offsets[i] + block.column * step) * size;
       set(value, start, row_stride, step);
       // Loops take only steps of 0 and 1, and are slow on short rows unless those run on.
-      const bool choppy = block.columns < kShortRow && block.rows > 1 && row_stride != step * block.columns;
+      const bool choppy =
+          block.columns < kShortRow && block.rows > 1 && row_stride != step * block.columns;
       if (i > 0 && (choppy || (step != 0 && step != 1))) {
         set(value, scratch + (program.slots_ + i) * kSlotBytes, block.columns, 1);
-        copy_block(starts[value], {block.columns, 1}, start, {row_stride, step}, block.rows, block.columns, size);
+        copy_block(starts[value], {block.columns, 1}, start, {row_stride, step}, block.rows,
+                   block.columns, size);
       }
     }
     std::byte* const result = starts[0];
     if (const Strip* sums = data.sums) {
-      const int64_t offset = (block.row - region.row) * sums->row_stride + block.column - region.column;
+      const int64_t offset =
+          (block.row - region.row) * sums->row_stride + block.column - region.column;
       set(0, sums->data + offset * sizeof(int32_t), sums->row_stride, 1);
     }
     for (const FusedProgram::Step& step : program.steps_) {
       &step == &program.steps_.back()
           ? set(step.result, result, inner_rows_.strides[0], 1)
-          : set(step.result, scratch + (step.result - program.operands_) * kSlotBytes, block.columns, 1);
+          : set(step.result, scratch + (step.result - program.operands_) * kSlotBytes,
+                block.columns, 1);
       Strip strips[1 + kMaxArguments];
       bool is_one_run = true;
       for (size_t i = 0; i <= step.arguments.size(); ++i) {

@@ -14,7 +14,9 @@ class Direct : public Method {
 
   static double cost(const Problem& problem);  // in multiply-adds, with those of unused lanes
 
-  std::string_view name() const override { return ones_.empty() ? problem_->kernel.name : "split_k"; }
+  std::string_view name() const override {
+    return ones_.empty() ? problem_->kernel.name : "split_k";
+  }
   Blocking blocking() const override { return blocking_; }
   int64_t scratch_bytes() const override { return layout_.bytes(); }
   int64_t workspace_bytes() const override;

@@ -12,7 +12,9 @@ constexpr int64_t kMinChannels = 8;
 constexpr int64_t kFewColumns = 64, kManyBlocks = 4;
 
 // Rough costs of the transforms, in vector multiply-adds for each point of one vector.
-constexpr double kWeightCost = 4, kInputCost = 9, kOutputCost = 5;
+constexpr double kWeightCost = 7, kInputCost = 9, kOutputCost = 7;
+constexpr double kTileCost =
+    1500;  // in multiply-adds, to locate a tile's pixels and judge its outputs
 constexpr double kShortSumCost = 1.1;  // of the products, beside the direct method's long sums
 
 int64_t max_tiles(const Problem& problem, const Tiling& tiling) {
@@ -43,7 +45,8 @@ double Winograd::cost(const Problem& problem, const Tiling& tiling) {
                blocks = ceil_div(tiling.tiles(), max_tiles(problem, tiling));
   const double channels = problem.shape.depth;
   const double columns = round_up(problem.shape.columns, problem.routines.lanes);
-  return tiling.points() * ((tiles * kShortSumCost + blocks * kWeightCost) * channels * columns +
+  return tiles * kTileCost +
+         tiling.points() * ((tiles * kShortSumCost + blocks * kWeightCost) * channels * columns +
                             tiles * (channels * kInputCost + columns * kOutputCost));
 }
 

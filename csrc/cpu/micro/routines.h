@@ -18,10 +18,10 @@ struct Strip {
 using ElementLoop = void (*)(const Strip* strips, int64_t rows, int64_t columns);
 
 // A loop for an expression such as "add(multiply(a, b), c)". A cast is named for its result's type.
-constexpr int kMaxArguments = 5;
+constexpr int kMaxArguments = 6;
 struct Idiom {
   const char* expression;
-  DType arguments[kMaxArguments];  // the types of a, b, c and so on
+  DType arguments[kMaxArguments];  // the types of a to f; the loop gets those that are used
   ElementLoop loop;
 };
 

@@ -8,7 +8,7 @@
 namespace ferrule::cpu {
 namespace {
 
-using Quad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+using Quad __attribute__((aligned(4), may_alias)) = uint32_t __attribute__((vector_size(16)));
 
 Quad quad_at(const Opaque<4>* source) { return *reinterpret_cast<const Quad*>(source); }
 

@@ -17,6 +17,8 @@ Ints to_byte(Vec x) {
   return std::is_signed_v<Byte> ? as<Ints>(top) >> 24 : as<Ints>(top >> 24);
 }
 
+constexpr auto divide = [](Vec a, Vec b) { return a / b; };
+
 // A division takes as long as twenty other instructions. A product with the reciprocal, corrected
 // once by its exact remainder, is the same quotient unless something overflows or underflows
 // (Brisebarre, Muller and Raina, 2004). With a moderate divisor that happens only to quotients so
@@ -32,36 +34,76 @@ inline Vec divide_to_quantize(Vec x, Vec divisor, [[maybe_unused]] Vec reciproca
 #endif
 }
 
-// `minimum(maximum(round(x / scale) + zero, low), high)` as a byte, perhaps without scale or zero.
-template <class Byte, bool kDivides, bool kShifts, class... Parameters>
-[[gnu::flatten]] void quantize(const Strip* strips, int64_t rows, int64_t columns) {
-  constexpr int kScale = 0, kZero = kDivides, kLow = kZero + kShifts, kHigh = kLow + 1;
+template <class Byte>
+Ints clamp_to_byte(Vec x, Vec zero, Vec low, Vec high) {
+  return to_byte<Byte>(minimum(maximum(round(x) + zero, low), high));
+}
+
+// For parameters of any shape and value: a part of a row at a time, through a buffer.
+template <class Byte>
+[[gnu::noinline]] void quantize_in_steps(ElementLoop front, int operands, const Strip* strips,
+                                         Strip zero, int64_t rows, int64_t columns) {
+  constexpr int64_t kPart = 256;
+  float buffer[kPart];
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; column += kPart) {
+      const auto part = [&](Strip strip, int64_t bytes = sizeof(float)) {
+        strip.data += (row * strip.row_stride + column * strip.step) * bytes;
+        return strip;
+      };
+      Strip first[kMaxArguments] = {{reinterpret_cast<std::byte*>(buffer), 0, 1}};
+      for (int i = 0; i < operands; ++i) first[1 + i] = part(strips[3 + i]);
+      front(first, 1, lesser(kPart, columns - column));
+      const Strip second[] = {part(strips[0], 1), first[0], part(zero), part(strips[1]),
+                              part(strips[2])};
+      loop<clamp_to_byte<Byte>, Byte, float, float, float, float>(second, 1,
+                                                                  lesser(kPart, columns - column));
+    }
+  }
+}
+
+// `clamp_to_byte(kFront(operands...), zero, low, high)`. The strips are low, high and the operands.
+template <class Byte, auto kFront, class... Operands>
+[[gnu::flatten, gnu::noinline]] void quantize_with(const Strip* strips, Strip zero_strip,
+                                                   int64_t rows, int64_t columns) {
   constexpr float kMin = std::is_signed_v<Byte> ? -128 : 0;
-  const auto number = [&](int i) {
-    return is_number(strips[2 + i]) ? read<float>(strips[2 + i].data) : __builtin_nanf("");
+  const auto number = [](const Strip& strip) {
+    return is_number(strip) ? read<float>(strip.data) : __builtin_nanf("");
   };
   const auto is_byte = [](float x) {
     return x >= kMin && x <= kMin + 255 && x == static_cast<int>(x);
   };
-  const float scale = kDivides ? number(kScale) : 1, zero = kShifts ? number(kZero) : 0;
-  const float low = number(kLow), high = number(kHigh);
-  if (!(scale > 1 / kModerate && scale < kModerate && is_byte(zero) && is_byte(low) &&
-        is_byte(high))) {
-    return map<Byte, float, Parameters...>(strips, rows, columns, [](Vec x, auto... others) {
-      const Vec given[] = {others...};
-      x = round(kDivides ? x / given[kScale] : x);
-      return to_byte<Byte>(
-          minimum(maximum(kShifts ? x + given[kZero] : x, given[kLow]), given[kHigh]));
-    });
+  const float low = number(strips[1]), high = number(strips[2]), zero = number(zero_strip);
+  if (!is_byte(low) || !is_byte(high) || !is_byte(zero)) {
+    return quantize_in_steps<Byte>(loop<kFront, float, Operands...>, sizeof...(Operands), strips,
+                                   zero_strip, rows, columns);
   }
   // As the zero point and the ends are whole, clamping may come before rounding.
-  const Vec divisor = splat(scale), reciprocal = splat(1 / scale);
   const Vec least = splat(low - zero), greatest = splat(high - zero);
-  map<Byte, float>(strips, rows, columns, [&](Vec x) {
-    if (kDivides) x = divide_to_quantize(x, divisor, reciprocal);
+  const auto to_steps = [&](Vec x) {
     const Ints steps = nearest_integer(at_most(at_least(x, least), greatest));
     return x == x ? wrapping_add(steps, Ints{} + static_cast<int>(zero)) : Ints{};
-  });
+  };
+  if constexpr (std::is_same_v<const decltype(kFront), decltype(divide)>) {
+    if (const float scale = number(strips[4]); scale > 1 / kModerate && scale < kModerate) {
+      const Vec divisor = splat(scale), reciprocal = splat(1 / scale);
+      return map<Byte, float>(strips[0], strips + 3, rows, columns, [&](Vec x) {
+        return to_steps(divide_to_quantize(x, divisor, reciprocal));
+      });
+    }
+  }
+  map<Byte, Operands...>(
+      strips[0], strips + 3, rows, columns,
+      [&](decltype(load_lanes<Operands>(nullptr, 0))... x) { return to_steps(kFront(x...)); });
+}
+
+// With kShifts, a zero point follows the other strips.
+template <class Byte, bool kShifts, auto kFront, class... Operands>
+void quantize(const Strip* strips, int64_t rows, int64_t columns) {
+  float nothing = 0;
+  const Strip zero = kShifts ? strips[3 + sizeof...(Operands)]
+                             : Strip{reinterpret_cast<std::byte*>(&nothing), 0, 0};
+  quantize_with<Byte, kFront, Operands...>(strips, zero, rows, columns);
 }
 
 #if defined(__F16C__)

@@ -42,77 +42,76 @@ template <class T>
   }
 }
 
-// Reads the rows of a strip in turn. A repeated element is read from a copy of it in every lane, at
-// an index that is masked to zero, so one loop serves both kinds of strip without a branch.
+constexpr int kBundleLanes = kBundled * kLanes;
+
+// Walks along the rows of a strip, a bundle at a time. A repeated element is read from a bundle of
+// copies of it, with a step of 0, so one loop serves both kinds of strip without a branch.
 template <class T>
-class RowReader {
- public:
-  RowReader(const Strip& strip, T (&repeated)[kLanes])
-      : next_(reinterpret_cast<const T*>(strip.data)),
-        stride_(strip.row_stride),
-        mask_(-strip.step),
-        repeated_(repeated) {}
+struct Cursor {
+  const T *row, *at;
+  int64_t row_stride, step;
 
-  [[gnu::always_inline]] void start_row(bool is_first) {
-    if (mask_ == 0 && (is_first || stride_ != 0)) {
-      const T element = *next_;
-      for (int lane = 0; lane < kLanes; ++lane) repeated_[lane] = element;
+  // From the row `first` on. If the element differs from row to row, this serves for that row
+  // alone.
+  [[gnu::always_inline]] Cursor(const Strip& strip, int64_t first, std::byte* spare)
+      : row(reinterpret_cast<const T*>(strip.data) + first * strip.row_stride),
+        row_stride(strip.row_stride * strip.step),
+        step(strip.step * kBundleLanes) {
+    if (step == 0) {
+      const T element = *row;
+      for (int i = 0; i < kBundleLanes; ++i) write(spare + i * sizeof(T), element);
+      row = reinterpret_cast<const T*>(spare);
     }
-    row_ = mask_ == 0 ? repeated_ : next_;
-    next_ += stride_;
+    at = row;
   }
 
-  [[gnu::always_inline]] auto operator()(int64_t index, int64_t lanes) const {
-    return load_lanes(row_ + (index & mask_), lanes);
+  [[gnu::always_inline]] auto read(int64_t index, int64_t lanes) const {
+    return load_lanes(at + index, lanes);
   }
-
- private:
-  const T *next_, *row_ = nullptr;
-  int64_t stride_, mask_;
-  T* repeated_;
 };
 
 // A function that takes bundles gets them.
 template <class Result>
-[[gnu::always_inline]] inline void map_rows(Strip result, int64_t rows, int64_t columns,
-                                            auto function, auto... operands) {
+[[gnu::always_inline]] inline void map_rows(Result* row, int64_t row_stride, int64_t rows,
+                                            int64_t columns, auto function, auto... operands) {
   const auto compute = [&](int64_t index, int64_t lanes) {
-    return as<Vec>(function(operands(index, lanes)...));
+    return as<Vec>(function(operands.read(index, lanes)...));
   };
-  auto* target = reinterpret_cast<Result*>(result.data);
-  for (int64_t row = 0; row < rows; ++row, target += result.row_stride) {
-    (operands.start_row(row == 0), ...);
-    int64_t done = 0;
-    for (; done + kBundled * kLanes <= columns; done += kBundled * kLanes) {
+  for (; rows > 0;
+       --rows, row += row_stride, ((operands.at = operands.row += operands.row_stride), ...)) {
+    Result* target = row;
+    for (int64_t bundles = columns / kBundleLanes; bundles > 0; --bundles, target += kBundleLanes) {
       if constexpr (sizeof...(operands) == 1 && requires(Bundle x) { function(x); }) {
         store_bundle(
-            target + done,
-            function(bundle_of([&](int i) { return (operands(done + i * kLanes, kLanes), ...); })));
+            target,
+            function(bundle_of([&](int i) { return (operands.read(i * kLanes, kLanes), ...); })));
       } else {
-        store_bundle(target + done,
-                     bundle_of([&](int i) { return compute(done + i * kLanes, kLanes); }));
+        store_bundle(target, bundle_of([&](int i) { return compute(i * kLanes, kLanes); }));
       }
+      ((operands.at += operands.step), ...);
     }
-    for_each_vector(columns - done, [&](int64_t index, int64_t lanes) {
-      store_lanes(target + done + index, compute(done + index, lanes), lanes);
+    for_each_vector(columns % kBundleLanes, [&](int64_t index, int64_t lanes) {
+      store_lanes(target + index, compute(index, lanes), lanes);
     });
   }
 }
 
 template <class Result, class... Operands>
-[[gnu::always_inline]] inline void map(const Strip* strips, int64_t rows, int64_t columns,
-                                       auto function) {
-  alignas(Vec) std::byte repeated[sizeof...(Operands)][kVectorBytes];
+[[gnu::always_inline]] inline void map(Strip result, const Strip* operands, int64_t rows,
+                                       int64_t columns, auto function) {
+  alignas(Vec) std::byte spare[sizeof...(Operands)][sizeof(Bundle)];
   [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    map_rows<Result>(
-        strips[0], rows, columns, function,
-        RowReader(strips[1 + kIndex], reinterpret_cast<Operands(&)[kLanes]>(repeated[kIndex]))...);
+    const bool by_row = ((operands[kIndex].step == 0 && operands[kIndex].row_stride != 0) || ...);
+    for (int64_t row = 0, count = by_row ? 1 : rows; row < rows; row += count) {
+      map_rows(reinterpret_cast<Result*>(result.data) + row * result.row_stride, result.row_stride,
+               count, columns, function, Cursor<Operands>(operands[kIndex], row, spare[kIndex])...);
+    }
   }(std::make_integer_sequence<int, sizeof...(Operands)>{});
 }
 
 template <auto kFunction, class Result, class... Operands>
-[[gnu::flatten]] void loop(const Strip* strips, int64_t rows, int64_t columns) {
-  map<Result, Operands...>(strips, rows, columns,
+[[gnu::flatten, gnu::noinline]] void loop(const Strip* strips, int64_t rows, int64_t columns) {
+  map<Result, Operands...>(strips[0], strips + 1, rows, columns,
                            [](auto... x) -> decltype(kFunction(x...)) { return kFunction(x...); });
 }
 
@@ -126,7 +125,7 @@ template <auto kFunction, class Result, class First, class... Others>
       return loop<kFunction, Result, First, Others...>(strips, rows, columns);
     const Bits numbers[] = {Bits{} + read<uint32_t>(strips[2 + kIndex].data)...};
     using Lanes = decltype(load_lanes<First>(nullptr, 0));
-    map<Result, First>(strips, rows, columns, [&](Lanes x) {
+    map<Result, First>(strips[0], strips + 1, rows, columns, [&](Lanes x) {
       return kFunction(x, as<decltype(load_lanes<Others>(nullptr, 0))>(numbers[kIndex])...);
     });
   }(std::make_integer_sequence<int, sizeof...(Others)>{});

@@ -13,7 +13,7 @@ inline Vec ceil(Vec x) { return -floor(-x); }
 inline Vec add(Vec a, Vec b) { return a + b; }
 inline Vec subtract(Vec a, Vec b) { return a - b; }
 inline Vec multiply(Vec a, Vec b) { return a * b; }
-inline Vec divide(Vec a, Vec b) { return a / b; }
+inline Vec identity(Vec x) { return x; }
 
 inline bool equal(float a, float b) { return a == b; }
 inline bool not_equal(float a, float b) { return a != b; }
@@ -69,9 +69,13 @@ constexpr Idiom comparison(const char* expression) {
           PlainLoop<kFunction, uint8_t, float, float>::run};
 }
 
-constexpr Idiom of_floats(const char* expression, ElementLoop loop) {
-  constexpr DType kFloat = DType::kFloat32;
-  return {expression, {kFloat, kFloat, kFloat, kFloat, kFloat}, loop};
+template <class Byte, bool kShifts, auto kFront, class... Operands>
+constexpr Idiom quantizer(const char* expression) {
+  Idiom idiom = {expression,
+                 {DType::kFloat32, DType::kFloat32, kDType<Operands>...},
+                 quantize<Byte, kShifts, kFront, Operands...>};
+  idiom.arguments[kMaxArguments - 1] = DType::kFloat32;
+  return idiom;
 }
 
 using f32 = float;
@@ -80,15 +84,19 @@ using u8 = uint8_t;
 using i8 = int8_t;
 
 // clang-format off
+// Quantising an expression to either type of byte, with a zero point and without.
+#define FERRULE_QUANTIZERS(front, ...)                                                              \
+  quantizer<u8, true, __VA_ARGS__>("uint8(minimum(maximum(add(round(" front "), f), a), b))"),      \
+  quantizer<i8, true, __VA_ARGS__>("int8(minimum(maximum(add(round(" front "), f), a), b))"),       \
+  quantizer<u8, false, __VA_ARGS__>("uint8(minimum(maximum(round(" front "), a), b))"),             \
+  quantizer<i8, false, __VA_ARGS__>("int8(minimum(maximum(round(" front "), a), b))")
+
 constexpr Idiom kIdioms[] = {
-    of_floats("uint8(minimum(maximum(add(round(divide(a, b)), c), d), e))", quantize<u8, true, true, f32, f32, f32, f32>),
-    of_floats("uint8(minimum(maximum(round(divide(a, b)), c), d))", quantize<u8, true, false, f32, f32, f32>),
-    of_floats("uint8(minimum(maximum(add(round(a), b), c), d))", quantize<u8, false, true, f32, f32, f32>),
-    of_floats("uint8(minimum(maximum(round(a), b), c))", quantize<u8, false, false, f32, f32>),
-    of_floats("int8(minimum(maximum(add(round(divide(a, b)), c), d), e))", quantize<i8, true, true, f32, f32, f32, f32>),
-    of_floats("int8(minimum(maximum(round(divide(a, b)), c), d))", quantize<i8, true, false, f32, f32, f32>),
-    of_floats("int8(minimum(maximum(add(round(a), b), c), d))", quantize<i8, false, true, f32, f32, f32>),
-    of_floats("int8(minimum(maximum(round(a), b), c))", quantize<i8, false, false, f32, f32>),
+    FERRULE_QUANTIZERS("c", identity, f32),
+    FERRULE_QUANTIZERS("divide(c, d)", divide, f32, f32),
+    FERRULE_QUANTIZERS("multiply(float32(c), d)", rescale, i32, f32),
+    FERRULE_QUANTIZERS("add(multiply(float32(c), d), e)", rescale_and_add, i32, f32, f32),
+    FERRULE_QUANTIZERS("multiply(float32(add(c, d)), e)", add_and_rescale, i32, i32, f32),
 
     with_numbers<dequantize, u8, i32, f32>("multiply(float32(subtract(int32(a), b)), c)"),
     with_numbers<dequantize, i8, i32, f32>("multiply(float32(subtract(int32(a), b)), c)"),
@@ -147,6 +155,7 @@ constexpr Idiom kIdioms[] = {
     {"float16(a)", {DType::kFloat32}, convert_halves<uint16_t, float>},
 #endif
 };
+#undef FERRULE_QUANTIZERS
 // clang-format on
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -12,7 +12,7 @@ constexpr int kQuad = 4;
 template <int kCount = kLanes>
 inline auto load_quads(const float* source, int64_t stride) {
   if constexpr (kCount == kQuad) {
-    using Quad = float __attribute__((vector_size(16), aligned(sizeof(float)), may_alias));
+    using Quad __attribute__((aligned(4), may_alias)) = float __attribute__((vector_size(16)));
     return *reinterpret_cast<const Quad*>(source);
   } else {
     const auto low = load_quads<kCount / 2>(source, stride);

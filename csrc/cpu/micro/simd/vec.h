@@ -19,8 +19,7 @@ constexpr float kInfinity = __builtin_inff();
 
 using Vec = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
-using UnalignedVec =
-    float __attribute__((vector_size(sizeof(Vec)), aligned(sizeof(float)), may_alias));
+using UnalignedVec __attribute__((aligned(sizeof(float)), may_alias)) = Vec;
 
 constexpr int64_t kVectorBytes = sizeof(Vec), kLineBytes = 64;
 
