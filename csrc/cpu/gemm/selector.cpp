@@ -1,6 +1,5 @@
 #include "cpu/gemm/selector.h"
 
-#include "cpu/gemm/error_bound.h"
 #include "cpu/gemm/integer.h"
 
 namespace ferrule::cpu {
@@ -71,11 +70,7 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
   const PanelPacking matrix = {format_.load(*weights_, loader).get(), format_.width, total_depth,
                                columns};
   if (guarded) guarded_ = Guarded::load(loader, *guarded, matrix, {segments, depth});
-  if (!winograd_) return;
-  const auto summaries = summarize(routines_, matrix, {1, total_depth, total_depth},
-                                   {winograd_->form->max_condition}, loader.threads);
-  if (summaries.empty()) return winograd_.reset();
-  winograd_->summary = summaries[0];
+  if (winograd_ && !Winograd::load(loader, matrix, *winograd_)) winograd_.reset();
 }
 
 const Layout& Selector::right(const Signature& signature) const {
@@ -108,7 +103,7 @@ std::optional<Selector::Choice> Selector::by_tiles(const std::shared_ptr<const P
                                                    double rival) const {
   if (!winograd_) return std::nullopt;
   Tiling tiling(window, winograd_->outputs);
-  const double cost = Winograd::cost(*problem, tiling);
+  const double cost = Winograd::cost(*problem, *winograd_, tiling);
   if (cost >= rival) return std::nullopt;
   return Choice{std::make_unique<Winograd>(problem, *winograd_, std::move(tiling), threads), cost};
 }

@@ -1,5 +1,7 @@
 #include "cpu/gemm/winograd.h"
 
+#include "cpu/gemm/error_bound.h"
+
 namespace ferrule::cpu {
 namespace {
 
@@ -7,6 +9,7 @@ constexpr int64_t kPassRows = 16 * 128;     // of transformed weights: the point
 constexpr int64_t kBlockFloats = 16 << 10;  // of transformed pixels, unless that is too few tiles
 constexpr int64_t kMinTiles = 56;           // to repay the transform of the weights
 constexpr int64_t kMinChannels = 8;
+constexpr int64_t kMaxTransformedBytes = 1200 << 10;
 
 // With so few filters, and so many blocks for each thread, the weights stay in the cache.
 constexpr int64_t kFewColumns = 64, kManyBlocks = 4;
@@ -19,6 +22,14 @@ constexpr double kShortSumCost = 1.1;  // of the products, beside the direct met
 
 int64_t max_tiles(const Problem& problem, const Tiling& tiling) {
   return std::max(kBlockFloats / (tiling.points() * problem.shape.depth), kMinTiles);
+}
+
+int64_t points_of(const WinogradForm& form) {
+  return (form.taps[0] + form.outputs[0] - 1) * (form.taps[1] + form.outputs[1] - 1);
+}
+
+int64_t pass_depth(const WinogradForm& form, int64_t channels) {
+  return round_up(even_part(channels, kPassRows / points_of(form)), kFloatsPerLine);
 }
 
 }  // namespace
@@ -34,15 +45,39 @@ std::optional<Winograd::Loaded> Winograd::find_form(const Routines& routines, co
   if (taps.size() == 1) taps = {1, taps[0]};
   for (const WinogradForm& form : std::span(routines.winograd_forms, routines.winograd_count)) {
     if (channels >= kMinChannels && std::ranges::equal(taps, form.taps))
-      return Loaded{&form, outputs, {}};
+      return Loaded{&form, outputs};
   }
   return std::nullopt;
 }
 
+bool Winograd::load(Loader& loader, const PanelPacking& matrix, Loaded& loaded) {
+  const WinogradForm& form = *loaded.form;
+  const auto summaries = summarize(loader.catalog.routines(), matrix, {1, matrix.depth, matrix.depth},
+                                   {form.max_condition}, loader.threads);
+  if (summaries.empty()) return false;
+  loaded.summary = summaries[0];
+
+  const int64_t width = matrix.stride, panels = ceil_div(matrix.columns, width);
+  const int64_t channels = matrix.depth / (form.taps[0] * form.taps[1]), points = points_of(form);
+  const int64_t bytes = panels * channels * points * width * sizeof(float);
+  if (bytes > kMaxTransformedBytes) return true;
+  loaded.transformed = loader.store.allocate(bytes);
+  auto* target = reinterpret_cast<float*>(loaded.transformed.get());
+  for (int64_t panel = 0, step = pass_depth(form, channels); panel < panels; ++panel) {
+    for (int64_t k = 0; k < channels; k += step) {
+      const int64_t count = std::min(step, channels - k) * width;
+      form.transform_weights(static_cast<const float*>(matrix.panel) + (panel * matrix.depth + k) * width,
+                             channels * width, count, target, count);
+      target += points * count;
+    }
+  }
+  return true;
+}
+
 // On one thread, so that the choice of a method does not depend on their number.
-double Winograd::cost(const Problem& problem, const Tiling& tiling) {
+double Winograd::cost(const Problem& problem, const Loaded& loaded, const Tiling& tiling) {
   const double tiles = tiling.tiles(),
-               blocks = ceil_div(tiling.tiles(), max_tiles(problem, tiling));
+               blocks = loaded.transformed ? 1 : ceil_div(tiling.tiles(), max_tiles(problem, tiling));
   const double channels = problem.shape.depth;
   const double columns = round_up(problem.shape.columns, problem.routines.lanes);
   return tiles * kTileCost +
@@ -55,11 +90,12 @@ Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded,
     : Direct(problem, {problem->shape.segments, problem->shape.depth}, 1, 1),
       form_(*loaded.form),
       summary_(loaded.summary),
+      transformed_(reinterpret_cast<const float*>(loaded.transformed.get())),
       tiling_(std::move(tiling)),
       width_(problem_->right.width()) {
   const int64_t points = tiling_.points(), channels = shape_.depth;
   const int64_t tiles = even_part(tiling_.tiles(), max_tiles(*problem_, tiling_));
-  pass_depth_ = round_up(even_part(channels, kPassRows / points), kFloatsPerLine);
+  pass_depth_ = pass_depth(form_, channels);
   channel_passes_ = ceil_div(channels, pass_depth_);
   max_outputs_ = tiles * tiling_.outputs();
   streams_weights_ = tiling_.tiles() < kManyBlocks * threads * tiles ||
@@ -77,7 +113,7 @@ Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded,
   sum_stride_ = staggered(tiles * blocking_.stripe * width_);
   state_ = layout_.add<State>(1);
   inputs_ = layout_.add<float>(channel_passes_ * points * input_stride_);
-  weights_ = layout_.add<float>(points * weight_stride_);
+  weights_ = layout_.add<float>(transformed_ ? 0 : points * weight_stride_);
   sums_ = layout_.add<float>(points * sum_stride_);
   pixels_ = layout_.add<const void*>(points);
   rows_ = layout_.add<const void*>(tiles);
@@ -150,38 +186,36 @@ void Winograd::multiply(const Worker& worker, const GemmStep& step, const GemmSt
   }
 }
 
-// The products take turns to prefetch the weights that the next pass transforms, or else the image.
-void Winograd::multiply_points(const Worker& worker, const GemmStep& step,
-                               const GemmStep& next) const {
+// The products take turns to prefetch the weights that come next, or else the image.
+void Winograd::multiply_points(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
   const State& state = *state_.in(worker.scratch);
-  const int64_t points = tiling_.points(), taps = shape_.segments,
-                tap_stride = shape_.depth * width_;
+  const int64_t points = tiling_.points(), tap_stride = shape_.depth * width_;
   const int64_t columns = column_of(step.panel + 1) - column_of(step.panel);
-  const int64_t turns =
-      ceil_div(blocking_.panels * channel_passes_ * points, state.coming.size() + 1);
-  const float* const panel = weights_of(worker.frame, step);
-  float* const weights = weights_.in(worker.scratch);
+  const int64_t turns = ceil_div(blocking_.panels * channel_passes_ * points, state.coming.size() + 1);
   float* const sums = sums_.in(worker.scratch) + step.panel % blocking_.stripe * width_;
   for (int64_t pass = 0, k = 0; pass < channel_passes_; ++pass, k += pass_depth_) {
-    const int64_t depth = std::min(pass_depth_, shape_.depth - k);
-    form_.transform_weights(panel + k * width_, tap_stride, depth * width_, weights,
-                            weight_stride_);
-    const float* const coming =
-        pass + 1 < channel_passes_ ? panel + (k + depth) * width_ : weights_of(worker.frame, next);
+    const int64_t depth = std::min(pass_depth_, shape_.depth - k), count = depth * width_;
+    const float *weights = weights_.in(worker.scratch), *coming;
+    if (transformed_) {
+      weights = transformed_ + (step.panel * tap_stride + k * width_) * points, coming = weights + count;
+    } else {
+      const float* const taps = weights_of(worker.frame, step) + k * width_;
+      form_.transform_weights(taps, tap_stride, count, weights_.in(worker.scratch), weight_stride_);
+      coming = pass + 1 < channel_passes_ ? taps + count : weights_of(worker.frame, next);
+    }
     for (int64_t point = 0; point < points; ++point) {
       const int64_t turn = (step.panel * channel_passes_ + pass) * points + point;
       Prefetch prefetch;
-      if (streams_weights_ && point < taps) {
-        prefetch = {coming + point * tap_stride, depth * width_ * int64_t{sizeof(float)}};
+      if (streams_weights_ && (transformed_ || point < shape_.segments)) {
+        prefetch = {coming + point * (transformed_ ? count : tap_stride), count * int64_t{sizeof(float)}};
       } else if (!streams_weights_ && turn / turns < std::ssize(state.coming)) {
         const auto [start, bytes] = state.coming[turn / turns];
-        prefetch = {static_cast<const std::byte*>(start) + bytes / turns * (turn % turns),
-                    bytes / turns};
+        prefetch = {static_cast<const std::byte*>(start) + bytes / turns * (turn % turns), bytes / turns};
       }
       problem_->kernel.multiply({.table = {rows_.in(worker.scratch), state.tiles, state.tiles, 1,
                                            (pass * points + point) * input_stride_},
                                  .depth = depth,
-                                 .panel = weights + point * weight_stride_,
+                                 .panel = weights + point * (transformed_ ? count : weight_stride_),
                                  .panel_stride = width_,
                                  .resumes = pass > 0,
                                  .output = {sums + point * sum_stride_, blocking_.stripe * width_,

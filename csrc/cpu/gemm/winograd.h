@@ -1,12 +1,12 @@
 // Convolution by Winograd's method, for windows of stride 1 along one axis or two.
 //
-// It reads the same packed weights as the direct method, and transforms each part just before its
-// use. That costs as much as a few more tiles, and in return a model holds and streams half the
-// memory, and the method can be chosen for each size of input.
+// It reads the same packed weights as the direct method, which it needs for the outputs that it
+// rejects. Few weights are also held transformed. Many are transformed just before their use: that
+// costs as much as a few more tiles, and in return a model holds a third of the memory.
 //
 // The driver's rows are tiles. Loading a block transforms them, into [pass][point][tile][channel],
-// and lists the outputs whose own pixels fail error_bound.h. A step transforms a panel's weights,
-// multiplies at every point, and gives the listed outputs their plain sums.
+// and lists the outputs whose own pixels fail error_bound.h. A step multiplies by a panel
+// at every point, and gives the listed outputs their plain sums.
 #pragma once
 
 #include "cpu/gemm/direct.h"
@@ -20,15 +20,19 @@ class Winograd final : public Direct {
   struct Loaded {
     const WinogradForm* form;
     Dims outputs;  // of a tile, along each of the window's axes
-    WeightSummary summary;
+    WeightSummary summary = {};
+    Memory transformed = {};  // [panel][pass][point][channel][width], or null
   };
 
-  // Without its summary, if there is a form for such a window over so many channels.
+  // With only its form and outputs, if there is a form for such a window over so many channels.
   static std::optional<Loaded> find_form(const Routines& routines, const Dims& window,
                                          const Dims& strides, int64_t channels);
 
+  // False if the weights are of no use to it.
+  static bool load(Loader& loader, const PanelPacking& matrix, Loaded& loaded);
+
   // In plain multiply-adds, if every output is admitted.
-  static double cost(const Problem& problem, const Tiling& tiling);
+  static double cost(const Problem& problem, const Loaded& loaded, const Tiling& tiling);
 
   Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded, Tiling tiling,
            int threads);
@@ -51,6 +55,7 @@ class Winograd final : public Direct {
 
   const WinogradForm& form_;
   const WeightSummary& summary_;
+  const float* transformed_;
   const Tiling tiling_;
   int64_t width_, pass_depth_, channel_passes_, max_outputs_;
   int64_t input_stride_, weight_stride_, sum_stride_;  // from one point to the next

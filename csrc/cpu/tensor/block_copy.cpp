@@ -8,9 +8,14 @@
 namespace ferrule::cpu {
 namespace {
 
-using Quad __attribute__((aligned(4), may_alias)) = uint32_t __attribute__((vector_size(16)));
+using Quad = uint32_t __attribute__((vector_size(16)));
 
-Quad quad_at(const Opaque<4>* source) { return *reinterpret_cast<const Quad*>(source); }
+struct [[gnu::packed, gnu::may_alias]] UnalignedQuad {
+  Quad value;
+};
+
+Quad quad_at(const Opaque<4>* source) { return reinterpret_cast<const UnalignedQuad*>(source)->value; }
+void put(Opaque<4>* target, Quad quad) { reinterpret_cast<UnalignedQuad*>(target)->value = quad; }
 
 // Reads four columns that are each contiguous, and writes four rows that are.
 void transpose_quad(Opaque<4>* target, int64_t row_step, const Opaque<4>* source,
@@ -20,10 +25,10 @@ void transpose_quad(Opaque<4>* target, int64_t row_step, const Opaque<4>* source
   const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
   const Quad a = low(column(0), column(2)), b = low(column(1), column(3));
   const Quad c = high(column(0), column(2)), d = high(column(1), column(3));
-  *reinterpret_cast<Quad*>(target) = low(a, b);
-  *reinterpret_cast<Quad*>(target + row_step) = high(a, b);
-  *reinterpret_cast<Quad*>(target + 2 * row_step) = low(c, d);
-  *reinterpret_cast<Quad*>(target + 3 * row_step) = high(c, d);
+  put(target, low(a, b));
+  put(target + row_step, high(a, b));
+  put(target + 2 * row_step, low(c, d));
+  put(target + 3 * row_step, high(c, d));
 }
 
 template <class T>
@@ -49,15 +54,14 @@ void copy_elements(T* target, Steps to, const T* source, Steps from, int64_t row
 // Three planes into pixels, which is how most images enter a model. `count` is a multiple of 4.
 void interleave_planes(Opaque<4>* target, const Opaque<4>* source, int64_t plane_step,
                        int64_t count) {
-  auto* quads = reinterpret_cast<Quad*>(target);
-  for (const Opaque<4>* end = source + count; source < end; source += 4) {
+  for (const Opaque<4>* end = source + count; source < end; source += 4, target += 12) {
     const auto evens = [](Quad x, Quad y) { return Quad{x[0], x[2], y[0], y[2]}; };
     const Quad a = quad_at(source), b = quad_at(source + plane_step),
                c = quad_at(source + 2 * plane_step);
     const Quad ab = evens(a, b), ca = {c[0], c[2], a[1], a[3]}, bc = {b[1], b[3], c[1], c[3]};
-    *quads++ = evens(ab, ca);
-    *quads++ = Quad{bc[0], bc[2], ab[1], ab[3]};
-    *quads++ = Quad{ca[1], ca[3], bc[1], bc[3]};
+    put(target, evens(ab, ca));
+    put(target + 4, Quad{bc[0], bc[2], ab[1], ab[3]});
+    put(target + 8, Quad{ca[1], ca[3], bc[1], bc[3]});
   }
 }
 

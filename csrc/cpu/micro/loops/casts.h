@@ -80,21 +80,26 @@ template <class Byte, auto kFront, class... Operands>
   }
   // As the zero point and the ends are whole, clamping may come before rounding.
   const Vec least = splat(low - zero), greatest = splat(high - zero);
-  const auto to_steps = [&](Vec x) {
-    const Ints steps = nearest_integer(at_most(at_least(x, least), greatest));
-    return x == x ? wrapping_add(steps, Ints{} + static_cast<int>(zero)) : Ints{};
-  };
-  if constexpr (std::is_same_v<const decltype(kFront), decltype(divide)>) {
-    if (const float scale = number(strips[4]); scale > 1 / kModerate && scale < kModerate) {
-      const Vec divisor = splat(scale), reciprocal = splat(1 / scale);
-      return map<Byte, float>(strips[0], strips + 3, rows, columns, [&](Vec x) {
-        return to_steps(divide_to_quantize(x, divisor, reciprocal));
-      });
+  const Ints shift = Ints{} + static_cast<int>(zero);
+  const auto map_to = [&](auto to_steps) {
+    if constexpr (std::is_same_v<const decltype(kFront), decltype(divide)>) {
+      if (const float scale = number(strips[4]); scale > 1 / kModerate && scale < kModerate) {
+        const Vec divisor = splat(scale), reciprocal = splat(1 / scale);
+        return map<Byte, float>(strips[0], strips + 3, rows, columns, [&](Vec x) {
+          return to_steps(divide_to_quantize(x, divisor, reciprocal));
+        });
+      }
     }
+    map<Byte, Operands...>(strips[0], strips + 3, rows, columns,
+        [&](decltype(load_lanes<Operands>(nullptr, 0))... x) { return to_steps(kFront(x...)); });
+  };
+  if (kMin == 0 && low == 0) {  // a NaN, which must give 0, can then go to the low end
+    return map_to([&](Vec x) { return nearest_integer(at_most(at_least(least, x), greatest)) + shift; });
   }
-  map<Byte, Operands...>(
-      strips[0], strips + 3, rows, columns,
-      [&](decltype(load_lanes<Operands>(nullptr, 0))... x) { return to_steps(kFront(x...)); });
+  map_to([&](Vec x) {
+    const Ints steps = nearest_integer(at_most(at_least(x, least), greatest));
+    return x == x ? wrapping_add(steps, shift) : Ints{};
+  });
 }
 
 // With kShifts, a zero point follows the other strips.

@@ -12,8 +12,8 @@ constexpr int kQuad = 4;
 template <int kCount = kLanes>
 inline auto load_quads(const float* source, int64_t stride) {
   if constexpr (kCount == kQuad) {
-    using Quad __attribute__((aligned(4), may_alias)) = float __attribute__((vector_size(16)));
-    return *reinterpret_cast<const Quad*>(source);
+    using Quad = float __attribute__((vector_size(16)));
+    return read<Quad>(source);
   } else {
     const auto low = load_quads<kCount / 2>(source, stride);
     const auto high = load_quads<kCount / 2>(source + kCount / 2 / kQuad * stride, stride);

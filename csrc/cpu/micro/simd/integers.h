@@ -24,22 +24,6 @@ template <class To, class From>
   return __builtin_bit_cast(To, x);
 }
 
-// Through memcpy, GCC would take a vector of 16 bytes for one integer, and keep it in memory.
-template <class T>
-struct [[gnu::packed, gnu::may_alias]] Unaligned {
-  T value;
-};
-
-template <class T>
-[[gnu::always_inline]] inline T read(const void* source) {
-  return static_cast<const Unaligned<T>*>(source)->value;
-}
-
-template <class T>
-[[gnu::always_inline]] inline void write(void* target, T x) {
-  static_cast<Unaligned<T>*>(target)->value = x;
-}
-
 // Touches only the first `count` bytes, which are no more than the lanes.
 [[gnu::always_inline]] inline void copy_first(void* target, const void* source, int64_t count) {
   if (count == kLanes) return static_cast<void>(__builtin_memcpy(target, source, kLanes));

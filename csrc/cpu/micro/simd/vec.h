@@ -19,16 +19,32 @@ constexpr float kInfinity = __builtin_inff();
 
 using Vec = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
-using UnalignedVec __attribute__((aligned(sizeof(float)), may_alias)) = Vec;
+
 
 constexpr int64_t kVectorBytes = sizeof(Vec), kLineBytes = 64;
 
 constexpr int64_t parts(int64_t total, int64_t size) { return (total + size - 1) / size; }
 constexpr int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
+// At any alignment. Through memcpy, GCC would take a vector of 16 bytes for one integer, and keep it in memory.
+template <class T>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  T value;
+};
+
+template <class T>
+[[gnu::always_inline]] inline T read(const void* source) {
+  return static_cast<const Unaligned<T>*>(source)->value;
+}
+
+template <class T>
+[[gnu::always_inline]] inline void write(void* target, T x) {
+  static_cast<Unaligned<T>*>(target)->value = x;
+}
+
 inline Vec splat(float x) { return x - Vec{}; }
-inline Vec load(const float* source) { return *reinterpret_cast<const UnalignedVec*>(source); }
-inline void store(float* target, Vec x) { *reinterpret_cast<UnalignedVec*>(target) = x; }
+inline Vec load(const float* source) { return read<Vec>(source); }
+inline void store(float* target, Vec x) { write(target, x); }
 
 inline const float* floats(const void* data) { return static_cast<const float*>(data); }
 inline float* floats(void* data) { return static_cast<float*>(data); }
