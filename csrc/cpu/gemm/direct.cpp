@@ -8,6 +8,7 @@ constexpr int64_t kMinRows = 48;  // enough work to hide the prefetching of a pa
 constexpr int64_t kStripeColumns = 256;
 constexpr int64_t kRowsWorthOfLoading = 16;  // a cold weight costs as much as using it this often
 constexpr int64_t kColumnsWorthARow = 8;
+constexpr int64_t kStreamedFloats = 16 << 10, kMinStreamedRows = 28;  // of a block's result
 
 // The segments of a convolution overlap in memory, so their number does not count here.
 int64_t rows_in_cache(const GemmShape& shape) {
@@ -21,6 +22,10 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
                int64_t max_rows)
     : problem_(std::move(problem)), shape_(problem_->shape), passes_(passes) {
   const int64_t width = problem_->right.width(), panels = shape_.groups * problem_->right.count();
+  const int64_t cached = platform::l2_cache_bytes() / sizeof(float), columns = panels * width;
+  streams_rows_ = panels > 1 && passes.count() == 1 && shape_.batch == 1 &&
+                  shape_.total_depth() <= cached / 2 / columns && shape_.rows > 2 * cached / columns;
+  if (streams_rows_) max_rows = std::min(max_rows, std::max(kStreamedFloats / columns, kMinStreamedRows));
   blocking_ = {.matrices = shape_.batch,
                .rows = shape_.rows,
                .panels = panels,
@@ -29,7 +34,7 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
                .max_rows = round_up(std::min(max_rows, shape_.rows), tile_rows),
                .stripe = ceil_div(kStripeColumns, width),
                .work = product(std::array{shape_.batch, shape_.rows + kRowsWorthOfLoading,
-                                          panels * width, shape_.segments, shape_.depth + 1}),
+                                          columns, shape_.segments, shape_.depth + 1}),
                .shares_rows = shape_.rows * kColumnsWorthARow > shape_.columns};
   table_ = layout_.add<const void*>(blocking_.max_rows * shape_.segments);
   of_epilogue_ = layout_.add<std::byte>(problem_->epilogue.scratch_bytes());
@@ -68,7 +73,20 @@ const float* Direct::weights_of(const Frame& frame, const GemmStep& step) const 
          passes_[step.pass].panel_row * right.width();
 }
 
-Prefetch Direct::prefetch_for(const Frame& frame, const GemmStep& next) const {
+Prefetch Direct::prefetch_for(const Frame& frame, const GemmStep& step, const GemmStep& next) const {
+  if (streams_rows_) {
+    const int64_t row = step.block.row + step.block.rows;
+    const int64_t rows = std::min(step.block.rows, shape_.rows - row);
+    if (rows == 0) return {};
+    const Output output = problem_->epilogue.output(frame, row, 0, 0);
+    if (output.row_stride != shape_.groups * shape_.columns) return {};
+    // Every other panel takes a part of the addend, if there is one.
+    const int64_t streams = output.addend ? 2 : 1, stream = step.panel % streams;
+    const int64_t parts = (blocking_.panels + streams - 1 - stream) / streams;
+    const int64_t bytes = rows * output.row_stride * sizeof(float) / parts;
+    const void* const start = stream == 0 ? output.data : output.addend;
+    return {static_cast<const std::byte*>(start) + step.panel / streams * bytes, bytes};
+  }
   if (next.block.rows == 0) return {};
   const int64_t floats = passes_[next.pass].total_depth() * problem_->right.width();
   return {weights_of(frame, next), floats * int64_t{sizeof(float)}};
@@ -100,7 +118,7 @@ void Direct::load(const Worker& worker, RowBlock block, int64_t) const {
 
 void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
   PanelProduct product = product_of(worker.frame, step, table_of(worker, step.block));
-  product.prefetch = prefetch_for(worker.frame, next);
+  product.prefetch = prefetch_for(worker.frame, step, next);
   if (!ones_.empty()) {
     const int64_t row = step.block.matrix * shape_.rows + step.block.row;
     product.resumes = false,

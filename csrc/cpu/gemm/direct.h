@@ -34,7 +34,7 @@ class Direct : public Method {
 
   int64_t column_of(int64_t panel) const;
   const float* weights_of(const Frame& frame, const GemmStep& step) const;
-  Prefetch prefetch_for(const Frame& frame, const GemmStep& next) const;
+  Prefetch prefetch_for(const Frame& frame, const GemmStep& step, const GemmStep& next) const;
   RowTable table_of(const Worker& worker, RowBlock block) const;
 
   // A step for the rows of a table that has every segment.
@@ -48,6 +48,10 @@ class Direct : public Method {
   const Passes passes_;
   Blocking blocking_;
   ScratchLayout layout_;
+
+  // Usually the weights are cold. Where they stay in the cache and the result does not, it is the
+  // next block's part of that which is prefetched.
+  bool streams_rows_;
 
  private:
   Output partial_sums(const Frame& frame, int64_t row, int64_t panel, int64_t pass) const;

@@ -5,7 +5,7 @@
 namespace ferrule::cpu {
 namespace {
 
-constexpr int64_t kMaxRows = 256;
+constexpr int64_t kMaxRows = 160;
 
 int64_t pass_depth(const GemmShape& shape, const Microkernel& kernel) {
   return round_up(Passes(shape.segments, shape.depth)[0].total_depth(), kernel.depth_unit);
@@ -112,7 +112,7 @@ void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmSte
                  {rejected_.in(worker.scratch), rows, rows - admitted, shape_.segments, 0});
 
   // Each microkernel prefetches its share of the next panel.
-  const Prefetch whole = prefetch_for(worker.frame, next);
+  const Prefetch whole = prefetch_for(worker.frame, step, next);
   const int64_t share = whole.bytes * admitted / rows;
   if (admitted < rows) {
     product.output.rows = places + admitted;

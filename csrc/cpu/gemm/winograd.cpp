@@ -93,6 +93,7 @@ Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded,
       transformed_(reinterpret_cast<const float*>(loaded.transformed.get())),
       tiling_(std::move(tiling)),
       width_(problem_->right.width()) {
+  streams_rows_ = false;
   const int64_t points = tiling_.points(), channels = shape_.depth;
   const int64_t tiles = even_part(tiling_.tiles(), max_tiles(*problem_, tiling_));
   pass_depth_ = pass_depth(form_, channels);
@@ -179,7 +180,7 @@ void Winograd::multiply(const Worker& worker, const GemmStep& step, const GemmSt
   for (int64_t pass = 0; table.rows > 0 && pass < passes_.count(); ++pass) {
     PanelProduct product = product_of(worker.frame, {{}, step.panel, pass}, table);
     product.output.rows = rejected_places_.in(worker.scratch);
-    product.prefetch = prefetch_for(worker.frame, pass + 1 < passes_.count()
+    product.prefetch = prefetch_for(worker.frame, step, pass + 1 < passes_.count()
                                                       ? GemmStep{step.block, step.panel, pass + 1}
                                                       : next);
     problem_->kernel.multiply(product);

@@ -172,7 +172,7 @@ void find_column_terms(const PanelPacking& panel) {
   }
 }
 
-constexpr Microkernel::Guard kGuard = {.max_condition = 32,
+constexpr Microkernel::Guard kGuard = {.max_condition = 64,
                                        .product_cost = 0.76,
                                        .left_cost = 20,
                                        .right_cost = 2,
