@@ -1,12 +1,10 @@
 """What a frontend plugin is written against. `docs/writing-a-frontend.md` is the guide."""
 
 from ferrule.errors import printable, quoted
-from ferrule.frontend.attributes import Framework, Snapshot
 from ferrule.frontend.converters import Converter, ConverterMap, choose
 from ferrule.frontend.driver import Context, Subgraph
 from ferrule.frontend.example import Example
 from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
-from ferrule.frontend.rehearsal import Rehearsal
 from ferrule.frontend.resizing import SizeGuards, traced_values
 from ferrule.frontend.schedule import captured_names, needed_nodes
 from ferrule.frontend.screening import screen_file
@@ -19,8 +17,14 @@ from ferrule.frontend.source import (
     SourceModel,
     SourceNode,
 )
-from ferrule.frontend.swallowing import no_swallowed_errors
+from ferrule.frontend.tracing.framework import Framework
+from ferrule.frontend.tracing.rehearsal import Rehearsal
+from ferrule.frontend.tracing.silence import silenced
+from ferrule.frontend.tracing.snapshot import Snapshot
+from ferrule.frontend.tracing.unknown import Unknown
+from ferrule.frontend.tracing.watch import Watch
 from ferrule.frontend.trees import Trees
+from ferrule.frontend.versions import FileVersions
 
 __all__ = [
     "Argument",
@@ -28,6 +32,7 @@ __all__ = [
     "Converter",
     "ConverterMap",
     "Example",
+    "FileVersions",
     "Framework",
     "Frontend",
     "ReadOptions",
@@ -41,14 +46,16 @@ __all__ = [
     "SourceNode",
     "Subgraph",
     "Trees",
+    "Unknown",
+    "Watch",
     "captured_names",
     "choose",
     "hookimpl",
     "input_types",
     "needed_nodes",
-    "no_swallowed_errors",
     "printable",
     "quoted",
     "screen_file",
+    "silenced",
     "traced_values",
 ]

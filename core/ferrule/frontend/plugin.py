@@ -7,6 +7,7 @@ model is, so it should put off importing its framework until it reads one.
 from __future__ import annotations
 
 import abc
+import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -98,7 +99,8 @@ class Frontend(abc.ABC):
         Args:
             source: What `read` was given.
             model: What `read` returned. A subclass can carry a traced program from there to here.
-            inputs: NumPy arrays by name. They must not be written to.
+            inputs: NumPy arrays by name. They are copies, and `verify` looks at them afterwards,
+                so a write that the source makes to an input should reach them.
             options: If `options.outputs` is not `None` it names what to return, outputs or other
                 tensors of the main graph. Leave out those that the framework cannot show.
 
@@ -106,6 +108,13 @@ class Frontend(abc.ABC):
             NumPy arrays by name; by default, the model's outputs.
         """
         raise UnsupportedError(f"the {self.name} frontend cannot run a model in its own framework")
+
+    def borrowing(self, model: SourceModel) -> contextlib.AbstractContextManager[object]:  # noqa: ARG002
+        """Surrounds one or more calls of `run`, and then puts a live source back as it was.
+
+        Within it, each call should start from what the last has left, so that `verify` sees state.
+        """
+        return contextlib.nullcontext()
 
     def owns(self, value: object) -> bool:  # noqa: ARG002
         """Whether an input is a tensor of this frontend's framework. It must import nothing."""

@@ -58,6 +58,10 @@ class Reading:
             options = self._options(outputs, shapes)
             return build_graph(self.model, options, name=self.name, plugin=self.distribution)
 
+    def borrowing(self) -> contextlib.AbstractContextManager[object]:
+        """Surrounds calls of `run`, and then puts the source back as it was."""
+        return self.frontend.borrowing(self.model)
+
     def run(
         self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
     ) -> dict[str, Any]:

@@ -23,6 +23,13 @@ def run_source(
 
     The results are copies too, since the source may use their memory again.
     """
+    with reading.borrowing():
+        return _call(reading, feeds, outputs)
+
+
+def _call(
+    reading: Reading, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None
+) -> tuple[dict[str, Any], Finding | None]:
     copies = {name: copy.deepcopy(feed) for name, feed in feeds.items()}
     results = copy.deepcopy(reading.run(copies, outputs))
     for name, feed in feeds.items():
@@ -35,13 +42,20 @@ def run_source(
 def find_effect(
     reading: Reading, feeds: Mapping[str, Any], first: Mapping[str, Any], tolerance: Tolerance
 ) -> Finding | None:
-    """Call a source again: at once, and after other inputs. It must give its `first` results."""
-    for between in (None, {name: _doubled(feed) for name, feed in feeds.items()}):
+    """Call a source in a row: twice, and after other inputs. It must give its `first` results."""
+    with reading.borrowing():
+        return _find_effect(reading, feeds, first, tolerance)
+
+
+def _find_effect(
+    reading: Reading, feeds: Mapping[str, Any], first: Mapping[str, Any], tolerance: Tolerance
+) -> Finding | None:
+    for between in (None, None, {name: _doubled(feed) for name, feed in feeds.items()}):
         if between is not None:
             with contextlib.suppress(FerruleError):  # the model need not take them
-                if write := run_source(reading, between)[1]:
+                if write := _call(reading, between)[1]:
                     return write
-        results, write = run_source(reading, feeds)
+        results, write = _call(reading, feeds)
         if write:
             return write
         for name, result in results.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -57,6 +58,10 @@ class OneFlowFrontend(Frontend):
 
         assert isinstance(model, LiveModel)
         return model.run(inputs, options.outputs)
+
+    def borrowing(self, model: SourceModel) -> contextlib.AbstractContextManager[object]:
+        tracer = getattr(model, "tracer", None)  # a saved model has none, and needs no OneFlow
+        return contextlib.nullcontext() if tracer is None else tracer.borrowing()
 
     def owns(self, value: object) -> bool:
         flow = sys.modules.get("oneflow")

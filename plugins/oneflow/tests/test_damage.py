@@ -6,7 +6,9 @@ import pytest
 
 import ferrule
 from ferrule import ModelError
+from ferrule.frontend import ReadOptions
 from ferrule.testing import assert_close
+from ferrule_oneflow.saved import read_saved
 from recordings import SAVED, runs
 
 WEIGHT = "model.head.weight"
@@ -106,3 +108,12 @@ def test_escapes_in_a_name_are_no_damage(folder):
     edit(folder / "model.mlir", f'op_name = "{WEIGHT}"', r'op_name = "a\22 : (\C3\A9\\"')
     (x,), (expected,) = runs("classifier")[0]
     assert_close(ferrule.compile(folder)(x), expected)
+
+
+@pytest.mark.parametrize("name", ["model.mlir", f"{WEIGHT}/out"])
+def test_a_folder_that_is_saved_again_while_it_is_read(folder, name):
+    model = read_saved(folder, ReadOptions())
+    shutil.copy2(folder / name, folder / "draft")
+    (folder / "draft").replace(folder / name)
+    with pytest.raises(ModelError, match="changed while the model was being read"):
+        dict(model.graph.constants)

@@ -43,10 +43,7 @@ class Keeper(nn.Module):
 
 
 def keeper(code):
-    net = Keeper(code).eval()
-    if "ticks" not in code:
-        del net.ticks
-    return net
+    return Keeper(code).eval()
 
 
 def agrees(net, *inputs, **options):
@@ -147,12 +144,12 @@ def test_harmless_writes(code):
         ("self.table['n'] = self.table.get('n', 0) + 1; y = y * (self.table['n'] // 99)", "table"),
         ("self.array += 1; y = y * flow.tensor(self.array // 99)", "array"),
         ("y = y * (next(self.ticks) // 99)", "ticks"),
-        ("y = y * random.random()", "random"),
+        ("y = y * random.random()", "random.random"),
     ],
 )
 def test_state_is_refused(code, name):
     net = keeper(code)
-    with pytest.raises(UnsupportedError, match=f"keeps state .*{name}'"):
+    with pytest.raises(UnsupportedError, match=rf"keeps state in '(model\.)?{name}['.]"):
         ferrule.compile(net, example=(X,))
     assert (net.calls, net.last, net.seen, net.table) == (0, None, [], {})
     assert net.array.sum() == 4
@@ -181,6 +178,17 @@ def test_a_model_may_catch_its_own_errors():
     agrees(keeper("try: y = y * self.missing\nexcept AttributeError: y = y + 1"))
 
 
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [("self.calls += 1; y = y * self.calls; self.buffer += 1", "state"), ("x += 1", "write")],
+)
+def test_verify_sees_what_a_module_hides_from_the_tracer(code, kind):
+    net, x = keeper(f"if not x.is_lazy: {code}"), X.copy()
+    assert ferrule.verify(net, (x,)).finding.kind == kind
+    assert (net.calls, net.buffer.numpy().max()) == (0, 1)
+    assert_close(x, X)
+
+
 def test_hooks_run():
     net = nn.Sequential(nn.Linear(4, 2), nn.ReLU()).eval()
     net[0].register_forward_pre_hook(lambda _, inputs: inputs[0] + 1)
@@ -195,11 +203,12 @@ def test_a_graph_is_compiled_as_it_runs():
 
 def test_other_threads_are_left_alone(capsys, caplog):
     def settings():
-        return sys.stdout, sys.stderr, list(warnings.filters), logging.root.manager.disable
+        return sys.stdout, sys.stderr, logging.root.manager.disable
 
     def bystander():
         print("printed", settings() == before, flow.ones(2).add_(1).numpy().sum())
         logging.getLogger("bystander").warning("logged")
+        warnings.warn("not registered into a nn.Graph", stacklevel=1)
 
     def function(x):
         thread = threading.Thread(target=bystander)
@@ -208,6 +217,7 @@ def test_other_threads_are_left_alone(capsys, caplog):
         return -x
 
     before = settings()
-    ferrule.compile(Function(function).eval(), example=(X,))
+    with pytest.warns(UserWarning, match="not registered"):
+        ferrule.compile(Function(function).eval(), example=(X,))
     assert capsys.readouterr().out == "printed True 4.0\n"
     assert caplog.messages == ["logged"]

@@ -19,6 +19,7 @@ from torch.export.graph_signature import InputKind
 from ferrule.frontend import ConverterMap
 from ferrule_pytorch.diagnostics import tracer_settings, tracing_failure
 from ferrule_pytorch.graphs import is_operation, operator_name
+from ferrule_pytorch.splicing import spliced
 
 _Table = dict[Any, Callable[..., Any]]
 
@@ -34,7 +35,11 @@ def decomposed(program: ExportedProgram, converters: ConverterMap) -> ExportedPr
         if isinstance(module, fx.GraphModule)
         for node in filter(is_operation, module.graph.nodes)
     }
-    if all(converters.find(operator_name(target)) and _is_pure(target) for target in targets):
+
+    def is_ready(target: object) -> bool:
+        return bool(converters.find(operator_name(target))) and _is_pure(target)
+
+    if all(map(is_ready, targets)):
         return program
     table = _aten_decompositions()
     if any(isinstance(op, OpOverload) and op.namespace not in ("aten", "prims") for op in targets):
@@ -46,6 +51,8 @@ def decomposed(program: ExportedProgram, converters: ConverterMap) -> ExportedPr
     }
     try:
         with tracer_settings():
+            if (result := spliced(program, is_ready, lacking)) is not None:
+                return result
             result = _with_buffers(program).run_decompositions(
                 lacking | {torch.ops.prims.copy_to.default: _refuse}
             )

@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
-import numpy as np
-import sympy
 import torch
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-import ferrule
 from ferrule import FerruleError, ModelError, UnsupportedError
-from ferrule.frontend import printable
-from ferrule_pytorch.silence import silence
+from ferrule.frontend import printable, silenced
+from ferrule_pytorch.framework import PYTORCH
 
-_STANDARD = Path(contextlib.__file__).parent
-_LIBRARIES = [
-    Path(file).parent
-    for file in (torch.__file__, sympy.__file__, np.__file__, ferrule.__file__, __file__)
-]
 _one_tracer = threading.RLock()
 
 
@@ -38,27 +28,16 @@ def tracer_settings() -> Iterator[None]:
     """
     with (
         _one_tracer,
-        silence(),
+        silenced(PYTORCH),
         shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         torch.no_grad(),
     ):
         yield
 
 
-@functools.cache
-def is_library(file: str) -> bool:
-    """Whether a file of Python belongs to PyTorch, what it is built on, Ferrule or the language."""
-    if file.startswith("<"):
-        return file.startswith(("<frozen", "<eval_with_key"))
-    path = Path(file)
-    if path.is_relative_to(_STANDARD) and "-packages" not in str(path.relative_to(_STANDARD)):
-        return True
-    return any(map(path.is_relative_to, _LIBRARIES))
-
-
 def is_users(file: str) -> bool:
     """Whether a file belongs to the model, and is one that a message can point to."""
-    return not is_library(file) and not file.startswith("<string")
+    return not PYTORCH.is_library(file) and not file.startswith("<string")
 
 
 def users_line(frames: Iterable[traceback.FrameSummary]) -> str:

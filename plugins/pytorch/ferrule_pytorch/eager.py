@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,14 +11,14 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from ferrule import UnsupportedError
+from ferrule.frontend import Watch
 from ferrule_pytorch.borrowing import borrowed
-from ferrule_pytorch.diagnostics import cause, tracer_settings
-from ferrule_pytorch.examples import TorchExample
+from ferrule_pytorch.diagnostics import tracer_settings
 from ferrule_pytorch.execution import run_program, weights_kept
 from ferrule_pytorch.exporting import Call, Exporter
+from ferrule_pytorch.framework import PYTORCH
 from ferrule_pytorch.graphs import draws
 from ferrule_pytorch.trees import trees
-from ferrule_pytorch.watching import Watch
 
 _NOTICE_A_TRACER = frozenset(
     {"is_compiling", "is_exporting", "is_fx_tracing", "is_fake", "isinstance", "type"}
@@ -26,18 +27,14 @@ _GROSS, _GROSS_IN_16_BITS = 0.01, 0.5
 """A difference, as a share of a result's largest element, that rounding does not explain."""
 
 
-def run_eagerly(
-    model: Callable[..., Any],
-    example: TorchExample,
-    inputs: Sequence[torch.Tensor],
-    watch: Watch | None = None,
-) -> list[Any]:
-    """The leaves of the model's results. What it changes in Python objects is undone."""
-    watch = watch or Watch(model)
+@contextlib.contextmanager
+def eagerly(model: Callable[..., Any]) -> Iterator[Watch]:
+    """Surrounds eager calls in eval mode. What they change in Python objects is undone."""
+    watch = Watch(model, PYTORCH)
     with borrowed(model):
         try:
             with watch.running():
-                return trees.leaves(example.call(model, inputs))
+                yield watch
         finally:
             watch.snapshot.restore()
 
@@ -64,22 +61,16 @@ def check_path(
     compare = compare and not is_random and not _NOTICE_A_TRACER.isdisjoint(call.watch.names)
     if not call.watch.raised and not compare:
         return
-    watch, expected = Watch(exporter.model), None
-    with tracer_settings(), weights_kept(program):
+    expected = None
+    with tracer_settings(), weights_kept(program), eagerly(exporter.model) as watch:
         try:
-            leaves = run_eagerly(
-                exporter.model, exporter.example, [x.clone() for x in inputs], watch
+            leaves = trees.leaves(
+                exporter.example.call(exporter.model, [x.clone() for x in inputs])
             )
             expected = [x.clone() for x in leaves if isinstance(x, torch.Tensor)]
         except Exception:  # the example's elements need not be ones that the model takes
             compare = False
-    for raised in call.watch.raised:
-        if raised not in watch.raised:
-            raise UnsupportedError(
-                "the model catches an error that only tracing raises, so a trace would not do "
-                f"what the model does: {cause(raised.error)}\n"
-                f"  at {raised.code.co_filename}:{raised.line}"
-            ) from raised.error
+    call.watch.refuse_swallowed_errors(watch)
     if compare and expected is not None and _differs(program, inputs, expected):
         raise UnsupportedError(
             "the model asks whether it is being traced, as with torch.compiler.is_compiling() "

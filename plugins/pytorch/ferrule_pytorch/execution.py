@@ -27,11 +27,13 @@ class ProgramModel(SourceModel):
 
     Attributes:
         call: Runs the user's own model on the inputs, and returns the leaves of its results.
+        borrowing: Surrounds such calls, and undoes what they change in the model's Python.
         program: The program that the source nodes were read from.
         tensor_names: The source tensor for each of that program's nodes.
     """
 
     call: Callable[[Sequence[torch.Tensor]], list[Any]]
+    borrowing: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     program: ExportedProgram
     tensor_names: Mapping[str, str]
 
@@ -41,17 +43,19 @@ class ProgramModel(SourceModel):
         outputs = set(self.output_names or ())
         names = outputs if wanted is None else set(wanted)
         results: dict[str, Any] = {}
-        with torch.no_grad(), weights_kept(self.program):
+        with torch.no_grad():
             if inner := names - outputs:
                 results |= self._intermediates(self._tensors(inputs), inner)
             if names & outputs:
-                leaves = self.call(self._tensors(inputs))
+                leaves = self.call(tensors := self._tensors(inputs))
+                for name, tensor in zip(self.graph.inputs, tensors, strict=True):
+                    _pass_on_writes(tensor, inputs[name])
                 places = zip(trees.leaves(self.signature.results), leaves, strict=True)
                 results |= {slot.name: leaf for slot, leaf in places if isinstance(slot, Slot)}
             return {name: _as_array(value) for name, value in results.items() if name in names}
 
     def _tensors(self, inputs: Mapping[str, Array]) -> list[torch.Tensor]:
-        """Copies, since a model may write to them."""
+        """Copies, since PyTorch cannot share the memory of every array."""
         if missing := [name for name in self.graph.inputs if name not in inputs]:
             raise InputError(f"PyTorch runs the whole model, so it needs {quoted(missing[0])} too")
         return [to_tensor(np.array(inputs[name])) for name in self.graph.inputs]
@@ -136,3 +140,8 @@ def _arguments(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> list
 def _as_array(value: Any) -> Array:
     """A copy, since a result may be a scratch buffer."""
     return np.array(to_array(value) if isinstance(value, torch.Tensor) else value)
+
+
+def _pass_on_writes(tensor: torch.Tensor, array: object) -> None:
+    if isinstance(array, np.ndarray) and array.flags.writeable and array.shape == tensor.shape:
+        array[...] = to_array(tensor)

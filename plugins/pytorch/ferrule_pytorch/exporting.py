@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,18 +11,17 @@ from torch.export import ExportedProgram
 from torch.fx.experimental import symbolic_shapes
 
 from ferrule import UnsupportedError
-from ferrule.frontend import quoted
+from ferrule.frontend import Rehearsal, Snapshot, Unknown, Watch, quoted
 from ferrule_pytorch.borrowing import borrowed
 from ferrule_pytorch.diagnostics import tracer_settings, tracing_failure
 from ferrule_pytorch.examples import TorchExample
 from ferrule_pytorch.fast_paths import eager_paths
-from ferrule_pytorch.heap import Snapshot
+from ferrule_pytorch.framework import PYTORCH
 from ferrule_pytorch.patching import patched
 from ferrule_pytorch.stand_ins import StandIns
+from ferrule_pytorch.traced_writes import TracedWrites
 from ferrule_pytorch.trees import trees
-from ferrule_pytorch.unknowns import Unknown
-from ferrule_pytorch.watching import TracedWrites, Watch
-from ferrule_pytorch.writes import keeps_state, writes_to_inputs
+from ferrule_pytorch.writes import writes_to_inputs
 
 ROOT = "model."
 """What the paths of an exported model's modules and weights start with."""
@@ -39,7 +37,7 @@ class Call:
         results: The tensors and sizes that it returned.
         structure: Its results as a plain tree, with `trees.VALUE` for each of those.
         watch: What it reached and raised.
-        written: The ids of the tensors whose changes the program does not fully show.
+        written: The ids of the kept tensors whose changes the program does not fully show.
     """
 
     results: list[Any]
@@ -53,14 +51,13 @@ class Exporter:
 
     Attributes:
         was_training: Whether a module has been found in training mode.
-        needed: The names of the `Unknown`s whose values the last script asked for.
+        rehearsal: The calls of the last script.
     """
 
     def __init__(self, model: Callable[..., Any], example: TorchExample) -> None:
         self.model, self.example = model, example
         self.was_training = False
-        self.needed: list[str] = []
-        self._undo = contextlib.ExitStack()
+        self.rehearsal = Rehearsal(model, PYTORCH)
 
     def export(
         self,
@@ -71,13 +68,14 @@ class Exporter:
         """The script's program, with the `free` axes of each input symbolic."""
 
         def undone(*tensors: torch.Tensor) -> Sequence[Any]:
-            with self._undo:
+            with self.rehearsal.undo:
                 return script(tensors)
 
-        self.needed.clear()
+        self.rehearsal = Rehearsal(self.model, PYTORCH)
         axes = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in free)
         try:
             with (
+                self.rehearsal.refusing_state(),
                 tracer_settings(),
                 borrowed(self.model) as training,
                 patched(symbolic_shapes, "make_symbol", _open_to_zero),
@@ -91,18 +89,15 @@ class Exporter:
                     strict=False,
                 )
         except Exception as error:
-            if not self.needed:
-                raise tracing_failure(error, self.model) from error
-        if self.needed:
-            raise keeps_state(dict.fromkeys(self.needed))
+            raise tracing_failure(error, self.model) from error
         self.was_training |= bool(training)
         return _without_failed_calls(program)
 
     def call(self, inputs: Sequence[torch.Tensor]) -> Call:
         """Call the model from a script. What it changes stays changed until the script ends."""
-        watch, given, writes = Watch(self.model, self.needed), Snapshot(), TracedWrites(self._undo)
-        self._undo.callback(watch.snapshot.restore)
-        self._undo.callback(given.restore)
+        watch, given = self.rehearsal.watch(), Snapshot(PYTORCH)
+        writes = TracedWrites(self.rehearsal.undo)
+        self.rehearsal.undo.callback(given.restore)
 
         def watched(*positional: object, **named: object) -> object:
             by_position = zip(self.example.parameters, positional, strict=False)
@@ -121,7 +116,8 @@ class Exporter:
             raise writes_to_inputs(changed)
         structure = trees.plain(results, _result_leaf)
         values = [leaf for leaf in trees.leaves(results) if _result_leaf(leaf) is trees.VALUE]
-        return Call(values, structure, watch, writes.unrecorded())
+        written = [key for key in writes.unrecorded() if key in watch.snapshot.reached]
+        return Call(values, structure, watch, written)
 
 
 class _Script(torch.nn.Module):

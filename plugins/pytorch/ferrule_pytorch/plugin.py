@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,14 @@ class PyTorchFrontend(Frontend):
 
         assert isinstance(model, ProgramModel)
         return model.run(inputs, options.outputs)
+
+    @contextlib.contextmanager
+    def borrowing(self, model: SourceModel) -> Iterator[None]:
+        from ferrule_pytorch.execution import ProgramModel, weights_kept
+
+        assert isinstance(model, ProgramModel)
+        with weights_kept(model.program), model.borrowing():
+            yield
 
     def owns(self, value: object) -> bool:
         torch = sys.modules.get("torch")

@@ -12,7 +12,7 @@ from torch.export.exported_program import _get_shape_env
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from ferrule import InputError, UnsupportedError
-from ferrule.frontend import ConverterMap, ReadOptions, SourceGraph, SourceModel, quoted
+from ferrule.frontend import ConverterMap, ReadOptions, Rehearsal, SourceGraph, SourceModel, quoted
 from ferrule.ir import Array, Signature
 from ferrule_pytorch import assumptions
 from ferrule_pytorch.assumptions import Assumption
@@ -26,7 +26,6 @@ from ferrule_pytorch.writes import (
     beyond_functional_form,
     carried_tensors,
     changed_inputs,
-    keeps_state,
     writes_to_inputs,
 )
 
@@ -123,12 +122,12 @@ class ProgramReader:
             if given := [inputs[name] for name in names if name in inputs]:
                 raise writes_to_inputs(given)
             specs = self._original.graph_signature.input_specs
-            raise keeps_state(self._name(x.target) for x in specs if x.arg.name in names)
+            raise Rehearsal.refusal(self._name(x.target) for x in specs if x.arg.name in names)
         self.program = decomposed(self._original, self._converters)
         if names := changed_inputs(self.program):
             raise writes_to_inputs(self._inputs()[name] for name in names)
         if names := carried_tensors(self.program):
-            raise keeps_state(map(self._name, names))
+            raise Rehearsal.refusal(map(self._name, names))
 
     def _name(self, target: Any) -> str:
         """What the user calls a weight."""

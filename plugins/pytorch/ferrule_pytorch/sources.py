@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 
 from ferrule import ModelError
-from ferrule.frontend import ReadOptions, SourceModel
+from ferrule.frontend import ReadOptions, SourceModel, silenced
 from ferrule_pytorch.archives import read_archive
 from ferrule_pytorch.formats import Format, format_of, opened
+from ferrule_pytorch.framework import PYTORCH
 from ferrule_pytorch.programs import read_program
-from ferrule_pytorch.silence import no_warnings
 from ferrule_pytorch.tracing import read_callable
 
 _ONLY_WEIGHTS = (
@@ -60,7 +60,7 @@ def _read_script(source: object, options: ReadOptions) -> SourceModel:
 
 
 def _unpickled(source: Path | bytes, trust: bool) -> object:
-    with opened(source) as file, no_warnings():
+    with opened(source) as file, silenced(PYTORCH):
         try:
             content = torch.load(file, map_location="cpu", weights_only=not trust)
         except pickle.UnpicklingError as error:

@@ -1,10 +1,6 @@
-"""Finding the state that a model keeps in Python objects, by induction over its calls.
+"""Finding the state that a model keeps in Python objects, by the core's `Rehearsal`.
 
-A model that changes an object as it runs is exported again, with several calls in a row. Whatever
-still changes after the first is made `Unknown`, until nothing else does: from then on each call
-starts as the last one did. If all these calls compute the same terms from their own inputs, so
-will every later one, and what the model keeps is only a memo or a record.
-
+The calls are compared as terms in symbolic sizes, so the verdict holds at every size.
 `writes` does the same for tensors that were there before, and that the model writes to in place.
 """
 
@@ -17,7 +13,6 @@ import sympy
 import torch
 from torch import fx
 from torch._guards import detect_fake_mode
-from torch._subclasses import FakeTensor
 from torch.export import ExportedProgram
 from torch.export.exported_program import _get_shape_env
 from torch.utils._sympy import functions
@@ -30,12 +25,9 @@ from ferrule_pytorch.decompositions import decomposed
 from ferrule_pytorch.examples import resized
 from ferrule_pytorch.exporting import Call, Exporter
 from ferrule_pytorch.extents import independent
-from ferrule_pytorch.heap import ABSENT, Holder
+from ferrule_pytorch.framework import PYTORCH
 from ferrule_pytorch.input_sizes import InputSizes
 from ferrule_pytorch.terms import Evaluation, Sizes, Terms
-from ferrule_pytorch.unknowns import Unknown
-
-_MOST_CALLS = 8
 
 torch.library.define("ferrule::given", "(Tensor x, int call) -> Tensor")
 torch.library.register_fake("ferrule::given", lambda x, _call: x.new_empty(x.shape))
@@ -48,9 +40,7 @@ _NO_CALL = -1
 def changes(call: Call) -> list[str]:
     """The names of what a call has changed in Python objects, or in tensors that hold a number."""
     snapshot = call.watch.snapshot
-    names = [name for holder in snapshot.holders for name in _names(holder)]
-    names += [snapshot.tensors[key][0] for key in _written_numbers(call)]
-    return list(dict.fromkeys(names))
+    return [*snapshot.changes(), *(snapshot.reached[key][0] for key in call.written)]
 
 
 def kept_state(
@@ -61,41 +51,18 @@ def kept_state(
     converters: ConverterMap,
 ) -> Sequence[str]:
     """Those of the `changed` places through which one call may change a later one's results."""
-    rehearsal = _Rehearsal(exporter, trace, inputs, converters)
+    proof = _Proof(exporter, trace, inputs, converters)
     try:
-        if rehearsal.repeats():
-            remembered = [name for name in changed if name not in rehearsal.unknown]
-            if not remembered or rehearsal.forgets_sizes():
-                return []
-            return remembered
+        if proof.repeats():
+            remembered = [name for name in changed if name not in exporter.rehearsal.unknown]
+            return remembered if remembered and not proof.forgets_sizes() else []
     except FerruleError:
         pass
-    return list(dict.fromkeys(exporter.needed)) or changed
+    return exporter.rehearsal.needed or changed
 
 
-def _names(holder: Holder) -> list[str]:
-    keys = holder.changed()
-    return [holder.path] if keys and _changes_whole(holder) else list(map(holder.name, keys))
-
-
-def _changes_whole(holder: Holder) -> bool:
-    """Whether it is an array, or a sequence or set that has grown or shrunk."""
-    now = holder.read()
-    is_sequence = holder.refill is not None and not isinstance(holder.owner, dict)
-    return is_sequence and (now.keys() != holder.before.keys() or None in now)
-
-
-def _written_numbers(call: Call) -> list[int]:
-    """The ids of the kept tensors that it wrote to, and whose values Python may have read."""
-    return [key for key in call.written if key in call.watch.snapshot.tensors]
-
-
-class _Rehearsal:
-    """Exports calls in a row, and holds each against the trace.
-
-    Attributes:
-        unknown: The names of the places that have been made unknown.
-    """
+class _Proof:
+    """Exports calls in a row, and holds each against the trace."""
 
     def __init__(
         self,
@@ -111,25 +78,20 @@ class _Rehearsal:
             [axis for axis, dim in enumerate(shape) if not isinstance(dim, int)]
             for shape in self._shapes.values()
         ]
-        self.unknown: set[str] = set()
         self._calls: list[Call] = []
 
     def repeats(self) -> bool:
         """Whether every call at the same sizes computes the same."""
-        settled = False
 
         def script(inputs: Sequence[torch.Tensor]) -> list[Any]:
-            nonlocal settled
-            at_first = self._call(inputs).watch.snapshot.tensors
-            while not settled and len(self._calls) < _MOST_CALLS:
-                versions = _versions(self._calls[-1], at_first)
-                settled = not self._widen(self._call(inputs), versions)
+            at_first = self._call(inputs).watch.snapshot.reached
+            self._exporter.rehearsal.settle(lambda: self._call_again(inputs, at_first))
             return [result for call in self._calls for result in call.results]
 
         program = self._export(script, self._inputs, self._free)
         restated = self._sizes(program, 0).restated
         calls = range(1, len(self._calls))
-        return settled and all(self._agrees(program, restated, call) for call in calls)
+        return all(self._agrees(program, restated, call) for call in calls)
 
     def forgets_sizes(self) -> bool:
         """Whether a call computes the same after a larger one, and after a smaller one."""
@@ -151,7 +113,7 @@ class _Rehearsal:
         try:
             program = self._export(script, self._inputs + others, self._free * 2)
         except FerruleError:  # the source itself cannot make these two calls
-            return not self._exporter.needed
+            return not self._exporter.rehearsal.needed
         now, before = self._sizes(program, 0), self._sizes(program, count)
         pairs = [(before.traced[x], size) for x, size in now.traced.items() if not size.is_Integer]
         own = {symbol for size in now.traced.values() for symbol in size.free_symbols}
@@ -187,42 +149,17 @@ class _Rehearsal:
         self._calls.append(self._exporter.call([_given(x, len(self._calls)) for x in inputs]))
         return self._calls[-1]
 
-    def _widen(self, call: Call, versions: dict[int, int]) -> bool:
-        """Make unknown what a call has changed. Says whether any of that was still known."""
-        snapshot, before = call.watch.snapshot, set(self.unknown)
-        replaced = {key: snapshot.tensors[key][0] for key in _written_numbers(call)}
-        for key, (name, tensor) in snapshot.tensors.items():
+    def _call_again(
+        self, inputs: Sequence[torch.Tensor], at_first: Collection[int]
+    ) -> Collection[int]:
+        """Then forget the elements of each tensor that it overwrote and an earlier call made."""
+        versions = _versions(self._calls[-1], at_first)
+        call = self._call(inputs)
+        for key, (name, tensor) in call.watch.snapshot.reached.items():
             if key in versions and tensor._version != versions[key]:
                 tensor.copy_(_given(tensor, _NO_CALL))
-                self.unknown.add(f"the elements of {name}")
-        places: list[tuple[Holder, Any]] = []
-        for holder in snapshot.holders:
-            keys, now = holder.changed(), holder.read()
-            if keys and (_changes_whole(holder) or now.keys() != holder.before.keys()):
-                replaced[id(holder.owner)] = holder.path
-            else:
-                places += [(holder, key) for key in keys]
-        unreached = dict(replaced)
-        for holder in snapshot.holders if replaced else ():
-            for key, item in holder.read().items():
-                if id(item) in replaced:
-                    places.append((holder, key))
-                    unreached.pop(id(item), None)
-        self._exporter.needed.extend(unreached.values())
-        for holder, key in places:
-            self._make_unknown(holder, key)
-        return self.unknown != before
-
-    def _make_unknown(self, holder: Holder, key: object) -> None:
-        unknown = Unknown(name := holder.name(key), self._exporter.needed)
-        self.unknown.add(name)
-        now = holder.read().get(key, ABSENT)
-        if now is None:  # `is None` cannot be watched
-            unknown.demand()
-        try:
-            holder.write(key, unknown)
-        except (TypeError, RuntimeError):
-            unknown.demand()
+                self._exporter.rehearsal.unknown.add(f"the elements of {name}")
+        return call.written
 
     def _sizes(self, program: ExportedProgram, start: int) -> InputSizes:
         inputs = program.graph_signature.user_inputs[start:]
@@ -246,11 +183,11 @@ class _Rehearsal:
 
 def _versions(last: Call, at_first: Collection[int]) -> dict[int, int]:
     """How often each tensor that earlier calls have made and kept was written to."""
-    tensors = last.watch.snapshot.again().tensors
+    snapshot = last.watch.snapshot
     return {
         key: tensor._version
-        for key, (_, tensor) in tensors.items()
-        if key not in at_first and isinstance(tensor, FakeTensor)
+        for key, (_, tensor) in (snapshot.additions().reached | snapshot.reached).items()
+        if key not in at_first and PYTORCH.is_traced(tensor)
     }
 
 

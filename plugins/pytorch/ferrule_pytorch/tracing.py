@@ -11,19 +11,19 @@ import sympy
 import torch
 
 from ferrule import FerruleError, UnsupportedError
-from ferrule.frontend import Argument, ReadOptions, SourceGraph, SourceModel, SourceNode
+from ferrule.frontend import Argument, ReadOptions, Rehearsal, SourceGraph, SourceModel, SourceNode
 from ferrule.ir import UNKNOWN, Dim, Shape
 from ferrule_pytorch.assumptions import ARTIFICIAL_MINIMUM
 from ferrule_pytorch.cases import Case, Trace, find_cases
 from ferrule_pytorch.diagnostics import users_line, warn
-from ferrule_pytorch.eager import check_path, run_eagerly
+from ferrule_pytorch.eager import check_path, eagerly
 from ferrule_pytorch.examples import TorchExample, resized
 from ferrule_pytorch.execution import ProgramModel
 from ferrule_pytorch.exporting import ROOT, Call, Exporter
 from ferrule_pytorch.input_sizes import InputSizes, Place
 from ferrule_pytorch.programs import ProgramReader, cannot_free
 from ferrule_pytorch.state import changes, kept_state
-from ferrule_pytorch.writes import keeps_state
+from ferrule_pytorch.trees import trees
 
 
 def read_callable(
@@ -42,8 +42,12 @@ def read_callable(
             "the model is in training mode; Ferrule compiles it as in eval mode, without dropout "
             "and with running statistics. Call .eval() on it to silence this warning"
         )
-    call = functools.partial(run_eagerly, model if original is None else original, example)
-    return dataclasses.replace(result, call=call)
+    oracle = model if original is None else original
+    return dataclasses.replace(
+        result,
+        call=lambda inputs: trees.leaves(example.call(oracle, inputs)),
+        borrowing=functools.partial(eagerly, oracle),
+    )
 
 
 class _Tracer:
@@ -125,7 +129,7 @@ class _Tracer:
 
         program = self._exporter.export(script, inputs, free)
         [(call, changed)] = seen
-        paths = {key: path for key, (path, _) in call.watch.snapshot.tensors.items()}
+        paths = {key: path for key, (path, _) in call.watch.snapshot.reached.items()}
         converters = self._options.converters
         reader = ProgramReader(
             program, self._example.parameters, call.structure, converters, ROOT, paths
@@ -136,7 +140,7 @@ class _Tracer:
             if not isinstance(trace.sizes.requested[place], int):
                 raise _pinned(place, list(shapes).index(place.name), trace.sizes)
         if changed and (kept := kept_state(self._exporter, trace, inputs, changed, converters)):
-            raise keeps_state(kept)
+            raise Rehearsal.refusal(kept)
         check_path(self._exporter, call, reader.program, inputs, compare=first)
         return trace
 

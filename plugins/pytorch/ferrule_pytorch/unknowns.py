@@ -1,16 +1,15 @@
-"""A stand-in for a value that differs from call to call, which shows whether anything needs it."""
+"""A value that differs from call to call, as PyTorch's functions meet it."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
-_PASSING_ON = "abs neg pos invert round eq ne lt le gt ge call getitem setitem delitem next"
-_DEMANDING = "bool int float complex index len hash iter contains array enter"
+from ferrule.frontend import Unknown
+
 _IN_PLACE = re.compile(r".*[^_]_|__setitem__|__i(?!nt_|ndex|nvert|ter)[a-z]+__")
 
 
@@ -22,37 +21,10 @@ def written_by(function: object, arguments: Sequence[Any], keywords: Mapping[str
     return keywords.get("out")
 
 
-class NeededError(Exception):
-    """The model has asked for the value of an `Unknown`."""
+class TorchUnknown(Unknown):
+    """A function of it is unknown too, unless that would be written to a tensor."""
 
-
-class Unknown:
-    """Whatever is computed from it is unknown too, and to ask for its value is an error.
-
-    So a counter can count, and a list can grow, as long as no branch and no result reads them.
-    """
-
-    __slots__ = ("_name", "_needed")
-
-    def __init__(self, name: str, needed: list[str]) -> None:
-        """Its `name` goes into `needed` before an error is raised, since the model may catch it."""
-        self._name, self._needed = name, needed
-
-    def demand(self, *_: object, **__: object) -> NoReturn:
-        """Ask for the value."""
-        self._needed.append(self._name)
-        raise NeededError(self._name)
-
-    def _pass_on(self, *_: object, **__: object) -> Unknown:
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return self.demand if name == "shuffle" else self  # that one writes to its argument
-
-    def __format__(self, _: str) -> str:
-        return "?"
+    __slots__ = ()
 
     @classmethod
     def __torch_function__(
@@ -64,9 +36,3 @@ class Unknown:
         if target is not None and not isinstance(target, cls):
             unknown.demand()
         return unknown
-
-
-for _name in _PASSING_ON.split() + [p + x for x in _ARITHMETIC.split() for p in ("", "r")]:
-    setattr(Unknown, f"__{_name}__", Unknown._pass_on)
-for _name in _DEMANDING.split():
-    setattr(Unknown, f"__{_name}__", Unknown.demand)

@@ -16,15 +16,6 @@ from ferrule_pytorch.execution import state_of, written_targets
 from ferrule_pytorch.terms import Term, Terms
 
 
-def keeps_state(names: Iterable[str]) -> UnsupportedError:
-    """The error for a model whose results depend on what it kept."""
-    return UnsupportedError(
-        f"the model keeps state in {', '.join(map(quoted, names))}: what one call leaves there "
-        "may change the results of the next, and a compiled model keeps nothing between calls. "
-        "Take the state as an input and return its new value"
-    )
-
-
 def writes_to_inputs(names: Iterable[str]) -> UnsupportedError:
     """The error for a model that changes what its caller gave it."""
     return UnsupportedError(

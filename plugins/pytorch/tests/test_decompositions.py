@@ -29,6 +29,31 @@ def test_a_program_that_converts_as_it_is_is_not_traced_again():
     assert decompositions.decomposed(program, all_converters()) is program
 
 
+def test_an_ordinary_network_is_not_traced_again(monkeypatch):
+    nn = torch.nn
+    layers = nn.Conv1d(2, 3, 1), nn.BatchNorm1d(3), nn.ReLU(True), nn.Dropout(), nn.Flatten()
+    net = nn.Sequential(*layers).eval()
+    nn.init.normal_(net[1].running_mean)
+    monkeypatch.delattr(torch.export.ExportedProgram, "run_decompositions")
+    model = ferrule.compile(net, example=noise(2, 2, 4), shapes={"*": ("n", 2, 4)})
+    for rows in (0, 1, 3):
+        assert_close(model(noise(rows, 2, 4)), net(noise(rows, 2, 4)))
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [lambda y: y.reshape(-1), torch.Tensor.contiguous, lambda y: torch.dropout(y, 0, False)],
+)
+def test_a_write_that_another_name_can_see_is_not_made_pure(alias):
+    def function(x):
+        other = alias(y := x * 2)
+        other.relu_()
+        y.add_(1)
+        return y, other
+
+    assert_close(ferrule.compile(function, example=noise(2, 3))(noise(2, 3)), function(noise(2, 3)))
+
+
 def again(x):
     return aten.relu.default(x)
 

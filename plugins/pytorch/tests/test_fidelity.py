@@ -14,6 +14,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ferrule
+from ferrule_pytorch.backend import backend
 from harness import Function, noise
 
 
@@ -190,6 +191,33 @@ def test_a_padded_encoder(heads, options):
     for inputs in runs:
         with torch.no_grad():
             assert_close(model(*inputs), function(*inputs), equal_nan=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested")
+@pytest.mark.parametrize("rows", PADDINGS[:2])
+def test_a_padded_encoder_under_torch_compile(rows):
+    """PyTorch's own layers leave their fast path under Dynamo, whatever the backend."""
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 1).eval()
+    x, padding = noise(2, 4, 8), torch.tensor(rows).bool()
+
+    def function(x, padding):
+        return encoder(x, src_key_padding_mask=padding)
+
+    torch.compiler.reset()
+    with torch.no_grad():
+        actual = torch.compile(function, backend=backend)(x, padding)
+        assert_close(actual, torch.compile(function, backend="eager")(x, padding))
+        assert_close(actual[~padding], function(x, padding)[~padding])
+        print("PADDED", (actual - function(x, padding)).abs().max())
+
+
+def test_only_a_mode_that_matters_or_that_eval_reaches_gives_a_warning():
+    helper, dropout = Function(torch.tanh).train(), nn.Dropout()
+    ferrule.compile(lambda x: helper(x), example=noise(2))  # noqa: PLW0108
+    with pytest.warns(UserWarning, match="training mode"):
+        ferrule.compile(lambda x: dropout(x), example=noise(2))  # noqa: PLW0108
 
 
 def test_attention_layers_read_masks_as_in_eager_mode():

@@ -362,6 +362,30 @@ def test_verify_leaves_the_module_as_it_was():
     assert net.contents() == before
 
 
+def counts_unless_traced(self, x):
+    if not torch.compiler.is_compiling():
+        self.count += 1
+    return x * max(self.count, 1)
+
+
+def writes_unless_traced(_, x):
+    y = x + 1
+    if not torch.compiler.is_compiling():
+        x.zero_()
+    return y
+
+
+@pytest.mark.parametrize(
+    ("step", "kind"), [(counts_unless_traced, "state"), (writes_unless_traced, "write")]
+)
+def test_verify_sees_what_a_model_hides_from_the_tracer(step, kind):
+    net, x = Keeper(step), noise(3, 4)
+    before = net.contents()
+    assert ferrule.verify(net, (x,)).finding.kind == kind
+    assert net.contents() == before
+    assert_close(x, noise(3, 4))
+
+
 class Scripted(nn.Module):
     reads: torch.jit.Final[str]
 

@@ -14,10 +14,11 @@ import tensorflow as tf
 from ferrule import UnsupportedError
 from ferrule.frontend import Example, ReadOptions, Rehearsal, Trees, input_types
 from ferrule.ir import Array, Signature, Slot, TensorType
+from ferrule_tensorflow.free_sizes import with_free_sizes_watched
 from ferrule_tensorflow.operations import Endpoint, Library
 from ferrule_tensorflow.programs import Input, Program, declared_input, translate
 from ferrule_tensorflow.tensors import Sizes, to_array, to_tensor
-from ferrule_tensorflow.tracing import trace, trace_eager
+from ferrule_tensorflow.tracing import TensorFlow, trace, trace_eager
 from ferrule_tensorflow.translation import Loader
 
 _TABLE_TYPES = (tf.string, tf.int64, tf.int32, tf.float32, tf.float64, tf.bool)
@@ -70,10 +71,16 @@ def traced_program(
     """
     specs = requested_specs({name: _spec(x) for name, x in example.tensors.items()}, options)
     positional, named = example.call(lambda *given, **by_name: (given, by_name), specs.values())
-    if eager is None:
-        concrete = trace(tf.function(function), *positional, **named)
-    else:
+
+    def anew() -> Any:
+        return trace(tf.function(function), *positional, **named)
+
+    if eager is not None:
         concrete = trace_model(function, eager, *positional, **named)
+    elif list(specs.values()) == list(map(_spec, example.tensors.values())):
+        concrete = anew()
+    else:
+        concrete = with_free_sizes_watched(anew)
     parameters, _ = TREES.named_parameters(example.parameters)
     program = bound_program(concrete, parameters, specs, _arguments(concrete, positional, named))
     return traced_anew(program, specs)
@@ -101,9 +108,11 @@ def trace_model(
     function: Callable[..., Any], model: object, /, *positional: Any, **named: Any
 ) -> Any:
     """The concrete function of Python that runs `model` eagerly, unless that keeps state."""
-    concrete, rehearsal = trace_eager(function, model, *positional, **named)
-    if rehearsal is not None:
-        _rehearse(rehearsal, function, (positional, named))
+    concrete, has_kept = with_free_sizes_watched(
+        lambda: trace_eager(function, model, *positional, **named)
+    )
+    if has_kept:
+        _rehearse(Rehearsal(model, TensorFlow()), function, (positional, named))
     return concrete
 
 
@@ -118,10 +127,8 @@ def _rehearse(rehearsal: Rehearsal, function: Callable[..., Any], arguments: Any
         results.extend(map(TREES.marked, given))
         return list(filter(TREES.is_tensor, TREES.leaves(given)))
 
-    try:
+    with rehearsal.undo:
         concrete = trace(tf.function(calls, autograph=False), arguments, arguments)
-    finally:
-        rehearsal.before.restore()
     rehearsal.judge(translate(concrete_program(concrete), ReadOptions()).graph, results)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from ferrule import ModelError, UnsupportedError
-from ferrule.frontend import Example, ReadOptions, printable
+from ferrule.frontend import Example, FileVersions, ReadOptions, printable
 from ferrule.ir import UNKNOWN, Slot, Symbol, TensorType
 from ferrule_tensorflow import functions
 from ferrule_tensorflow.functions import TREES
@@ -39,6 +39,11 @@ def load_model(source: Path | bytes, *, is_archive: bool, trust: bool) -> Any:
             copy = Path(folder, "model").with_suffix(suffixes[0])
             copy.write_bytes(source if isinstance(source, bytes) else source.read_bytes())
             return load_model(copy, is_archive=is_archive, trust=trust)
+    with FileVersions([source]).reading():
+        return _load(source, is_archive=is_archive, trust=trust)
+
+
+def _load(source: Path, *, is_archive: bool, trust: bool) -> Any:
     name = printable(source.name)
     configuration = _configuration(source, is_archive=is_archive)
     if not trust:

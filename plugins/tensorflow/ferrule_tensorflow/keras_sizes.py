@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Snapshot, quoted
-from ferrule_tensorflow.tracing import framework
+from ferrule_tensorflow.tracing import TensorFlow
 
 _SETTINGS = frozenset(
     "axes axis axis1 axis2 dilation_rate epsilon negative_slope ord strides".split()  # noqa: SIM905
@@ -50,7 +50,7 @@ def _holds_a_number(node: Any) -> bool:
     step, layers = node.operation, sys.modules["keras"].layers
     given = [node.arguments.args, _without_settings(node.arguments.kwargs)]
     if isinstance(step, layers.Lambda):
-        places = Snapshot(step.function, framework()).places()
+        places = Snapshot.of(step.function, TensorFlow()).places()
         given += [step.arguments, [value for _, _, value in places if type(value) is not dict]]
     elif isinstance(step, layers.RepeatVector):
         return True

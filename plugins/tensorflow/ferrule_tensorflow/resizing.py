@@ -28,6 +28,7 @@ from ferrule.frontend import (
 )
 from ferrule.ir import TensorType
 from ferrule_tensorflow.dilation import DILATED_CONVOLUTION
+from ferrule_tensorflow.gelu import gelu_nodes
 
 KEEP_BATCH = "ferrule::keep_batch"
 """A reshape to the operand's first size, and then to fixed ones."""
@@ -100,6 +101,7 @@ class _Rules:
         self._numbers: dict[str, str] = {}
         """For each tensor that holds a number and no data, the constant that it comes from."""
         self._producers = {name: node for node in self.nodes for name in node.outputs}
+        self._in_gelu = gelu_nodes(self._producers, self._scalar)
         self._readers: dict[str | None, list[SourceNode]] = defaultdict(list)
         for node in self.nodes:
             for name in node.reads():
@@ -162,9 +164,11 @@ class _Rules:
         return name not in self._graph.constants and self._values[name].dtype.kind == "f"
 
     def _is_part_of_a_layer(self, node: SourceNode, name: str) -> bool:
-        """Whether it is a norm's epsilon, of a hard sigmoid, or of the scaling of pixels."""
+        """Whether it is a norm's epsilon, of an activation, or of the scaling of pixels."""
         if (number := self._scalar(name)) is None:
             return False
+        if node in self._in_gelu:
+            return True
         following = {reader.op_type for reader in self._readers[node.outputs[0]]}
         earlier = [self._producers[x] for x in node.reads() if x in self._producers]
         if node.op_type in ("Add", "AddV2"):

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from ferrule import ModelError, UnsupportedError
-from ferrule.frontend import ReadOptions, SourceNode, printable, quoted, screen_file
+from ferrule.frontend import FileVersions, ReadOptions, SourceNode, printable, quoted, screen_file
 from ferrule.ir import Array, Signature, Slot
 from ferrule_tensorflow.formats import SAVED_MODEL_FILES
 from ferrule_tensorflow.graph_defs import parse, plain_session
@@ -33,7 +33,9 @@ def saved_model_program(path: Path, options: ReadOptions) -> Program:
     if path.is_dir():
         path = next(path / name for name in SAVED_MODEL_FILES if (path / name).is_file())
         screen_file(path)
-    saved = parse(saved_model_pb2.SavedModel(), path, is_text=path.suffix == ".pbtxt")
+    versions = FileVersions([path, *path.parent.glob("variables/variables.*")])
+    with versions.reading():
+        saved = parse(saved_model_pb2.SavedModel(), path, is_text=path.suffix == ".pbtxt")
     meta_graph = _for_serving(saved.meta_graphs)
     signature = choose_signature(
         meta_graph.signature_def, options.frontend_options.get("signature")
@@ -54,7 +56,7 @@ def saved_model_program(path: Path, options: ReadOptions) -> Program:
         outputs,
         functools.partial(_run, path.parent, tags, None if options.trust else start_up),
         Signature(_slots(inputs), _slots(outputs), "tensorflow"),
-        _initial_state(start_up, _Checkpoint(path.parent)),
+        _initial_state(start_up, _Checkpoint(path.parent, versions)),
     )
 
 
@@ -99,15 +101,17 @@ def _start_up_operations(meta_graph: Any) -> Iterator[str]:
 class _Checkpoint:
     """The variables of a SavedModel. Its files are opened when the first is needed."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, versions: FileVersions) -> None:
+        self._versions = versions
         self._prefix = folder / "variables" / "variables"
         self._reader: Any = None
 
     def read(self, key: str, part: str) -> Array:
         """An entry, or the `part` of it that is written as `10 4 0,5:-`: a shape, then spans."""
         try:
-            self._reader = self._reader or self._open()
-            whole = to_array(self._reader.get_tensor(key))
+            with self._versions.reading():
+                self._reader = self._reader or self._open()
+                whole = to_array(self._reader.get_tensor(key))
         except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
             raise ModelError(
                 f"cannot read {quoted(key)} from the folder 'variables': {printable(str(error))}"

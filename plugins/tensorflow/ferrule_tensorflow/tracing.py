@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from ferrule import FerruleError, ModelError
-from ferrule.frontend import Framework, Rehearsal, Snapshot, no_swallowed_errors, printable
+from ferrule.frontend import Framework, Rehearsal, Snapshot, printable
 
 _PACKAGES = "absl astunparse ferrule_tensorflow gast google keras optree tensorflow wrapt"
 _BOOKKEEPING = """
@@ -19,10 +18,23 @@ _BOOKKEEPING = """
 """
 
 
-def framework() -> Framework:
+class TensorFlow(Framework):
     """TensorFlow, with Keras if that is in use."""
-    layers = [keras.Layer] if hasattr(keras := sys.modules.get("keras"), "Layer") else []  # type: ignore[union-attr]
-    return Framework(_PACKAGES.split(), (tf.Module, *layers), frozenset(_BOOKKEEPING.split()))
+
+    packages = internals = _PACKAGES.split()
+    relays = ("tensorflow.python.autograph",)
+    bookkeeping = frozenset(_BOOKKEEPING.split())
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.models = (tf.Module, getattr(sys.modules.get("keras"), "Layer", tf.Module))
+
+    def is_traced(self, value: object) -> bool:
+        return bool(tf.is_symbolic_tensor(value))
+
+    def exempt(self, function: Any) -> Any:
+        function.autograph_info__ = None  # what `do_not_convert` marks its wrapper with
+        return function
 
 
 def trace(function: Any, /, *positional: Any, **named: Any) -> Any:
@@ -38,30 +50,20 @@ def trace(function: Any, /, *positional: Any, **named: Any) -> Any:
 
 def trace_eager(
     function: Callable[..., Any], model: object, /, *positional: Any, **named: Any
-) -> tuple[Any, Rehearsal | None]:
-    """The same for plain Python, and a rehearsal if `model` may have kept something.
+) -> tuple[Any, bool]:
+    """The same for plain Python, and whether `model` has kept anything.
 
     The model is left as it was, unless it has made its variables in this call.
     """
-    rehearsal = Rehearsal(model, framework())
-    has_own_code = bool(rehearsal.before.namespaces)
-    try:
-        with no_swallowed_errors(framework()) if has_own_code else contextlib.nullcontext():
-            concrete = trace(tf.function(function), *positional, **named)
-        is_needed = rehearsal.is_needed()
-    finally:
-        has_built = bool(rehearsal.before.changes()) and _has_more_variables(
-            model, rehearsal.before
-        )
-        if not has_built:
-            rehearsal.before.restore()
-    if has_built:
-        return trace_eager(function, model, *positional, **named)
-    return concrete, rehearsal if is_needed else None
+    rehearsal, variables = Rehearsal(model, TensorFlow()), _count_variables(model)
+    with rehearsal.undo:
+        concrete = rehearsal.call(lambda: trace(tf.function(function), *positional, **named))
+        if not rehearsal.changed or _count_variables(model) <= variables:
+            return concrete, bool(rehearsal.changed)
+        rehearsal.undo.pop_all()
+    return trace_eager(function, model, *positional, **named)
 
 
-def _has_more_variables(model: object, before: Snapshot) -> bool:
-    def count(snapshot: Snapshot) -> int:
-        return sum(type(x).__name__.endswith("Variable") for _, _, x in snapshot.places())
-
-    return count(Snapshot(model, framework())) > count(before)
+def _count_variables(model: object) -> int:
+    places = Snapshot.of(model, TensorFlow()).places()
+    return sum(type(value).__name__.endswith("Variable") for _, _, value in places)

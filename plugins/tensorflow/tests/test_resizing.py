@@ -118,3 +118,61 @@ def test_a_keras_model_that_was_put_together_with_a_size(step):
     x = keras.Input([4, 3], name="x")
     with REFUSED:
         ferrule.compile(keras.Model(x, step(x)), shapes={"x": (1, "n", 3)})
+
+
+@pytest.mark.parametrize(
+    "gelu",
+    [
+        tf.nn.gelu,
+        lambda x: tf.nn.gelu(x, approximate=True),
+        lambda x: x * (0.5 * (1 + tf.math.erf(x / tf.sqrt(2.0)))),
+        lambda x: x * tf.sigmoid(1.702 * x),
+    ],
+)
+def test_the_numbers_of_gelu_are_no_sizes(gelu):
+    model = ferrule.compile(concrete(lambda x: gelu(tf.tanh(x)), 1, 3), shapes={"x": ("batch", 3)})
+    assert_close(model(noise(5, 3)), gelu(tf.tanh(noise(5, 3))).numpy())
+    with REFUSED:
+        ferrule.import_model(concrete(lambda x: gelu(x) / x.shape[0], 1, 3), shapes={"x": (2, 3)})
+
+
+def branches(x):
+    return -x if x.shape[0] == 1 else x
+
+
+def unpacks(x):
+    rows, _ = x.shape.as_list()
+    return -x if rows in (1, 2) else x
+
+
+def compares_shapes(x):
+    return -x if x.shape == (1, 3) else x
+
+
+def slices(x):
+    return tf.range(9.0)[: x.shape[0]]
+
+
+def falls_back(x):
+    rows = tf.shape(x)[0] if x.shape[0] is None else x.shape[0]
+    return (-x if rows == 1 else x) * tf.range(1.0, 9.0)[:rows, None]
+
+
+@pytest.mark.parametrize("function", [branches, unpacks, compares_shapes, slices])
+def test_a_free_size_is_not_taken_for_a_number(function):
+    options = {"example": (noise(1, 3),), "shapes": {"x": ("n", 3)}, "frontend": "tensorflow"}
+    for source in function, tf.function(function):
+        with pytest.raises(ferrule.UnsupportedError, match=f"'{function.__name__}' .* free size"):
+            ferrule.import_model(source, **options)
+
+
+def test_nor_in_a_keras_layer():
+    x = keras.Input([3])
+    with pytest.raises(ferrule.UnsupportedError, match="compares a free size"):
+        ferrule.import_model(keras.Model(x, layers.Lambda(branches, output_shape=(3,))(x)))
+
+
+def test_a_model_may_turn_to_the_shape_at_run_time():
+    model = ferrule.compile(tf.function(falls_back), example=(noise(1, 3),), shapes={"x": ("n", 3)})
+    for rows in (1, 4):
+        assert_close(model(noise(rows, 3)), falls_back(tf.constant(noise(rows, 3))).numpy())

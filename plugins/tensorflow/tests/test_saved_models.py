@@ -6,6 +6,8 @@ import tensorflow as tf
 
 import ferrule
 from ferrule import testing
+from ferrule.frontend import ReadOptions
+from ferrule_tensorflow.plugin import TensorFlowFrontend
 from harness import noise
 from opcases import covers
 
@@ -170,3 +172,17 @@ def test_variables_over_two_gigabytes(tmp_path):
     for source in (module.embed, tmp_path):
         (result,) = ferrule.compile(source).run({"ids": ids}).values()
         testing.assert_close(result, module.embed(ids).numpy())
+
+
+def test_a_model_that_is_saved_again_while_it_is_read(tmp_path):
+    def save(value):
+        net = tf.Module()
+        net.scale = tf.Variable(tf.fill([300], value))
+        net.serve = tf.function(lambda x: x * net.scale, input_signature=[tf.TensorSpec([300])])
+        tf.saved_model.save(net, tmp_path, signatures=net.serve)
+
+    save(1.0)
+    model = TensorFlowFrontend().read(tmp_path, ReadOptions())
+    save(2.0)
+    with pytest.raises(ferrule.ModelError, match="changed while the model was being read"):
+        dict(model.graph.constants)

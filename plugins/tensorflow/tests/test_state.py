@@ -1,11 +1,13 @@
 """What a model keeps between calls: harmless writes compile, and state is refused by name."""
 
 import logging
+import random
 import sys
 import threading
 import warnings
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -77,13 +79,28 @@ def listed(self, x):
     return x * (len(self.seen) // 1000)
 
 
+def rarely(_, x):
+    return -x if random.random() < 1e-9 else x
+
+
+def drawn(_, x):
+    return x * np.random.rand()  # noqa: NPY002
+
+
 @pytest.mark.parametrize(
     ("step", "name"),
-    [(warmed_up, "calls"), (delayed, "last"), (anchored, "table"), (listed, "seen")],
+    [
+        (warmed_up, "calls"),
+        (delayed, "last"),
+        (anchored, "table"),
+        (listed, "seen"),
+        (rarely, "random.random"),
+        (drawn, "np.random.rand"),
+    ],
 )
 def test_state_in_python_is_refused(step, name):
     net = Keeper(step)
-    with pytest.raises(ferrule.UnsupportedError, match=f"keeps state .*'{name}'"):
+    with pytest.raises(ferrule.UnsupportedError, match=f"keeps state in '{name}['.]"):
         ferrule.compile(net, example=(X,))
     assert (net.calls, net.last, net.seen, net.table) == (0, None, [], {})
 
@@ -92,7 +109,7 @@ def test_state_in_a_keras_layer_is_refused():
     class Warming(keras.Layer):
         calls, call = 0, warmed_up
 
-    with pytest.raises(ferrule.UnsupportedError, match=r"keeps state .*'calls'"):
+    with pytest.raises(ferrule.UnsupportedError, match=r"keeps state in '.*\.calls'"):
         ferrule.compile(keras.Sequential([keras.Input([3]), Warming()]))
 
 

@@ -8,11 +8,11 @@ import inspect
 import itertools
 import re
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import oneflow as flow
 from oneflow.nn.graph import GraphTensor
 from oneflow.nn.graph.proxy import ProxyModule
@@ -24,13 +24,13 @@ from ferrule.frontend import (
     Rehearsal,
     Snapshot,
     Trees,
-    no_swallowed_errors,
     printable,
+    silenced,
 )
+from ferrule.frontend import Watch as CallWatch
 from ferrule.ir import Array
 from ferrule_oneflow.element_types import element_type
 from ferrule_oneflow.jobs import Job, Sizes
-from ferrule_oneflow.live.intercepting import replaced
 from ferrule_oneflow.live.numbers import Record, escaped
 from ferrule_oneflow.live.protos import read_job
 from ferrule_oneflow.live.tensors import TensorTrees, dtype_of, flow_type, to_array, to_tensor
@@ -41,12 +41,25 @@ _Call = Callable[[Sequence[object]], object]
 """Calls the model as the example does, but on these tensors."""
 
 _TREES = TensorTrees()
-_ONEFLOW = Framework(("oneflow", "ferrule_oneflow"), (flow.nn.Module, flow.nn.Graph, ProxyModule))
-_BASE_MODULE = inspect.getmodule(flow.nn.Module)
+_UNREGISTERED = "not registered into a nn.Graph"
+"""From OneFlow's warning about a module that a graph calls but does not hold."""
 _SILENT = 3
 """A level above that of every message that a graph prints."""
 _BUILDING = threading.RLock()
 """OneFlow keeps the job that is being built in a global."""
+
+
+class _OneFlow(Framework):
+    packages = internals = ("ferrule_oneflow", "oneflow")
+    models = (flow.nn.Module, flow.nn.Graph, ProxyModule)
+    bookkeeping = ("_is_full_backward_hook",)
+    registries = ("_parameters", "_buffers", "_modules", "_oneflow_internal_origin__")
+
+    def is_traced(self, value: Any) -> bool:
+        return isinstance(value, flow.Tensor) and bool(value.is_lazy)
+
+
+_ONEFLOW = _OneFlow()
 
 
 @dataclass(frozen=True)
@@ -82,18 +95,6 @@ class _ModuleGraph(_Graph):
         return self.model(*arguments, **keywords)
 
 
-class _Unwarned:
-    """`warnings`, less OneFlow's complaint about a module that a graph calls but does not hold.
-
-    A filter would do as well, but for all threads.
-    """
-
-    @staticmethod
-    def warn(message: Any, *arguments: Any, **keywords: Any) -> None:
-        if "not registered into a nn.Graph" not in str(message):
-            warnings.warn(message, *arguments, **keywords)
-
-
 class Tracer:
     """A module or a graph with an example call, to be traced or run at any sizes."""
 
@@ -121,8 +122,8 @@ class Tracer:
 
         def first_call(call: _Call, rehearsal: Rehearsal, tensors: Sequence[object]) -> object:
             nonlocal needs_rehearsal
-            results = call(tensors)
-            needs_rehearsal = not self._is_graph and rehearsal.is_needed()
+            results = rehearsal.call(lambda: call(tensors))
+            needs_rehearsal = not self._is_graph and bool(rehearsal.changed)
             return results
 
         job, results, record = self._build(first_call, shapes, Watch(follows_sizes=follows_sizes))
@@ -154,14 +155,10 @@ class Tracer:
         plain_results: list[object] = []
 
         def watched(graph: Any, call: _Call, tensors: Sequence[object]) -> object:
-            with watch.observe(Snapshot(self._source, _ONEFLOW)):
-                rehearsal = Rehearsal(list(graph._blocks.values()), _ONEFLOW)
-                try:
-                    with no_swallowed_errors(_ONEFLOW):
-                        results = script(call, rehearsal, tensors)
-                    plain_results.append(_TREES.plain(results, _result))
-                finally:
-                    rehearsal.before.restore()
+            rehearsal = Rehearsal(dict(graph._blocks) if self._is_graph else graph.model, _ONEFLOW)
+            with watch.observe(Snapshot.of(self._source, _ONEFLOW)), rehearsal.undo:
+                results = script(call, rehearsal, tensors)
+                plain_results.append(_TREES.plain(results, _result))
             return results
 
         with self._borrowed("OneFlow cannot build the model as an nn.Graph"), _swept():
@@ -171,6 +168,18 @@ class Tracer:
             job = read_job(graph._forward_job_proto, blobs, functools.partial(_values, graph))
         job, record = watch.finish(job, is_eager=not self._is_graph)
         return job, plain_results[0], record
+
+    @contextlib.contextmanager
+    def borrowing(self) -> Iterator[None]:
+        """Surrounds calls of `run`, and undoes what they change, apart from parameters."""
+        watch = CallWatch(self._source, _ONEFLOW)
+        with contextlib.ExitStack() as undo:
+            undo.callback(watch.snapshot.restore)
+            undo.enter_context(watch.running())
+            for _, item in watch.snapshot.reached.values():
+                if type(item) is flow.Tensor and not item.is_lazy:
+                    undo.callback(_put_back, item.detach(), item.detach().clone())
+            yield
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs as OneFlow computes them: eagerly for a module, and compiled for a graph."""
@@ -183,6 +192,9 @@ class Tracer:
                 results = self._new_graph(lambda _, call, given: call(given))(*tensors)
             else:
                 results = self.example.call(self._source, tensors)
+            for array, tensor in zip(inputs, tensors, strict=True):
+                if isinstance(array, np.ndarray) and array.flags.writeable:
+                    array[...] = to_array(tensor)  # so that `verify` sees any write
             return [to_array(x).copy() for x in _TREES.leaves(results) if _TREES.is_tensor(x)]
 
     def _new_graph(self, script: Callable[[Any, _Call, Sequence[object]], object]) -> Any:
@@ -211,7 +223,7 @@ class Tracer:
     @contextlib.contextmanager
     def _borrowed(self, failure: str) -> Iterator[None]:
         """The modules in eval mode, and then as they were."""
-        with _BUILDING, replaced(_BASE_MODULE, "warnings", _Unwarned()):
+        with _BUILDING, silenced(_ONEFLOW, _UNREGISTERED):
             training = self.in_training()
             try:
                 for module in training:
@@ -248,6 +260,11 @@ def _swept() -> Iterator[None]:
         yield
     finally:
         _Identity()._compile(flow.empty(1))
+
+
+def _put_back(tensor: Any, old: Any) -> None:
+    if to_array(tensor).tobytes() != to_array(old).tobytes():
+        tensor.copy_(old)
 
 
 def _device(tensor: Any) -> Any:

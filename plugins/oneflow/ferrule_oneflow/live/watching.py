@@ -197,7 +197,8 @@ def _overwrite(tensor: Any, value: Any = 0) -> Any:
 def _may_shadow_int(model: Snapshot) -> list[dict[str, Any]]:
     """The model's namespaces, if their source is at hand and shows that no test would notice."""
     verdicts: dict[int, tuple[dict[str, Any], bool]] = {}
-    for file, namespace in model.namespaces.items():
+    namespaces = {x.__code__.co_filename: x.__globals__ for x in model.functions}
+    for file, namespace in namespaces.items():
         text = "".join(linecache.getlines(file))
         _, is_safe = verdicts.get(id(namespace), (None, "int" not in namespace))
         verdicts[id(namespace)] = namespace, is_safe and bool(text) and not _IS_INT.search(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrule import ModelError
-from ferrule.frontend import SourceNode, quoted, screen_file
+from ferrule.frontend import FileVersions, SourceNode, quoted, screen_file
 from ferrule.ir import TensorType, as_dtype
 from ferrule_oneflow.element_types import element_type
 from ferrule_oneflow.jobs import Job, Sizes, tensor_name
@@ -37,14 +37,17 @@ _ELEMENTS = {
 def read_folder(folder: Path) -> tuple[Job, list[Place], list[Place]]:
     """The job, and the places of its inputs and of its outputs."""
     reader = _Reader()
-    for operation in mlir.parse(_text(folder)):
+    versions = FileVersions([folder / "model.mlir", *folder.glob("*/meta"), *folder.glob("*/out")])
+    with versions.reading(folder / "model.mlir"):
+        text = _text(folder)
+    for operation in mlir.parse(text):
         reader.add(operation)
     inputs, outputs = sorted(reader.inputs), sorted(reader.outputs)
     job = Job(
         dict(reader.inputs[place] for place in inputs),
         reader.nodes,
         [reader.outputs[place] for place in outputs],
-        SavedVariables(folder, reader.variables),
+        SavedVariables(folder, reader.variables, versions),
         reader.shapes,
     )
     return job, inputs, outputs

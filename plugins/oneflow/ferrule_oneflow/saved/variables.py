@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ferrule import ModelError
-from ferrule.frontend import printable, quoted, screen_file
+from ferrule.frontend import FileVersions, printable, quoted, screen_file
 from ferrule.ir import BOOL, Array, TensorType
 from ferrule_oneflow.element_types import element_type
 from ferrule_oneflow.jobs import tensor_name
@@ -37,9 +37,11 @@ def file_within(folder: Path, *parts: str) -> Path:
 class SavedVariables(Mapping[str, Array]):
     """Values by tensor name. Each is read when it is asked for."""
 
-    def __init__(self, folder: Path, types: Mapping[str, TensorType]) -> None:
+    def __init__(
+        self, folder: Path, types: Mapping[str, TensorType], versions: FileVersions
+    ) -> None:
         """`types` are what the job says of each variable, by its own name."""
-        self._folder, self._types = folder, types
+        self._folder, self._types, self._versions = folder, types, versions
         self._names = {tensor_name(name): name for name in types}
 
     def __len__(self) -> int:
@@ -53,8 +55,10 @@ class SavedVariables(Mapping[str, Array]):
 
     def __getitem__(self, tensor: str) -> Array:
         name = self._names[tensor]
+        files = (self._folder / path for path in ("model.mlir", f"{name}/meta", f"{name}/out"))
         try:
-            return self._read(name)
+            with self._versions.reading(*files):
+                return self._read(name)
         except FileNotFoundError:
             raise ModelError(self._lacking()) from None
         except OSError as error:

@@ -20,9 +20,9 @@ from typing import Any
 import torch
 
 from ferrule import ModelError
-from ferrule.frontend import printable
+from ferrule.frontend import printable, silenced
 from ferrule.limits import MAX_EXPANDED_BYTES
-from ferrule_pytorch.silence import no_warnings
+from ferrule_pytorch.framework import PYTORCH
 
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 # Outside strings `torch.jit.save` writes nothing else. With comments, other quotes or escapes,
@@ -42,7 +42,7 @@ def load(source: Path | bytes, trust: bool) -> tuple[torch.jit.ScriptModule, lis
                 f"loading this TorchScript file could run code in it: {hazard}. "
                 "If you trust its author, pass trust=True."
             )
-        with no_warnings():  # that TorchScript is deprecated
+        with silenced(PYTORCH):  # that TorchScript is deprecated
             module = torch.jit.load(io.BytesIO(data), map_location="cpu")
     except RuntimeError as error:
         reason = printable(str(error).strip().partition("\n")[0])
@@ -82,7 +82,7 @@ def _parsed(code: str) -> ast.Module | None:
     if not _PLAIN.fullmatch(without_strings.replace('"', "")) or '"' in _STRING.sub("", code):
         return None
     try:
-        with no_warnings():  # of escapes that Python does not have
+        with silenced(PYTORCH):  # of escapes that Python does not have
             return ast.parse(code)
     except (SyntaxError, ValueError):
         return None

@@ -1,4 +1,4 @@
-"""Keeping PyTorch quiet in one thread, while the others go on warning, logging and printing.
+"""Keeping a framework quiet in one thread, while the others go on warning, logging and printing.
 
 `warnings.catch_warnings`, `logging.disable` and `redirect_stderr` all act on the whole process.
 """
@@ -13,15 +13,26 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from ferrule.frontend.tracing.framework import Framework
+
+
+def silenced(framework: Framework, warning: str = "") -> contextlib.AbstractContextManager[None]:
+    """Drop this thread's warnings, its writes to `stderr`, and its records in the framework's logs.
+
+    With `warning`, drop only its warnings that hold that phrase.
+    """
+    return _no_warnings(warning) if warning else _no_output(framework)
+
 
 class _Thread:
     """Stands for the thread that made it, as a filter of warnings or of log records."""
 
-    def __init__(self) -> None:
+    def __init__(self, phrase: str = "") -> None:
+        self._phrase = phrase
         self.ident: int | None = threading.get_ident()
 
-    def match(self, _text: str = "") -> bool:
-        return threading.get_ident() == self.ident
+    def match(self, text: str = "") -> bool:
+        return threading.get_ident() == self.ident and self._phrase in text
 
     def filter(self, _record: logging.LogRecord) -> bool:
         return not self.match()
@@ -41,9 +52,8 @@ class _Stream:
 
 
 @contextlib.contextmanager
-def no_warnings() -> Iterator[None]:
-    """Ignore this thread's warnings."""
-    thread = _Thread()
+def _no_warnings(phrase: str) -> Iterator[None]:
+    thread = _Thread(phrase)
     filters: Any = warnings.filters
     filters.insert(0, entry := ("ignore", thread, Warning, None, 0))
     try:
@@ -57,15 +67,14 @@ def no_warnings() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def silence() -> Iterator[None]:
-    """Drop this thread's warnings, its writes to `stderr`, and its records in PyTorch's logs."""
-    thread, stderr, handlers = _Thread(), sys.stderr, _pytorchs_handlers()
+def _no_output(framework: Framework) -> Iterator[None]:
+    thread, stderr, handlers = _Thread(), sys.stderr, _handlers(framework)
     stream: Any = stderr and _Stream(stderr, thread)
     sys.stderr = stream
     for handler in handlers:
         handler.addFilter(thread)
     try:
-        with no_warnings():
+        with _no_warnings(""):
             yield
     finally:
         thread.ident = None  # a handler that was made meanwhile keeps the stream
@@ -75,10 +84,10 @@ def silence() -> Iterator[None]:
             sys.stderr = stderr
 
 
-def _pytorchs_handlers() -> set[logging.Handler]:
+def _handlers(framework: Framework) -> set[logging.Handler]:
     return {
         handler
         for name, logger in logging.root.manager.loggerDict.copy().items()
-        if name.partition(".")[0] == "torch" and isinstance(logger, logging.Logger)
+        if framework.owns(name) and isinstance(logger, logging.Logger)
         for handler in logger.handlers
     }

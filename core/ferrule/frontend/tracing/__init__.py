@@ -1,0 +1,1 @@
+"""What frontends share when they trace a model's Python, so that the trace is what a call does."""

@@ -1,0 +1,94 @@
+"""Telling a model's own Python from that of its framework and of other libraries."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Collection, MutableMapping
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from ferrule.frontend.tracing.unknown import Unknown
+
+_STANDARD = Path(contextlib.__file__).parent
+_ALWAYS_LIBRARIES = ("ferrule", "numpy")
+
+
+class Framework:
+    """Describes a framework to `Snapshot`, `Watch` and `Rehearsal`. A frontend subclasses it.
+
+    Attributes:
+        packages: The top-level packages of the framework, of its dependencies and of its frontend.
+        internals: The modules, with their submodules, whose objects are never looked into.
+        relays: The modules that make calls on behalf of the model's code.
+        models: The classes whose instances hold a model's attributes, even if they are internal.
+        bookkeeping: The attributes that the framework itself writes to those.
+        registries: The attributes that it keeps others in. Paths leave them out.
+        atoms: Its immutable types, whose values are equal if their `repr`s are.
+        unknown: What stands for a value that differs from call to call.
+    """
+
+    packages: Collection[str] = ()
+    internals: Collection[str] = ()
+    relays: Collection[str] = ()
+    models: tuple[type, ...] = ()
+    bookkeeping: Collection[str] = ()
+    registries: Collection[str] = ()
+    atoms: tuple[type, ...] = ()
+    unknown: type[Unknown] = Unknown
+
+    def __init__(self) -> None:
+        self._libraries: dict[str, bool] = {}
+
+    def is_traced(self, value: object) -> bool:  # noqa: ARG002
+        """Whether a value is a tracer's tensor, which is of no use once its trace has ended."""
+        return False
+
+    def native_attributes(self, item: object) -> MutableMapping[str, Any] | None:  # noqa: ARG002
+        """The attributes that an object keeps outside Python, if it has any."""
+        return None
+
+    def exempt(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of Ferrule's that the model may call, marked so that no tracer rewrites it."""
+        return function
+
+    def owns(self, module: object) -> bool:
+        """Whether the module of this name is in one of `packages`."""
+        return str(module).partition(".")[0] in self.packages
+
+    def is_internal(self, module: object) -> bool:
+        """Whether the module of this name is among `internals`, or is part of Ferrule's core."""
+        return _is_within(module, (*self.internals, "ferrule"))
+
+    def is_library(self, file: str) -> bool:
+        """Whether a file of code is the framework's, or part of Python, NumPy or Ferrule."""
+        if (known := self._libraries.get(file)) is None:
+            known = self._libraries[file] = self._is_library(file)
+        return known
+
+    def is_models(self, frame: FrameType) -> bool:
+        """Whether a frame runs the model's own code. Generated code goes by its globals."""
+        return not self.is_library(frame.f_code.co_filename) and not self.is_library(
+            frame.f_globals.get("__file__") or "<input>"
+        )
+
+    def models_call(self, caller: FrameType) -> FrameType | None:
+        """The frame of the model's own that is making a call, directly or through `relays`."""
+        while caller.f_back and _is_within(caller.f_globals.get("__name__"), self.relays):
+            caller = caller.f_back
+        return caller if self.is_models(caller) else None
+
+    def _is_library(self, file: str) -> bool:
+        if file.startswith("<"):
+            return file.startswith("<frozen")
+        path = Path(file)
+        if path.is_relative_to(_STANDARD) and "-packages" not in str(path.relative_to(_STANDARD)):
+            return True
+        modules = map(sys.modules.get, (*self.packages, *_ALWAYS_LIBRARIES))
+        folders = (folder for module in modules for folder in getattr(module, "__path__", ()))
+        return any(map(path.is_relative_to, folders))
+
+
+def _is_within(module: object, parents: Collection[str]) -> bool:
+    return f"{module}.".startswith(tuple(f"{parent}." for parent in parents))

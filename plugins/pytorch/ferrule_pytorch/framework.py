@@ -1,0 +1,68 @@
+"""PyTorch, as the core's watch over a model's Python needs to know it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from types import FrameType
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+
+from ferrule.frontend import Framework
+from ferrule_pytorch.unknowns import TorchUnknown
+
+_MAKE_FX_GLOBALS = {"fn", "__builtins__"}
+"""Those of the lambda that PyTorch evaluates around each function that it traces."""
+_SCRIPT_VALUES = (type(None), int, float, complex, str, torch.device, torch.Tensor, list, tuple)
+
+
+class _PyTorch(Framework):
+    packages = ("ferrule_pytorch", "sympy", "torch")
+    internals = ("sympy", "torch._dynamo", "torch._ops", "torch._subclasses", "torch.fx")
+    models = (torch.nn.Module,)
+    bookkeeping = ("training", "_flat_weights", "_flat_weight_refs")  # `borrowed` puts these back
+    registries = ("_parameters", "_buffers", "_modules", "_c")
+    atoms = (torch.dtype, torch.device, torch.SymInt, torch.SymFloat, torch.SymBool)
+    unknown = TorchUnknown
+
+    def is_traced(self, value: object) -> bool:
+        return issubclass(type(value), FakeTensor)
+
+    def native_attributes(self, item: object) -> MutableMapping[str, Any] | None:
+        return _ScriptAttributes(item) if type(item) is torch._C.ScriptModule else None
+
+    def is_library(self, file: str) -> bool:
+        return super().is_library(file) or file.startswith("<eval_with_key")
+
+    def is_models(self, frame: FrameType) -> bool:
+        return super().is_models(frame) and frame.f_globals.keys() != _MAKE_FX_GLOBALS
+
+
+PYTORCH = _PyTorch()
+
+
+class _ScriptAttributes(MutableMapping[str, Any]):
+    """A TorchScript module hands out copies of its lists, so they are shown as tuples."""
+
+    def __init__(self, module: Any) -> None:
+        concrete: Any = torch._C.ConcreteModuleType
+        self._module = module
+        self._names = [*concrete.from_jit_type(module._type()).get_attributes()]
+
+    def __iter__(self) -> Iterator[str]:
+        names = (name for name in self._names if name != "training")
+        return (name for name in names if isinstance(self[name], _SCRIPT_VALUES))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._module.getattr(name)
+        return tuple(value) if isinstance(value, list) else value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._module.setattr(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        raise TypeError("a TorchScript module keeps its attributes")
