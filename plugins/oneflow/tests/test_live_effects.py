@@ -184,7 +184,7 @@ def test_a_model_may_catch_its_own_errors():
 )
 def test_verify_sees_what_a_module_hides_from_the_tracer(code, kind):
     net, x = keeper(f"if not x.is_lazy: {code}"), X.copy()
-    assert ferrule.verify(net, (x,)).finding.kind == kind
+    assert ferrule.verify(net, (x,)).finding.cause == kind
     assert (net.calls, net.buffer.numpy().max()) == (0, 1)
     assert_close(x, X)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ferrule.frontend import ConverterMap, Frontend, ReadOptions, SourceModel, hookimpl
 from ferrule.ir import Array
-from ferrule_pytorch.formats import format_of
+from ferrule_pytorch.interop.formats import format_of
 
 # ruff: noqa: PLC0415
 
@@ -53,14 +53,14 @@ class PyTorchFrontend(Frontend):
         inputs: Mapping[str, Any],
         options: ReadOptions,
     ) -> Mapping[str, Any]:
-        from ferrule_pytorch.execution import ProgramModel
+        from ferrule_pytorch.exported.execution import ProgramModel
 
         assert isinstance(model, ProgramModel)
         return model.run(inputs, options.outputs)
 
     @contextlib.contextmanager
     def borrowing(self, model: SourceModel) -> Iterator[None]:
-        from ferrule_pytorch.execution import ProgramModel, weights_kept
+        from ferrule_pytorch.exported.execution import ProgramModel, weights_kept
 
         assert isinstance(model, ProgramModel)
         with weights_kept(model.program), model.borrowing():
@@ -71,12 +71,12 @@ class PyTorchFrontend(Frontend):
         return torch is not None and isinstance(value, torch.Tensor)
 
     def as_array(self, tensor: Any) -> Array:
-        from ferrule_pytorch.tensors import to_array
+        from ferrule_pytorch.interop.tensors import to_array
 
         return to_array(tensor)
 
     def from_array(self, array: Array) -> object:
-        from ferrule_pytorch.tensors import to_tensor
+        from ferrule_pytorch.interop.tensors import to_tensor
 
         return to_tensor(array)
 

@@ -10,11 +10,11 @@ import torch
 
 from ferrule import ModelError
 from ferrule.frontend import ReadOptions, SourceModel, silenced
-from ferrule_pytorch.archives import read_archive
-from ferrule_pytorch.formats import Format, format_of, opened
-from ferrule_pytorch.framework import PYTORCH
-from ferrule_pytorch.programs import read_program
-from ferrule_pytorch.tracing import read_callable
+from ferrule_pytorch.exported.programs import read_program
+from ferrule_pytorch.interop.formats import Format, format_of, opened
+from ferrule_pytorch.interop.framework import PYTORCH
+from ferrule_pytorch.pt2.archives import read_archive
+from ferrule_pytorch.tracing.reader import read_callable
 
 _ONLY_WEIGHTS = (
     "this is a state dict, which has weights but no model. Build the module, call its "

@@ -8,7 +8,7 @@ from torch.export.graph_signature import ConstantArgument
 from torch.utils import _pytree as pytree
 
 from ferrule import testing
-from ferrule_pytorch.tensors import to_array
+from ferrule_pytorch.interop.tensors import to_array
 
 
 def noise(*shape, dtype=torch.float32, seed=0):

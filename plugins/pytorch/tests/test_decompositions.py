@@ -6,9 +6,9 @@ from torch.testing import assert_close
 
 import ferrule
 from ferrule.frontend import ConverterMap
-from ferrule_pytorch import decompositions
 from ferrule_pytorch.converters import all_converters
-from ferrule_pytorch.graphs import operator_name
+from ferrule_pytorch.exported import decompositions
+from ferrule_pytorch.exported.graphs import operator_name
 from harness import Function, noise
 
 aten = torch.ops.aten

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F  # noqa: N812
 
 import ferrule
-from ferrule_pytorch.stand_ins import StandIns
+from ferrule_pytorch.tracing.stand_ins import StandIns
 from harness import Function, check, noise
 
 REDUCTIONS = ["none", "mean", "sum"]

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 import ferrule
 from ferrule.testing import assert_close
-from ferrule_pytorch.tensors import to_array
+from ferrule_pytorch.interop.tensors import to_array
 from harness import Function, check, noise
 
 EDGES = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, -7.25, 30, math.inf, -math.inf, math.nan]

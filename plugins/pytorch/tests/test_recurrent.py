@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import ferrule
-from ferrule_pytorch.stand_ins import StandIns
+from ferrule_pytorch.tracing.stand_ins import StandIns
 from harness import check, noise
 
 pytestmark = pytest.mark.filterwarnings(

@@ -12,7 +12,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import ferrule
-from ferrule_pytorch.expressions import parse_guard, to_dim
+from ferrule_pytorch.shapes.expressions import parse_guard, to_dim
 from harness import noise
 
 

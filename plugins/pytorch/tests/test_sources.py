@@ -14,7 +14,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ferrule
-from ferrule_pytorch.tensors import to_array, to_tensor
+from ferrule_pytorch.interop.tensors import to_array, to_tensor
 from harness import noise
 
 

@@ -381,7 +381,7 @@ def writes_unless_traced(_, x):
 def test_verify_sees_what_a_model_hides_from_the_tracer(step, kind):
     net, x = Keeper(step), noise(3, 4)
     before = net.contents()
-    assert ferrule.verify(net, (x,)).finding.kind == kind
+    assert ferrule.verify(net, (x,)).finding.cause == kind
     assert net.contents() == before
     assert_close(x, noise(3, 4))
 

@@ -52,13 +52,17 @@ class Rehearsal:
 
     @contextlib.contextmanager
     def refusing_state(self) -> Iterator[None]:
-        """Refuse the model if it asks for an unknown's value, even if it catches the error."""
+        """Refuse the model if it asks for an unknown's value, even if it catches the error.
+
+        A framework's native code may just fail on an unknown, so an error is put down to those.
+        """
         try:
             yield
-        except Exception:
-            if not self.needed and not self.unknown:
-                raise
-            raise self.refusal(self.needed or sorted(self.unknown)) from None
+        except Exception as error:
+            streams = [path for watch in self._watches for path in watch.used_streams()]
+            if paths := self.needed or [*sorted(self.unknown), *streams]:
+                raise self.refusal(paths) from error
+            raise
         if self.needed:
             raise self.refusal(self.needed)
 

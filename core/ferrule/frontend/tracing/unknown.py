@@ -19,11 +19,11 @@ class Unknown:
     So a counter can count, and a list can grow, as long as no branch and no result reads them.
     """
 
-    __slots__ = ("_name", "_needed")
+    __slots__ = ("_is_used", "_name", "_needed")
 
     def __init__(self, name: str, needed: list[str]) -> None:
         """Its `name` goes into `needed` before an error is raised, since the model may catch it."""
-        self._name, self._needed = name, needed
+        self._name, self._needed, self._is_used = name, needed, False
 
     def demand(self, *_: object, **__: object) -> NoReturn:
         """Ask for the value."""
@@ -31,6 +31,7 @@ class Unknown:
         raise NeededError(self._name)
 
     def _pass_on(self, *_: object, **__: object) -> Unknown:
+        self._is_used = True
         return self
 
     def __getattr__(self, name: str) -> Any:

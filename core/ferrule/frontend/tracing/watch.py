@@ -56,6 +56,7 @@ class Watch:
         self._model, self._framework, self._needed = model, framework, needed
         self._undo = contextlib.ExitStack()
         self._codes: set[CodeType] = set()
+        self._streams: list[Unknown] = []
         self.raised: list[_Raised] = []
         self.names: set[str] = set()
         self.snapshot = Snapshot(framework, self._hide_streams)
@@ -82,6 +83,10 @@ class Watch:
                 yield
             finally:
                 sys.settrace(outer)
+
+    def used_streams(self) -> list[str]:
+        """The paths of the iterators and sources of random numbers that the call has drawn on."""
+        return [stream._name for stream in self._streams if stream._is_used]
 
     def refuse_swallowed_errors(self, eager: Watch | None = None) -> None:
         """Refuse a traced call that went on after an error which an ordinary call does not meet.
@@ -144,6 +149,7 @@ class Watch:
             is_method = type(item).__name__.endswith("method")
             if _is_stream(type(getattr(item, "__self__", None) if is_method else item)):
                 unknown = self._framework.unknown(holder.name(key), self._needed)
+                self._streams.append(unknown)
                 with contextlib.suppress(TypeError):
                     holder.write(key, self._method(item, unknown) if is_method else unknown)
                     self._undo.callback(holder.write, key, item)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import Dim, Value
-from ferrule_pytorch.images import batched, batched_like
+from ferrule_pytorch.semantics.images import batched, batched_like
 
 converters = ConverterMap()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import BOOL, Kind, Operand, Value, kind
-from ferrule_pytorch.promotion import converted, overloads, promoting, result_type
+from ferrule_pytorch.semantics.promotion import converted, overloads, promoting, result_type
 
 converters = ConverterMap()
 

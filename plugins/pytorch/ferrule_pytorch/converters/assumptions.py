@@ -9,7 +9,7 @@ import sympy
 from ferrule import ops
 from ferrule.frontend import ConverterMap, Subgraph
 from ferrule.ir import BOOL, Value, dims, require
-from ferrule_pytorch.expressions import to_dim
+from ferrule_pytorch.shapes.expressions import to_dim
 
 converters = ConverterMap()
 

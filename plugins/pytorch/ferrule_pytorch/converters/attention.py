@@ -8,7 +8,7 @@ from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import BOOL, Dim, DType, Value, dims
 from ferrule_pytorch.converters.products import linear
-from ferrule_pytorch.promotion import converted
+from ferrule_pytorch.semantics.promotion import converted
 
 converters = ConverterMap()
 

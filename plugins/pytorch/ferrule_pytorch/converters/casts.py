@@ -7,7 +7,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import DType, Operand, Value, dims, require
-from ferrule_pytorch.promotion import converted, result_type
+from ferrule_pytorch.semantics.promotion import converted, result_type
 
 converters = ConverterMap()
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ferrule import ops
 from ferrule.frontend import ConverterMap, Subgraph
 from ferrule.ir import BOOL, FLOAT64, INT64, DType, Operand, Value, dims, require
-from ferrule_pytorch.promotion import converted
+from ferrule_pytorch.semantics.promotion import converted
 
 converters = ConverterMap()
 

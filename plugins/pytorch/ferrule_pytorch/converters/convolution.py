@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import Dim, Value, dims
-from ferrule_pytorch.images import batched, batched_like, per_axis
+from ferrule_pytorch.semantics.images import batched, batched_like, per_axis
 
 converters = ConverterMap()
 

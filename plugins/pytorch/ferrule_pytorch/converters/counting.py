@@ -5,8 +5,8 @@ from __future__ import annotations
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, Kind, Operand, Value, dims, kind, require
-from ferrule_pytorch.addressing import from_front, put_slices, with_an_axis
-from ferrule_pytorch.promotion import converted, result_type
+from ferrule_pytorch.semantics.addressing import from_front, put_slices, with_an_axis
+from ferrule_pytorch.semantics.promotion import converted, result_type
 
 converters = ConverterMap()
 

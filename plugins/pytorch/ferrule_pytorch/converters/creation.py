@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import FLOAT64, INT64, Dim, Expr, Kind, Operand, Value, kind
-from ferrule_pytorch.promotion import converted, result_type
+from ferrule_pytorch.semantics.promotion import converted, result_type
 
 converters = ConverterMap()
 

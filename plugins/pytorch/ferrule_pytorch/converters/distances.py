@@ -7,8 +7,8 @@ import math
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import DType, Kind, Value, dims, kind, require
-from ferrule_pytorch.promotion import common_type, result_type
-from ferrule_pytorch.reducing import Axes, reduced_axes, reduced_count
+from ferrule_pytorch.semantics.promotion import common_type, result_type
+from ferrule_pytorch.semantics.reducing import Axes, reduced_axes, reduced_count
 
 converters = ConverterMap()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT64, Value
-from ferrule_pytorch.promotion import is_complex, promoting
+from ferrule_pytorch.semantics.promotion import is_complex, promoting
 
 converters = ConverterMap()
 

@@ -7,7 +7,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import FLOAT64, INT32, Kind, Operand, Value, kind
-from ferrule_pytorch.promotion import converted, overloads, promoting, result_type
+from ferrule_pytorch.semantics.promotion import converted, overloads, promoting, result_type
 
 converters = ConverterMap()
 

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import BOOL, INT64, Dim, DType, Kind, Operand, Value, finite_range, kind
-from ferrule_pytorch.addressing import (
+from ferrule_pytorch.converters.distances import renorm
+from ferrule_pytorch.semantics.addressing import (
     Combine,
     from_front,
     put_slices,
     replaced,
     with_an_axis,
 )
-from ferrule_pytorch.converters.distances import renorm
-from ferrule_pytorch.promotion import converted
+from ferrule_pytorch.semantics.promotion import converted
 
 converters = ConverterMap()
 

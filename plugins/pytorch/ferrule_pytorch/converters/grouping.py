@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT64, INT64, Dim, Value, dims, require
-from ferrule_pytorch.addressing import Combine, put_slices, replaced
+from ferrule_pytorch.semantics.addressing import Combine, put_slices, replaced
 
 # ruff: noqa: A002 (the schemas have a keyword called range)
 

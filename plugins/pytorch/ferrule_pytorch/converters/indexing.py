@@ -9,8 +9,8 @@ from typing import TypeAlias
 from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import BOOL, INT64, Operand, Shape, Value, dims, require
-from ferrule_pytorch.addressing import put_slices, untransposed
-from ferrule_pytorch.promotion import converted
+from ferrule_pytorch.semantics.addressing import put_slices, untransposed
+from ferrule_pytorch.semantics.promotion import converted
 
 converters = ConverterMap()
 

@@ -7,7 +7,7 @@ import numpy as np
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import INT32, Dim, DType, Value, dims, require
-from ferrule_pytorch import matrices
+from ferrule_pytorch.semantics import matrices
 
 converters = ConverterMap()
 

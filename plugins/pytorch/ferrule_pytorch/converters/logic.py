@@ -8,7 +8,13 @@ from collections.abc import Callable
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import BOOL, Operand, Value
-from ferrule_pytorch.promotion import common_type, converted, overloads, promoting, result_type
+from ferrule_pytorch.semantics.promotion import (
+    common_type,
+    converted,
+    overloads,
+    promoting,
+    result_type,
+)
 
 converters = ConverterMap()
 

@@ -8,7 +8,7 @@ from typing import Literal
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import Dim, Operand, Value, dims, require
-from ferrule_pytorch.promotion import converted, result_type
+from ferrule_pytorch.semantics.promotion import converted, result_type
 
 converters = ConverterMap()
 

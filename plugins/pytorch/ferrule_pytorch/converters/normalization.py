@@ -12,7 +12,7 @@ import numpy as np
 from ferrule import ModelError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import Dim, Value, dims, require, widened
-from ferrule_pytorch.promotion import result_type
+from ferrule_pytorch.semantics.promotion import result_type
 
 converters = ConverterMap()
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import Dim, Value, dims, require
-from ferrule_pytorch.images import batched, batched_like, per_axis
+from ferrule_pytorch.semantics.images import batched, batched_like, per_axis
 
 converters = ConverterMap()
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import INT32, DType, Operand, Value
-from ferrule_pytorch.promotion import converted
+from ferrule_pytorch.semantics.promotion import converted
 
 converters = ConverterMap()
 

@@ -22,7 +22,7 @@ from ferrule.ir import (
     finite_range,
     kind,
 )
-from ferrule_pytorch.promotion import converted
+from ferrule_pytorch.semantics.promotion import converted
 
 converters = ConverterMap()
 

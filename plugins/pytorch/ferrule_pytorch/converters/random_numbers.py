@@ -12,8 +12,14 @@ import torch
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, DType, Operand, Value, dims, require, widened
-from ferrule_pytorch.promotion import converted, is_complex, overloads, result_type, working
-from ferrule_pytorch.tensors import torch_type
+from ferrule_pytorch.interop.tensors import torch_type
+from ferrule_pytorch.semantics.promotion import (
+    converted,
+    is_complex,
+    overloads,
+    result_type,
+    working,
+)
 
 converters = ConverterMap()
 

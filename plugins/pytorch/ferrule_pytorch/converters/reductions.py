@@ -10,9 +10,9 @@ import numpy as np
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import BOOL, FLOAT64, INT64, DType, Kind, Operand, Value, dims, kind, require
-from ferrule_pytorch.addressing import with_an_axis
-from ferrule_pytorch.promotion import converted, result_type
-from ferrule_pytorch.reducing import Axes, reduced_axes, reduced_count, reduced_shape
+from ferrule_pytorch.semantics.addressing import with_an_axis
+from ferrule_pytorch.semantics.promotion import converted, result_type
+from ferrule_pytorch.semantics.reducing import Axes, reduced_axes, reduced_count, reduced_shape
 
 converters = ConverterMap()
 

@@ -11,7 +11,7 @@ from typing import Any
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, Kind, Value, dims, kind
-from ferrule_pytorch.promotion import converted
+from ferrule_pytorch.semantics.promotion import converted
 
 converters = ConverterMap()
 

@@ -7,8 +7,8 @@ from typing import Literal
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import Value
-from ferrule_pytorch.addressing import with_an_axis
-from ferrule_pytorch.promotion import result_type
+from ferrule_pytorch.semantics.addressing import with_an_axis
+from ferrule_pytorch.semantics.promotion import result_type
 
 converters = ConverterMap()
 

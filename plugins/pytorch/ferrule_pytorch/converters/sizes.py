@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import BOOL, FLOAT64, INT64, Dim, Expr, Operand, Value, dims, require
-from ferrule_pytorch.promotion import converted, result_type
+from ferrule_pytorch.semantics.promotion import converted, result_type
 
 converters = ConverterMap()
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import INT64, Dim, Kind, Operand, Value, dims, kind, require
-from ferrule_pytorch.addressing import from_front, with_an_axis
-from ferrule_pytorch.promotion import common_type, converted, result_type
+from ferrule_pytorch.semantics.addressing import from_front, with_an_axis
+from ferrule_pytorch.semantics.promotion import common_type, converted, result_type
 
 converters = ConverterMap()
 

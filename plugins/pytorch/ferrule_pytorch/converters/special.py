@@ -9,8 +9,8 @@ from functools import partial
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import FLOAT64, Value
-from ferrule_pytorch import polynomials
-from ferrule_pytorch.promotion import overloads, promoting
+from ferrule_pytorch.semantics import polynomials
+from ferrule_pytorch.semantics.promotion import overloads, promoting
 
 converters = ConverterMap()
 

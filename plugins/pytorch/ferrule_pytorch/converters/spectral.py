@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import FLOAT64, Dim, Kind, Operand, Value, dims, kind
-from ferrule_pytorch.promotion import converted, result_type
+from ferrule_pytorch.semantics.promotion import converted, result_type
 
 converters = ConverterMap()
 

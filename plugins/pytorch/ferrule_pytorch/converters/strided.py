@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import Dim, Value, dims, require
-from ferrule_pytorch.addressing import put_slices, untransposed
-from ferrule_pytorch.strides import Placement
+from ferrule_pytorch.interop.strides import Placement
+from ferrule_pytorch.semantics.addressing import put_slices, untransposed
 
 converters = ConverterMap()
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import Dim, Value, dims, require
-from ferrule_pytorch.addressing import put_slices, replaced, untransposed, with_an_axis
+from ferrule_pytorch.semantics.addressing import put_slices, replaced, untransposed, with_an_axis
 
 converters = ConverterMap()
 

@@ -22,7 +22,7 @@ import torch
 from ferrule import ModelError
 from ferrule.frontend import printable, silenced
 from ferrule.limits import MAX_EXPANDED_BYTES
-from ferrule_pytorch.framework import PYTORCH
+from ferrule_pytorch.interop.framework import PYTORCH
 
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 # Outside strings `torch.jit.save` writes nothing else. With comments, other quotes or escapes,

@@ -12,13 +12,13 @@ import torch
 
 from ferrule import ModelError, UnsupportedError
 from ferrule.frontend import ReadOptions, SourceModel
-from ferrule_pytorch.diagnostics import warn
+from ferrule_pytorch.interop.diagnostics import warn
 from ferrule_pytorch.torchscript import archives, examples
 from ferrule_pytorch.torchscript.interpreter import Interpreter
 from ferrule_pytorch.torchscript.memory import Memory
 from ferrule_pytorch.torchscript.state import State, stored_tensors
 from ferrule_pytorch.torchscript.values import Rows
-from ferrule_pytorch.tracing import read_callable
+from ferrule_pytorch.tracing.reader import read_callable
 
 
 def read_script(source: Any, options: ReadOptions) -> SourceModel:

@@ -20,9 +20,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from ferrule_pytorch.execution import state_of
-from ferrule_pytorch.graphs import arguments_of, draws, operator_name
-from ferrule_pytorch.tensors import memory_of, to_array
+from ferrule_pytorch.exported.execution import state_of
+from ferrule_pytorch.exported.graphs import arguments_of, draws, operator_name
+from ferrule_pytorch.interop.tensors import memory_of, to_array
 
 Sizes: TypeAlias = Callable[[sympy.Basic], sympy.Basic]
 """Restates an expression in a program's own symbols in ones that programs have in common."""

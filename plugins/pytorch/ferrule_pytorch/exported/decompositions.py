@@ -17,9 +17,9 @@ from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.export.graph_signature import InputKind
 
 from ferrule.frontend import ConverterMap
-from ferrule_pytorch.diagnostics import tracer_settings, tracing_failure
-from ferrule_pytorch.graphs import is_operation, operator_name
-from ferrule_pytorch.splicing import spliced
+from ferrule_pytorch.exported.graphs import is_operation, operator_name
+from ferrule_pytorch.exported.splicing import spliced
+from ferrule_pytorch.interop.diagnostics import tracer_settings, tracing_failure
 
 _Table = dict[Any, Callable[..., Any]]
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses import FakeTensor
 
-from ferrule_pytorch.patching import patched
+from ferrule_pytorch.tracing.patching import patched
 
 _ORDINARY = (Tensor, nn.Parameter, FakeTensor)
 

@@ -9,9 +9,9 @@ import torch
 
 from ferrule.frontend import Example
 from ferrule.ir import Shape, TensorType
-from ferrule_pytorch.input_sizes import Shapes, requested_shapes
-from ferrule_pytorch.tensors import element_type, to_tensor
-from ferrule_pytorch.trees import trees
+from ferrule_pytorch.interop.tensors import element_type, to_tensor
+from ferrule_pytorch.interop.trees import trees
+from ferrule_pytorch.shapes.input_sizes import Shapes, requested_shapes
 
 
 class TorchExample(Example):

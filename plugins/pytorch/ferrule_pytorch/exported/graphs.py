@@ -20,9 +20,9 @@ from torch import fx
 from ferrule import UnsupportedError
 from ferrule.frontend import Argument, Reference, SourceGraph, SourceNode
 from ferrule.ir import BOOL, FLOAT64, INT64, UNKNOWN, Array, TensorType
-from ferrule_pytorch.diagnostics import is_users
-from ferrule_pytorch.strides import placement_keywords
-from ferrule_pytorch.tensors import element_type, to_array
+from ferrule_pytorch.interop.diagnostics import is_users
+from ferrule_pytorch.interop.strides import placement_keywords
+from ferrule_pytorch.interop.tensors import element_type, to_array
 
 _STORAGE_KEYWORDS = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
 _SWITCHES = ("dropout", "dropout_p", "train", "training")

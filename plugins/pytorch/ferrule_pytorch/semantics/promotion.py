@@ -10,7 +10,7 @@ import torch
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context
 from ferrule.ir import INT64, DType, Expr, Kind, Operand, Value, finite_range, kind, widened
-from ferrule_pytorch.tensors import element_type, torch_type
+from ferrule_pytorch.interop.tensors import element_type, torch_type
 
 
 def result_type(context: Context, output: int = 0) -> DType:

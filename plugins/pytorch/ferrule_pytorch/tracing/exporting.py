@@ -12,16 +12,16 @@ from torch.fx.experimental import symbolic_shapes
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Rehearsal, Snapshot, Unknown, Watch, quoted
-from ferrule_pytorch.borrowing import borrowed
-from ferrule_pytorch.diagnostics import tracer_settings, tracing_failure
-from ferrule_pytorch.examples import TorchExample
-from ferrule_pytorch.fast_paths import eager_paths
-from ferrule_pytorch.framework import PYTORCH
-from ferrule_pytorch.patching import patched
-from ferrule_pytorch.stand_ins import StandIns
-from ferrule_pytorch.traced_writes import TracedWrites
-from ferrule_pytorch.trees import trees
-from ferrule_pytorch.writes import writes_to_inputs
+from ferrule_pytorch.exported.writes import writes_to_inputs
+from ferrule_pytorch.interop.diagnostics import tracer_settings, tracing_failure
+from ferrule_pytorch.interop.framework import PYTORCH
+from ferrule_pytorch.interop.trees import trees
+from ferrule_pytorch.tracing.borrowing import borrowed
+from ferrule_pytorch.tracing.examples import TorchExample
+from ferrule_pytorch.tracing.fast_paths import eager_paths
+from ferrule_pytorch.tracing.patching import patched
+from ferrule_pytorch.tracing.stand_ins import StandIns
+from ferrule_pytorch.tracing.traced_writes import TracedWrites
 
 ROOT = "model."
 """What the paths of an exported model's modules and weights start with."""

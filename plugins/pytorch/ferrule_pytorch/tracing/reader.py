@@ -13,17 +13,17 @@ import torch
 from ferrule import FerruleError, UnsupportedError
 from ferrule.frontend import Argument, ReadOptions, Rehearsal, SourceGraph, SourceModel, SourceNode
 from ferrule.ir import UNKNOWN, Dim, Shape
-from ferrule_pytorch.assumptions import ARTIFICIAL_MINIMUM
-from ferrule_pytorch.cases import Case, Trace, find_cases
-from ferrule_pytorch.diagnostics import users_line, warn
-from ferrule_pytorch.eager import check_path, eagerly
-from ferrule_pytorch.examples import TorchExample, resized
-from ferrule_pytorch.execution import ProgramModel
-from ferrule_pytorch.exporting import ROOT, Call, Exporter
-from ferrule_pytorch.input_sizes import InputSizes, Place
-from ferrule_pytorch.programs import ProgramReader, cannot_free
-from ferrule_pytorch.state import changes, kept_state
-from ferrule_pytorch.trees import trees
+from ferrule_pytorch.exported.execution import ProgramModel
+from ferrule_pytorch.exported.programs import ProgramReader, cannot_free
+from ferrule_pytorch.interop.diagnostics import users_line, warn
+from ferrule_pytorch.interop.trees import trees
+from ferrule_pytorch.shapes.assumptions import ARTIFICIAL_MINIMUM
+from ferrule_pytorch.shapes.input_sizes import InputSizes, Place
+from ferrule_pytorch.tracing.cases import Case, Trace, find_cases
+from ferrule_pytorch.tracing.eager import check_path, eagerly
+from ferrule_pytorch.tracing.examples import TorchExample, resized
+from ferrule_pytorch.tracing.exporting import ROOT, Call, Exporter
+from ferrule_pytorch.tracing.state import changes, kept_state
 
 
 def read_callable(

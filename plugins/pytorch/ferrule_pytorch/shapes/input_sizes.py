@@ -12,7 +12,7 @@ from torch.utils._sympy.functions import FloorDiv
 from ferrule import UnsupportedError
 from ferrule.frontend import SourceInput, input_types, quoted
 from ferrule.ir import INT64, UNKNOWN, Dim, Shape, Symbol, TensorType
-from ferrule_pytorch.tensors import element_type
+from ferrule_pytorch.interop.tensors import element_type
 
 Shapes = Mapping[str, Any]
 

@@ -18,11 +18,11 @@ from typing import TypeAlias
 import sympy
 
 from ferrule import FerruleError
-from ferrule_pytorch.assumptions import ARTIFICIAL_MINIMUM, Assumption, guards, is_checked
-from ferrule_pytorch.expressions import to_dim
-from ferrule_pytorch.input_sizes import InputSizes, Place
-from ferrule_pytorch.programs import ProgramReader
-from ferrule_pytorch.terms import Terms
+from ferrule_pytorch.exported.programs import ProgramReader
+from ferrule_pytorch.exported.terms import Terms
+from ferrule_pytorch.shapes.assumptions import ARTIFICIAL_MINIMUM, Assumption, guards, is_checked
+from ferrule_pytorch.shapes.expressions import to_dim
+from ferrule_pytorch.shapes.input_sizes import InputSizes, Place
 
 _Change: TypeAlias = Mapping[sympy.Symbol, int]
 """The variables that differ from a trace's example, with their values."""

@@ -12,13 +12,13 @@ from torch.export import ExportedProgram
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Watch
-from ferrule_pytorch.borrowing import borrowed
-from ferrule_pytorch.diagnostics import tracer_settings
-from ferrule_pytorch.execution import run_program, weights_kept
-from ferrule_pytorch.exporting import Call, Exporter
-from ferrule_pytorch.framework import PYTORCH
-from ferrule_pytorch.graphs import draws
-from ferrule_pytorch.trees import trees
+from ferrule_pytorch.exported.execution import run_program, weights_kept
+from ferrule_pytorch.exported.graphs import draws
+from ferrule_pytorch.interop.diagnostics import tracer_settings
+from ferrule_pytorch.interop.framework import PYTORCH
+from ferrule_pytorch.interop.trees import trees
+from ferrule_pytorch.tracing.borrowing import borrowed
+from ferrule_pytorch.tracing.exporting import Call, Exporter
 
 _NOTICE_A_TRACER = frozenset(
     {"is_compiling", "is_exporting", "is_fx_tracing", "is_fake", "isinstance", "type"}

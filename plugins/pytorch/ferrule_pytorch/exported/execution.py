@@ -16,9 +16,9 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from ferrule import InputError
 from ferrule.frontend import SourceModel, quoted
 from ferrule.ir import Array, Slot
-from ferrule_pytorch.graphs import operator_name
-from ferrule_pytorch.tensors import to_array, to_tensor
-from ferrule_pytorch.trees import trees
+from ferrule_pytorch.exported.graphs import operator_name
+from ferrule_pytorch.interop.tensors import to_array, to_tensor
+from ferrule_pytorch.interop.trees import trees
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,10 +14,10 @@ from torch.export import ExportedProgram
 
 from ferrule.frontend import Argument, SourceNode
 from ferrule.ir import Slot
-from ferrule_pytorch.diagnostics import users_line
-from ferrule_pytorch.expressions import parse_guard
-from ferrule_pytorch.input_sizes import InputSizes, Place
-from ferrule_pytorch.trees import trees
+from ferrule_pytorch.interop.diagnostics import users_line
+from ferrule_pytorch.interop.trees import trees
+from ferrule_pytorch.shapes.expressions import parse_guard
+from ferrule_pytorch.shapes.input_sizes import InputSizes, Place
 
 ARTIFICIAL_MINIMUM = 2
 """By default PyTorch traces as if no size were 0 or 1, and then lets the program run on them."""

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ferrule import FerruleError, ModelError, UnsupportedError
 from ferrule.frontend import printable, silenced
-from ferrule_pytorch.framework import PYTORCH
+from ferrule_pytorch.interop.framework import PYTORCH
 
 _one_tracer = threading.RLock()
 

@@ -19,8 +19,8 @@ import torch
 from torch import fx
 
 import ferrule
-from ferrule_pytorch.captures import Capture
-from ferrule_pytorch.tensors import memory_of, to_array, to_tensor
+from ferrule_pytorch.backend.captures import Capture
+from ferrule_pytorch.interop.tensors import memory_of, to_array, to_tensor
 
 _OPTIONS = ("opt_level", "precision", "seed", "target", "threads")
 _PATIENCE = 2

@@ -17,7 +17,7 @@ from torch._export.serde.serialize import _SYM_OPS, GraphModuleDeserializer
 
 from ferrule import ModelError
 from ferrule.frontend import ConverterMap, quoted
-from ferrule_pytorch.graphs import operator_name
+from ferrule_pytorch.exported.graphs import operator_name
 
 _IDENTIFIER = re.compile(r"\w*", re.ASCII)
 _ATTRIBUTE_PATH = re.compile(r"(?!(.*\.)?__\w+__(\.|$))[\w .:/+-]*")

@@ -19,15 +19,15 @@ from torch.utils._sympy import functions
 
 from ferrule import FerruleError
 from ferrule.frontend import ConverterMap
-from ferrule_pytorch.assumptions import guard_line
-from ferrule_pytorch.cases import Trace
-from ferrule_pytorch.decompositions import decomposed
-from ferrule_pytorch.examples import resized
-from ferrule_pytorch.exporting import Call, Exporter
-from ferrule_pytorch.extents import independent
-from ferrule_pytorch.framework import PYTORCH
-from ferrule_pytorch.input_sizes import InputSizes
-from ferrule_pytorch.terms import Evaluation, Sizes, Terms
+from ferrule_pytorch.exported.decompositions import decomposed
+from ferrule_pytorch.exported.terms import Evaluation, Sizes, Terms
+from ferrule_pytorch.interop.framework import PYTORCH
+from ferrule_pytorch.shapes.assumptions import guard_line
+from ferrule_pytorch.shapes.input_sizes import InputSizes
+from ferrule_pytorch.tracing.cases import Trace
+from ferrule_pytorch.tracing.examples import resized
+from ferrule_pytorch.tracing.exporting import Call, Exporter
+from ferrule_pytorch.tracing.extents import independent
 
 torch.library.define("ferrule::given", "(Tensor x, int call) -> Tensor")
 torch.library.register_fake("ferrule::given", lambda x, _call: x.new_empty(x.shape))

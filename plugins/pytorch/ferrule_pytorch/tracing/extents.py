@@ -12,7 +12,7 @@ from typing import Any
 
 import sympy
 
-from ferrule_pytorch.terms import Term, Terms, aten
+from ferrule_pytorch.exported.terms import Term, Terms, aten
 
 _FROM_A_SHAPE = aten("empty full new_empty new_full new_ones new_zeros ones zeros")
 _FROM_LENGTHS = aten("arange eye")

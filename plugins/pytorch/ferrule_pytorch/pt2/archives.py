@@ -24,11 +24,11 @@ from torch.utils import _pytree as pytree
 from ferrule import ModelError, UnsupportedError
 from ferrule.frontend import ReadOptions, SourceModel, printable, quoted
 from ferrule.limits import MAX_EXPANDED_BYTES
-from ferrule_pytorch.diagnostics import tracer_settings
-from ferrule_pytorch.formats import opened
-from ferrule_pytorch.programs import read_program
-from ferrule_pytorch.trees import field_names
-from ferrule_pytorch.vetting import needs_trust, vet
+from ferrule_pytorch.exported.programs import read_program
+from ferrule_pytorch.interop.diagnostics import tracer_settings
+from ferrule_pytorch.interop.formats import opened
+from ferrule_pytorch.interop.trees import field_names
+from ferrule_pytorch.pt2.vetting import needs_trust, vet
 
 _USEFUL_METADATA = ("stack_trace", "nn_module_stack")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, ValueError)

@@ -10,7 +10,7 @@ import torch
 from torch._subclasses import FakeTensor
 
 from ferrule.frontend import Framework
-from ferrule_pytorch.unknowns import TorchUnknown
+from ferrule_pytorch.interop.unknowns import TorchUnknown
 
 _MAKE_FX_GLOBALS = {"fn", "__builtins__"}
 """Those of the lambda that PyTorch evaluates around each function that it traces."""

@@ -18,8 +18,8 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ferrule_pytorch.graphs import is_operation, operator_name
-from ferrule_pytorch.terms import aten
+from ferrule_pytorch.exported.graphs import is_operation, operator_name
+from ferrule_pytorch.exported.terms import aten
 
 _SPLICED = aten(
     "__and__ __or__ batch_norm contiguous diff dropout flatten new_ones new_zeros reshape to"

@@ -14,20 +14,20 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from ferrule import InputError, UnsupportedError
 from ferrule.frontend import ConverterMap, ReadOptions, Rehearsal, SourceGraph, SourceModel, quoted
 from ferrule.ir import Array, Signature
-from ferrule_pytorch import assumptions
-from ferrule_pytorch.assumptions import Assumption
-from ferrule_pytorch.decompositions import decomposed
-from ferrule_pytorch.execution import ProgramModel, run_program, state_of
-from ferrule_pytorch.graphs import GraphReader, type_of
-from ferrule_pytorch.input_sizes import InputSizes, Place, Shapes
-from ferrule_pytorch.tensors import memory_of, to_array
-from ferrule_pytorch.trees import from_spec, trees
-from ferrule_pytorch.writes import (
+from ferrule_pytorch.exported.decompositions import decomposed
+from ferrule_pytorch.exported.execution import ProgramModel, run_program, state_of
+from ferrule_pytorch.exported.graphs import GraphReader, type_of
+from ferrule_pytorch.exported.writes import (
     beyond_functional_form,
     carried_tensors,
     changed_inputs,
     writes_to_inputs,
 )
+from ferrule_pytorch.interop.tensors import memory_of, to_array
+from ferrule_pytorch.interop.trees import from_spec, trees
+from ferrule_pytorch.shapes import assumptions
+from ferrule_pytorch.shapes.assumptions import Assumption
+from ferrule_pytorch.shapes.input_sizes import InputSizes, Place, Shapes
 
 FRONTEND = "pytorch"
 

@@ -12,8 +12,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from ferrule import UnsupportedError
 from ferrule.frontend import quoted
-from ferrule_pytorch.execution import state_of, written_targets
-from ferrule_pytorch.terms import Term, Terms
+from ferrule_pytorch.exported.execution import state_of, written_targets
+from ferrule_pytorch.exported.terms import Term, Terms
 
 
 def writes_to_inputs(names: Iterable[str]) -> UnsupportedError:

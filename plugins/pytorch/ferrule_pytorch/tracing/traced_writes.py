@@ -13,9 +13,9 @@ from torch._subclasses import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from ferrule import UnsupportedError
-from ferrule_pytorch.diagnostics import users_line
-from ferrule_pytorch.tensors import to_array
-from ferrule_pytorch.unknowns import written_by
+from ferrule_pytorch.interop.diagnostics import users_line
+from ferrule_pytorch.interop.tensors import to_array
+from ferrule_pytorch.interop.unknowns import written_by
 
 _SHOW_VALUES = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr")
 _DATA = vars(torch._C.TensorBase)["data"]

@@ -1,0 +1,1 @@
+"""From an `ExportedProgram` to source nodes: decomposing, checking and running it."""

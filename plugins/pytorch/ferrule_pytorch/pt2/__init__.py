@@ -1,0 +1,1 @@
+"""Files that `torch.export.save` wrote, read without running any code in them."""

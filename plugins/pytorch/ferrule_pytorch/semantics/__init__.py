@@ -1,0 +1,1 @@
+"""PyTorch's conventions and mathematics, which several families of converters share."""

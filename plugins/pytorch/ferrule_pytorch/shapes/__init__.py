@@ -1,0 +1,1 @@
+"""Symbolic sizes, and the guards that PyTorch leaves on them."""
