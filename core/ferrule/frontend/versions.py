@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,7 +14,7 @@ class FileVersions:
     """The files of one model, as they are now. Make it before reading any of them."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
-        self._versions = {path: _version(path) for path in paths}
+        self._versions = {_resolved(path): _version(path) for path in paths}
 
     @contextlib.contextmanager
     def reading(self, *paths: Path) -> Iterator[None]:
@@ -24,10 +25,14 @@ class FileVersions:
         try:
             yield
         finally:
-            for path in paths or self._versions:
+            for path in [*map(_resolved, paths)] or self._versions:
                 if _version(path) != self._versions.get(path):
                     name = printable(f"{path.parent.name}/{path.name}")
                     raise ModelError(f"{name} changed while the model was being read") from None
+
+
+def _resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike `resolve`, it takes a loop of links
 
 
 def _version(path: Path) -> tuple[int, ...] | None:

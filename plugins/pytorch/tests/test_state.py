@@ -299,6 +299,12 @@ def part_of_a_scratch(self, x):
     return self.large[: x.shape[0]] * 2
 
 
+@harmless(None)
+def evaluated(_, x):
+    exec("y = x * 2", names := {"x": x})
+    return names["y"]
+
+
 @harmless(FREE)
 def records(self, x):
     self.nothing = x.softmax(-1)

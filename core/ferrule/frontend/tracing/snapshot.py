@@ -120,7 +120,8 @@ class Snapshot:
         places: list[tuple[Holder, Any]] = []
         for holder in self.holders:
             keys = holder.changed()
-            if keys and (
+            may_grow = bool(keys) and holder.owner is not None  # the globals that code names cannot
+            if may_grow and (
                 holder.changes_as_a_whole() or holder.read().keys() != holder.before.keys()
             ):
                 replaced[id(holder.owner)] = holder.path

@@ -112,7 +112,7 @@ class Watch:
         if code not in self._codes and not _is_importing(frame):
             self._codes.add(code)
             self.names.update(code.co_names)
-            self.snapshot.add_globals(frame.f_globals, code.co_names)
+            self.snapshot.add_globals(_lasting_globals(frame), code.co_names)
             for name in filter(sys.modules.__contains__, code.co_names):  # imported within
                 self.snapshot.add_globals({name: sys.modules[name]}, code.co_names)
 
@@ -170,6 +170,12 @@ def _is_stream(kind: type) -> bool:
     """A file is an iterator too, but is there to be written to."""
     is_iterator = issubclass(kind, Iterator) and not hasattr(kind, "write")
     return issubclass(kind, _GENERATORS) or (is_iterator and not issubclass(kind, Unknown))
+
+
+def _lasting_globals(frame: FrameType) -> dict[str, Any]:
+    """What `exec` writes to a table of its own lasts only if the model holds that table too."""
+    is_own_table = frame.f_code.co_name == "<module>" and "__spec__" not in frame.f_globals
+    return dict(frame.f_globals) if is_own_table else frame.f_globals
 
 
 def _is_importing(frame: FrameType) -> bool:

@@ -52,7 +52,6 @@ _BUILDING = threading.RLock()
 class _OneFlow(Framework):
     packages = internals = ("ferrule_oneflow", "oneflow")
     models = (flow.nn.Module, flow.nn.Graph, ProxyModule)
-    bookkeeping = ("_is_full_backward_hook",)
     registries = ("_parameters", "_buffers", "_modules", "_oneflow_internal_origin__")
 
     def is_traced(self, value: Any) -> bool:

@@ -38,7 +38,7 @@ def read_folder(folder: Path) -> tuple[Job, list[Place], list[Place]]:
     """The job, and the places of its inputs and of its outputs."""
     reader = _Reader()
     versions = FileVersions([folder / "model.mlir", *folder.glob("*/meta"), *folder.glob("*/out")])
-    with versions.reading(folder / "model.mlir"):
+    with versions.reading():
         text = _text(folder)
     for operation in mlir.parse(text):
         reader.add(operation)

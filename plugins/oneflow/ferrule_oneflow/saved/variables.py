@@ -55,17 +55,16 @@ class SavedVariables(Mapping[str, Array]):
 
     def __getitem__(self, tensor: str) -> Array:
         name = self._names[tensor]
-        files = (self._folder / path for path in ("model.mlir", f"{name}/meta", f"{name}/out"))
         try:
-            with self._versions.reading(*files):
-                return self._read(name)
+            meta, data = (file_within(self._folder, name, part) for part in ("meta", "out"))
+            with self._versions.reading(file_within(self._folder, "model.mlir"), meta, data):
+                return self._read(name, meta, data)
         except FileNotFoundError:
             raise ModelError(self._lacking()) from None
         except OSError as error:
             raise ModelError(f"cannot read the value of {quoted(name)}: {error.strerror}") from None
 
-    def _read(self, name: str) -> Array:
-        meta, data = (file_within(self._folder, name, part) for part in ("meta", "out"))
+    def _read(self, name: str, meta: Path, data: Path) -> Array:
         type_ = self._types[name]
         screen_file(meta, f"{name}/meta")
         if type_.size:
