@@ -210,7 +210,6 @@ def test_a_padded_encoder_under_torch_compile(rows):
         actual = torch.compile(function, backend=backend)(x, padding)
         assert_close(actual, torch.compile(function, backend="eager")(x, padding))
         assert_close(actual[~padding], function(x, padding)[~padding])
-        print("PADDED", (actual - function(x, padding)).abs().max())
 
 
 def test_only_a_mode_that_matters_or_that_eval_reaches_gives_a_warning():

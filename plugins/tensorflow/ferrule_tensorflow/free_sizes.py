@@ -62,7 +62,7 @@ class _Observer:
 
     @contextlib.contextmanager
     def observing(self) -> Iterator[None]:
-        methods = {
+        methods: dict[type, dict[str, Callable[..., Any]]] = {
             tf.TensorShape: {
                 "__getitem__": self._read,
                 "__iter__": self._read,

@@ -118,7 +118,8 @@ class Watch:
 
         def on_event(frame: FrameType, event: Any, details: Any) -> Any:
             if event == "exception" and self._is_notable(details[1]) and not _is_importing(frame):
-                self.raised.append(_Raised(code, frame.f_lasti, *details[:2], frame.f_lineno))
+                kind, error, _ = details
+                self.raised.append(_Raised(code, frame.f_lasti, kind, error, frame.f_lineno))
             if inner:
                 inner(frame, event, details)
             return on_event

@@ -35,7 +35,8 @@ def spliced(
 ) -> ExportedProgram | None:
     """A copy of the program with only operators that are ready, if local changes can give one."""
     graph = copy.deepcopy(program.graph)
-    for node in graph.nodes:
+    for node, original in zip(graph.nodes, program.graph.nodes, strict=True):
+        node.name = original.name  # copying renames an `input`, which the signature still names
         if node.op == "get_attr" or node.meta.get("unbacked_bindings"):
             return None
         if out_of_place := _out_of_place(node):
@@ -96,7 +97,7 @@ def _decomposition(node: fx.Node, table: Mapping[Any, Callable[..., Any]]) -> fx
 
     def call(*values: object) -> object:
         by_node = dict(zip(node.all_input_nodes, values, strict=True))
-        positional, named = fx.map_arg((node.args, node.kwargs), by_node.__getitem__)  # type: ignore[arg-type,return-value]
+        positional, named = fx.map_arg((node.args, node.kwargs), by_node.__getitem__)  # type: ignore[arg-type]
         return op(*positional, **named)
 
     with detect_fake_mode(examples), enable_python_dispatcher():  # type: ignore[union-attr]
