@@ -371,6 +371,7 @@ def test_verify_leaves_the_module_as_it_was():
 def counts_unless_traced(self, x):
     if not torch.compiler.is_compiling():
         self.count += 1
+        self.buffer += 1
     return x * max(self.count, 1)
 
 

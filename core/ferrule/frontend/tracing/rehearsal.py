@@ -58,6 +58,9 @@ class Rehearsal:
         """
         try:
             yield
+        except UnsupportedError:
+            if not self.needed:
+                raise
         except Exception as error:
             streams = [path for watch in self._watches for path in watch.used_streams()]
             if paths := self.needed or [*sorted(self.unknown), *streams]:

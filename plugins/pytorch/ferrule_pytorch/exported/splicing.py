@@ -45,7 +45,10 @@ def spliced(
     if not all(_family(node) in _SPLICED and not _is_training(node) for node in waiting):
         return None
     for node in waiting:
-        piece = _decomposition(node, decompositions)
+        try:
+            piece = _decomposition(node, decompositions)
+        except Exception:  # PyTorch's own pass may manage, or else will say what is wrong
+            return None
         if not all(is_ready(x.target) for x in piece.nodes if is_operation(x)):
             return None
         _replace(node, piece)

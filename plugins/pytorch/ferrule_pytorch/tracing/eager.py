@@ -29,14 +29,20 @@ _GROSS, _GROSS_IN_16_BITS = 0.01, 0.5
 
 @contextlib.contextmanager
 def eagerly(model: Callable[..., Any]) -> Iterator[Watch]:
-    """Surrounds eager calls in eval mode. What they change in Python objects is undone."""
+    """Surrounds eager calls in eval mode, and undoes what they change, apart from parameters."""
     watch = Watch(model, PYTORCH)
-    with borrowed(model):
-        try:
-            with watch.running():
-                yield watch
-        finally:
-            watch.snapshot.restore()
+    with borrowed(model), contextlib.ExitStack() as undo:
+        undo.callback(watch.snapshot.restore)
+        undo.enter_context(watch.running())
+        for _, item in watch.snapshot.reached.values():
+            if type(item) is torch.Tensor and not item.is_inference():
+                undo.callback(_put_back, item, item._version, item.detach().clone())
+        yield watch
+
+
+def _put_back(tensor: torch.Tensor, version: int, old: torch.Tensor) -> None:
+    if tensor._version != version and tensor.shape == old.shape:
+        tensor.data.copy_(old)
 
 
 def check_path(
