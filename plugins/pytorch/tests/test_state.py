@@ -299,6 +299,12 @@ def part_of_a_scratch(self, x):
     return self.large[: x.shape[0]] * 2
 
 
+@harmless(None)
+def evaluated(_, x):
+    exec("y = x * 2", names := {"x": x})
+    return names["y"]
+
+
 @harmless(FREE)
 def records(self, x):
     self.nothing = x.softmax(-1)
@@ -360,6 +366,31 @@ def test_verify_leaves_the_module_as_it_was():
     before = net.contents()
     assert ferrule.verify(net, (noise(3, 4),)).finding is None
     assert net.contents() == before
+
+
+def counts_unless_traced(self, x):
+    if not torch.compiler.is_compiling():
+        self.count += 1
+        self.buffer += 1
+    return x * max(self.count, 1)
+
+
+def writes_unless_traced(_, x):
+    y = x + 1
+    if not torch.compiler.is_compiling():
+        x.zero_()
+    return y
+
+
+@pytest.mark.parametrize(
+    ("step", "kind"), [(counts_unless_traced, "state"), (writes_unless_traced, "write")]
+)
+def test_verify_sees_what_a_model_hides_from_the_tracer(step, kind):
+    net, x = Keeper(step), noise(3, 4)
+    before = net.contents()
+    assert ferrule.verify(net, (x,)).finding.cause == kind
+    assert net.contents() == before
+    assert_close(x, noise(3, 4))
 
 
 class Scripted(nn.Module):

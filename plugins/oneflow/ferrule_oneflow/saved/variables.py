@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ferrule import ModelError
-from ferrule.frontend import printable, quoted, screen_file
+from ferrule.frontend import FileVersions, printable, quoted, screen_file
 from ferrule.ir import BOOL, Array, TensorType
 from ferrule_oneflow.element_types import element_type
 from ferrule_oneflow.jobs import tensor_name
@@ -37,9 +37,11 @@ def file_within(folder: Path, *parts: str) -> Path:
 class SavedVariables(Mapping[str, Array]):
     """Values by tensor name. Each is read when it is asked for."""
 
-    def __init__(self, folder: Path, types: Mapping[str, TensorType]) -> None:
+    def __init__(
+        self, folder: Path, types: Mapping[str, TensorType], versions: FileVersions
+    ) -> None:
         """`types` are what the job says of each variable, by its own name."""
-        self._folder, self._types = folder, types
+        self._folder, self._types, self._versions = folder, types, versions
         self._names = {tensor_name(name): name for name in types}
 
     def __len__(self) -> int:
@@ -54,14 +56,15 @@ class SavedVariables(Mapping[str, Array]):
     def __getitem__(self, tensor: str) -> Array:
         name = self._names[tensor]
         try:
-            return self._read(name)
+            meta, data = (file_within(self._folder, name, part) for part in ("meta", "out"))
+            with self._versions.reading(file_within(self._folder, "model.mlir"), meta, data):
+                return self._read(name, meta, data)
         except FileNotFoundError:
             raise ModelError(self._lacking()) from None
         except OSError as error:
             raise ModelError(f"cannot read the value of {quoted(name)}: {error.strerror}") from None
 
-    def _read(self, name: str) -> Array:
-        meta, data = (file_within(self._folder, name, part) for part in ("meta", "out"))
+    def _read(self, name: str, meta: Path, data: Path) -> Array:
         type_ = self._types[name]
         screen_file(meta, f"{name}/meta")
         if type_.size:
