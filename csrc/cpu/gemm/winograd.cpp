@@ -15,7 +15,7 @@ constexpr int64_t kMaxTransformedBytes = 1200 << 10;
 constexpr int64_t kFewColumns = 64, kManyBlocks = 4;
 
 // Rough costs of the transforms, in vector multiply-adds for each point of one vector.
-constexpr double kWeightCost = 7, kInputCost = 9, kOutputCost = 7;
+constexpr double kWeightCost = 11, kInputCost = 9, kOutputCost = 7;
 constexpr double kTileCost =
     1500;  // in multiply-adds, to locate a tile's pixels and judge its outputs
 constexpr double kShortSumCost = 1.1;  // of the products, beside the direct method's long sums
