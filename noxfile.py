@@ -36,7 +36,7 @@ CUDA_HEADERS = [f"nvidia-cuda-{part}>=13,<14" for part in ("cccl", "crt", "runti
 # OneFlow has no build for a later Python. pyenv's is taken even where it is not selected.
 PYTHON_310 = str(max(Path.home().glob(".pyenv/versions/3.10.*/bin/python"), default="3.10"))
 
-_wheels: dict[tuple[str, ...], Path] = {}
+_wheels: dict[str, Path] = {}
 
 
 def install(session: nox.Session, *packages: str) -> None:
@@ -45,16 +45,14 @@ def install(session: nox.Session, *packages: str) -> None:
     session.install("--no-compile", *packages)
 
 
-def core_wheel(session: nox.Session, *switches: str) -> str:
-    """The core, built with these CMake switches on, once however many sessions install it."""
-    key = ("py310" if session.python == PYTHON_310 else "default", *switches)
+def core_wheel(session: nox.Session) -> str:
+    """The core, built once however many sessions install it."""
+    key = "py310" if session.python == PYTHON_310 else "default"
     if key not in _wheels:
-        folder = session.cache_dir / "-".join(["wheel", *key])
+        folder = session.cache_dir / f"wheel-{key}"
         shutil.rmtree(folder, ignore_errors=True)
-        settings = [
-            f"--config-settings=cmake.define.FERRULE_{name}=ON" for name in ("WERROR", *switches)
-        ]
-        session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, *settings, ".")
+        setting = "--config-settings=cmake.define.FERRULE_WERROR=ON"
+        session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, setting, ".")
         (_wheels[key],) = folder.glob("*.whl")
     return str(_wheels[key])
 
@@ -192,13 +190,6 @@ def mutation(session: nox.Session) -> None:
     session.run("python", "-m", "mutation", *session.posargs, env={"PYTHONPATH": "tests"})
 
 
-@nox.session
-def wide_vectors(session: nox.Session) -> None:
-    """Test the AVX-512 tiles on a CPU that has only AVX2, built from its instructions."""
-    install(session, core_wheel(session, "EMULATE_AVX512"), "pytest")
-    session.run("pytest", "tests/runtime", "-k", "avx512", *session.posargs)
-
-
 def test_build(session: nox.Session, name: str, *tools: str) -> None:
     """Build the runtime in an unusual way and test it. Arguments for Python replace the tests."""
     needs = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
@@ -210,6 +201,12 @@ def test_build(session: nox.Session, name: str, *tools: str) -> None:
 def clang(session: nox.Session) -> None:
     """Build with Clang and libc++, with warnings as errors, and run the runtime's tests."""
     test_build(session, "clang", CLANG, *PYTEST)
+
+
+@nox.session
+def emulated(session: nox.Session) -> None:
+    """Test the AVX-512 and AMX kernels on any CPU with AVX2, built from its instructions."""
+    test_build(session, "emulated", *PYTEST)
 
 
 @nox.session

@@ -1,6 +1,6 @@
 """Runs tests on a build of the runtime, or a CPU, other than the usual one.
 
-    python tests/builds/check.py clang|asan|tsan|aarch64|old-x86 FOLDER [Python's arguments]
+    python tests/builds/check.py clang|emulated|asan|tsan|aarch64|old-x86 FOLDER [Python's arguments]
 
 FOLDER keeps the build, so a second call compiles only what has changed. Arguments for Python, such
 as `-m fuzz --seed 7`, take the place of the usual tests. `old-x86` builds nothing: it tests the
@@ -76,6 +76,15 @@ def clang(folder, runs):
     run_python([sys.executable], runs or [usual], [package], comes_from(package))
 
 
+def emulated(folder, runs):
+    """Software stands in for the tile registers, so the tests of the system's consent stay out."""
+    package = build(folder, "CMAKE_BUILD_TYPE=Release", "FERRULE_WERROR=ON", "FERRULE_EMULATE=ON")
+    chosen = "(avx512 or amx or bf16x3) and not test_amx"
+    usual = ["-m", "pytest", "-q", "-n", "auto", "tests/runtime", "-k", chosen]
+    claim = f"{comes_from(package)} and 'amx' in native.instruction_sets()"
+    run_python([sys.executable], runs or [usual], [package], claim)
+
+
 def sanitized(folder, name, runs, **options):
     """Python is not built with the sanitizer, so its library must be loaded before all others."""
     package = build(folder, f"FERRULE_{name.upper()}=ON", "CMAKE_BUILD_TYPE=RelWithDebInfo")
@@ -115,7 +124,7 @@ def old_x86(_folder, runs):
     for cpu, sets in OLD_X86.items():
         python = ["qemu-x86_64", "-cpu", f"{cpu},check=off", sys.executable]
         usual = emulated_tests(*sets[:-1])  # an older CPU has had its turn at those
-        claim = f"native.instruction_sets() == native.integer_sets() == {sets}"
+        claim = f"native.instruction_sets() == {sets}"
         run_python(python, runs or [usual], [], claim)
 
 
@@ -166,13 +175,14 @@ def aarch64(folder, runs):
         python=python,
     )
     for cpu, sets in ARM.items():
-        claim = f"{comes_from(package)} and native.integer_sets() == {sets}"
+        claim = f"{comes_from(package)} and native.instruction_sets() == {sets}"
         usual = [*PYTEST, "tests/runtime", "-k", sets[-1]] if sets[1:] else emulated_tests()
         run_python([python], runs or [usual], [package, root / "site"], claim, QEMU_CPU=cpu)
 
 
 def main():
-    checks = {"clang": clang, "asan": asan, "tsan": tsan, "aarch64": aarch64, "old-x86": old_x86}
+    functions = (clang, emulated, asan, tsan, aarch64, old_x86)
+    checks = {function.__name__.replace("_", "-"): function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("folder", type=Path)

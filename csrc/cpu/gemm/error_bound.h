@@ -11,12 +11,14 @@
 //
 //     S ≥ Σ |x[k]| (t - d[k]) ≥ t Σ |x[k]| - |x| |d|.
 //
-// The condition is therefore at most c wherever the spread of the inputs, Σ |x[k]| / |x|, is at
-// least
-// (|d| + |w| / c) / t. That depends on the weights alone. Its greatest value over the columns is
-// found when they are loaded, and each run compares it with each output's spread. An output that
-// fails gets the plain sum: one with an outlier, a NaN or hardly any inputs that are not 0, and all
-// those of weights that are sparse or uneven.
+// The condition is therefore at most c wherever the spread of the inputs has
+//
+//     Σ |x[k]| / |x| ≥ (|d| + |w| / c) / t.
+//
+// The right side depends on the weights alone. Its greatest value over the columns is found when
+// they are loaded, and each run compares it with each output's spread. An output that fails gets
+// the plain sum: one with an outlier, a NaN or hardly any inputs that are not 0, and all those of
+// weights that are sparse or uneven.
 //
 // A plain sum is exact where inputs and weights have no more than 24 digits between them. An input
 // that short is left out of Σ |x[k]|, which keeps the bound and sends such sums the plain way too.

@@ -9,10 +9,9 @@
 
 namespace ferrule::cpu {
 
-// The right matrix is [matrices..., segments, depth, columns]. The attributes are an Epilogue's,
-// and
-//   weights     the right matrix, if it is constant; otherwise it is the operand before the
-//   epilogue's window      for a convolution with constant weights, its shape; and its `strides`
+// The right matrix is [matrices..., segments, depth, columns]. Attributes, besides an Epilogue's:
+//   weights     the right matrix if it is constant, or else the operand before the epilogue's is
+//   window      for a convolution with constant weights, its shape; and its `strides`
 //   max_weight  for 8-bit integers, how far the right ones can be from their type's middle
 //   symmetric   with that, whether their zero points are that middle; see IntegerProduct
 //   bits        for floats times quantised `weights` [1, words, columns]: see QuantizedPanel
