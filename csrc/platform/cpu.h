@@ -1,5 +1,4 @@
-// What the processor can do. This header defines no function, so any instruction set may include
-// it.
+// What the processor can do. It defines no function, so any instruction set may include this.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-// What a matrix product or a convolution, of any type, does to its sums before they leave the
-// cache.
+// What a product of any type does to its sums before they leave the cache.
+//
 #pragma once
 
 #include <optional>

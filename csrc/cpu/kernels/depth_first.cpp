@@ -1,5 +1,4 @@
-// Depth-first fusion: several layers as one kernel, where each is the only reader of the one
-// before.
+// Depth-first fusion: several layers as one kernel, each the only reader of the one before.
 //
 // A wide image between two cheap layers takes longer to write and read again than to compute. So a
 // thread takes a range of the last layer's lines, and pulls them through the layers a band at a

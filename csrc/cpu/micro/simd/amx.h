@@ -11,33 +11,32 @@ constexpr int64_t kTileSide = 16, kTileWords = kTileSide * kTileSide;
 
 #if FERRULE_EMULATE
 
-inline thread_local Bits tiles[8][kTileSide];
+inline thread_local Bits tmm[8][kTileSide];
 
 inline void configure_tiles() {}
 inline void release_tiles() {}
 
 template <int kTile>
 void zero_tile() {
-  for (Bits& row : tiles[kTile]) row = Bits{};
+  for (Bits& row : tmm[kTile]) row = Bits{};
 }
 
 template <int kTile>
 void load_tile(const void* source, int64_t stride = kLineBytes) {
   for (int r = 0; r < kTileSide; ++r)
-    tiles[kTile][r] = read<Bits>(static_cast<const char*>(source) + r * stride);
+    tmm[kTile][r] = read<Bits>(static_cast<const char*>(source) + r * stride);
 }
 
 template <int kTile>
 void store_tile(void* target, int64_t stride = kLineBytes) {
-  for (int r = 0; r < kTileSide; ++r)
-    write(static_cast<char*>(target) + r * stride, tiles[kTile][r]);
+  for (int r = 0; r < kTileSide; ++r) write(static_cast<char*>(target) + r * stride, tmm[kTile][r]);
 }
 
 template <int kSums, int kLeft, int kRight>
 void add_tile_product(auto add_word) {
   for (int r = 0; r < kTileSide; ++r) {
     for (int k = 0; k < kTileSide; ++k)
-      tiles[kSums][r] = add_word(tiles[kSums][r], Bits{} + tiles[kLeft][r][k], tiles[kRight][k]);
+      tmm[kSums][r] = add_word(tmm[kSums][r], Bits{} + tmm[kLeft][r][k], tmm[kRight][k]);
   }
 }
 
