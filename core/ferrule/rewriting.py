@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrule.errors import quoted
 from ferrule.ir import Op
 from ferrule.ir.op import REGISTRY
-from ferrule.ops.functions import FUNCTIONS
+from ferrule.ops.basic.functions import FUNCTIONS
 from ferrule.passes import patterns
 from ferrule.passes.patterns import Pattern, capture, constant, scalar
 from ferrule.passes.rewriter import Rewrites, guard

@@ -11,7 +11,7 @@ import ferrule
 from ferrule.format.vocabulary import VOCABULARY
 from ferrule.ir import STRING
 from ferrule.ir.op import REGISTRY
-from ferrule.ops.functions import FUNCTIONS
+from ferrule.ops.basic.functions import FUNCTIONS
 from format import archive, models
 from samples.sample import assert_close
 

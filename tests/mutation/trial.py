@@ -12,7 +12,7 @@ import numpy as np
 
 import ferrule
 from ferrule.ir import STRING, Builder, TensorType, dims
-from ferrule.ops.control import While
+from ferrule.ops.control.flow import While
 
 MOST_MEMORY = 2**28
 """What compiling a file of a few kilobytes may add to the peak of resident memory."""

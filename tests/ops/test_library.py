@@ -6,7 +6,7 @@ import pytest
 import ferrule
 from ferrule import ops
 from ferrule.ir import STRING, UNKNOWN, Builder, TensorType
-from ferrule.ops.indexing import Gather, Scatter
+from ferrule.ops.tensor.indexing import Gather, Scatter
 from ferrule.testing import assert_close, noise
 
 SPECIAL = [0.0, -0.5, 2.5, -7.9, np.inf, -np.inf, np.nan]

@@ -7,7 +7,7 @@ import pytest
 
 from ferrule import ops
 from ferrule.ir import as_dtype, dims, evaluate
-from ferrule.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from ferrule.ops.basic.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from ferrule.passes import optimize
 from passes.support import build, op_names, optimize_and_compare, weights
 

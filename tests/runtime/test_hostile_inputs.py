@@ -8,7 +8,7 @@ import pytest
 import ferrule
 from ferrule import ops
 from ferrule.ir import Kind, evaluate, finite_range, kind
-from ferrule.ops.elementwise import elementwise
+from ferrule.ops.basic.elementwise import elementwise
 from samples import SAMPLES
 from samples.sample import Fixed, Sample, assert_close, noise, small, spoiled, weights
 

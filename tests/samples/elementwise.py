@@ -4,8 +4,8 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ir import as_dtype, kind
-from ferrule.ops.elementwise import elementwise
-from ferrule.ops.functions import FUNCTIONS
+from ferrule.ops.basic.elementwise import elementwise
+from ferrule.ops.basic.functions import FUNCTIONS
 from samples.sample import Sample, awkward, noise, small
 
 DTYPES = [

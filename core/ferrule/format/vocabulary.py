@@ -27,25 +27,11 @@ from ferrule.format.attributes import (
 )
 from ferrule.ir import FLOAT32, UNKNOWN, Op, Type
 from ferrule.ir.op import ReadDims
-from ferrule.ops.casting import Bitcast, Cast
-from ferrule.ops.complex_numbers import ComplexFrom, ComplexParts
-from ferrule.ops.control import If, While
-from ferrule.ops.convolution import Conv, OverlapAdd
-from ferrule.ops.creation import Iota, Random
-from ferrule.ops.detection import Suppress
-from ferrule.ops.elementwise import Elementwise, Where
-from ferrule.ops.factorization import Cholesky, FactorLU, LogDeterminant, Solve, SolveTriangular
-from ferrule.ops.indexing import Gather, Scatter, WrapIndex
-from ferrule.ops.integer import IntegerConv, IntegerMatMul
-from ferrule.ops.linear_algebra import Determinant
-from ferrule.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
-from ferrule.ops.normalization import LayerNorm, Softmax
-from ferrule.ops.packed import PackedMatMul
-from ferrule.ops.pooling import Pool
-from ferrule.ops.products import MatMul
-from ferrule.ops.quantization import Dequantize
-from ferrule.ops.reduction import ArgReduce, Cumulative, Reduce, TopK
-from ferrule.ops.sequences import (
+from ferrule.ops.basic.casting import Bitcast, Cast
+from ferrule.ops.basic.elementwise import Elementwise, Where
+from ferrule.ops.basic.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from ferrule.ops.control.flow import If, While
+from ferrule.ops.control.sequences import (
     MakeSequence,
     SequenceAt,
     SequenceConcat,
@@ -53,9 +39,29 @@ from ferrule.ops.sequences import (
     SequenceInsert,
     SequenceLength,
 )
-from ferrule.ops.spectral import Fourier
-from ferrule.ops.text import FormatNumbers, ParseNumbers
-from ferrule.ops.transformer import Attention
+from ferrule.ops.linalg.determinants import Determinant
+from ferrule.ops.linalg.factorization import (
+    Cholesky,
+    FactorLU,
+    LogDeterminant,
+    Solve,
+    SolveTriangular,
+)
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.math.complex_numbers import ComplexFrom, ComplexParts
+from ferrule.ops.math.spectral import Fourier
+from ferrule.ops.nn.attention import Attention
+from ferrule.ops.nn.convolution import Conv, OverlapAdd
+from ferrule.ops.nn.normalization import LayerNorm, Softmax
+from ferrule.ops.nn.pooling import Pool
+from ferrule.ops.quantization.integer import IntegerConv, IntegerMatMul
+from ferrule.ops.quantization.linear import Dequantize
+from ferrule.ops.quantization.packed import PackedMatMul
+from ferrule.ops.tensor.creation import Iota, Random
+from ferrule.ops.tensor.indexing import Gather, Scatter, WrapIndex
+from ferrule.ops.tensor.reduction import ArgReduce, Cumulative, Reduce, TopK
+from ferrule.ops.text.numbers import FormatNumbers, ParseNumbers
+from ferrule.ops.vision.detection import Suppress
 
 
 class Entry(NamedTuple):

@@ -18,7 +18,7 @@ from ferrule.frontend.source import Argument, Reference, SourceGraph, SourceMode
 from ferrule.frontend.survey import by_operator, chosen_outputs, refusal, unsupported_operators
 from ferrule.ir import Builder, Graph, Origin, Signature, TensorType, Value
 from ferrule.limits import MAX_SOURCE_NESTING
-from ferrule.ops.casting import converting
+from ferrule.ops.basic.casting import converting
 
 _Scope = ChainMap[str, Value]
 

@@ -1,38 +1,22 @@
 """The op library: the functions that converters and rewrites build graphs with.
 
 Each adds nodes to the current `Builder` and returns their values. Most are written in terms of a
-few general ops, which are classes in this package's modules. Arithmetic, comparison by order and
-bit operations are Python's operators on `Value`.
+few general ops, which are classes in the subpackages. Arithmetic, comparison by order and bit
+operations are Python's operators on `Value`.
+
+A subpackage imports only from the rows beneath its own:
+
+    quantization, vision
+    nn
+    linalg, math, special, text
+    tensor
+    control
+    basic
 """
 
-from ferrule.ops.activations import (
-    celu,
-    elu,
-    hard_sigmoid,
-    hard_swish,
-    leaky_relu,
-    mish,
-    selu,
-    silu,
-    softplus,
-    softsign,
-)
-from ferrule.ops.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
-from ferrule.ops.axes import along_axis, insert_axes, over_axes, place_on_axes, remove_axes
-from ferrule.ops.blocks import depth_to_space, space_to_depth
-from ferrule.ops.casting import bitcast, cast
-from ferrule.ops.channel_norms import group_norm, local_response_norm
-from ferrule.ops.common import apply, broadcast_shapes, normalize_axes, normalize_axis
-from ferrule.ops.complex_numbers import complex_from, complex_parts, hypot, magnitude
-from ferrule.ops.complex_pairs import complex_from_pairs, complex_to_pairs, conjugate
-from ferrule.ops.contraction import einsum
-from ferrule.ops.control import for_loop, if_else, while_loop
-from ferrule.ops.convolution import conv, conv_transpose, overlap_add, patches
-from ferrule.ops.counting import tally, zeros
-from ferrule.ops.creation import full, iota, positions, random
-from ferrule.ops.detection import suppress
-from ferrule.ops.distinct import unique
-from ferrule.ops.elementwise import (
+from ferrule.ops.basic.casting import bitcast, cast
+from ferrule.ops.basic.common import apply, broadcast_shapes, normalize_axes, normalize_axis
+from ferrule.ops.basic.elementwise import (
     acos,
     acosh,
     as_value,
@@ -72,45 +56,10 @@ from ferrule.ops.elementwise import (
     where,
     widen,
 )
-from ferrule.ops.factorization import (
-    MatrixOp,
-    cholesky,
-    factor_lu,
-    log_determinant,
-    solve,
-    solve_triangular,
-)
-from ferrule.ops.floats import is_finite, is_inf, trunc
-from ferrule.ops.indexing import (
-    flat_nonzero,
-    gather,
-    gather_elements,
-    gather_nd,
-    scatter_elements,
-    scatter_nd,
-    wrap_index,
-)
-from ferrule.ops.integer import integer_conv, integer_matmul
-from ferrule.ops.linear_algebra import determinant
-from ferrule.ops.literals import constant, from_dims, to_dim, to_dims
-from ferrule.ops.logsums import cumulative_log_sum_exp, log_sum_exp
-from ferrule.ops.masks import nonzero, one_hot, triangle
-from ferrule.ops.movement import broadcast_to, concat, move_axis, narrow, reshape, transpose
-from ferrule.ops.normalization import batch_norm, layer_norm, log_softmax, softmax
-from ferrule.ops.packed import packed_matmul
-from ferrule.ops.pooling import average_pool, pool
-from ferrule.ops.products import matmul
-from ferrule.ops.quantization import dequantize, quantize
-from ferrule.ops.ranges import arange
-from ferrule.ops.recurrent import gru_cell, lstm_cell, recur, rnn_cell
-from ferrule.ops.reduction import arg_reduce, cumulative, mean, reduce, top_k
-from ferrule.ops.regex import translate_regex
-from ferrule.ops.regions import roi_align, roi_max_pool
-from ferrule.ops.reordering import flatten, reverse_prefixes, roll
-from ferrule.ops.resizing import Resampling, resize
-from ferrule.ops.sampling import affine_grid, deform_conv, grid_sample
-from ferrule.ops.searching import bisect
-from ferrule.ops.sequences import (
+from ferrule.ops.basic.literals import constant, from_dims, to_dim, to_dims
+from ferrule.ops.basic.movement import broadcast_to, concat, move_axis, narrow, reshape, transpose
+from ferrule.ops.control.flow import for_loop, if_else, while_loop
+from ferrule.ops.control.sequences import (
     optional,
     sequence,
     sequence_at,
@@ -119,17 +68,46 @@ from ferrule.ops.sequences import (
     sequence_insert,
     sequence_length,
 )
-from ferrule.ops.shaping import (
-    flip,
-    pad,
-    slice_axis,
-    slice_bounds,
-    split,
-    squeeze,
-    stack,
-    tile,
-    unsqueeze,
+from ferrule.ops.linalg.contraction import einsum
+from ferrule.ops.linalg.determinants import determinant
+from ferrule.ops.linalg.factorization import (
+    MatrixOp,
+    cholesky,
+    factor_lu,
+    log_determinant,
+    solve,
+    solve_triangular,
 )
+from ferrule.ops.linalg.products import matmul
+from ferrule.ops.math.complex_numbers import complex_from, complex_parts, hypot, magnitude
+from ferrule.ops.math.complex_pairs import complex_from_pairs, complex_to_pairs, conjugate
+from ferrule.ops.math.floats import is_finite, is_inf, trunc
+from ferrule.ops.math.logsums import cumulative_log_sum_exp, log_sum_exp
+from ferrule.ops.math.spectral import fourier
+from ferrule.ops.nn.activations import (
+    celu,
+    elu,
+    hard_sigmoid,
+    hard_swish,
+    leaky_relu,
+    mish,
+    selu,
+    silu,
+    softplus,
+    softsign,
+)
+from ferrule.ops.nn.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
+from ferrule.ops.nn.attention import attention
+from ferrule.ops.nn.channel_norms import group_norm, local_response_norm
+from ferrule.ops.nn.convolution import conv, conv_transpose, overlap_add, patches
+from ferrule.ops.nn.normalization import batch_norm, layer_norm, log_softmax, softmax
+from ferrule.ops.nn.pooling import average_pool, pool
+from ferrule.ops.nn.recurrent import gru_cell, lstm_cell, recur, rnn_cell
+from ferrule.ops.nn.unpooling import max_pool_with_indices
+from ferrule.ops.nn.window import Padding, window_padding
+from ferrule.ops.quantization.integer import integer_conv, integer_matmul
+from ferrule.ops.quantization.linear import dequantize, quantize
+from ferrule.ops.quantization.packed import packed_matmul
 from ferrule.ops.special.bessel import (
     airy_ai,
     bessel_i,
@@ -142,11 +120,42 @@ from ferrule.ops.special.bessel import (
 from ferrule.ops.special.error_function import inverse_erf, normal_quantile, scaled_erfc
 from ferrule.ops.special.gamma import digamma, log_gamma, polygamma, zeta
 from ferrule.ops.special.gamma_integrals import incomplete_gamma
-from ferrule.ops.spectral import fourier
-from ferrule.ops.text import format_numbers, parse_numbers
-from ferrule.ops.transformer import attention
-from ferrule.ops.unpooling import max_pool_with_indices
-from ferrule.ops.window import Padding, window_padding
+from ferrule.ops.tensor.axes import along_axis, insert_axes, over_axes, place_on_axes, remove_axes
+from ferrule.ops.tensor.counting import tally, zeros
+from ferrule.ops.tensor.creation import full, iota, positions, random
+from ferrule.ops.tensor.distinct import unique
+from ferrule.ops.tensor.indexing import (
+    flat_nonzero,
+    gather,
+    gather_elements,
+    gather_nd,
+    scatter_elements,
+    scatter_nd,
+    wrap_index,
+)
+from ferrule.ops.tensor.masks import nonzero, one_hot, triangle
+from ferrule.ops.tensor.ranges import arange
+from ferrule.ops.tensor.reduction import arg_reduce, cumulative, mean, reduce, top_k
+from ferrule.ops.tensor.reordering import flatten, reverse_prefixes, roll
+from ferrule.ops.tensor.searching import bisect
+from ferrule.ops.tensor.shaping import (
+    flip,
+    pad,
+    slice_axis,
+    slice_bounds,
+    split,
+    squeeze,
+    stack,
+    tile,
+    unsqueeze,
+)
+from ferrule.ops.text.numbers import format_numbers, parse_numbers
+from ferrule.ops.text.regex import translate_regex
+from ferrule.ops.vision.blocks import depth_to_space, space_to_depth
+from ferrule.ops.vision.detection import suppress
+from ferrule.ops.vision.regions import roi_align, roi_max_pool
+from ferrule.ops.vision.resizing import Resampling, resize
+from ferrule.ops.vision.sampling import affine_grid, deform_conv, grid_sample
 
 __all__ = [
     "MatrixOp",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ferrule.ir import Block, Graph, Node, Symbol, Value
 from ferrule.ir.op import ReadDims
-from ferrule.ops.control import If
+from ferrule.ops.control.flow import If
 
 
 def remove_dead_code(graph: Graph) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from ferrule.ir import FLOAT32, Graph, Node, TensorType, Value, dims
 from ferrule.ir.builder import fold, is_affordable
-from ferrule.ops.casting import Cast
-from ferrule.ops.integer import CODE_DTYPES
-from ferrule.ops.quantization import is_matrix
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.quantization.integer import CODE_DTYPES
+from ferrule.ops.quantization.linear import is_matrix
 from ferrule.passes.dead_code import replace
 
 MOST_GROWTH = 4096

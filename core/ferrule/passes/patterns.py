@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ferrule.ir import Node, Op, Value
-from ferrule.ops.elementwise import Elementwise
-from ferrule.ops.functions import FUNCTIONS
+from ferrule.ops.basic.elementwise import Elementwise
+from ferrule.ops.basic.functions import FUNCTIONS
 
 Head: TypeAlias = type[Op] | str
 """The class of an op, or the name of an elementwise function."""

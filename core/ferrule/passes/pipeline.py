@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from ferrule.errors import FerruleError, InputError, UnsupportedError, quoted
 from ferrule.ir import Graph, Value
-from ferrule.ops.quantization import Dequantize
+from ferrule.ops.quantization.linear import Dequantize
 from ferrule.passes.dead_code import remove_dead_code
 from ferrule.passes.merging import merge_common_subexpressions
 from ferrule.passes.rewriter import DeclinedError, Rewrite, sweep

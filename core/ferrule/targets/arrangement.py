@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferrule.ir import Array, Shape
-from ferrule.ops.movement import concrete
+from ferrule.ops.basic.movement import concrete
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,10 @@ from ferrule.ir import (
 from ferrule.ir.graph import Check
 from ferrule.ir.op import ReadDims
 from ferrule.ir.types import holds_strings
-from ferrule.ops.casting import Bitcast
-from ferrule.ops.control import If, While
-from ferrule.ops.creation import Random
-from ferrule.ops.movement import Broadcast, Reshape, Slice, Transpose
-from ferrule.ops.sequences import (
+from ferrule.ops.basic.casting import Bitcast
+from ferrule.ops.basic.movement import Broadcast, Reshape, Slice, Transpose
+from ferrule.ops.control.flow import If, While
+from ferrule.ops.control.sequences import (
     MakeSequence,
     SequenceAt,
     SequenceConcat,
@@ -39,6 +38,7 @@ from ferrule.ops.sequences import (
     SequenceInsert,
     SequenceLength,
 )
+from ferrule.ops.tensor.creation import Random
 from ferrule.targets.assembly import assemble
 from ferrule.targets.fusion import Group
 from ferrule.targets.host import HostKernel

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ferrule import _native
 from ferrule.ir import Dim, DType, Shape, dims
-from ferrule.ops.common import with_axis
+from ferrule.ops.basic.common import with_axis
 
 Order = Sequence[int]
 """Axes from the outermost in memory to the innermost."""

@@ -17,8 +17,8 @@ from ferrule import ops
 from ferrule.ir import FLOAT32, Builder, Graph, Halves, Node, TensorType, Value, widened
 from ferrule.ir.dtypes import is_half
 from ferrule.ir.types import is_half_tensor
-from ferrule.ops.casting import Cast
-from ferrule.ops.control import If, While
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.control.flow import If, While
 
 _Routes = Mapping[Node, Sequence[Sequence[Value]]]
 """For each node that only passes values on, those that each of its operands becomes."""

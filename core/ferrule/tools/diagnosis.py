@@ -24,7 +24,7 @@ from ferrule.frontend import discovery
 from ferrule.frontend.reading import Reading
 from ferrule.ir import Builder, Graph, Node, Origin
 from ferrule.ir.copying import copy_graph
-from ferrule.ops.creation import Random
+from ferrule.ops.tensor.creation import Random
 from ferrule.passes import rewrite_names
 from ferrule.runtime.model import Model, program_of
 from ferrule.runtime.options import Options

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ferrule.ir import Builder, Dim, Node, Symbol, TensorType, Type, dims
-from ferrule.ops.indexing import Gather
+from ferrule.ops.tensor.indexing import Gather
 from ferrule.targets.program import Program
 from ferrule.targets.schedule import Action, Call, Segment, Site
 from ferrule.targets.views import Cell, Storage, View

@@ -9,12 +9,12 @@ import math
 from collections.abc import Collection, Iterator
 
 from ferrule.ir import BOOL, Graph, Kind, Node, Origin, TensorType, Value, kind
-from ferrule.ops.casting import Cast
-from ferrule.ops.detection import Suppress
-from ferrule.ops.elementwise import Elementwise, Where
-from ferrule.ops.movement import Movement
-from ferrule.ops.quantization import Dequantize
-from ferrule.ops.reduction import ArgReduce, TopK
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.basic.elementwise import Elementwise, Where
+from ferrule.ops.basic.movement import Movement
+from ferrule.ops.quantization.linear import Dequantize
+from ferrule.ops.tensor.reduction import ArgReduce, TopK
+from ferrule.ops.vision.detection import Suppress
 
 _TO_WHOLE = ("round", "floor", "ceil")
 _CHOICES = ("less", "less_equal", "sign", "mod", "fmod", "floor_divide")

@@ -13,8 +13,8 @@ import numpy as np
 
 from ferrule.ir import FLOAT32, INT32, Builder, Kind, TensorType, Value, kind, widened
 from ferrule.ir.interpreter import _Interpreter
-from ferrule.ops.casting import Cast
-from ferrule.ops.movement import Movement
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.basic.movement import Movement
 from fuzz.bounds import combining, elementwise
 from fuzz.bounds.ball import ANYTHING, Ball, UndecidedError, is_float, opened, rounding
 

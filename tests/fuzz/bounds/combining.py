@@ -6,8 +6,8 @@ import numpy as np
 
 from ferrule.ir import FLOAT32, widened
 from ferrule.ir.dtypes import epsilon_of
-from ferrule.ops.convolution import Conv
-from ferrule.ops.reduction import TopK
+from ferrule.ops.nn.convolution import Conv
+from ferrule.ops.tensor.reduction import TopK
 from fuzz.bounds.ball import Ball, distance, is_float, may_overflow, opened, rounding
 from fuzz.bounds.elementwise import may_wrap
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrule.ir import BOOL, Kind, finite_range, kind
 from ferrule.ir.dtypes import epsilon_of
-from ferrule.ops.functions import FUNCTIONS
+from ferrule.ops.basic.functions import FUNCTIONS
 from fuzz.bounds.ball import distance, is_float, may_overflow, opened, rounding
 
 NEVER_ROUND = {"negative", "abs", "sign", "floor", "ceil", "round", "minimum", "maximum"}

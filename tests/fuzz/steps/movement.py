@@ -2,7 +2,7 @@
 
 from ferrule import ops
 from ferrule.ir import BOOL, Kind, dims
-from ferrule.ops.common import with_axis
+from ferrule.ops.basic.common import with_axis
 from fuzz.steps.table import step
 
 

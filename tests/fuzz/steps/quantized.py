@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ir import FLOAT32, INT32, as_dtype, dims, finite_range
-from ferrule.ops.packed import pack_codes
+from ferrule.ops.quantization.packed import pack_codes
 from fuzz.steps import layers, movement
 from fuzz.steps.single import activated
 from fuzz.steps.table import step

@@ -4,8 +4,8 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ir import BOOL, Kind, as_dtype, dims, kind
-from ferrule.ops.elementwise import elementwise
-from ferrule.ops.functions import FUNCTIONS
+from ferrule.ops.basic.elementwise import elementwise
+from ferrule.ops.basic.functions import FUNCTIONS
 from fuzz.bounds.elementwise import DIVISIONS
 from fuzz.drawing import DTYPES
 from fuzz.steps.table import step

@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 
 from ferrule.ir import Value
-from ferrule.ops.elementwise import asinh, cos, cosh, equal, exp, log, sign, sin, sqrt, where
-from ferrule.ops.literals import constant
+from ferrule.ops.basic.elementwise import asinh, cos, cosh, equal, exp, log, sign, sin, sqrt, where
+from ferrule.ops.basic.literals import constant
 from ferrule.ops.special.series import in_float64, polynomial, sum_terms, with_term_axis
 
 Order = Literal[0, 1]

@@ -5,7 +5,18 @@ from __future__ import annotations
 import math
 
 from ferrule.ir import Value
-from ferrule.ops.elementwise import equal, erf, erfc, exp, log, minimum, relu, sign, sqrt, where
+from ferrule.ops.basic.elementwise import (
+    equal,
+    erf,
+    erfc,
+    exp,
+    log,
+    minimum,
+    relu,
+    sign,
+    sqrt,
+    where,
+)
 from ferrule.ops.special.series import in_float64, polynomial
 
 _ROOT_PI = math.sqrt(math.pi)

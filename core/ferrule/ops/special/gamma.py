@@ -11,8 +11,8 @@ import math
 import operator
 
 from ferrule.ir import FLOAT64, Value
-from ferrule.ops.elementwise import ceil, equal, exp, floor, log, round_even, sin, tan, where
-from ferrule.ops.literals import constant
+from ferrule.ops.basic.elementwise import ceil, equal, exp, floor, log, round_even, sin, tan, where
+from ferrule.ops.basic.literals import constant
 from ferrule.ops.special.series import in_float64, polynomial, sum_terms, with_term_axis
 
 _STEPS = 10

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 
 from ferrule.ir import FLOAT64, Value
-from ferrule.ops.control import while_loop
-from ferrule.ops.elementwise import (
+from ferrule.ops.basic.elementwise import (
     clip,
     equal,
     erfc,
@@ -20,10 +19,11 @@ from ferrule.ops.elementwise import (
     sqrt,
     where,
 )
-from ferrule.ops.literals import constant
-from ferrule.ops.reduction import reduce
+from ferrule.ops.basic.literals import constant
+from ferrule.ops.control.flow import while_loop
 from ferrule.ops.special.gamma import log_gamma
 from ferrule.ops.special.series import in_float64, polynomial
+from ferrule.ops.tensor.reduction import reduce
 
 _TOLERANCE = 1e-15
 _LARGE = 1e5

@@ -8,9 +8,9 @@ from typing import Any, ParamSpec
 
 from ferrule.errors import UnsupportedError
 from ferrule.ir import FLOAT64, Kind, Value, kind
-from ferrule.ops.casting import cast, recast
-from ferrule.ops.movement import reshape
-from ferrule.ops.reduction import reduce
+from ferrule.ops.basic.casting import cast, recast
+from ferrule.ops.basic.movement import reshape
+from ferrule.ops.tensor.reduction import reduce
 
 _Parameters = ParamSpec("_Parameters")
 

@@ -7,8 +7,8 @@ import math
 from ferrule import ops
 from ferrule.ir import BOOL, FLOAT32, FLOAT64, DType, Kind, Value, finite_range, kind
 from ferrule.ir.dtypes import is_half, rounds_at_each_op
-from ferrule.ops.casting import Cast
-from ferrule.ops.elementwise import Elementwise, Where
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.basic.elementwise import Elementwise, Where
 from ferrule.passes.patterns import capture, node
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.queries import fill_of, filled, op_of

@@ -11,11 +11,11 @@ import dataclasses
 from ferrule import ops
 from ferrule.ir import Value
 from ferrule.ir.dtypes import rounds_at_each_op
-from ferrule.ops.casting import precise
-from ferrule.ops.elementwise import Elementwise, Where
-from ferrule.ops.normalization import Softmax
-from ferrule.ops.products import MatMul
-from ferrule.ops.transformer import Attention
+from ferrule.ops.basic.casting import precise
+from ferrule.ops.basic.elementwise import Elementwise, Where
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.attention import Attention
+from ferrule.ops.nn.normalization import Softmax
 from ferrule.passes.patterns import Pattern, capture, matches, node, scalar
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.queries import array_of, filled, number_of, op_of, operands_of

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ferrule import ops
 from ferrule.ir import Kind, Op, Value, kind
-from ferrule.ops.casting import Bitcast, Cast
-from ferrule.ops.elementwise import Where
-from ferrule.ops.functions import FUNCTIONS
-from ferrule.ops.movement import Broadcast, Reshape, Slice, Transpose
-from ferrule.ops.transformer import Attention
+from ferrule.ops.basic.casting import Bitcast, Cast
+from ferrule.ops.basic.elementwise import Where
+from ferrule.ops.basic.functions import FUNCTIONS
+from ferrule.ops.basic.movement import Broadcast, Reshape, Slice, Transpose
+from ferrule.ops.nn.attention import Attention
 from ferrule.passes.patterns import capture, node
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.queries import fill_of, is_from, op_of, operands_of

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ferrule import ops
 from ferrule.ir import FLOAT32, Value
-from ferrule.ops.quantization import Dequantize
+from ferrule.ops.quantization.linear import Dequantize
 from ferrule.passes.rewrites.queries import op_of, operands_of
 
 

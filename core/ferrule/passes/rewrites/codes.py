@@ -12,12 +12,12 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ir import FLOAT32, Node, Op, Value, dims
-from ferrule.ops.casting import Cast
-from ferrule.ops.indexing import Gather
-from ferrule.ops.integer import CODE_DTYPES
-from ferrule.ops.movement import Concat, Pad, Reshape, Slice, Transpose, concrete
-from ferrule.ops.pooling import Pool
-from ferrule.ops.quantization import Dequantize
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.basic.movement import Concat, Pad, Reshape, Slice, Transpose, concrete
+from ferrule.ops.nn.pooling import Pool
+from ferrule.ops.quantization.integer import CODE_DTYPES
+from ferrule.ops.quantization.linear import Dequantize
+from ferrule.ops.tensor.indexing import Gather
 from ferrule.passes.folding import widens_weights
 from ferrule.passes.patterns import capture, constant, head_of, node
 from ferrule.passes.rewriter import Rewrites, guard

@@ -6,7 +6,7 @@ That subtracts the square of the deviations' own mean, which is zero but for rou
 from __future__ import annotations
 
 from ferrule.ir import Value
-from ferrule.ops.reduction import Reduce
+from ferrule.ops.tensor.reduction import Reduce
 from ferrule.passes.patterns import capture, node, scalar
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.normalization import recover_layer_norm

@@ -11,14 +11,14 @@ import numpy as np
 from ferrule import ops
 from ferrule.ir import FLOAT32, FLOAT64, INT32, Array, Dim, Kind, Value, dims, finite_range, kind
 from ferrule.ir.dtypes import is_narrow
-from ferrule.ops.casting import Cast
-from ferrule.ops.convolution import Conv
-from ferrule.ops.elementwise import Elementwise
-from ferrule.ops.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
-from ferrule.ops.movement import Pad
-from ferrule.ops.packed import pack_codes
-from ferrule.ops.products import MatMul
-from ferrule.ops.quantization import Dequantize
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.basic.elementwise import Elementwise
+from ferrule.ops.basic.movement import Pad
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.convolution import Conv
+from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
+from ferrule.ops.quantization.linear import Dequantize
+from ferrule.ops.quantization.packed import pack_codes
 from ferrule.passes.patterns import capture, constant, node, scalar
 from ferrule.passes.rewriter import DeclinedError, Rewrites, guard
 from ferrule.passes.rewrites.coded import Coded

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from ferrule import ops
 from ferrule.ir import Shape, Value, dims
-from ferrule.ops.convolution import Conv
-from ferrule.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
-from ferrule.ops.window import Windowed
+from ferrule.ops.basic.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from ferrule.ops.nn.convolution import Conv
+from ferrule.ops.nn.window import Windowed
 from ferrule.passes.patterns import capture, node
 from ferrule.passes.rewriter import DeclinedError, Rewrites, guard
 from ferrule.passes.rewrites.queries import filled, op_of, operands_of

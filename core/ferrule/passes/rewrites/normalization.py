@@ -7,10 +7,10 @@ import math
 from ferrule import ops
 from ferrule.ir import Dim, Op, Value, dims
 from ferrule.ir.dtypes import is_half, rounds_at_each_op
-from ferrule.ops.casting import Cast
-from ferrule.ops.movement import Reshape, Transpose
-from ferrule.ops.normalization import LayerNorm
-from ferrule.ops.reduction import Reduce
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.basic.movement import Reshape, Transpose
+from ferrule.ops.nn.normalization import LayerNorm
+from ferrule.ops.tensor.reduction import Reduce
 from ferrule.passes.patterns import Pattern, capture, node, scalar
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.queries import (

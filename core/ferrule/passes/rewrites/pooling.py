@@ -6,8 +6,8 @@ import dataclasses
 
 from ferrule import ops
 from ferrule.ir import Value, dims
-from ferrule.ops.movement import Pad
-from ferrule.ops.pooling import Pool
+from ferrule.ops.basic.movement import Pad
+from ferrule.ops.nn.pooling import Pool
 from ferrule.passes.patterns import capture, node
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.queries import filled, op_of

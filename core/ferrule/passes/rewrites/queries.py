@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from ferrule.ir import FLOAT32, FLOAT64, Array, Kind, Op, Value, kind
-from ferrule.ops.functions import FUNCTIONS
-from ferrule.ops.movement import Broadcast
+from ferrule.ops.basic.functions import FUNCTIONS
+from ferrule.ops.basic.movement import Broadcast
 from ferrule.passes.folding import MOST_GROWTH
 from ferrule.passes.patterns import Pattern, capture
 from ferrule.passes.rewriter import DeclinedError, guard

@@ -11,13 +11,13 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ir import Op, Value
-from ferrule.ops.casting import Cast
-from ferrule.ops.convolution import Conv
-from ferrule.ops.elementwise import Elementwise, Where
-from ferrule.ops.functions import FUNCTIONS
-from ferrule.ops.integer import IntegerConv
-from ferrule.ops.movement import Pad, Transpose
-from ferrule.ops.quantization import Dequantize
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.basic.elementwise import Elementwise, Where
+from ferrule.ops.basic.functions import FUNCTIONS
+from ferrule.ops.basic.movement import Pad, Transpose
+from ferrule.ops.nn.convolution import Conv
+from ferrule.ops.quantization.integer import IntegerConv
+from ferrule.ops.quantization.linear import Dequantize
 from ferrule.passes.patterns import capture, node
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.queries import array_of, is_from, op_of, operands_of

@@ -10,10 +10,10 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ir import FLOAT32, FLOAT64, Array, Op, Value, dims
-from ferrule.ops.convolution import Conv
-from ferrule.ops.elementwise import Elementwise
-from ferrule.ops.movement import Reshape
-from ferrule.ops.products import MatMul
+from ferrule.ops.basic.elementwise import Elementwise
+from ferrule.ops.basic.movement import Reshape
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.convolution import Conv
 from ferrule.passes.patterns import capture, constant, node
 from ferrule.passes.rewriter import Rewrites, guard
 from ferrule.passes.rewrites.queries import (

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from ferrule import _native
 from ferrule.ir import FLOAT32, Block, Graph, Node
 from ferrule.ir.dtypes import is_narrow
-from ferrule.ops.convolution import Conv
-from ferrule.ops.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
-from ferrule.ops.packed import PackedMatMul
-from ferrule.ops.pooling import Pool
-from ferrule.ops.products import MatMul
-from ferrule.ops.reduction import Reduce
-from ferrule.ops.transformer import Attention
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.attention import Attention
+from ferrule.ops.nn.convolution import Conv
+from ferrule.ops.nn.pooling import Pool
+from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
+from ferrule.ops.quantization.packed import PackedMatMul
+from ferrule.ops.tensor.reduction import Reduce
 from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule import ops
 from ferrule.ir import Dim, Value, dims
-from ferrule.ops.convolution import Conv
+from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu.context import CpuLowering, RightMatrix
 from ferrule.targets.cpu.epilogue import CpuEpilogue

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Sequence
 
 from ferrule.ir import FLOAT32
-from ferrule.ops.convolution import Conv
+from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.rules.windows import is_depthwise
 from ferrule.targets.schedule import Call, KernelSpec, Site
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ferrule.ir import Block, Node
-from ferrule.ops.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
+from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
 from ferrule.targets.fusion import MOST_NODES, MOST_OPERANDS, Group, find_groups, operands_of
 
 _MOST_NUMBERS = 20

@@ -6,8 +6,8 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ir import INT32, Array, Value
-from ferrule.ops.integer import IntegerConv, IntegerMatMul
-from ferrule.ops.pooling import Pool
+from ferrule.ops.nn.pooling import Pool
+from ferrule.ops.quantization.integer import IntegerConv, IntegerMatMul
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import as_filters
 from ferrule.targets.cpu.epilogue import CpuEpilogue

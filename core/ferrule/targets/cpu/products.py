@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule.ir import FLOAT32, Shape, Value
-from ferrule.ops.products import MatMul
+from ferrule.ops.linalg.products import MatMul
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.epilogue import CpuEpilogue

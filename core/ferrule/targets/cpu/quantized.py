@@ -6,8 +6,8 @@ import numpy as np
 
 from ferrule import _native, ops
 from ferrule.ir import FLOAT32, Dim, Node, Value, dims
-from ferrule.ops.movement import concrete
-from ferrule.ops.packed import PackedMatMul
+from ferrule.ops.basic.movement import concrete
+from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.epilogue import CpuEpilogue

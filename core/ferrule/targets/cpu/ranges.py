@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule.ir import FLOAT32, Block, Node, Value, dims
-from ferrule.ops.reduction import Reduce
+from ferrule.ops.tensor.reduction import Reduce
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.fusion import Group
 from ferrule.targets.views import View

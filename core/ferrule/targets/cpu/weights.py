@@ -14,7 +14,7 @@ import numpy as np
 from ferrule import _native
 from ferrule.ir import STRING, Array, DType, Shape, Value
 from ferrule.ir.dtypes import dtype_name
-from ferrule.ops.movement import concrete
+from ferrule.ops.basic.movement import concrete
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.strings import StringTable
 from ferrule.targets.views import Storage, View

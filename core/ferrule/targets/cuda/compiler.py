@@ -5,9 +5,9 @@ from __future__ import annotations
 from ferrule import ops
 from ferrule.ir import FLOAT32, Builder, Graph, Node, Value
 from ferrule.ir.dtypes import is_narrow
-from ferrule.ops.convolution import Conv
-from ferrule.ops.products import MatMul
-from ferrule.ops.transformer import Attention
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.attention import Attention
+from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.cuda import building, loader, products
 from ferrule.targets.cuda.context import CudaLowering
 from ferrule.targets.expansion import Expansion, expanded

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from ferrule import ops
 from ferrule.ir import FLOAT32, Dim, DType, Shape, dims
-from ferrule.ops.convolution import Conv
-from ferrule.ops.products import MatMul
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cuda import loader
 from ferrule.targets.cuda.context import CudaLowering

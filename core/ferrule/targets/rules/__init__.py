@@ -27,18 +27,18 @@ from ferrule.ir import (
 )
 from ferrule.ir.dtypes import is_narrow, rounds_at_each_op
 from ferrule.ir.op import ReadDims
-from ferrule.ops.casting import Cast
-from ferrule.ops.convolution import Conv, OverlapAdd
-from ferrule.ops.creation import Iota, Random
-from ferrule.ops.detection import Suppress
-from ferrule.ops.elementwise import Elementwise, Where
-from ferrule.ops.indexing import Gather, Scatter, WrapIndex
-from ferrule.ops.movement import Concat, Pad
-from ferrule.ops.normalization import LayerNorm, Softmax
-from ferrule.ops.pooling import Pool
-from ferrule.ops.products import MatMul
-from ferrule.ops.reduction import ArgReduce, Cumulative, Reduce, TopK
-from ferrule.ops.transformer import Attention
+from ferrule.ops.basic.casting import Cast
+from ferrule.ops.basic.elementwise import Elementwise, Where
+from ferrule.ops.basic.movement import Concat, Pad
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.attention import Attention
+from ferrule.ops.nn.convolution import Conv, OverlapAdd
+from ferrule.ops.nn.normalization import LayerNorm, Softmax
+from ferrule.ops.nn.pooling import Pool
+from ferrule.ops.tensor.creation import Iota, Random
+from ferrule.ops.tensor.indexing import Gather, Scatter, WrapIndex
+from ferrule.ops.tensor.reduction import ArgReduce, Cumulative, Reduce, TopK
+from ferrule.ops.vision.detection import Suppress
 from ferrule.targets.expansion import Expansion, decomposition, expand_all, restating
 from ferrule.targets.fusion import Group, find_groups
 from ferrule.targets.lowering import STRUCTURAL_OPS

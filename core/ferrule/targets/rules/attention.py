@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule.ir import FLOAT32, Shape
-from ferrule.ops.transformer import Attention
+from ferrule.ops.nn.attention import Attention
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.context import RuleLowering
 from ferrule.targets.views import View

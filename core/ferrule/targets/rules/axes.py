@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ferrule.ir import dims
-from ferrule.ops.detection import Suppress
-from ferrule.ops.normalization import LayerNorm, Softmax
-from ferrule.ops.reduction import ArgReduce, Cumulative, Reduce, TopK
+from ferrule.ops.nn.normalization import LayerNorm, Softmax
+from ferrule.ops.tensor.reduction import ArgReduce, Cumulative, Reduce, TopK
+from ferrule.ops.vision.detection import Suppress
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.context import RuleLowering
 from ferrule.targets.views import Order, View

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ferrule.ir import Dim, Node, Value
-from ferrule.ops.common import with_axis
-from ferrule.ops.convolution import Conv
-from ferrule.ops.movement import Concat
+from ferrule.ops.basic.common import with_axis
+from ferrule.ops.basic.movement import Concat
+from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.context import RuleLowering
 from ferrule.targets.views import Order, View, shared_order

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ferrule.ir import INT64, Dim, dims
-from ferrule.ops.creation import Iota, Random
-from ferrule.ops.indexing import Gather, Scatter, WrapIndex
-from ferrule.ops.movement import Pad
+from ferrule.ops.basic.movement import Pad
+from ferrule.ops.tensor.creation import Iota, Random
+from ferrule.ops.tensor.indexing import Gather, Scatter, WrapIndex
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.axes import around
 from ferrule.targets.rules.context import RuleLowering

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ferrule.ir import Shape
-from ferrule.ops.convolution import Conv, OverlapAdd
-from ferrule.ops.pooling import Pool
+from ferrule.ops.nn.convolution import Conv, OverlapAdd
+from ferrule.ops.nn.pooling import Pool
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.context import RuleLowering
 from ferrule.targets.views import View

@@ -13,7 +13,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import printable
 from ferrule.ir import Builder, Graph, Kind, as_dtype, kind
-from ferrule.ops.creation import Random
+from ferrule.ops.tensor.creation import Random
 from ferrule.passes.dead_code import replace
 from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options

@@ -13,10 +13,10 @@ import numpy as np
 from ferrule import ops
 from ferrule.ir import FLOAT32, INT64, Builder, Graph, Node, TensorType, Value
 from ferrule.ir.copying import copy_graph
-from ferrule.ops.convolution import Conv
-from ferrule.ops.elementwise import Elementwise
-from ferrule.ops.movement import Reshape, Slice, Transpose
-from ferrule.ops.pooling import Pool
+from ferrule.ops.basic.elementwise import Elementwise
+from ferrule.ops.basic.movement import Reshape, Slice, Transpose
+from ferrule.ops.nn.convolution import Conv
+from ferrule.ops.nn.pooling import Pool
 from ferrule.passes.rewrites.queries import array_of, fill_of
 from ferrule.tools.quantization.calibration import STEPS, Range
 from ferrule.tools.quantization.layers import Layer, find_layers

@@ -11,11 +11,11 @@ from ferrule import ops
 from ferrule.errors import quoted
 from ferrule.ir import INT64, Builder, Graph, Node, Value, dims, require
 from ferrule.ir.copying import copy_graph
-from ferrule.ops.elementwise import Elementwise
-from ferrule.ops.movement import Movement
-from ferrule.ops.normalization import LayerNorm
-from ferrule.ops.pooling import Pool
-from ferrule.ops.reduction import Reduce
+from ferrule.ops.basic.elementwise import Elementwise
+from ferrule.ops.basic.movement import Movement
+from ferrule.ops.nn.normalization import LayerNorm
+from ferrule.ops.nn.pooling import Pool
+from ferrule.ops.tensor.reduction import Reduce
 from ferrule.tools.quantization.layers import find_layers
 
 _TOTAL = ("add", "subtract", "multiply", "minimum", "maximum", "sigmoid", "tanh", "erf", "gelu")

@@ -11,10 +11,10 @@ import numpy as np
 
 from ferrule.errors import InputError, quoted
 from ferrule.ir import FLOAT32, Graph, Node, Value, dims
-from ferrule.ops.convolution import Conv
-from ferrule.ops.indexing import Gather
-from ferrule.ops.products import MatMul
-from ferrule.ops.quantization import is_matrix
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.convolution import Conv
+from ferrule.ops.quantization.linear import is_matrix
+from ferrule.ops.tensor.indexing import Gather
 
 _LEAST_TABLE, _LEAST_ROW = 2**16, 32
 """A table with fewer elements, or with shorter rows, saves too little to be worth its error."""

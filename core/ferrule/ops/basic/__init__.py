@@ -1,0 +1,1 @@
+"""What every other op is written in: constants, casts, elementwise ops and data movement."""

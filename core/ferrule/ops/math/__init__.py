@@ -1,0 +1,1 @@
+"""Complex numbers, the Fourier transform, sums of logarithms and tests of floats."""

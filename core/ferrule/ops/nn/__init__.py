@@ -1,0 +1,1 @@
+"""Neural network layers: activations, convolution, pooling, norms, attention and recurrence."""

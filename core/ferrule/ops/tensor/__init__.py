@@ -1,0 +1,1 @@
+"""Making, indexing, reshaping, reducing and searching tensors."""

@@ -1,0 +1,1 @@
+"""Strings: formatting and parsing numbers, and regular expressions."""

@@ -1,0 +1,1 @@
+"""Ops on images: resizing, sampling, regions of interest and detection."""
