@@ -16,7 +16,7 @@ from ferrule.ir import (
     require,
     verify,
 )
-from ferrule.ir.graph import SMALL
+from ferrule.ir.nodes import SMALL
 
 M, N = Symbol("m"), Symbol("n")
 

@@ -2,7 +2,7 @@ import pytest
 
 from ferrule import ModelError, ops
 from ferrule.ir import FLOAT64, Symbol, TensorType, dims, verify
-from ferrule.ir.graph import Check
+from ferrule.ir.nodes import Check
 
 
 def find(graph, mnemonic):

@@ -10,7 +10,7 @@ from ferrule.errors import printable
 from ferrule.format.records import expect, tagged
 from ferrule.format.sizes import SizeReader, SizeWriter
 from ferrule.ir import Dim, Shape
-from ferrule.ir.graph import Check
+from ferrule.ir.nodes import Check
 
 
 def write_message(check: Check, sizes: SizeWriter) -> Iterator[Any]:

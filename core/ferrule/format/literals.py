@@ -15,7 +15,7 @@ from ferrule.format.container import ALIGNMENT, Sections, aligned
 from ferrule.format.records import Record, expect, integer, without_empty
 from ferrule.format.sizes import SizeReader, SizeWriter
 from ferrule.ir import BOOL, STRING, Array, DType, TensorType, Value
-from ferrule.ir.graph import DIM_DTYPES
+from ferrule.ir.nodes import DIM_DTYPES
 from ferrule.ops.basic.movement import concrete
 
 FIELDS = ("id", "name", "type", "offset", "strings", "dims")

@@ -22,10 +22,11 @@ from ferrule.ir.dtypes import (
     widened,
 )
 from ferrule.ir.expr import Dim, Expr, Symbol
-from ferrule.ir.graph import Block as Block
-from ferrule.ir.graph import Graph, Origin, Value
-from ferrule.ir.graph import Node as Node
+from ferrule.ir.graph import Graph
 from ferrule.ir.interpreter import evaluate
+from ferrule.ir.nodes import Block as Block
+from ferrule.ir.nodes import Node as Node
+from ferrule.ir.nodes import Origin, Value
 from ferrule.ir.op import Halves as Halves
 from ferrule.ir.op import Op, register
 from ferrule.ir.signature import Signature, Slot

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn, TypeAlias
 from ferrule.ir.expr import Expr
 
 if TYPE_CHECKING:
-    from ferrule.ir.graph import Value
+    from ferrule.ir.nodes import Value
 
 Operand: TypeAlias = "Value | Expr | bool | int | float"
 """A value, or a scalar that takes the element type of the values beside it."""

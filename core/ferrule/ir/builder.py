@@ -13,8 +13,9 @@ from ferrule.errors import InputError, ModelError, quoted
 from ferrule.ir import dims
 from ferrule.ir.dtypes import FLOAT32, INT32, Kind, finite_range, is_half, kind
 from ferrule.ir.expr import Dim, OvergrownError, Symbol
-from ferrule.ir.graph import DIM_DTYPES, SMALL, Block, Check, Graph, Node, Origin, Value
+from ferrule.ir.graph import Graph
 from ferrule.ir.interpreter import as_held, run_reference
+from ferrule.ir.nodes import DIM_DTYPES, SMALL, Block, Check, Node, Origin, Value
 from ferrule.ir.op import Halves, Op, ReadDims
 from ferrule.ir.types import (
     UNKNOWN,

@@ -9,7 +9,8 @@ import numpy as np
 from ferrule.ir import dims
 from ferrule.ir.builder import Builder
 from ferrule.ir.expr import Dim, Symbol
-from ferrule.ir.graph import Block, Graph, Node, Value
+from ferrule.ir.graph import Graph
+from ferrule.ir.nodes import Block, Node, Value
 from ferrule.ir.op import ReadDims
 from ferrule.ir.types import UNKNOWN, Type, dims_of, map_dims
 

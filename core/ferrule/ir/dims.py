@@ -8,7 +8,6 @@ something that may be zero also requires that it is not.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 
 from ferrule.ir.expr import (
@@ -16,12 +15,12 @@ from ferrule.ir.expr import (
     Dim,
     Expr,
     Function,
-    Monomial,
     Polynomial,
     Symbol,
     bounds,
+    floordiv,
+    mod,
     order,
-    polynomial,
     postorder,
     remembered,
     terms,
@@ -38,11 +37,13 @@ __all__ = [
     "ceildiv",
     "clamp",
     "equal",
+    "floordiv",
     "is_nonnegative",
     "less",
     "less_equal",
     "maximum",
     "minimum",
+    "mod",
     "not_equal",
     "product",
     "select",
@@ -52,7 +53,6 @@ __all__ = [
 ]
 
 _PROOF_DEPTH = 3
-_SPARE_DIVISION_STEPS = 16
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -87,87 +87,6 @@ def is_nonnegative(dim: Dim, _depth: int = _PROOF_DEPTH) -> bool:
                 if is_nonnegative(rest * divisor + factor * worst + divisor - 1, _depth - 1):
                     return True
     return False
-
-
-@remembered
-def floordiv(a: Dim, b: Dim) -> Dim:
-    """`a // b`."""
-    if isinstance(b, int):
-        return _floordiv_by_constant(a, b) if b else 0
-    if (quotient := _exact_quotient(a, b)) is not None:
-        return quotient
-    low, high = bounds(a)
-    reach = max(-low, high)
-    return Call("floordiv", (a, b), (0, high) if low >= 0 and b.low >= 0 else (-reach, reach))
-
-
-def _floordiv_by_constant(a: Dim, b: int) -> Dim:
-    if isinstance(a, int):
-        return a // b
-    if b < 0:
-        return _floordiv_by_constant(-a, -b)
-    whole, rest = _split_multiples(a, b)
-    low, high = bounds(rest)
-    if low // b == high // b:
-        return whole + low // b
-    parts = terms(rest)
-    constant = parts.pop((), 0)
-    common = math.gcd(b, *parts.values())
-    varying = polynomial({monomial: factor // common for monomial, factor in parts.items()})
-    constant, divisor = constant // common, b // common
-    if isinstance(varying, Call) and varying.function == "floordiv":
-        numerator, inner = varying.arguments
-        if isinstance(inner, int):
-            return whole + _floordiv_by_constant(numerator + constant * inner, inner * divisor)
-    return whole + Call("floordiv", (varying + constant, divisor), (low // b, high // b))
-
-
-def _split_multiples(a: Dim, b: int) -> tuple[Dim, Dim]:
-    """Write `a` as `whole * b + rest`, where `rest` has no term that `b` divides."""
-    whole = polynomial(
-        {m: factor // b for m, factor in terms(a).items() if not m or factor % b == 0}
-    )
-    return whole, a - whole * b
-
-
-def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
-    """`a / b` by long division of polynomials, if that soon leaves no remainder."""
-    divisor_atoms, divisor_factor = next(iter(terms(b).items()))
-    quotient: Dim = 0
-    for _ in range(len(terms(a)) + _SPARE_DIVISION_STEPS):
-        if a == 0:
-            return quotient
-        atoms, factor = next(iter(terms(a).items()))
-        remaining = _without(atoms, divisor_atoms)
-        if remaining is None or factor % divisor_factor:
-            return None
-        step = polynomial({remaining: factor // divisor_factor})
-        quotient, a = quotient + step, a - step * b
-    return None
-
-
-def _without(atoms: Monomial, removed: Monomial) -> Monomial | None:
-    remaining = list(atoms)
-    for atom in removed:
-        if atom not in remaining:
-            return None
-        remaining.remove(atom)
-    return tuple(remaining)
-
-
-def mod(a: Dim, b: Dim) -> Dim:
-    """`a % b`, which has the sign of `b`."""
-    if isinstance(b, Expr):
-        if _exact_quotient(a, b) is not None:
-            return 0
-        return Call("mod", (a, b), (min(b.low + 1, 0), max(b.high - 1, 0)))
-    if b <= 0:
-        return -mod(-a, -b) if b else 0
-    _, rest = _split_multiples(a, b)
-    low, high = bounds(rest)
-    if low // b == high // b:
-        return rest - low // b * b
-    return Call("mod", (rest, b), (0, b - 1))
 
 
 def ceildiv(a: Dim, b: Dim) -> Dim:

@@ -1,4 +1,4 @@
-"""How a symbolic integer is stored. `dims` has the algebra that builds and simplifies one.
+"""Symbolic integers and their operators. `dims` builds the rest of the algebra on these.
 
 An expression is a `Symbol`, a `Call` of one of six functions, or a `Polynomial` over those.
 Expressions are interned: equal ones are one object, so `==` and `hash` cost nothing and a
@@ -9,6 +9,7 @@ shared subexpression is stored and visited once. `a == b` therefore means "prova
 from __future__ import annotations
 
 import functools
+import math
 import os
 import threading
 import weakref
@@ -24,6 +25,7 @@ Monomial: TypeAlias = "tuple[Expr, ...]"
 Function: TypeAlias = Literal["floordiv", "mod", "min", "max", "broadcast", "select"]
 
 _LONGEST_TEXT = 160
+_SPARE_DIVISION_STEPS = 16
 
 _E = TypeVar("_E", bound="Expr")
 _F = TypeVar("_F", bound=Callable[..., object])
@@ -116,16 +118,16 @@ class Expr:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _divide("floordiv", self, other)
+        return floordiv(self, other) if isinstance(other, (int, Expr)) else NotImplemented
 
     def __rfloordiv__(self, other: Dim) -> Dim:
-        return _divide("floordiv", other, self)
+        return floordiv(other, self) if isinstance(other, (int, Expr)) else NotImplemented
 
     def __mod__(self, other: Dim) -> Dim:
-        return _divide("mod", self, other)
+        return mod(self, other) if isinstance(other, (int, Expr)) else NotImplemented
 
     def __rmod__(self, other: Dim) -> Dim:
-        return _divide("mod", other, self)
+        return mod(other, self) if isinstance(other, (int, Expr)) else NotImplemented
 
 
 @remembered
@@ -143,14 +145,6 @@ def _multiply(a: Expr, b: Dim) -> Dim:
             monomial = tuple(sorted(left + right, key=order))
             product[monomial] = product.get(monomial, 0) + left_factor * right_factor
     return polynomial(product)
-
-
-def _divide(function: Function, a: object, b: object) -> Dim:
-    from ferrule.ir import dims  # noqa: PLC0415 (the algebra is built on this module)
-
-    if isinstance(a, (int, Expr)) and isinstance(b, (int, Expr)):
-        return dims.FUNCTIONS[function](a, b)
-    return cast("Dim", NotImplemented)
 
 
 class Symbol(Expr):
@@ -181,7 +175,7 @@ class Symbol(Expr):
 
 
 class Call(Expr):
-    """A function of dims that `dims` could not simplify further."""
+    """A function of dims that could not be simplified further."""
 
     __slots__ = ("arguments", "function")
 
@@ -274,6 +268,87 @@ def total(dims: Iterable[Dim]) -> Dim:
         for monomial, factor in terms(dim).items():
             coefficients[monomial] = coefficients.get(monomial, 0) + factor
     return polynomial(coefficients)
+
+
+@remembered
+def floordiv(a: Dim, b: Dim) -> Dim:
+    """`a // b`."""
+    if isinstance(b, int):
+        return _floordiv_by_constant(a, b) if b else 0
+    if (quotient := _exact_quotient(a, b)) is not None:
+        return quotient
+    low, high = bounds(a)
+    reach = max(-low, high)
+    return Call("floordiv", (a, b), (0, high) if low >= 0 and b.low >= 0 else (-reach, reach))
+
+
+def _floordiv_by_constant(a: Dim, b: int) -> Dim:
+    if isinstance(a, int):
+        return a // b
+    if b < 0:
+        return _floordiv_by_constant(-a, -b)
+    whole, rest = _split_multiples(a, b)
+    low, high = bounds(rest)
+    if low // b == high // b:
+        return whole + low // b
+    parts = terms(rest)
+    constant = parts.pop((), 0)
+    common = math.gcd(b, *parts.values())
+    varying = polynomial({monomial: factor // common for monomial, factor in parts.items()})
+    constant, divisor = constant // common, b // common
+    if isinstance(varying, Call) and varying.function == "floordiv":
+        numerator, inner = varying.arguments
+        if isinstance(inner, int):
+            return whole + _floordiv_by_constant(numerator + constant * inner, inner * divisor)
+    return whole + Call("floordiv", (varying + constant, divisor), (low // b, high // b))
+
+
+def _split_multiples(a: Dim, b: int) -> tuple[Dim, Dim]:
+    """Write `a` as `whole * b + rest`, where `rest` has no term that `b` divides."""
+    whole = polynomial(
+        {m: factor // b for m, factor in terms(a).items() if not m or factor % b == 0}
+    )
+    return whole, a - whole * b
+
+
+def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
+    """`a / b` by long division of polynomials, if that soon leaves no remainder."""
+    divisor_atoms, divisor_factor = next(iter(terms(b).items()))
+    quotient: Dim = 0
+    for _ in range(len(terms(a)) + _SPARE_DIVISION_STEPS):
+        if a == 0:
+            return quotient
+        atoms, factor = next(iter(terms(a).items()))
+        remaining = _without(atoms, divisor_atoms)
+        if remaining is None or factor % divisor_factor:
+            return None
+        step = polynomial({remaining: factor // divisor_factor})
+        quotient, a = quotient + step, a - step * b
+    return None
+
+
+def _without(atoms: Monomial, removed: Monomial) -> Monomial | None:
+    remaining = list(atoms)
+    for atom in removed:
+        if atom not in remaining:
+            return None
+        remaining.remove(atom)
+    return tuple(remaining)
+
+
+def mod(a: Dim, b: Dim) -> Dim:
+    """`a % b`, which has the sign of `b`."""
+    if isinstance(b, Expr):
+        if _exact_quotient(a, b) is not None:
+            return 0
+        return Call("mod", (a, b), (min(b.low + 1, 0), max(b.high - 1, 0)))
+    if b <= 0:
+        return -mod(-a, -b) if b else 0
+    _, rest = _split_multiples(a, b)
+    low, high = bounds(rest)
+    if low // b == high // b:
+        return rest - low // b * b
+    return Call("mod", (rest, b), (0, b - 1))
 
 
 def postorder(roots: Iterable[Dim], done: Callable[[Expr], bool]) -> Iterator[Expr]:

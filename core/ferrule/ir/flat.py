@@ -1,4 +1,4 @@
-"""A graph as plain nested lists, with values numbered, so that pickling it does not recurse."""
+"""A graph's body as plain lists, with values numbered, so that pickling it does not recurse."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from ferrule.ir.dtypes import Array
 from ferrule.ir.expr import Symbol
-from ferrule.ir.graph import Block, Check, Graph, Node, Origin, Value
+from ferrule.ir.nodes import Block, Check, Node, Origin, Value
 from ferrule.ir.op import Op
-from ferrule.ir.signature import Signature
 from ferrule.ir.types import TensorType, Type
 
 
@@ -21,7 +20,7 @@ class FlatValue(NamedTuple):
 
 
 class FlatNode(NamedTuple):
-    """A node, with its values as indices into `FlatGraph.values`."""
+    """A node, with its values as indices into `FlatBody.values`."""
 
     op: Op
     inputs: list[int]
@@ -32,7 +31,7 @@ class FlatNode(NamedTuple):
 
 
 class FlatBlock(NamedTuple):
-    """A block, with its values as indices into `FlatGraph.values`."""
+    """A block, with its values as indices into `FlatBody.values`."""
 
     parameters: list[int]
     binds: list[Symbol]
@@ -41,19 +40,15 @@ class FlatBlock(NamedTuple):
     results: list[int]
 
 
-class FlatGraph(NamedTuple):
-    """Everything in a graph."""
+class FlatBody(NamedTuple):
+    """An outermost block, and every value in it or in its regions."""
 
-    name: str
     values: list[FlatValue]
-    body: FlatBlock
-    output_names: list[str]
-    metadata: dict[str, str]
-    signature: Signature | None
+    block: FlatBlock
 
 
-def flatten(graph: Graph) -> FlatGraph:
-    """The flat form of a graph, which shares its arrays."""
+def flatten(body: Block) -> FlatBody:
+    """The flat form of a graph's body, which shares its arrays."""
     numbers: dict[Value, int] = {}
 
     def number(values: list[Value] | tuple[Value, ...]) -> list[int]:
@@ -76,12 +71,12 @@ def flatten(graph: Graph) -> FlatGraph:
             parameters, block.binds, nodes, list(block.checks.values()), number(block.results)
         )
 
-    body = flat_block(graph.body)
+    outermost = flat_block(body)
     values = [FlatValue(value.name, value.type, value.elements({})) for value in numbers]
-    return FlatGraph(graph.name, values, body, graph.output_names, graph.metadata, graph.signature)
+    return FlatBody(values, outermost)
 
 
-def unflatten(flat: FlatGraph) -> Graph:
+def unflatten(flat: FlatBody) -> Block:
     """The inverse of `flatten`."""
     values = [
         Value.literal(data, type_.dtype, name)
@@ -104,10 +99,4 @@ def unflatten(flat: FlatGraph) -> Graph:
         block.results = [values[i] for i in source.results]
         return block
 
-    graph = Graph(
-        flat.name, build(flat.body), list(flat.output_names), dict(flat.metadata), flat.signature
-    )
-    for block in graph.body.blocks():
-        for symbol in block.local_symbols():
-            graph.claim_symbol(symbol)
-    return graph
+    return build(flat.block)

@@ -12,7 +12,8 @@ from ferrule.errors import InputError
 from ferrule.ir import dims
 from ferrule.ir.dtypes import FLOAT32, Array, DType, is_half
 from ferrule.ir.expr import Dim, Symbol
-from ferrule.ir.graph import Block, Graph, Node, Value
+from ferrule.ir.graph import Graph
+from ferrule.ir.nodes import Block, Node, Value
 from ferrule.ir.op import Halves, Op, ReadDims
 from ferrule.ir.types import TensorType, is_half_tensor
 

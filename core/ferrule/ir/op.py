@@ -17,7 +17,7 @@ from ferrule.ir.types import TensorType, Type
 from ferrule.limits import MAX_READ_DIMS
 
 if TYPE_CHECKING:
-    from ferrule.ir.graph import Value
+    from ferrule.ir.nodes import Value
 
 _O = TypeVar("_O", bound="Op")
 

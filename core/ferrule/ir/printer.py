@@ -10,26 +10,25 @@ import numpy as np
 from ferrule.errors import printable
 from ferrule.ir import dims
 from ferrule.ir.dtypes import dtype_name
-from ferrule.ir.graph import Block, Graph, Node, Value
+from ferrule.ir.nodes import Block, Node, Value
 
 _MOST_ELEMENTS_SHOWN = 6
 _INDENT = "  "
 
 
-def listing(graph: Graph) -> str:
+def listing(name: str, body: Block, output_names: Iterable[str]) -> str:
     """One line per node: its results and their types, its op, and where it came from."""
-    printer = _Printer(graph)
-    lines = [f"graph {printable(graph.name)}({printer.declare(graph.body.parameters)}):"]
-    lines += printer.block(graph.body, _INDENT)
-    returned = (
-        f"{printable(name)}={printer.operand(value)}" for name, value in graph.outputs.items()
-    )
+    printer = _Printer(body.parameters)
+    lines = [f"graph {printable(name)}({printer.declare(body.parameters)}):"]
+    lines += printer.block(body, _INDENT)
+    outputs = zip(output_names, body.results, strict=True)
+    returned = (f"{printable(key)}={printer.operand(value)}" for key, value in outputs)
     return "\n".join([*lines, f"{_INDENT}return {', '.join(returned)}"])
 
 
 class _Printer:
-    def __init__(self, graph: Graph) -> None:
-        self._names = {value: f"%{printable(name)}" for name, value in graph.inputs.items()}
+    def __init__(self, inputs: Iterable[Value]) -> None:
+        self._names = {value: f"%{printable(value.name)}" for value in inputs}
         self._taken = set(self._names.values())
         self._count = 0
 

@@ -7,7 +7,8 @@ from collections import Counter
 from ferrule.errors import ModelError
 from ferrule.ir.builder import Builder
 from ferrule.ir.expr import Symbol
-from ferrule.ir.graph import Block, Graph, Node, Value
+from ferrule.ir.graph import Graph
+from ferrule.ir.nodes import Block, Node, Value
 from ferrule.ir.types import UNKNOWN, forget
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from ferrule.ir import Graph, Node, Value, dims
-from ferrule.ir.graph import SMALL
+from ferrule.ir.nodes import SMALL
 from ferrule.passes.dead_code import replace
 
 

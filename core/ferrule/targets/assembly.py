@@ -16,7 +16,7 @@ from ferrule import _native
 from ferrule._native import BufferKind
 from ferrule.ir import Symbol
 from ferrule.ir.dtypes import dtype_name
-from ferrule.ir.graph import Check
+from ferrule.ir.nodes import Check
 from ferrule.targets.schedule import Action, Schedule, Segment, Site
 from ferrule.targets.size_code import SizeCode
 from ferrule.targets.views import Cell, Storage, View

@@ -24,7 +24,7 @@ from ferrule.ir import (
     Value,
     dims,
 )
-from ferrule.ir.graph import Check
+from ferrule.ir.nodes import Check
 from ferrule.ir.op import ReadDims
 from ferrule.ir.types import holds_strings
 from ferrule.ops.basic.casting import Bitcast

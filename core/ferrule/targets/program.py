@@ -11,7 +11,7 @@ from typing import Any
 from ferrule import _native
 from ferrule.errors import DeviceError, InputError, ModelError
 from ferrule.ir import Origin, Type
-from ferrule.ir.graph import Check
+from ferrule.ir.nodes import Check
 from ferrule.targets.assembly import NativeSegment
 from ferrule.targets.host import HostKernel
 from ferrule.targets.schedule import Schedule, Segment, Site

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ferrule import _native
 from ferrule.ir import Block, Dim, Node, Origin, Symbol
-from ferrule.ir.graph import Check
+from ferrule.ir.nodes import Check
 from ferrule.targets.views import Cell, View
 
 
