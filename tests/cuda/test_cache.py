@@ -40,7 +40,7 @@ def test_a_folder_that_cannot_be_made_is_passed_over(folder):
 
 
 def test_the_entries_used_longest_ago_go_first(folder, monkeypatch):
-    monkeypatch.setattr(cache, "_MOST_BYTES", 2500)
+    monkeypatch.setattr(cache, "_MAX_BYTES", 2500)
     for age, key in enumerate(["new", "old"]):
         cache.fetch(key, lambda: bytes(1000))
         os.utime(folder / f"{key}.kernels", (0, 100 - age))

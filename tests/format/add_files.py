@@ -22,7 +22,7 @@ from ferrule.ir.dtypes import is_from_numpy
 from format import archive, models
 from samples import SAMPLES
 
-FEWEST_NUMBERS, BEST_NUMBERS, MOST_BYTES = 4, 200, 100_000
+MIN_NUMBERS, BEST_NUMBERS, MAX_BYTES = 4, 200, 100_000
 
 
 @dataclass
@@ -56,8 +56,8 @@ def candidates():
         data = file_of(graph)
         if (
             all(is_from_numpy(array.dtype) and array.size for array in arrays.values())
-            and sum(array.size for array in outputs.values()) >= FEWEST_NUMBERS
-            and len(data) + sum(array.nbytes for array in arrays.values()) <= MOST_BYTES
+            and sum(array.size for array in outputs.values()) >= MIN_NUMBERS
+            and len(data) + sum(array.nbytes for array in arrays.values()) <= MAX_BYTES
         ):
             name = re.sub(r"\W+", "-", sample.name.lower()).strip("-")
             yield Candidate(name, data, arrays, archive.words_in(data))

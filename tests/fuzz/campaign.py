@@ -17,7 +17,7 @@ from typing import NamedTuple
 PATIENCE = 120
 """The seconds after which one case counts as hanging."""
 
-_BATCH, _MOST_FAILURES = 100, 20
+_BATCH, _MAX_FAILURES = 100, 20
 
 
 class MismatchError(Exception):
@@ -136,7 +136,7 @@ def run(fuzzer, seeds, jobs=1, *, shrink=True, report=print):
         if shrink and _can_draw(fuzzer, seed):
             case, failure = shrunk(fuzzer, fuzzer.draw(seed), outcome)
             report(f"seed {seed}, shrunk: {failure}\n{case}\n")
-        if tally["failures"] == _MOST_FAILURES:
+        if tally["failures"] == _MAX_FAILURES:
             break
     return tally
 

@@ -16,7 +16,7 @@ _RARE = dict.fromkeys(["int16", "uint16", "uint32", "uint64", "int4", "uint4"], 
 DTYPES = {as_dtype(name): weight for name, weight in (_FLOATS | _OTHERS | _RARE).items()}
 
 NUMERIC = Kind.REAL | Kind.BOOL
-_MOST_ELEMENTS, _MOST_IF_LARGE = 30_000, 120_000
+_MAX_ELEMENTS, _MAX_IF_LARGE = 30_000, 120_000
 _GUESS = 4  # for a size that data decides
 
 
@@ -38,7 +38,7 @@ class Draw(Dice):
         self.builder, self._steps = builder, steps
         self.values, self.example, self.makers = [], {}, {}
         self.depth, self.is_large = 0, self.chance(0.12)
-        self.most_elements = _MOST_IF_LARGE if self.is_large else _MOST_ELEMENTS
+        self.max_elements = _MAX_IF_LARGE if self.is_large else _MAX_ELEMENTS
         self._freedom = self.pick(0.15, 0.4, 0.9)
 
     def step(self):
@@ -63,7 +63,7 @@ class Draw(Dice):
         return dims.substitute(dim, dict.fromkeys(dims.symbols_in([dim]), _GUESS) | self.example)
 
     def fits(self, shape):
-        return len(shape) <= 6 and math.prod(map(self.estimate, shape)) <= self.most_elements
+        return len(shape) <= 6 and math.prod(map(self.estimate, shape)) <= self.max_elements
 
     def afford(self, shape):
         """Give up the step, unless a tensor of this shape fits."""
@@ -100,7 +100,7 @@ class Draw(Dice):
         if rank and self.chance(0.03):
             sizes[self.between(0, rank - 1)] = 0
         if 0 < rank < 3 and self.chance(0.06):  # enough work to share among threads
-            sizes[self.between(0, rank - 1)] = _MOST_ELEMENTS // 8 // max(*sizes, 1) + 1
+            sizes[self.between(0, rank - 1)] = _MAX_ELEMENTS // 8 // max(*sizes, 1) + 1
         return [self.free(size) for size in sizes]
 
     def input(self, dtype, shape, maker=None):

@@ -3,7 +3,7 @@
 EDGES = [-(2**63), -(2**31) - 1, -(2**31), 2**31 - 1, 2**31, 2**32, 2**48, 2**62, 2**63 - 1]
 LARGE = [255, 256, 257, 4097, 2**16, 10**6, 2**24, 10**9, 2**40, 2**47]
 FLOATS = [0.0, -0.0, 0.5, -1.0, 3.0, 1e-30, 1e-7, 1e7, 1e30, float("inf"), float("nan")]
-IMPOSTORS = [
+NON_MODELS = [
     b"<!DOCTYPE html>\n<html><body>404</body></html>",
     b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
 ]
@@ -56,7 +56,7 @@ def damage(chance, data):
         case 5:
             patch = chance.randbytes(count)
         case 6 if chance.random() < 0.1:
-            return chance.choice([b"", *IMPOSTORS])
+            return chance.choice([b"", *NON_MODELS])
         case _:
             patch = bytes(byte ^ 1 << chance.randrange(8) for byte in data[at : at + 1])
     return (data[:at] + patch + data[at + len(patch) :])[: len(data)]

@@ -13,7 +13,7 @@ import ferrule
 from mutation import changes
 from mutation.trial import Case, write_anew
 
-MOST_NODES, MOST_BYTES = 8, 8192
+MAX_NODES, MAX_BYTES = 8, 8192
 UNREAD = ("doc_string", "producer_name", "value_info")
 LABELS = ("name", "type", "dim", "shape", "tensor_type")
 """Fields that are left alone within a part of a model, since changing one seldom gets far."""
@@ -30,7 +30,7 @@ class Files:
             feeds = dict(zip((x.name for x in graph.input), test.data_sets[0][0], strict=True))
             feeds = {name: _as_array(data) for name, data in feeds.items()}
             size = test.model.ByteSize() + sum(getattr(x, "nbytes", 0) for x in feeds.values())
-            if len(graph.node) <= MOST_NODES and size <= MOST_BYTES:
+            if len(graph.node) <= MAX_NODES and size <= MAX_BYTES:
                 self._by_operator.setdefault(graph.node[-1].op_type, []).append((test, feeds))
         self._operators = list(self._by_operator)
 

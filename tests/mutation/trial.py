@@ -14,10 +14,10 @@ import ferrule
 from ferrule.ir import STRING, Builder, TensorType, dims
 from ferrule.ops.control.flow import While
 
-MOST_MEMORY = 2**28
+MAX_MEMORY = 2**28
 """What compiling a file of a few kilobytes may add to the peak of resident memory."""
 
-MOST_WORK = 2**21
+MAX_WORK = 2**21
 """A valid model may ask for any amount of work. One with more elements than this is not run."""
 
 LOOP_SECONDS = 0.05
@@ -57,12 +57,12 @@ def outcome(case):
         if _hides_a_crash(error):
             raise error.__cause__ from None
         model = None
-    assert _peak_memory() - peak < MOST_MEMORY, "it takes a lot of memory"
+    assert _peak_memory() - peak < MAX_MEMORY, "it takes a lot of memory"
     if model is None:
         return "refused"
     assert not case.must_be_refused, "the damage goes unnoticed"
     sizes = _sizes(model, case.feeds)
-    if _work(model._graph, sizes) > MOST_WORK:
+    if _work(model._graph, sizes) > MAX_WORK:
         return "compiled"
     return _run(model, {port.name: _feed(port, case.feeds, sizes) for port in model.inputs})
 

@@ -6,7 +6,7 @@ from ferrule import InputError, ops
 from ferrule.ir import Builder, Origin, dims, require, verify
 from ferrule.passes import optimize, rewrite_names
 from ferrule.passes.patterns import capture, node, scalar
-from ferrule.passes.rewriter import MOST_ORIGINS, Rewrites, guard, sweep
+from ferrule.passes.rewriter import MAX_ORIGINS, Rewrites, guard, sweep
 from passes.support import build, op_names, optimize_and_compare, weights
 
 X = capture("x")
@@ -91,7 +91,7 @@ def test_a_long_chain_collapses_without_recursion_and_keeps_few_origins():
     graph = build(lambda x: layers(x, steps), [2, 3, 4])
     optimize(graph, 2)
     (transposition,) = graph.body
-    assert 0 < len(transposition.origins) <= MOST_ORIGINS
+    assert 0 < len(transposition.origins) <= MAX_ORIGINS
 
 
 def sample_model(x):

@@ -57,10 +57,10 @@ def test_parts_that_are_written_in_place_leave_their_neighbours_alone(shape, is_
 
     def build(x):
         single, wide = ops.tanh(layer(x, 1, 1)), ops.relu(layer(x, 53, 3))
-        banded = layer(layer(layer(x, 72, 1), 72, 3, groups=72), 19, 1)
-        parts = [wide, x, layer(x, 40, 5) + ops.relu(layer(x, 40, 1)), banded, wide, single]
+        depth_first = layer(layer(layer(x, 72, 1), 72, 3, groups=72), 19, 1)
+        parts = [wide, x, layer(x, 40, 5) + ops.relu(layer(x, 40, 1)), depth_first, wide, single]
         parts.append(ops.sigmoid(layer(ops.concat(parts, 1), 34, 3, groups=2)))
-        return ops.concat(parts, 1), ops.concat([single, banded], 1)
+        return ops.concat(parts, 1), ops.concat([single, depth_first], 1)
 
     x = noise(*shape)
     check(build, spoiled(x, np.nan) if is_spoiled else x)

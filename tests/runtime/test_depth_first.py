@@ -1,4 +1,4 @@
-"""Layers that run band by band, at sizes on both sides of the choice to do so."""
+"""Layers that run depth-first, at sizes on both sides of the choice to do so."""
 
 import numpy as np
 import pytest

@@ -22,7 +22,7 @@ LAYERS = {
     "many filters": (lambda x: convolved(x, 130, 3), [(1, 41, 19, 23)]),
     "many places": (lambda x: convolved(x, 17, 3), [(2, 9, 61, 67)]),
     "narrow groups": (lambda x: convolved(x, 20, 3, groups=5), [(2, 20, 31, 29)]),
-    "bands": (inverted_block, [(3, 5, 71, 45)]),
+    "depth-first": (inverted_block, [(3, 5, 71, 45)]),
     "long sums": (lambda x: ops.reduce("sum", x, [1]), [(2, 1001, 300)]),
     "attention": (
         lambda *operands: ops.attention(*operands, scale=0.3),

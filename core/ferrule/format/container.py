@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterable
 from typing import IO, NamedTuple
 
 from ferrule.errors import ModelError, UnsupportedError
-from ferrule.format.impostors import HEAD_SIZE, impostor
 from ferrule.format.snapshot import Snapshot
+from ferrule.format.sniffing import HEAD_SIZE, sniff_non_model
 
 MAGIC = b"\x89FERRULE"
 ALIGNMENT = 64
@@ -94,7 +94,7 @@ def read_sections(snapshot: Snapshot, newest_version: int, helpers: int) -> Sect
 
 
 def _read_header(data: memoryview) -> list[int]:
-    if what := impostor(bytes(data)):
+    if what := sniff_non_model(bytes(data)):
         raise ModelError(f"it is {what}")
     if not MAGIC.startswith(data[: len(MAGIC)]):
         raise ModelError("it is not a .ferrule file; `ferrule.compile` takes other kinds of model")

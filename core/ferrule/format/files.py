@@ -16,10 +16,10 @@ from typing import NamedTuple
 from ferrule.errors import DeviceError, FerruleError, InputError, ModelError, quoted
 from ferrule.format import container, migrations
 from ferrule.format.atomic import replacing
-from ferrule.format.impostors import HEAD_SIZE
 from ferrule.format.reader import MALFORMED, GraphReader, explained
 from ferrule.format.records import Record, integer
 from ferrule.format.snapshot import FileSnapshot, Snapshot
+from ferrule.format.sniffing import HEAD_SIZE
 from ferrule.format.writer import GraphWriter
 from ferrule.ir import Graph
 

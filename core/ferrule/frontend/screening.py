@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ferrule.errors import ModelError, UnsupportedError, printable
-from ferrule.format.impostors import HEAD_SIZE, impostor
+from ferrule.format.sniffing import HEAD_SIZE, sniff_non_model
 from ferrule.limits import MAX_EXPANDED_BYTES
 
 _ZIP = b"PK\x03\x04"
@@ -42,7 +42,7 @@ def screen_file(path: Path, name: str = "") -> None:
     that messages use if that is more than the file's own.
     """
     with _opened(path) as file:
-        _refuse_impostor(file.read(HEAD_SIZE), printable(name) or describe(path))
+        _refuse_non_model(file.read(HEAD_SIZE), printable(name) or describe(path))
 
 
 @contextlib.contextmanager
@@ -57,14 +57,14 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         raise ModelError(f"cannot read {printable(str(path))}: {reason}") from None
 
 
-def _refuse_impostor(head: bytes, name: str) -> None:
-    if what := impostor(head):
+def _refuse_non_model(head: bytes, name: str) -> None:
+    if what := sniff_non_model(head):
         raise ModelError(f"{name} is {what}")
 
 
 def _screen_source(file: BinaryIO, name: str) -> None:
     head = file.read(HEAD_SIZE)
-    _refuse_impostor(head, name)
+    _refuse_non_model(head, name)
     if head.startswith(_ZIP):
         _screen_archive(file, name)
 

@@ -28,7 +28,7 @@ from ferrule.ir.types import (
     span,
 )
 
-_MOST_WORKSPACE = 2**22
+_MAX_WORKSPACE = 2**22
 """The elements that folding may use on the way to a result."""
 
 _current: ContextVar[Builder] = ContextVar("builder")
@@ -255,7 +255,7 @@ def is_affordable(op: Op, inputs: Sequence[Value], results: Iterable[TensorType]
     """
     types = [value.tensor for value in inputs]
     empty = (span(type_.shape) for type_ in (*types, *results) if 0 in type_.shape)
-    return max([dims.bounds(op.workspace(*types))[1], *empty]) <= _MOST_WORKSPACE
+    return max([dims.bounds(op.workspace(*types))[1], *empty]) <= _MAX_WORKSPACE
 
 
 def fold(op: Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...] | None:

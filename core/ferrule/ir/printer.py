@@ -12,7 +12,7 @@ from ferrule.ir import dims
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.nodes import Block, Node, Value
 
-_MOST_ELEMENTS_SHOWN = 6
+_MAX_ELEMENTS_SHOWN = 6
 _INDENT = "  "
 
 
@@ -75,7 +75,7 @@ def attribute_text(attribute: object) -> str:
 
 def literal_text(value: Value) -> str:
     """A literal as listings show it: its elements if they are few, or else its name and type."""
-    small = value.rank <= 1 and dims.bounds(value.size)[1] <= _MOST_ELEMENTS_SHOWN
+    small = value.rank <= 1 and dims.bounds(value.size)[1] <= _MAX_ELEMENTS_SHOWN
     elements = value.elements({}) if small else None
     if elements is None:
         return f"<{printable(value.name or 'constant')}: {value.type}>"

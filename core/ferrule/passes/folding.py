@@ -11,7 +11,7 @@ from ferrule.ops.quantization.integer import CODE_DTYPES
 from ferrule.ops.quantization.linear import is_matrix
 from ferrule.passes.dead_code import replace
 
-MOST_GROWTH = 4096
+MAX_GROWTH = 4096
 """A folded result has at most this many elements, or else no more than its operands had."""
 
 _SPARE_ROOM = 2**22
@@ -41,7 +41,7 @@ class Folder:
             return False
         freed = _elements({value for value in node.inputs if len(value.users) == 1})
         growth = _elements(node.outputs) - freed
-        if growth > max(self._room, MOST_GROWTH):
+        if growth > max(self._room, MAX_GROWTH):
             return False
         if not (results := fold(node.op, node.inputs, [value.tensor for value in node.outputs])):
             return False
@@ -58,7 +58,7 @@ def widens_weights(node: Node) -> bool:
     if not isinstance(node.op, Cast) or node.op.dtype != FLOAT32:
         return False
     (weights,) = node.inputs
-    is_large = weights.is_constant and _elements([weights]) > MOST_GROWTH
+    is_large = weights.is_constant and _elements([weights]) > MAX_GROWTH
     is_narrow = weights.dtype in CODE_DTYPES or node.op.implicit
     return is_large and is_narrow and is_matrix(weights.shape)
 
@@ -76,7 +76,7 @@ def _is_foldable(node: Node) -> bool:
         return False
     if not node.op.is_worth_folding(*(value.type for value in node.inputs)):
         return False
-    most = max(_elements(set(node.inputs)), MOST_GROWTH)
+    most = max(_elements(set(node.inputs)), MAX_GROWTH)
     return all(_elements([value]) <= most for value in node.outputs) and is_affordable(
         node.op, node.inputs, (value.tensor for value in node.outputs)
     )

@@ -21,8 +21,8 @@ from ferrule.passes.patterns import Head, Match, Pattern, head_of, matches
 _F = TypeVar("_F", bound=Callable[..., Value])
 _logger = logging.getLogger(__name__)
 
-MOST_ORIGINS = 8
-_MOST_GENERATIONS = 8
+MAX_ORIGINS = 8
+_MAX_GENERATIONS = 8
 """How often a replacement may be replaced in turn. It ends a sweep even if rewrites cycle."""
 
 
@@ -95,7 +95,7 @@ def sweep(graph: Graph, rewrites: Iterable[Rewrite], *, fold: bool = True) -> No
             node, generation = waiting.pop()
             if node.block is None or (fold and not widens_weights(node) and folder.fold(node)):
                 continue
-            if generation < _MOST_GENERATIONS:
+            if generation < _MAX_GENERATIONS:
                 built = _rewrite(graph, node, by_head.get(head_of(node.op), ()))
                 waiting += ((new, generation + 1) for new in reversed(built))
 
@@ -127,7 +127,7 @@ def _apply(graph: Graph, rewrite: Rewrite, root: Node, match: Match) -> list[Nod
 
 def _origins(nodes: Iterable[Node]) -> tuple[Origin, ...]:
     distinct = dict.fromkeys(origin for node in nodes for origin in node.origins)
-    return tuple(itertools.islice(distinct, MOST_ORIGINS))
+    return tuple(itertools.islice(distinct, MAX_ORIGINS))
 
 
 def _log(rewrite: Rewrite, node: Node, verb: str, detail: str = "") -> None:

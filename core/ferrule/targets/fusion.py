@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from ferrule.ir import Block, Node, Origin, Value
 
-MOST_OPERANDS = 10
-MOST_NODES = 32
+MAX_OPERANDS = 10
+MAX_NODES = 32
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ def operands_of(nodes: list[Node]) -> list[Value]:
 
 
 def _has_room(nodes: list[Node]) -> bool:
-    return len(nodes) <= MOST_NODES and len(operands_of(nodes)) <= MOST_OPERANDS
+    return len(nodes) <= MAX_NODES and len(operands_of(nodes)) <= MAX_OPERANDS
 
 
 def find_groups(

@@ -27,8 +27,8 @@ _Item = TypeVar("_Item")
 PERCENTILES = (50, 90, 99)
 
 _SECONDS_OF_RUNS = 2.0
-_FEWEST_RUNS, _MOST_RUNS = 5, 1000
-_MOST_KERNEL_RUNS = 15
+_MIN_RUNS, _MAX_RUNS = 5, 1000
+_MAX_KERNEL_RUNS = 15
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def profile(
     latency = _latency(lambda: model.run(feeds), runs, warmup)
     progress("Timing kernels")
     arguments = prepare({name: value.type for name, value in graph.inputs.items()}, feeds)
-    timed = list(_timed_runs(model, arguments, min(latency.runs, _MOST_KERNEL_RUNS)))
+    timed = list(_timed_runs(model, arguments, min(latency.runs, _MAX_KERNEL_RUNS)))
     typical = sorted(timed, key=lambda run: sum(item.seconds for item in run))[len(timed) // 2]
     timeline = list(map(_work, typical))
     kernels = _per_kernel(typical, timeline, timed)
@@ -146,8 +146,8 @@ def _latency(run: Callable[[], object], runs: int | None, warmup: int) -> Latenc
         run()
     times: list[float] = []
     deadline = time.perf_counter() + _SECONDS_OF_RUNS
-    while len(times) < (runs or _FEWEST_RUNS) or (
-        runs is None and len(times) < _MOST_RUNS and time.perf_counter() < deadline
+    while len(times) < (runs or _MIN_RUNS) or (
+        runs is None and len(times) < _MAX_RUNS and time.perf_counter() < deadline
     ):
         times.append(timed())
     percentiles = {rank: float(np.percentile(times, rank)) for rank in PERCENTILES}

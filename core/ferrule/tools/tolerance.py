@@ -13,7 +13,7 @@ from ferrule.tools.difference import Difference, check_bounds, measure
 _RTOL = 1e-3
 _ROUNDINGS_ALLOWED = 16
 _ROUNDINGS_IN_A_STRETCH = 256
-_LEAST_SCALE = 0.01
+_MIN_SCALE = 0.01
 _SENTINEL = 1e30
 """Anything larger is a mask's stand-in for infinity, and says nothing of a tensor's scale."""
 
@@ -90,4 +90,4 @@ def _scale(expected: object) -> float:
         return 0.0
     sizes = np.abs(array).astype(np.float64).ravel()
     sizes = sizes[(sizes > 0) & (sizes < _SENTINEL)]
-    return max(float(np.median(sizes)) if sizes.size else 0.0, _LEAST_SCALE)
+    return max(float(np.median(sizes)) if sizes.size else 0.0, _MIN_SCALE)

@@ -24,7 +24,7 @@ _Size: TypeAlias = int | str | None
 _Shapes: TypeAlias = tuple[tuple[str, tuple[_Size, ...]], ...]
 
 _NO_VERSION = 2**63 - 1
-_MOST_KEPT = 2**26
+_MAX_KEPT = 2**26
 """A larger model is not held twice in case sizes of one name should differ, which is rare."""
 
 
@@ -77,7 +77,7 @@ class InferenceSession:
         self._inputs = read_model(self._storage).inputs
         self._models: dict[_Shapes, ferrule.Model] = {}
         is_ranked = all(declared.ranked for declared in self._inputs.values())
-        if not is_ranked or (self._shares_names() and self._storage.total_size() <= _MOST_KEPT):
+        if not is_ranked or (self._shares_names() and self._storage.total_size() <= _MAX_KEPT):
             self._storage.keep()
         inferred = {port.name: port for port in self._model(()).outputs} if is_ranked else {}
         proto = parse(self._storage)

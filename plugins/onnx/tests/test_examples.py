@@ -72,7 +72,7 @@ def phonemes(length):
 
 @pytest.mark.pretrained
 @pytest.mark.parametrize(
-    ("repository", "file", "cases", "most_error"),
+    ("repository", "file", "cases", "max_error"),
     [
         (
             "Xenova/all-MiniLM-L6-v2",
@@ -89,7 +89,7 @@ def phonemes(length):
     ],
     ids=["minilm", "piper"],
 )
-def test_one_compile_matches_onnx_runtime_at_every_size(repository, file, cases, most_error):
+def test_one_compile_matches_onnx_runtime_at_every_size(repository, file, cases, max_error):
     from huggingface_hub import hf_hub_download  # noqa: PLC0415 (only this session has it)
 
     path = hf_hub_download(repository, file)
@@ -97,4 +97,4 @@ def test_one_compile_matches_onnx_runtime_at_every_size(repository, file, cases,
     for feeds in cases:
         (expected,), actual = run_ort(onnx.load(path), feeds), model(**feeds)
         assert actual.shape == expected.shape
-        assert np.linalg.norm(actual - expected) < most_error * np.linalg.norm(expected)
+        assert np.linalg.norm(actual - expected) < max_error * np.linalg.norm(expected)

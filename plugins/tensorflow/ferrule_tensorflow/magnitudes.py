@@ -12,7 +12,7 @@ _SELECTING = frozenset(
     "abs broadcast concat maximum minimum negative pad reshape slice transpose".split()  # noqa: SIM905
 )
 _DEEPEST = 16
-_MOST_TERMS = 2.0**40
+_MAX_TERMS = 2.0**40
 """More than a sum has in any tensor that fits in memory."""
 
 
@@ -47,7 +47,7 @@ def _computed_bound(x: Value, depth: int, known: dict[Value, float]) -> float:
     if name == "divide" and (divisor := operands[1].constant) is not None and divisor.all():
         return bounds[0] / float(np.abs(divisor).min(initial=1))
     if name in ("conv", "matmul"):
-        return sum(bounds[2:], bounds[0] * bounds[1] * _MOST_TERMS)
+        return sum(bounds[2:], bounds[0] * bounds[1] * _MAX_TERMS)
     if name in ("pool", "reduce") and getattr(op, "reduction", None) in ("sum", "max"):
-        return bounds[0] * _MOST_TERMS
+        return bounds[0] * _MAX_TERMS
     return math.inf

@@ -19,13 +19,13 @@ A list has two, its items and its length, and a table its keys and its values. A
 """
 
 _HINTS = frozenset({"use_cudnn_on_gpu", "grad_a", "grad_b", "grad_x", "grad_y"})
-_MOST_OUTPUTS_OF_AN_UNKNOWN_OP = 64
+_MAX_OUTPUTS_OF_AN_UNKNOWN_OP = 64
 
 
 def part_counts(operation: Operation) -> list[int]:
     """How many parts each output has. TensorFlow 1 passes a list along as its "flow"."""
     if operation.definition is None:
-        return [1] * _MOST_OUTPUTS_OF_AN_UNKNOWN_OP
+        return [1] * _MAX_OUTPUTS_OF_AN_UNKNOWN_OP
     makes_lists = "TensorList" in operation.op or operation.op.startswith("TensorArray")
     return [
         2 if makes_lists and (output.type == tf.variant or output.name.startswith("flow")) else 1

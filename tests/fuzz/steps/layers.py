@@ -126,10 +126,10 @@ def winograd_sized(draw):
 def tile_sized(draw):
     """Enough work for several blocks and passes, and now and then for float32 on AMX."""
     if draw.chance(0.1):
-        draw.most_elements = 400_000
+        draw.max_elements = 400_000
         x = draw.input("float32", [draw.free(draw.between(123, 128)), draw.between(750, 768)])
         return epilogue(draw, projected(draw, x, draw.between(497, 512)), -1)
-    draw.most_elements, columns = 200_000, draw.between(48, 210)
+    draw.max_elements, columns = 200_000, draw.between(48, 210)
     if draw.chance(0.5):
         shape = [draw.free(draw.between(32, 150)), draw.pick(64, 96, draw.between(48, 900))]
         x = draw.input("float32", [*[2][: draw.pick(0, 0, 1)], *shape])
@@ -170,8 +170,8 @@ def bottleneck(draw):
 
 @step(0.1)
 def wide_bottleneck(draw):
-    """Its inner image is too large for a cache, so the layers may run together, band by band."""
-    draw.most_elements, elements = 300_000, draw.between(160_000, 200_000)
+    """Its inner image is too large for a cache, so the layers may run together, depth-first."""
+    draw.max_elements, elements = 300_000, draw.between(160_000, 200_000)
     batch, wide = draw.pick(1, 1, 2, 3), draw.pick(24, 33, 48, 67, 96, 130)
     line = draw.pick(*[[draw.between(5, 110)]] * 4, [draw.between(2, 7), draw.between(3, 15)])
     sizes = [elements // (batch * wide * dims.product(line)) + 1, *line]

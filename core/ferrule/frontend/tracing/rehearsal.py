@@ -23,7 +23,7 @@ from ferrule.frontend.trees import Trees
 
 _T = TypeVar("_T")
 
-_MOST_CALLS = 8
+_MAX_CALLS = 8
 
 
 class Rehearsal:
@@ -74,7 +74,7 @@ class Rehearsal:
 
         `call` gives the ids of the objects that it has changed in ways that no snapshot sees.
         """
-        for _ in range(_MOST_CALLS):
+        for _ in range(_MAX_CALLS):
             known, written = len(self.unknown), list(call())
             self.unknown |= self._watches[-1].snapshot.widen(self.needed, written)
             if len(self.unknown) == known:

@@ -20,7 +20,7 @@ from ferrule.passes.rewrites.queries import number_of, operands_of
 rewrites = Rewrites()
 
 _DEEPEST = 5
-_MOST_TERMS = 2
+_MAX_TERMS = 2
 _SLOPE = math.sqrt(2 / math.pi)
 _CUBIC = 0.044715
 
@@ -100,7 +100,7 @@ def _combine(head: Head | None, left: list[_Term], right: list[_Term] | None = N
         terms = left + right
     else:
         terms = [_Term(a * b, first + second) for a, first in left for b, second in right]
-    guard(len(terms) <= _MOST_TERMS, "it has too many terms")
+    guard(len(terms) <= _MAX_TERMS, "it has too many terms")
     return terms
 
 

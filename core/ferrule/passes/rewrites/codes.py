@@ -29,7 +29,7 @@ casts, rewrites = Rewrites(), Rewrites()
 
 _REAL = node(Dequantize, name="real", shared=True)
 _EXACT = {Cast, "add", "subtract", "multiply", "divide", "minimum", "maximum", "round", "floor"}
-_MOST_STEPS = 16
+_MAX_STEPS = 16
 
 
 @casts.add(node(Cast, constant("codes")))
@@ -205,7 +205,7 @@ def _quantization(root: Value) -> tuple[Value, Callable[[Value], Value]]:
     while start.producer is not None and (earlier := _sole_operand(start.producer)) is not None:
         steps.insert(0, start.producer)
         start = earlier
-        if start.dtype in CODE_DTYPES or len(steps) == _MOST_STEPS:
+        if start.dtype in CODE_DTYPES or len(steps) == _MAX_STEPS:
             break
 
     def repeat(x: Value) -> Value:

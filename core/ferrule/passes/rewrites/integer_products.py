@@ -41,7 +41,7 @@ from ferrule.passes.rewrites.regrouping import (
 
 rewrites, neighbours = Rewrites(), Rewrites()
 
-_MOST_TERMS = int(finite_range(INT32)[1]) // (255 * 255)
+_MAX_TERMS = int(finite_range(INT32)[1]) // (255 * 255)
 _TYPICAL_TERM = 32 * 32  # a product of two codes
 _FACTORS = node(Dequantize, name="left", shared=True), node(Dequantize, name="right", shared=True)
 
@@ -80,7 +80,7 @@ def _in_bytes(real: Value) -> Coded:
 
 
 def _guard_depth(*depths: Dim) -> None:
-    fits = any(dims.less_equal(depth, _MOST_TERMS) == 1 for depth in depths)
+    fits = any(dims.less_equal(depth, _MAX_TERMS) == 1 for depth in depths)
     guard(fits, "a sum could pass the range of int32")
 
 

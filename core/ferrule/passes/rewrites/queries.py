@@ -9,7 +9,7 @@ import numpy as np
 from ferrule.ir import FLOAT32, FLOAT64, Array, Kind, Op, Value, kind
 from ferrule.ops.basic.functions import FUNCTIONS
 from ferrule.ops.basic.movement import Broadcast
-from ferrule.passes.folding import MOST_GROWTH
+from ferrule.passes.folding import MAX_GROWTH
 from ferrule.passes.patterns import Pattern, capture
 from ferrule.passes.rewriter import DeclinedError, guard
 
@@ -52,7 +52,7 @@ def fill_of(value: Value) -> float | None:
     if not value.is_constant or kind(value.dtype) not in Kind.REAL | Kind.BOOL:
         return None
     array = array_of(value)
-    if not 0 < array.size <= MOST_GROWTH:
+    if not 0 < array.size <= MAX_GROWTH:
         return None
     bits = array.tobytes()
     return number_of(value) if bits == bits[: array.itemsize] * array.size else None

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from ferrule import _native
 from ferrule.ir import Dim, Value
-from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu import depth_first
 from ferrule.targets.cpu.weights import Constants
 from ferrule.targets.rules.context import RuleLowering, Rules
 from ferrule.targets.schedule import Call, KernelSpec
 from ferrule.targets.views import View
+from ferrule.targets.weight_layout import WeightLayout
 
 
 class RightMatrix(NamedTuple):
@@ -56,11 +56,11 @@ class CpuLowering(RuleLowering):
         self.constants.let_go()
         return self._loader.kernels()
 
-    def place(self, value: Value, arrangement: Arrangement) -> View:
-        return self.constants.dense(value, arrangement)
+    def place(self, value: Value, layout: WeightLayout) -> View:
+        return self.constants.dense(value, layout)
 
-    def right_matrix(self, value: Value, arrangement: Arrangement) -> RightMatrix:
-        """A value that `arrangement` makes `[matrices..., segments, depth, columns]`."""
+    def right_matrix(self, value: Value, layout: WeightLayout) -> RightMatrix:
+        """A value that `layout` makes `[matrices..., segments, depth, columns]`."""
         if value.is_constant:
-            return RightMatrix([], {"weights": self.constants.weights(value, arrangement)})
-        return RightMatrix([self.arranged_view(value, arrangement)], {})
+            return RightMatrix([], {"weights": self.constants.weights(value, layout)})
+        return RightMatrix([self.weight_view(value, layout)], {})

@@ -5,13 +5,13 @@ from __future__ import annotations
 from ferrule import ops
 from ferrule.ir import Dim, Value, dims
 from ferrule.ops.nn.convolution import Conv
-from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu.context import CpuLowering, RightMatrix
 from ferrule.targets.cpu.epilogue import CpuEpilogue
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.movement import padded
 from ferrule.targets.rules.windows import channels_last, is_depthwise
 from ferrule.targets.views import View
+from ferrule.targets.weight_layout import WeightLayout
 
 _FEW_CHANNELS = 8
 
@@ -23,8 +23,8 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     order, (filters, depth), window = channels_last(x.rank), weights.shape[:2], weights.shape[2:]
     image, strides, before = cpu.view(x).transpose(order), op.strides, op.before
     if is_depthwise(op, weights.shape):
-        by_taps = Arrangement((filters, dims.product(window)), (1, 0))
-        kernel, matrix = "depthwise", RightMatrix([cpu.arranged(weights, by_taps)], {})
+        by_taps = WeightLayout((filters, dims.product(window)), (1, 0))
+        kernel, matrix = "depthwise", RightMatrix([cpu.dense_weight(weights, by_taps)], {})
     else:
         kernel, matrix = "conv", cpu.right_matrix(weights, as_filters(weights, op.groups))
         is_shallow = dims.less(depth, _FEW_CHANNELS) == 1
@@ -44,10 +44,10 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     )
 
 
-def as_filters(weights: Value, groups: int) -> Arrangement:
+def as_filters(weights: Value, groups: int) -> WeightLayout:
     """`[groups, taps, depth, filters]`."""
     filters, depth, *window = weights.shape
-    return Arrangement((groups, filters // groups, depth, dims.product(window)), (0, 3, 2, 1))
+    return WeightLayout((groups, filters // groups, depth, dims.product(window)), (0, 3, 2, 1))
 
 
 def _with_taps_as_channels(

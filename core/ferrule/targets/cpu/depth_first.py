@@ -10,7 +10,7 @@ from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.rules.windows import is_depthwise
 from ferrule.targets.schedule import Call, KernelSpec, Site
 
-_LEAST_RANK = 4  # a band is whole lines of an image
+_MIN_RANK = 4  # the layers advance by whole lines of an image
 
 
 class _Layer(enum.Enum):
@@ -52,7 +52,7 @@ def continues(layers: Sequence[Call], later: Call) -> bool:
     if (_layer_of(earlier), _layer_of(later)) not in pairs:
         return False
     (result,), image = earlier.results, later.operands[0]
-    if result != image or image.rank < _LEAST_RANK or image.dtype != FLOAT32:
+    if result != image or image.rank < _MIN_RANK or image.dtype != FLOAT32:
         return False
     value, reader = earlier.site.nodes[-1].output, later.site.nodes[0]
     return value.users == {reader: 1} and reader.inputs[0] is value

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from ferrule.ir import Block, Node
 from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
-from ferrule.targets.fusion import MOST_NODES, MOST_OPERANDS, Group, find_groups, operands_of
+from ferrule.targets.fusion import MAX_NODES, MAX_OPERANDS, Group, find_groups, operands_of
 
-_MOST_NUMBERS = 20
+_MAX_NUMBERS = 20
 
 
 def cpu_groups(
@@ -30,8 +30,8 @@ def _has_room(nodes: list[Node]) -> bool:
     """Operands that are single numbers cost little."""
     operands = operands_of(nodes)
     tensors = sum(value.size != 1 for value in operands)
-    fits = tensors <= MOST_OPERANDS and len(operands) - tensors <= _MOST_NUMBERS
-    return fits and len(nodes) <= MOST_NODES
+    fits = tensors <= MAX_OPERANDS and len(operands) - tensors <= _MAX_NUMBERS
+    return fits and len(nodes) <= MAX_NODES
 
 
 def _end_in_bytes(group: Group, groups: dict[Node, Group]) -> None:

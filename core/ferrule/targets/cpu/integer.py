@@ -17,7 +17,7 @@ from ferrule.targets.rules.attention import batched
 from ferrule.targets.rules.windows import channels_last, is_depthwise
 from ferrule.targets.views import View
 
-_MOST_LANES = 16
+_MAX_LANES = 16
 _WIDEST = 128
 
 
@@ -25,9 +25,9 @@ def matmul(cpu: CpuLowering, _: IntegerMatMul, group: Group) -> View:
     """The zero points lose the axis that they are the same along."""
     assert group.leader is not None
     (left, right, left_zero, right_zero), shape = group.leader.inputs, group.leader.output.shape
-    arrangement, known = as_matrices(right, shape), _known_of(right, right_zero)
-    matrix, last = cpu.right_matrix(right, arrangement), len(shape) - 1
-    batch_axes = range(len(arrangement.shape) - 3)
+    layout, known = as_matrices(right, shape), _known_of(right, right_zero)
+    matrix, last = cpu.right_matrix(right, layout), len(shape) - 1
+    batch_axes = range(len(layout.shape) - 3)
     operands = [
         batched(cpu.dense_rows(cpu.view(left)), shape[:-2]),
         cpu.view(left_zero).broadcast_to((*shape[:-1], 1)).transpose(range(last)),
@@ -73,7 +73,7 @@ def _reach(value: Value) -> int:
 def _by_taps(weights: Array, zeros: Array) -> Array:
     """`[taps, channels]` less their zero points, and room to read a last vector whole."""
     centered = weights.reshape(len(weights), -1).T.astype(INT32) - zeros
-    return np.pad(centered.ravel(), (0, _MOST_LANES))
+    return np.pad(centered.ravel(), (0, _MAX_LANES))
 
 
 def pool(cpu: CpuLowering, op: Pool, group: Group) -> View:

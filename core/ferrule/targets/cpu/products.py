@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ferrule.ir import FLOAT32, Shape, Value
 from ferrule.ops.linalg.products import MatMul
-from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.epilogue import CpuEpilogue
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.attention import batched
 from ferrule.targets.views import View
+from ferrule.targets.weight_layout import WeightLayout
 
 
 def matmul(cpu: CpuLowering, _: MatMul, group: Group) -> View:
@@ -27,9 +27,9 @@ def matmul(cpu: CpuLowering, _: MatMul, group: Group) -> View:
     return epilogue.call("matmul", [rows, *matrix.operands], **matrix.attributes)
 
 
-def as_matrices(right: Value, result: Shape) -> Arrangement:
+def as_matrices(right: Value, result: Shape) -> WeightLayout:
     """Where one right matrix serves several of the left's, those count as one with more rows."""
     batch = (1,) * (len(result) - right.rank) + right.shape[:-2]
     while batch and batch[-1] == 1:
         batch = batch[:-1]
-    return Arrangement.reshaping((*batch, 1, *right.shape[-2:]))
+    return WeightLayout.reshaping((*batch, 1, *right.shape[-2:]))

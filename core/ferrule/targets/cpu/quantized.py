@@ -8,11 +8,11 @@ from ferrule import _native, ops
 from ferrule.ir import FLOAT32, Dim, Node, Value, dims
 from ferrule.ops.basic.movement import concrete
 from ferrule.ops.quantization.packed import PackedMatMul
-from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.epilogue import CpuEpilogue
 from ferrule.targets.fusion import Group
 from ferrule.targets.views import View
+from ferrule.targets.weight_layout import WeightLayout
 
 _WORD_BITS = 32
 
@@ -51,4 +51,4 @@ def _by_blocks(cpu: CpuLowering, parameter: Value, columns: Dim) -> _native.Weig
     if (parameter.dtype, parameter.shape) != (FLOAT32, tuple(shape)):
         array = np.broadcast_to(np.asarray(parameter.constant), shape)
         parameter = ops.constant(array.astype(FLOAT32))
-    return cpu.constants.weights(parameter, Arrangement((1, *shape), (0, 2, 1)))
+    return cpu.constants.weights(parameter, WeightLayout((1, *shape), (0, 2, 1)))

@@ -15,9 +15,9 @@ from ferrule import _native
 from ferrule.ir import STRING, Array, DType, Shape, Value
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ops.basic.movement import concrete
-from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.strings import StringTable
 from ferrule.targets.views import Storage, View
+from ferrule.targets.weight_layout import WeightLayout
 
 _WORD = np.dtype("<u4")
 
@@ -27,29 +27,29 @@ class Constants:
 
     def __init__(self, loader: _native.CpuLoader, strings: StringTable) -> None:
         self._loader, self._strings = loader, strings
-        self._dense: dict[tuple[Value, Arrangement], View] = {}
-        self._plain: dict[tuple[Value, Arrangement | None], _native.Weights] = {}
+        self._dense: dict[tuple[Value, WeightLayout], View] = {}
+        self._plain: dict[tuple[Value, WeightLayout | None], _native.Weights] = {}
         self._lent: dict[Value, Callable[[], Array]] = {}
 
-    def dense(self, value: Value, arrangement: Arrangement) -> View:
-        """An operand, arranged and then row-major."""
-        if (value, arrangement) not in self._dense:
-            source = _aligned(arrangement.of(self._strings.encode(value.constant)))
+    def dense(self, value: Value, layout: WeightLayout) -> View:
+        """An operand, in `layout` and then row-major."""
+        if (value, layout) not in self._dense:
+            source = _aligned(layout.of(self._strings.encode(value.constant)))
             tensor = self._loader.constant(source, dtype_name(value.dtype))
             if value.dtype != STRING:
-                value.relocate(functools.partial(_from_tensor, tensor, value.shape, arrangement))
-            self._dense[value, arrangement] = View.of(Storage(value.dtype, source.shape, tensor))
-        return self._dense[value, arrangement]
+                value.relocate(functools.partial(_from_tensor, tensor, value.shape, layout))
+            self._dense[value, layout] = View.of(Storage(value.dtype, source.shape, tensor))
+        return self._dense[value, layout]
 
-    def weights(self, value: Value, arrangement: Arrangement) -> _native.Weights:
+    def weights(self, value: Value, layout: WeightLayout) -> _native.Weights:
         """An attribute, which its kernel packs when it is loaded."""
-        if (value, arrangement) not in self._plain:
-            weights = _native.Weights(_aligned(arrangement.of(np.asarray(value.constant))))
-            self._plain[value, arrangement] = weights
+        if (value, layout) not in self._plain:
+            weights = _native.Weights(_aligned(layout.of(np.asarray(value.constant))))
+            self._plain[value, layout] = weights
             self._lent[value] = functools.partial(
-                _from_weights, weights, value.dtype, value.shape, arrangement
+                _from_weights, weights, value.dtype, value.shape, layout
             )
-        return self._plain[value, arrangement]
+        return self._plain[value, layout]
 
     def words(self, value: Value) -> _native.Weights:
         """Likewise for bytes `[columns, size]`, as 32-bit words `[1, words, columns]`."""
@@ -72,15 +72,15 @@ def _aligned(array: Array) -> Array:
     return np.require(array, requirements="A")
 
 
-def _from_tensor(tensor: _native.Tensor, shape: Shape, arrangement: Arrangement) -> Array:
-    return arrangement.undo(tensor.array(), shape)
+def _from_tensor(tensor: _native.Tensor, shape: Shape, layout: WeightLayout) -> Array:
+    return layout.undo(tensor.array(), shape)
 
 
 def _from_weights(
-    weights: _native.Weights, dtype: DType, shape: Shape, arrangement: Arrangement
+    weights: _native.Weights, dtype: DType, shape: Shape, layout: WeightLayout
 ) -> Array:
     array = np.empty(concrete(shape), dtype)
-    weights.copy_to(arrangement.of(array))
+    weights.copy_to(layout.of(array))
     return array
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from ferrule import _native
 from ferrule.ir import STRING, Array, Dim, Shape, Value
 from ferrule.ir.dtypes import dtype_name
-from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cuda.kernels import KERNELS, Call
 from ferrule.targets.cuda.source import Launch
 from ferrule.targets.rules.context import RuleLowering, Rules
 from ferrule.targets.schedule import KernelSpec
 from ferrule.targets.views import Storage, View
+from ferrule.targets.weight_layout import WeightLayout
 
 _FLOAT16 = np.dtype(np.float16)
 
@@ -38,7 +38,7 @@ class CudaLowering(RuleLowering):
         self.sources: dict[str, str] = {}
         self.matmuls: _native.Matmuls | None = None
         self.convolutions: _native.Convolutions | None = None
-        self._placed: dict[tuple[Value, Arrangement], View] = {}
+        self._placed: dict[tuple[Value, WeightLayout], View] = {}
         self._halves: dict[Value, Value] = {}
 
     def call(
@@ -85,20 +85,16 @@ class CudaLowering(RuleLowering):
                 self._halves[value] = Value.literal(constant.astype(_FLOAT16), _FLOAT16)
         return self.view(self._halves[value])
 
-    def place(self, value: Value, arrangement: Arrangement) -> View:
+    def place(self, value: Value, layout: WeightLayout) -> View:
         """The graph lets go of its array, so the only copy of a weight is on the GPU."""
-        if (value, arrangement) not in self._placed:
-            source = arrangement.of(self.strings.encode(value.constant))
+        if (value, layout) not in self._placed:
+            source = layout.of(self.strings.encode(value.constant))
             tensor = self.gpu.upload(np.require(source, None, ["C", "A"]), dtype_name(value.dtype))
             if value.dtype != STRING:
-                value.relocate(
-                    functools.partial(_recover, self.gpu, tensor, value.shape, arrangement)
-                )
-            self._placed[value, arrangement] = View.of(Storage(value.dtype, source.shape, tensor))
-        return self._placed[value, arrangement]
+                value.relocate(functools.partial(_recover, self.gpu, tensor, value.shape, layout))
+            self._placed[value, layout] = View.of(Storage(value.dtype, source.shape, tensor))
+        return self._placed[value, layout]
 
 
-def _recover(
-    gpu: _native.Gpu, tensor: _native.Tensor, shape: Shape, arrangement: Arrangement
-) -> Array:
-    return arrangement.undo(gpu.download(tensor), shape)
+def _recover(gpu: _native.Gpu, tensor: _native.Tensor, shape: Shape, layout: WeightLayout) -> Array:
+    return layout.undo(gpu.download(tensor), shape)

@@ -1,11 +1,11 @@
-"""Turning a fused elementwise program, as csrc/cpu/fused.h describes it, into statements."""
+"""Turning a fused elementwise program (see csrc/cpu/fusion/program.h) into statements."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ferrule.targets.cuda.source import TYPES
-from ferrule.targets.rules.elementwise import MOST_ARGUMENTS
+from ferrule.targets.rules.elementwise import MAX_ARGUMENTS
 
 _OPERATORS = {
     "equal": "{} == {}",
@@ -31,8 +31,8 @@ def statements(
     result, *operands = views
     values = [f"{view}[at]" for view in operands]
     for step, function in enumerate(functions):
-        first = step * MOST_ARGUMENTS
-        read = [index for index in arguments[first : first + MOST_ARGUMENTS] if index >= 0]
+        first = step * MAX_ARGUMENTS
+        read = [index for index in arguments[first : first + MAX_ARGUMENTS] if index >= 0]
         names = [f"v{index}" for index in read]
         values.append(_expression(function, names, dtypes[read[0]], dtypes[1 + len(values)]))
     lines = [f"const {TYPES[dtypes[n]]} v{n} = {value};" for n, value in enumerate(values, 1)]

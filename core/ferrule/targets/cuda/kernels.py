@@ -1,4 +1,4 @@
-"""The GPU's kernels under the names, and with the operands, that csrc/cpu/kernels.h gives them.
+"""The GPU's kernels, with the names and operands that csrc/cpu/kernels/kernels.h gives them.
 
 Each function chooses among the templates in csrc/cuda/device and says how many blocks have work.
 """

@@ -11,7 +11,6 @@ from ferrule import ops
 from ferrule.ir import FLOAT32, Dim, DType, Shape, dims
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.convolution import Conv
-from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.cuda import loader
 from ferrule.targets.cuda.context import CudaLowering
 from ferrule.targets.cuda.source import Writer
@@ -21,6 +20,7 @@ from ferrule.targets.rules.elementwise import Epilogue
 from ferrule.targets.rules.movement import padded
 from ferrule.targets.rules.windows import channels_last
 from ferrule.targets.views import View
+from ferrule.targets.weight_layout import WeightLayout
 
 _TILE = 64  # kTile
 _MAX_LIBRARY_AXES = 3
@@ -88,7 +88,7 @@ def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
             image = padded(gpu, image, (0, *op.before, 0), (0, *op.after, 0), zero, range(x.rank))
             before = (0,) * axes
     epilogue = Epilogue(gpu, group, order)
-    filters = gpu.arranged(weights, Arrangement(weights.shape, tuple(order)))
+    filters = gpu.dense_weight(weights, WeightLayout(weights.shape, tuple(order)))
     writer = Writer([epilogue.result], [gpu.dense(image), filters], specialize=False)
     window = writer.window(weights.shape[2:], op.strides, op.dilations, before)
     *places, count = epilogue.result.shape
@@ -103,7 +103,7 @@ def depthwise(gpu: CudaLowering, op: Conv, group: Group) -> View:
     assert group.leader is not None
     x, weights = group.leader.inputs
     order, window = channels_last(x.rank), weights.shape[2:]
-    taps = gpu.arranged(weights, Arrangement((op.groups, dims.product(window)), (1, 0)))
+    taps = gpu.dense_weight(weights, WeightLayout((op.groups, dims.product(window)), (1, 0)))
     epilogue = Epilogue(gpu, group, order)
     rest, program = epilogue.rest()
     gpu.call(

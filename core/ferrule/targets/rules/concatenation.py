@@ -10,7 +10,7 @@ from ferrule.targets.fusion import Group
 from ferrule.targets.rules.context import RuleLowering
 from ferrule.targets.views import Order, View, shared_order
 
-_MOST_READERS = _MOST_PARTS = 256  # to look among, so that lowering stays linear
+_MAX_READERS = _MAX_PARTS = 256  # to look among, so that lowering stays linear
 
 
 def concat(target: RuleLowering, op: Concat, group: Group) -> View:
@@ -44,7 +44,7 @@ def place_in_concatenation(target: RuleLowering, value: Value, order: Order) -> 
     shape = node.output.shape
     # Any size that the value does not share may be one that nothing has bound yet.
     if (
-        len(node.inputs) > _MOST_PARTS
+        len(node.inputs) > _MAX_PARTS
         or value.shape != with_axis(shape, axis, value.shape[axis])
         or not all(isinstance(part.shape[axis], int) for part in node.inputs)
     ):
@@ -66,7 +66,7 @@ def _result(target: RuleLowering, node: Node, order: Order) -> tuple[View, int]:
 def _longest_extension(node: Node, axis: int) -> Node:
     """Of the concatenations that start with the same parts and have a known size, the longest."""
     longest, shape, readers = node, node.output.shape, node.inputs[0].users
-    for other in readers if len(readers) <= _MOST_READERS else ():
+    for other in readers if len(readers) <= _MAX_READERS else ():
         if (
             other.op == node.op
             and other.block is node.block

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 from ferrule.ir import INT64, Block, Dim, DType, Node, Value
 from ferrule.ir.dtypes import dtype_name
-from ferrule.targets.arrangement import Arrangement
 from ferrule.targets.fusion import Group
 from ferrule.targets.lowering import Lowering
 from ferrule.targets.views import View
+from ferrule.targets.weight_layout import WeightLayout
 
 Rule = Callable[[Any, Any, Group], View | Sequence[View]]
 """Takes a target's `RuleLowering` and the op of a group's leader, or else of its last node, and
@@ -53,18 +53,18 @@ class RuleLowering(Lowering):
         """Call a kernel by name. csrc/cpu/kernels/kernels.h describes each, for every target."""
 
     @abc.abstractmethod
-    def place(self, value: Value, arrangement: Arrangement) -> View:
-        """Put a constant, arranged and then row-major, where kernels can read it."""
+    def place(self, value: Value, layout: WeightLayout) -> View:
+        """Put a constant, in `layout` and then row-major, where kernels can read it."""
 
-    def arranged(self, value: Value, arrangement: Arrangement) -> View:
-        """A weight, arranged and row-major: now if it is a constant, otherwise in every run."""
+    def dense_weight(self, value: Value, layout: WeightLayout) -> View:
+        """A weight, in `layout` and row-major: now if it is a constant, otherwise in every run."""
         if value.is_constant:
-            return self.place(value, arrangement)
-        return self.dense(self.arranged_view(value, arrangement))
+            return self.place(value, layout)
+        return self.dense(self.weight_view(value, layout))
 
-    def arranged_view(self, value: Value, arrangement: Arrangement) -> View:
-        """A weight, arranged by its strides alone."""
-        return self.reshape(self.view(value), arrangement.shape).transpose(arrangement.order)
+    def weight_view(self, value: Value, layout: WeightLayout) -> View:
+        """A weight, in `layout` by its strides alone."""
+        return self.reshape(self.view(value), layout.shape).transpose(layout.order)
 
     def groups(self, block: Block) -> dict[Node, Group]:
         return self._rules.groups(block)
@@ -77,7 +77,7 @@ class RuleLowering(Lowering):
         return [results] if isinstance(results, View) else results
 
     def place_constant(self, value: Value) -> View:
-        return self.place(value, Arrangement.reshaping(value.shape))
+        return self.place(value, WeightLayout.reshaping(value.shape))
 
     def write_dims(self, sizes: Sequence[Dim], dtype: DType) -> View:
         numbers = self.allocate(INT64, (len(sizes),))

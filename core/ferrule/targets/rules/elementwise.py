@@ -12,7 +12,7 @@ from ferrule.targets.fusion import Group, operands_of
 from ferrule.targets.rules.context import RuleLowering
 from ferrule.targets.views import Order, View, shared_order
 
-MOST_ARGUMENTS = 3
+MAX_ARGUMENTS = 3
 
 
 def elementwise(target: RuleLowering, _: Op, group: Group) -> View:
@@ -38,7 +38,7 @@ def _program(nodes: Sequence[Node], result: Value, operands: Sequence[Value]) ->
         "arguments": [
             values.index(node.inputs[i]) if i < len(node.inputs) else -1
             for node in nodes
-            for i in range(MOST_ARGUMENTS)
+            for i in range(MAX_ARGUMENTS)
         ],
         "dtypes": [dtype_name(value.dtype) for value in values],
     }

@@ -27,9 +27,9 @@ __all__ = ["render"]
 # These agree with page.css.
 _LINE_HEIGHT, _PADDING_DOWN, _PADDING_ACROSS = 17, 14, 44
 _CHARACTER_WIDTH, _TITLE_CHARACTER_WIDTH = 6.7, 8.6
-_LEAST_WIDTH, _MOST_WIDTH = 120, 330
+_MIN_WIDTH, _MAX_WIDTH = 120, 330
 _BADGE_LENGTH = 12
-_MOST_SOURCES_SHOWN = 10
+_MAX_SOURCES_SHOWN = 10
 
 
 def render(inspection: Inspection, sizes: Sizes) -> str:
@@ -60,7 +60,7 @@ def _stages(inspection: Inspection, sizes: Sizes) -> list[dict[str, Any]]:
         stages += [
             _stage("Optimised", graph_cards(optimized, sizes)),
             _stage(
-                "Kernels", kernel_cards(inspection.program, optimized, sizes), _MOST_SOURCES_SHOWN
+                "Kernels", kernel_cards(inspection.program, optimized, sizes), _MAX_SOURCES_SHOWN
             ),
         ]
     return stages
@@ -92,7 +92,7 @@ def _box(card: Card, listed: int) -> tuple[int, int]:
         len(card.title) * _TITLE_CHARACTER_WIDTH + badge * _CHARACTER_WIDTH,
         max(map(len, lines)) * _CHARACTER_WIDTH,
     )
-    width = min(max(round(text) + _PADDING_ACROSS, _LEAST_WIDTH), _MOST_WIDTH)
+    width = min(max(round(text) + _PADDING_ACROSS, _MIN_WIDTH), _MAX_WIDTH)
     return width, _PADDING_DOWN + _LINE_HEIGHT * (1 + bool(card.result) + listed)
 
 

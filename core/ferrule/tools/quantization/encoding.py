@@ -25,7 +25,7 @@ CHOICE = "\0layer"
 """The input that `with_choice` adds."""
 
 _HALF = STEPS // 2
-_LEAST_SCALE = 2.0**-60
+_MIN_SCALE = 2.0**-60
 """The product of two such scales is still a normal float32."""
 
 
@@ -112,13 +112,13 @@ class _Encoder:
 def _weight_codes(weights: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
     """Codes from -127 to 127, and a scale for each channel."""
     array = array_of(weights)
-    scale = np.maximum(np.abs(array).max(axes, keepdims=True) / _HALF, _LEAST_SCALE)
+    scale = np.maximum(np.abs(array).max(axes, keepdims=True) / _HALF, _MIN_SCALE)
     codes = np.rint(array / scale).astype(np.int8)
     return ops.constant(codes, name=weights.name), ops.constant(scale, FLOAT32)
 
 
 def _in_range(x: Value, low: Value, high: Value) -> Value:
-    scale = ops.maximum(high / STEPS - low / STEPS, _LEAST_SCALE)
+    scale = ops.maximum(high / STEPS - low / STEPS, _MIN_SCALE)
     return _rounded(x, scale, ops.quantize(-low, scale, None, np.uint8))
 
 
@@ -127,7 +127,7 @@ def _around_zero(x: Value, axes: tuple[int, ...]) -> Value:
     reach, zero = ops.reduce("max", x, axes, keepdims=True), 0
     if not _is_rectified(x):
         reach, zero = ops.maximum(reach, -ops.reduce("min", x, axes, keepdims=True)), _HALF + 1
-    scale = ops.maximum(reach / (STEPS - zero), _LEAST_SCALE)
+    scale = ops.maximum(reach / (STEPS - zero), _MIN_SCALE)
     return _rounded(x, scale, ops.constant(zero, np.uint8))
 
 

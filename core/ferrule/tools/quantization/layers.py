@@ -16,7 +16,7 @@ from ferrule.ops.nn.convolution import Conv
 from ferrule.ops.quantization.linear import is_matrix
 from ferrule.ops.tensor.indexing import Gather
 
-_LEAST_TABLE, _LEAST_ROW = 2**16, 32
+_MIN_TABLE, _MIN_ROW = 2**16, 32
 """A table with fewer elements, or with shorter rows, saves too little to be worth its error."""
 
 
@@ -84,7 +84,7 @@ def _is_table(value: Value) -> bool:
     if value.rank != 2 or any(reader.op != Gather(0) for reader in value.users):
         return False
     least_size, least_row = (dims.bounds(size)[0] for size in (value.size, value.shape[1]))
-    return least_size >= _LEAST_TABLE and least_row >= _LEAST_ROW
+    return least_size >= _MIN_TABLE and least_row >= _MIN_ROW
 
 
 def _are_weights(value: Value) -> bool:

@@ -21,7 +21,7 @@ from ferrule_oneflow.live.numbers import Record
 from ferrule_oneflow.live.tracing import Trace, Tracer
 
 _TRACES = 3
-_LEAST_SIZE = 2
+_MIN_SIZE = 2
 """At 0 and 1, broadcasting and indexing take short cuts that hold for no other size."""
 _OTHER_SIZES: Sequence[Callable[[int, int], int]] = (
     # From the first size and the symbol's number. Symbols grow by different factors, or a stride
@@ -32,8 +32,8 @@ _OTHER_SIZES: Sequence[Callable[[int, int], int]] = (
     lambda size, number: size * (2 + number),
     lambda size, number: size * (3 + 2 * number),
     lambda size, number: size + 1 + number,
-    lambda size, number: max(size // 2 + 1 - number, _LEAST_SIZE),
-    lambda size, number: max(size - 1 - 2 * number, _LEAST_SIZE),
+    lambda size, number: max(size // 2 + 1 - number, _MIN_SIZE),
+    lambda size, number: max(size - 1 - 2 * number, _MIN_SIZE),
 )
 
 
@@ -71,7 +71,7 @@ class _Sampler:
         for shape, tensor in zip(self._shapes, tracer.example.tensors.values(), strict=True):
             for size, given in zip(shape, tensor.shape, strict=True):
                 if isinstance(size, Symbol):
-                    self._first.setdefault(size, max(given, _LEAST_SIZE))
+                    self._first.setdefault(size, max(given, _MIN_SIZE))
 
     def agreeing(self) -> list[_Sample]:
         """Traces in which the model's Python takes the branches that it takes for the example."""

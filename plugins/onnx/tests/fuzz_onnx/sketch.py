@@ -15,7 +15,7 @@ FLOATS, SIGNED, INTEGERS, REALS, ANY = "f", "fi", "iu", "fiu", "fiub"
 _DTYPES = {"float32": 12, "float64": 0.7, "int64": 2, "int32": 1.5, "uint8": 0.7, "int8": 0.5}
 _DTYPES |= {"bool": 1}
 _OPSETS = [*range(7, 24), 11, 13, 13, 17, 18, 18, 20, 21, 21, 23, 23]
-_MOST_ELEMENTS = 10_000
+_MAX_ELEMENTS = 10_000
 
 
 class RefusedError(Exception):
@@ -125,7 +125,7 @@ class Sketch(Dice):
     def _run(self, node):
         model, feed = assemble([node], node.output, self.arrays, self.constants, self.opset)
         (results,) = run_onnx_runtime(model, [feed])
-        if results is None or any(x.size > _MOST_ELEMENTS or x.ndim > 6 for x in results.values()):
+        if results is None or any(x.size > _MAX_ELEMENTS or x.ndim > 6 for x in results.values()):
             raise RefusedError
         return results.values()
 

@@ -28,8 +28,8 @@ _Change: TypeAlias = Mapping[sympy.Symbol, int]
 """The variables that differ from a trace's example, with their values."""
 
 _LARGEST_TRIED = 64
-_MOST_TOGETHER = 3
-_MOST_TRACES = 32
+_MAX_TOGETHER = 3
+_MAX_TRACES = 32
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def find_cases(first: Trace, trace_at: Callable[[Mapping[Place, int]], Trace]) -
     cases = [Case(first, [_region(first, first)])]
     refused: list[set[tuple[sympy.Symbol, int]]] = []
     waiting = deque(_openings(first))
-    budget = _MOST_TRACES
+    budget = _MAX_TRACES
     while waiting and budget:
         at, guard = waiting.popleft()
         values = _values(at)
@@ -153,7 +153,7 @@ def _witnesses(condition: sympy.Basic, example: dict[sympy.Symbol, int]) -> Iter
         return not _holds(condition, example | dict(change))
 
     found: list[_Change] = []
-    for count in range(1, _MOST_TOGETHER + 1):
+    for count in range(1, _MAX_TOGETHER + 1):
         for some in itertools.combinations(variables, count):
             if any(fails(dict.fromkeys(some, size)) for size in (2, 3)):
                 continue

@@ -29,7 +29,7 @@ converters = ConverterMap()
 _CUBIC_TABLE = 1024
 """The bicubic filter is read from a table with this many entries per pixel."""
 
-_LEAST_TOTAL = 1000 * 2.0**-126
+_MIN_TOTAL = 1000 * 2.0**-126
 """Weights that add up to less than this are all taken as zero."""
 
 
@@ -85,7 +85,7 @@ def _taps(first: Value, count: Dim) -> Value:
 
 def _normalized(weights: Value) -> Value:
     total = ops.reduce("sum", weights, [1], keepdims=True)
-    return ops.where(abs(total) >= _LEAST_TOTAL, weights / total, 0)
+    return ops.where(abs(total) >= _MIN_TOTAL, weights / total, 0)
 
 
 @converters.add("ResizeNearestNeighbor")

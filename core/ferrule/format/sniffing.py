@@ -1,4 +1,4 @@
-"""What a failed download leaves in the place of a model or of its weights."""
+"""File sniffing: what a failed download leaves in the place of a model or of its weights."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _BY_START = {
 _PREAMBLE = rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?"
 
 
-def impostor(head: bytes) -> str | None:
+def sniff_non_model(head: bytes) -> str | None:
     """What a file that starts so is, if it is plainly no model: the words that follow "it is"."""
     for start, what in _BY_START.items():
         if re.match(b"%s(?:%s)" % (_PREAMBLE, start), head, re.IGNORECASE):

@@ -11,29 +11,29 @@ from ferrule.ops.basic.movement import concrete
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class WeightLayout:
     """How a kernel sees a weight: reshaped to `shape`, and then transposed by `order`."""
 
     shape: Shape
     order: tuple[int, ...]
 
     @classmethod
-    def reshaping(cls, shape: Shape) -> Arrangement:
+    def reshaping(cls, shape: Shape) -> WeightLayout:
         """One without a transpose."""
         return cls(shape, tuple(range(len(shape))))
 
     @property
-    def arranged_shape(self) -> Shape:
+    def stored_shape(self) -> Shape:
         """The shape that the kernel sees."""
         return tuple(self.shape[axis] for axis in self.order)
 
     def of(self, array: Array) -> Array:
-        """`array` so arranged. If it is row-major, this is a view of it."""
+        """`array` in this layout. If it is row-major, this is a view of it."""
         return array.reshape(concrete(self.shape)).transpose(self.order)
 
-    def undo(self, arranged: Array, shape: Shape) -> Array:
+    def undo(self, stored: Array, shape: Shape) -> Array:
         """A new array of this `shape`, from its elements in the order that `of` gives them."""
-        original = np.empty(concrete(shape), arranged.dtype)
+        original = np.empty(concrete(shape), stored.dtype)
         target = self.of(original)
-        target[...] = arranged.reshape(target.shape)
+        target[...] = stored.reshape(target.shape)
         return original
