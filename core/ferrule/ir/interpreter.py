@@ -60,11 +60,21 @@ class _Interpreter:
             self._sizes.pop(symbol, None)
         self._assign(block.parameters, arguments, block.binds)
         self._check(block)
+        unread: dict[Value, int] = {}
         for node in block:
             self._run_node(node)
+            self._release_operands(node, unread)
             if node.binds:
                 self._check(block)
         return tuple(map(self._read, block.results))
+
+    def _release_operands(self, node: Node, unread: dict[Value, int]) -> None:
+        """Drop a result after its last user. One that a region reads or that is returned stays."""
+        for value in unread.keys() & node.inputs:
+            unread[value] -= 1
+            if not unread[value]:
+                del unread[value], self._values[value]
+        unread.update((value, len(value.users)) for value in node.outputs)
 
     def _run_node(self, node: Node) -> None:
         arguments = self._operands(node)

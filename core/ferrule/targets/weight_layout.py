@@ -22,11 +22,6 @@ class WeightLayout:
         """One without a transpose."""
         return cls(shape, tuple(range(len(shape))))
 
-    @property
-    def stored_shape(self) -> Shape:
-        """The shape that the kernel sees."""
-        return tuple(self.shape[axis] for axis in self.order)
-
     def of(self, array: Array) -> Array:
         """`array` in this layout. If it is row-major, this is a view of it."""
         return array.reshape(concrete(self.shape)).transpose(self.order)
