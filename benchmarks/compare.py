@@ -4,6 +4,7 @@
 
 FOLDER is laid out as export.py writes it. The engines take turns, so that a machine whose speed
 drifts slows all alike; only the ratios within one run mean anything. Keep the machine idle.
+Each engine's error is its distance from the model's result in float64; see accuracy.py.
 """
 
 from __future__ import annotations
@@ -14,17 +15,19 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from accuracy import MAX_PEER_ERROR, distance, in_float64, is_accurate, warn_if_peers_disagree
 from engines import LOADERS, Engine, Feeds
 from peak import peak_gflops
 
 ROUNDS, SECONDS_PER_TURN, SECONDS_TO_SETTLE = 9, 0.3, 0.15
-MOST_ERROR = 1e-4
-MOST_INT8_ERROR = 0.15  # a code that rounds the other way spreads, and the peers differ by 0.1
+MAX_INT8_PEER_ERROR = 0.15  # a value that rounds the other way spreads
 OURS, *PEERS = LOADERS
-ORACLE = "ONNX Runtime"
+REQUIRED = OURS, "ONNX Runtime"
 
 
 def operations(model: Path, feeds: Feeds) -> int:
@@ -38,28 +41,29 @@ def operations(model: Path, feeds: Feeds) -> int:
     return 2 * sum(cost for cost in costs if isinstance(cost, int))
 
 
+def exact_outputs(model: Path, feeds: Feeds) -> list[NDArray[Any]]:
+    """A model's outputs in float64."""
+    import ferrule  # noqa: PLC0415
+
+    return in_float64(ferrule.import_model(model), feeds)
+
+
 def is_int8(case: Path) -> bool:
     """Whether it is one of the quantised models, whose rate is no share of the float32 peak."""
     return "int8" in case.parent.name
 
 
 def start_engines(model: Path, feeds: Feeds, threads: int) -> dict[str, Engine]:
-    """The engines that can run this model, among which Ferrule and its oracle must be."""
+    """The engines that can run this model, among which Ferrule and ONNX Runtime must be."""
     engines = {}
     for name in LOADERS:
         try:
             engines[name] = Engine(name, model, feeds, threads)
         except RuntimeError as error:
-            if name in (OURS, ORACLE):
+            if name in REQUIRED:
                 raise
             print(f"{name} cannot run {model}: {error}", file=sys.stderr)
     return engines
-
-
-def distance(engine: Engine, other: Engine) -> float:
-    """The greatest relative L2 distance between their outputs."""
-    pairs = zip(engine.outputs, other.outputs, strict=True)
-    return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
 
 
 def triple(figures: dict[str, str]) -> str:
@@ -69,9 +73,10 @@ def triple(figures: dict[str, str]) -> str:
 
 def measure(
     case: Path, threads: int, peak: float, peers: list[str]
-) -> tuple[list[str], float, float]:
-    """The cells of a case's row, Ferrule's speed-up, and its distance from the nearer peer."""
+) -> tuple[list[str], float, bool]:
+    """The cells of a case's row, Ferrule's speed-up, and whether its result is accurate."""
     model, feeds = case.with_name("model.onnx"), dict(np.load(case))
+    exact = exact_outputs(model, feeds)
     engines = start_engines(model, feeds, threads)
     samples: dict[str, list[float]] = {name: [] for name in engines}
     for _ in range(ROUNDS):
@@ -81,7 +86,7 @@ def measure(
     latencies = {name: statistics.median(times) for name, times in samples.items()}
     ours = latencies[OURS]
     speed_up = min((latencies[peer] for peer in peers if peer in engines), default=math.nan) / ours
-    errors = {peer: distance(engines[OURS], engines[peer]) for peer in PEERS if peer in engines}
+    errors = {name: distance(engine.outputs, exact) for name, engine in engines.items()}
     cells = [
         f"{case.parent.name} {case.stem}",
         triple({name: f"{1000 * seconds:.1f}" for name, seconds in latencies.items()}),
@@ -89,11 +94,13 @@ def measure(
         "" if is_int8(case) else f"{operations(model, feeds) / ours / peak / 1e9:.0%}",
         triple({name: f"{engine.first_seconds:.1f}" for name, engine in engines.items()}),
         triple({name: f"{engine.close():.0f}" for name, engine in engines.items()}),
-        f"{errors[ORACLE]:.0e}",
+        triple({name: f"{error:.0e}" for name, error in errors.items()}),
     ]
-    # Either peer may vouch for it, as rounding alone takes each over MOST_ERROR from piper's exact
-    # result.
-    return cells, speed_up, min(errors.values())
+    others = [errors[peer] for peer in PEERS if peer in engines]
+    warn_if_peers_disagree(
+        cells[0], others, MAX_INT8_PEER_ERROR if is_int8(case) else MAX_PEER_ERROR
+    )
+    return cells, speed_up, is_accurate(errors[OURS], others)
 
 
 def draw(speed_ups: dict[str, float], path: Path) -> None:
@@ -145,11 +152,11 @@ def main() -> None:
     wrong, speed_ups, in_floats, peaks = [], {}, [], []
     for case in cases:
         peaks.append(peak := peak_gflops(arguments.threads))  # anew, as a shared machine drifts
-        cells, speed_up, error = measure(case, arguments.threads, peak, arguments.against)
+        cells, speed_up, accurate = measure(case, arguments.threads, peak, arguments.against)
         speed_ups[cells[0]] = speed_up
         if not is_int8(case):
             in_floats.append(speed_up)
-        if not error <= (MOST_INT8_ERROR if is_int8(case) else MOST_ERROR):
+        if not accurate:
             wrong.append(cells[0])
         print("|", " | ".join(cells), "|", flush=True)
     print(f"\nThe FMA peak lay between {min(peaks):.0f} and {max(peaks):.0f} GFLOP/s.")
@@ -158,7 +165,7 @@ def main() -> None:
     if arguments.chart:
         draw(speed_ups, arguments.chart)
     if wrong:
-        sys.exit(f"These differ too much from the peers' results: {', '.join(wrong)}.")
+        sys.exit(f"Ferrule is much further from float64 than its peers on: {', '.join(wrong)}.")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import numpy as np
 import oneflow as flow
 
 import ferrule
+from accuracy import distance, in_float64, is_accurate, warn_if_peers_disagree
 from engines import median_seconds
 
 THREADS, ROUNDS, SECONDS_PER_TURN, SECONDS_TO_SETTLE = 2, 15, 0.3, 0.1
@@ -44,10 +45,12 @@ def contenders() -> list[Callable[[], object]]:
         return lambda: model(images).numpy()
 
     runs = list(map(runner, models))
-    ours, *others = (np.array(run()) for run in runs)
-    for other in others:
-        if not np.linalg.norm(ours - other) <= 1e-4 * np.linalg.norm(other):
-            sys.exit("The results differ.")
+    graph = ferrule.import_model(net, example=(images,))
+    exact = in_float64(graph, dict.fromkeys(graph.inputs, images.numpy()))
+    ours, *others = errors = [distance([np.array(run())], exact) for run in runs]
+    warn_if_peers_disagree("resnet50", others)
+    if not is_accurate(ours, others):
+        sys.exit(f"Ferrule is much further from float64 than OneFlow: {errors}.")
     return runs
 
 

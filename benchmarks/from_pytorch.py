@@ -7,6 +7,7 @@ FOLDER is laid out as export.py writes it. All four run in this process, taking 
 
 from __future__ import annotations
 
+import copy
 import functools
 import statistics
 import sys
@@ -18,6 +19,7 @@ import numpy as np
 import torch
 
 import ferrule
+from accuracy import distance, is_accurate
 from engines import median_seconds
 from export import MODELS, Exported
 
@@ -38,10 +40,11 @@ def contenders(name: str, folder: Path) -> list[Callable[[], object]]:
         torch.compile(net),
     ]
     runs: list[Callable[[], object]] = [functools.partial(model, **tensors) for model in models]
-    ours, *others = (np.asarray(run()) for run in runs)
-    for other in others:
-        if not np.linalg.norm(ours - other) <= 1e-4 * np.linalg.norm(other):
-            sys.exit(f"The results for {name} differ.")
+    wide = {key: x.double() if x.is_floating_point() else x for key, x in tensors.items()}
+    exact = copy.deepcopy(net).double()(**wide)
+    errors = [distance([np.asarray(run())], [exact]) for run in runs]
+    if not is_accurate(max(errors[:2]), errors[2:]):
+        sys.exit(f"Ferrule is much further from float64 than PyTorch on {name}: {errors}.")
     return runs
 
 

@@ -18,6 +18,7 @@ import numpy as np
 import tensorflow as tf
 
 import ferrule
+from accuracy import distance, in_float64, is_accurate, warn_if_peers_disagree
 from engines import median_seconds
 
 THREADS, ROUNDS, SECONDS_PER_TURN, SECONDS_TO_SETTLE = 2, 15, 0.3, 0.1
@@ -51,10 +52,12 @@ def contenders(name: str) -> list[Callable[[], object]]:
     def run(model: Callable[[tf.Tensor], tf.Tensor]) -> object:
         return model(image).numpy()
 
-    ours, *others = (np.asarray(run(model)) for model in models)
-    for other in others:
-        if not np.linalg.norm(ours - other) <= 1e-3 * np.linalg.norm(other):
-            sys.exit(f"The results for {name} differ.")
+    graph = ferrule.import_model(net)
+    exact = in_float64(graph, dict.fromkeys(graph.inputs, image.numpy()))
+    ours, *others = errors = [distance([np.asarray(run(model))], exact) for model in models]
+    warn_if_peers_disagree(name, others)
+    if not is_accurate(ours, others):
+        sys.exit(f"Ferrule is much further from float64 than TensorFlow on {name}: {errors}.")
     return [functools.partial(run, model) for model in models]
 
 

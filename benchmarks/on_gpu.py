@@ -4,13 +4,14 @@
 
 The weights are random, so it needs no network. Inputs and outputs stay on the device, and each call
 is timed until its result is complete. PyTorch's float16 is autocast. Ferrule's sizes are free, and
-it is first held to eager float32 at two of them.
+its error at two of them, beside eager PyTorch's, is the distance from the module in float64.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import copy
 import functools
 import statistics
 import sys
@@ -21,11 +22,12 @@ import torch
 import transformers
 
 import ferrule
+from accuracy import NEGLIGIBLE_ERROR, distance, is_accurate
 from engines import median_seconds
 from untrained import classifier
 
 ROUNDS, SECONDS_PER_TURN = 7, 0.1
-MOST_ERROR = {"float32": 1e-4, "tf32": 2e-2, "float16": 2e-2}
+NEGLIGIBLE = {"float32": NEGLIGIBLE_ERROR, "tf32": 2e-2, "float16": 2e-2}
 
 Case = tuple[Any, tuple[int | str, ...], list[torch.Tensor]]
 """A module of one input, that input's shape, and the input to time followed by another."""
@@ -71,19 +73,20 @@ def race(build: Callable[[], Case], device: str, precisions: list[str]) -> bool:
     net, shape, inputs = build()
     graph = ferrule.import_model(net.eval(), example=(inputs[1],), shapes={"*": shape})
     net, inputs, right = net.to(device), [x.to(device) for x in inputs], True
-    with computing_in("float32", device):
-        expected = [net(x) for x in inputs]
+    wide = copy.deepcopy(net).double()
+    exact = [wide(x.double() if x.is_floating_point() else x).cpu() for x in inputs]
     for precision in precisions:
         option = None if precision == "float32" else precision
         model = ferrule.compile(graph, target=device, precision=option)
-        pairs = zip(map(model, inputs), expected, strict=True)
-        error = torch.stack([(ours - eager).norm() / eager.norm() for ours, eager in pairs]).max()
-        right &= bool(error <= MOST_ERROR[precision])
+        with computing_in(precision, device):
+            ours, eager = (distance([run(x).cpu() for x in inputs], exact) for run in (model, net))
+        right &= is_accurate(ours, [eager], NEGLIGIBLE[precision])
         torch.compiler.reset()
         contenders = [model, net, torch.compile(net, mode="reduce-overhead")]
         with computing_in(precision, device):
             times = microseconds([functools.partial(run, inputs[0]) for run in contenders], device)
-        cells = [f"{time:.0f}" for time in times] + [f"{times[2] / times[0]:.2f}", f"{error:.0e}"]
+        cells = [f"{time:.0f}" for time in times] + [f"{times[2] / times[0]:.2f}"]
+        cells.append(f"{ours:.0e} / {eager:.0e}")
         print("|", " | ".join([build.__name__, precision, *cells]), "|", flush=True)
     return right
 
@@ -92,19 +95,20 @@ def main() -> None:
     """Print a Markdown table. The exit status is 1 if a result is wrong."""
     parser = argparse.ArgumentParser(description="Time Ferrule beside PyTorch on a GPU.")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--precisions", nargs="+", choices=MOST_ERROR, default=["float32", "tf32"])
+    parser.add_argument("--precisions", nargs="+", choices=NEGLIGIBLE, default=["float32", "tf32"])
     arguments = parser.parse_args()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     print(
-        "| Model | Precision | Ferrule, µs | Eager, µs | `torch.compile`, µs | Speed-up | Error |"
+        "| Model | Precision | Ferrule, µs | Eager, µs | `torch.compile`, µs | Speed-up |"
+        " Error, Ferrule / eager |"
     )
     print("|---" * 7 + "|")
     verdicts = [
         race(build, arguments.device, arguments.precisions) for build in (resnet50, bert_base)
     ]
     if not all(verdicts):
-        sys.exit("A result differs from eager PyTorch's.")
+        sys.exit("Ferrule is much further from float64 than eager PyTorch.")
 
 
 if __name__ == "__main__":
