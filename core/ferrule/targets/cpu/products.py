@@ -24,7 +24,7 @@ def matmul(cpu: CpuLowering, _: MatMul, group: Group) -> View:
     matrix = cpu.right_matrix(right, as_matrices(right, shape))
     rows = batched(cpu.dense_rows(cpu.view(left)), shape[:-2])
     epilogue = CpuEpilogue(cpu, group, range(len(shape)))
-    return epilogue.call("matmul", [rows, *matrix.operands], **matrix.attributes)
+    return epilogue.call("matmul", [rows, *matrix.operands], (), **matrix.attributes)
 
 
 def as_matrices(right: Value, result: Shape) -> WeightLayout:
