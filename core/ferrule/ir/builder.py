@@ -13,8 +13,9 @@ from ferrule.errors import InputError, ModelError, quoted
 from ferrule.ir import dims
 from ferrule.ir.dtypes import FLOAT32, INT32, Kind, finite_range, is_half, kind
 from ferrule.ir.expr import Dim, OvergrownError, Symbol
-from ferrule.ir.graph import DIM_DTYPES, SMALL, Block, Check, Graph, Node, Origin, Value
+from ferrule.ir.graph import Graph
 from ferrule.ir.interpreter import as_held, run_reference
+from ferrule.ir.nodes import DIM_DTYPES, SMALL, Block, Check, Node, Origin, Value
 from ferrule.ir.op import Halves, Op, ReadDims
 from ferrule.ir.types import (
     UNKNOWN,
@@ -27,7 +28,7 @@ from ferrule.ir.types import (
     span,
 )
 
-_MOST_WORKSPACE = 2**22
+_MAX_WORKSPACE = 2**22
 """The elements that folding may use on the way to a result."""
 
 _current: ContextVar[Builder] = ContextVar("builder")
@@ -254,7 +255,7 @@ def is_affordable(op: Op, inputs: Sequence[Value], results: Iterable[TensorType]
     """
     types = [value.tensor for value in inputs]
     empty = (span(type_.shape) for type_ in (*types, *results) if 0 in type_.shape)
-    return max([dims.bounds(op.workspace(*types))[1], *empty]) <= _MOST_WORKSPACE
+    return max([dims.bounds(op.workspace(*types))[1], *empty]) <= _MAX_WORKSPACE
 
 
 def fold(op: Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...] | None:

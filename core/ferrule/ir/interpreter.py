@@ -12,7 +12,8 @@ from ferrule.errors import InputError
 from ferrule.ir import dims
 from ferrule.ir.dtypes import FLOAT32, Array, DType, is_half
 from ferrule.ir.expr import Dim, Symbol
-from ferrule.ir.graph import Block, Graph, Node, Value
+from ferrule.ir.graph import Graph
+from ferrule.ir.nodes import Block, Node, Value
 from ferrule.ir.op import Halves, Op, ReadDims
 from ferrule.ir.types import TensorType, is_half_tensor
 
@@ -59,11 +60,21 @@ class _Interpreter:
             self._sizes.pop(symbol, None)
         self._assign(block.parameters, arguments, block.binds)
         self._check(block)
+        unread: dict[Value, int] = {}
         for node in block:
             self._run_node(node)
+            self._release_operands(node, unread)
             if node.binds:
                 self._check(block)
         return tuple(map(self._read, block.results))
+
+    def _release_operands(self, node: Node, unread: dict[Value, int]) -> None:
+        """Drop a result after its last user. One that a region reads or that is returned stays."""
+        for value in unread.keys() & node.inputs:
+            unread[value] -= 1
+            if not unread[value]:
+                del unread[value], self._values[value]
+        unread.update((value, len(value.users)) for value in node.outputs)
 
     def _run_node(self, node: Node) -> None:
         arguments = self._operands(node)
