@@ -153,8 +153,8 @@ STRIDED = {"strides": [2, 2], "padding": ([2, 1], [1, 3]), "window": (3, 5)}
     ("method", "build", "shape"),
     [
         ("f32_paired", lambda x: residual(x, 200), (1, 97, 9, 11)),
-        ("f32_paired", lambda x: ops.tanh(residual(x, 200, **STRIDED)), (2, 7, 15, 13)),
-        ("f32_paired", lambda x: residual(x, 200, **STRIDED), (1, 75, 15, 13)),
+        ("f32_paired", lambda x: ops.tanh(residual(x, 500, **STRIDED)), (2, 7, 15, 13)),
+        ("f32_paired", lambda x: residual(x, 500, **STRIDED), (1, 75, 15, 13)),
         ("f32_paired", lambda x: residual(x, 200, padding=([1, 0], [2, 1])), (2, 96, 33, 31)),
         ("f32_paired", concatenated, (2, 96, 23, 21)),
         ("f32_bf16x3", lambda x: ops.tanh(residual(x, 761, **STRIDED)), (1, 47, 27, 33)),

@@ -24,8 +24,10 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
   const int64_t width = problem_->right.width(), panels = shape_.groups * problem_->right.count();
   const int64_t cached = platform::l2_cache_bytes() / sizeof(float), columns = panels * width;
   streams_rows_ = panels > 1 && passes.count() == 1 && shape_.batch == 1 &&
-                  shape_.total_depth() <= cached / 2 / columns && shape_.rows > 2 * cached / columns;
-  if (streams_rows_) max_rows = std::min(max_rows, std::max(kStreamedFloats / columns, kMinStreamedRows));
+                  shape_.total_depth() <= cached / 2 / columns &&
+                  shape_.rows > 2 * cached / columns;
+  if (streams_rows_)
+    max_rows = std::min(max_rows, std::max(kStreamedFloats / columns, kMinStreamedRows));
   blocking_ = {.matrices = shape_.batch,
                .rows = shape_.rows,
                .panels = panels,
@@ -33,8 +35,8 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
                .tile_rows = tile_rows,
                .max_rows = round_up(std::min(max_rows, shape_.rows), tile_rows),
                .stripe = ceil_div(kStripeColumns, width),
-               .work = product(std::array{shape_.batch, shape_.rows + kRowsWorthOfLoading,
-                                          columns, shape_.segments, shape_.depth + 1}),
+               .work = product(std::array{shape_.batch, shape_.rows + kRowsWorthOfLoading, columns,
+                                          shape_.segments, shape_.depth + 1}),
                .shares_rows = shape_.rows * kColumnsWorthARow > shape_.columns};
   table_ = layout_.add<const void*>(blocking_.max_rows * shape_.segments);
   of_epilogue_ = layout_.add<std::byte>(problem_->epilogue.scratch_bytes());
@@ -73,7 +75,8 @@ const float* Direct::weights_of(const Frame& frame, const GemmStep& step) const 
          passes_[step.pass].panel_row * right.width();
 }
 
-Prefetch Direct::prefetch_for(const Frame& frame, const GemmStep& step, const GemmStep& next) const {
+Prefetch Direct::prefetch_for(const Frame& frame, const GemmStep& step,
+                              const GemmStep& next) const {
   if (streams_rows_) {
     const int64_t row = step.block.row + step.block.rows;
     const int64_t rows = std::min(step.block.rows, shape_.rows - row);

@@ -6,6 +6,7 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kMaxRows = 160;
+constexpr double kJoinCost = 40;  // of copying an element, where a pass has several segments
 
 int64_t pass_depth(const GemmShape& shape, const Microkernel& kernel) {
   return round_up(Passes(shape.segments, shape.depth)[0].total_depth(), kernel.depth_unit);
@@ -36,13 +37,14 @@ std::optional<Guarded::Loaded> Guarded::load(const Loader& loader, const Microke
 
 double Guarded::cost(const GemmShape& shape, const Microkernel& kernel) {
   const Microkernel::Guard& guard = *kernel.guard;
-  const double passes = Passes(shape.segments, shape.depth).count();
+  const Passes passes(shape.segments, shape.depth);
+  const double left_cost = guard.left_cost + (passes[0].segments > 1 ? kJoinCost : 0);
   const double rows = round_up(shape.rows, guard.row_unit);
   const double columns = round_up(shape.columns, std::max(guard.row_unit, kFloatsPerLine));
   const double depth = round_up(shape.total_depth(), kernel.depth_unit);
-  return depth * (rows * columns * guard.product_cost + rows * guard.left_cost +
-                  columns * guard.right_cost) +
-         passes * (rows * columns * guard.sum_cost + guard.pass_cost);
+  return depth *
+             (rows * columns * guard.product_cost + rows * left_cost + columns * guard.right_cost) +
+         passes.count() * (rows * columns * guard.sum_cost + guard.pass_cost);
 }
 
 Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)

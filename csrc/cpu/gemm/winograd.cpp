@@ -52,8 +52,9 @@ std::optional<Winograd::Loaded> Winograd::find_form(const Routines& routines, co
 
 bool Winograd::load(Loader& loader, const PanelPacking& matrix, Loaded& loaded) {
   const WinogradForm& form = *loaded.form;
-  const auto summaries = summarize(loader.catalog.routines(), matrix, {1, matrix.depth, matrix.depth},
-                                   {form.max_condition}, loader.threads);
+  const auto summaries =
+      summarize(loader.catalog.routines(), matrix, {1, matrix.depth, matrix.depth},
+                {form.max_condition}, loader.threads);
   if (summaries.empty()) return false;
   loaded.summary = summaries[0];
 
@@ -66,8 +67,9 @@ bool Winograd::load(Loader& loader, const PanelPacking& matrix, Loaded& loaded) 
   for (int64_t panel = 0, step = pass_depth(form, channels); panel < panels; ++panel) {
     for (int64_t k = 0; k < channels; k += step) {
       const int64_t count = std::min(step, channels - k) * width;
-      form.transform_weights(static_cast<const float*>(matrix.panel) + (panel * matrix.depth + k) * width,
-                             channels * width, count, target, count);
+      form.transform_weights(
+          static_cast<const float*>(matrix.panel) + (panel * matrix.depth + k) * width,
+          channels * width, count, target, count);
       target += points * count;
     }
   }
@@ -77,7 +79,8 @@ bool Winograd::load(Loader& loader, const PanelPacking& matrix, Loaded& loaded) 
 // On one thread, so that the choice of a method does not depend on their number.
 double Winograd::cost(const Problem& problem, const Loaded& loaded, const Tiling& tiling) {
   const double tiles = tiling.tiles(),
-               blocks = loaded.transformed ? 1 : ceil_div(tiling.tiles(), max_tiles(problem, tiling));
+               blocks =
+                   loaded.transformed ? 1 : ceil_div(tiling.tiles(), max_tiles(problem, tiling));
   const double channels = problem.shape.depth;
   const double columns = round_up(problem.shape.columns, problem.routines.lanes);
   return tiles * kTileCost +
@@ -180,25 +183,28 @@ void Winograd::multiply(const Worker& worker, const GemmStep& step, const GemmSt
   for (int64_t pass = 0; table.rows > 0 && pass < passes_.count(); ++pass) {
     PanelProduct product = product_of(worker.frame, {{}, step.panel, pass}, table);
     product.output.rows = rejected_places_.in(worker.scratch);
-    product.prefetch = prefetch_for(worker.frame, step, pass + 1 < passes_.count()
-                                                      ? GemmStep{step.block, step.panel, pass + 1}
-                                                      : next);
+    product.prefetch = prefetch_for(
+        worker.frame, step,
+        pass + 1 < passes_.count() ? GemmStep{step.block, step.panel, pass + 1} : next);
     problem_->kernel.multiply(product);
   }
 }
 
 // The products take turns to prefetch the weights that come next, or else the image.
-void Winograd::multiply_points(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
+void Winograd::multiply_points(const Worker& worker, const GemmStep& step,
+                               const GemmStep& next) const {
   const State& state = *state_.in(worker.scratch);
   const int64_t points = tiling_.points(), tap_stride = shape_.depth * width_;
   const int64_t columns = column_of(step.panel + 1) - column_of(step.panel);
-  const int64_t turns = ceil_div(blocking_.panels * channel_passes_ * points, state.coming.size() + 1);
+  const int64_t turns =
+      ceil_div(blocking_.panels * channel_passes_ * points, state.coming.size() + 1);
   float* const sums = sums_.in(worker.scratch) + step.panel % blocking_.stripe * width_;
   for (int64_t pass = 0, k = 0; pass < channel_passes_; ++pass, k += pass_depth_) {
     const int64_t depth = std::min(pass_depth_, shape_.depth - k), count = depth * width_;
     const float *weights = weights_.in(worker.scratch), *coming;
     if (transformed_) {
-      weights = transformed_ + (step.panel * tap_stride + k * width_) * points, coming = weights + count;
+      weights = transformed_ + (step.panel * tap_stride + k * width_) * points,
+      coming = weights + count;
     } else {
       const float* const taps = weights_of(worker.frame, step) + k * width_;
       form_.transform_weights(taps, tap_stride, count, weights_.in(worker.scratch), weight_stride_);
@@ -208,10 +214,12 @@ void Winograd::multiply_points(const Worker& worker, const GemmStep& step, const
       const int64_t turn = (step.panel * channel_passes_ + pass) * points + point;
       Prefetch prefetch;
       if (streams_weights_ && (transformed_ || point < shape_.segments)) {
-        prefetch = {coming + point * (transformed_ ? count : tap_stride), count * int64_t{sizeof(float)}};
+        prefetch = {coming + point * (transformed_ ? count : tap_stride),
+                    count * int64_t{sizeof(float)}};
       } else if (!streams_weights_ && turn / turns < std::ssize(state.coming)) {
         const auto [start, bytes] = state.coming[turn / turns];
-        prefetch = {static_cast<const std::byte*>(start) + bytes / turns * (turn % turns), bytes / turns};
+        prefetch = {static_cast<const std::byte*>(start) + bytes / turns * (turn % turns),
+                    bytes / turns};
       }
       problem_->kernel.multiply({.table = {rows_.in(worker.scratch), state.tiles, state.tiles, 1,
                                            (pass * points + point) * input_stride_},

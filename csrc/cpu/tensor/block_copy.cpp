@@ -14,7 +14,9 @@ struct [[gnu::packed, gnu::may_alias]] UnalignedQuad {
   Quad value;
 };
 
-Quad quad_at(const Opaque<4>* source) { return reinterpret_cast<const UnalignedQuad*>(source)->value; }
+Quad quad_at(const Opaque<4>* source) {
+  return reinterpret_cast<const UnalignedQuad*>(source)->value;
+}
 void put(Opaque<4>* target, Quad quad) { reinterpret_cast<UnalignedQuad*>(target)->value = quad; }
 
 // Reads four columns that are each contiguous, and writes four rows that are.

@@ -90,11 +90,13 @@ template <class Byte, auto kFront, class... Operands>
         });
       }
     }
-    map<Byte, Operands...>(strips[0], strips + 3, rows, columns,
+    map<Byte, Operands...>(
+        strips[0], strips + 3, rows, columns,
         [&](decltype(load_lanes<Operands>(nullptr, 0))... x) { return to_steps(kFront(x...)); });
   };
   if (kMin == 0 && low == 0) {  // a NaN, which must give 0, can then go to the low end
-    return map_to([&](Vec x) { return nearest_integer(at_most(at_least(least, x), greatest)) + shift; });
+    return map_to(
+        [&](Vec x) { return nearest_integer(at_most(at_least(least, x), greatest)) + shift; });
   }
   map_to([&](Vec x) {
     const Ints steps = nearest_integer(at_most(at_least(x, least), greatest));

@@ -20,13 +20,13 @@ constexpr float kInfinity = __builtin_inff();
 using Vec = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
 
-
 constexpr int64_t kVectorBytes = sizeof(Vec), kLineBytes = 64;
 
 constexpr int64_t parts(int64_t total, int64_t size) { return (total + size - 1) / size; }
 constexpr int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
-// At any alignment. Through memcpy, GCC would take a vector of 16 bytes for one integer, and keep it in memory.
+// At any alignment. Through memcpy, GCC would take a vector of 16 bytes for one integer, and keep
+// it in memory.
 template <class T>
 struct [[gnu::packed, gnu::may_alias]] Unaligned {
   T value;
