@@ -1,10 +1,10 @@
 """Runs tests on a build of the runtime, or a CPU, other than the usual one.
 
-    python tests/builds/check.py clang|emulated|asan|tsan|aarch64|old-x86 FOLDER [Python's arguments]
+    python tests/builds/check.py CHECK FOLDER [Python's arguments]
 
-FOLDER keeps the build, so a second call compiles only what has changed. Arguments for Python, such
-as `-m fuzz --seed 7`, take the place of the usual tests. `old-x86` builds nothing: it tests the
-installed package.
+CHECK is one of those that `--help` lists. FOLDER keeps the build, so a second call compiles only
+what has changed. Arguments for Python, such as `-m fuzz --seed 7`, take the place of the usual
+tests. `old-x86` builds nothing: it tests the installed package.
 """
 
 import argparse
