@@ -158,9 +158,73 @@ def test_a_model_that_evades_the_tracer_or_seeds_itself_is_refused():
         return x + torch.rand(3)
 
     with pytest.raises(ferrule.UnsupportedError, match="being traced"):
-        ferrule.compile(lambda x: x if torch.compiler.is_compiling() else -x, example=noise(3))
+        ferrule.compile(lambda x: x if type(x) is torch.Tensor else -x, example=noise(3))
     with pytest.raises(ferrule.UnsupportedError, match="seeds"):
         ferrule.compile(seeded, example=noise(3))
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize(
+    "asks",
+    [
+        lambda: torch.compiler.is_compiling(),  # noqa: PLW0108
+        torch.compiler.is_compiling,
+        torch.compiler.is_exporting,
+        torch.compiler.is_dynamo_compiling,
+        torch._dynamo.is_compiling,
+        torch._utils.is_compiling,
+        torch.jit.is_tracing,
+        torch.onnx.is_in_onnx_export,
+    ],
+)
+def test_a_model_that_asks_whether_it_is_compiled_takes_its_eager_path(asks):
+    model = ferrule.compile(lambda x: x if asks() else x.clamp(max=5), example=torch.ones(2))
+    assert model(torch.tensor([1.0, 9.0])).tolist() == [1, 5]
+
+
+def test_so_does_one_that_asks_through_transformers():
+    asks = pytest.importorskip("transformers.utils").is_torchdynamo_compiling
+    test_a_model_that_asks_whether_it_is_compiled_takes_its_eager_path(asks)
+
+
+def test_an_eager_path_that_cannot_be_traced_is_refused():
+    def function(x):
+        return x / 2 if not torch.compiler.is_compiling() and x.max() > 5 else x
+
+    with pytest.raises(ferrule.UnsupportedError, match="depends on the values"):
+        ferrule.compile(function, example=torch.ones(2))
+    assert not torch.compiler.is_compiling()
+    assert not torch.compiler.is_compiling.__kwdefaults__
+
+
+@pytest.mark.parametrize(
+    "asks",
+    [
+        lambda _: torch.fx._symbolic_trace.is_fx_tracing(),
+        lambda x: isinstance(x, torch._subclasses.FakeTensor),
+    ],
+)
+def test_a_model_that_looks_for_the_tracer_itself_is_refused(asks):
+    with pytest.raises(ferrule.UnsupportedError, match="to tell whether it is being traced"):
+        ferrule.compile(lambda x: x if asks(x) else x.clamp(max=5), example=torch.ones(2))
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "llama"])
+def test_transformers_may_skip_what_cannot_be_traced(family):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=50, num_hidden_layers=1, use_cache=False, **sizes
+    )
+    net = transformers.AutoModel.from_config(config).eval()
+
+    def function(ids, mask):
+        return net(input_ids=ids, attention_mask=mask).last_hidden_state.detach()
+
+    ids, mask = torch.arange(10).view(2, 5), torch.ones(2, 5, dtype=torch.int64)
+    model = ferrule.compile(function, example=(ids, mask))
+    mask[0, 3:] = 0
+    assert_close(model(ids, mask), function(ids, mask))
 
 
 PADDINGS = [

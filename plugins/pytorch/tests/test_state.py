@@ -369,7 +369,7 @@ def test_verify_leaves_the_module_as_it_was():
 
 
 def counts_unless_traced(self, x):
-    if not torch.compiler.is_compiling():
+    if type(x) is torch.Tensor:
         self.count += 1
         self.buffer += 1
     return x * max(self.count, 1)
@@ -377,7 +377,7 @@ def counts_unless_traced(self, x):
 
 def writes_unless_traced(_, x):
     y = x + 1
-    if not torch.compiler.is_compiling():
+    if type(x) is torch.Tensor:
         x.zero_()
     return y
 

@@ -46,7 +46,7 @@ class Watch:
     Attributes:
         snapshot: What the call could reach, as it was before.
         raised: The errors that it met and that may be a tracer's, in order.
-        names: The globals and attributes that its code names.
+        names: The globals and attributes that its code names, with the modules that name each.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Watch:
         self._codes: set[CodeType] = set()
         self._streams: list[Unknown] = []
         self.raised: list[_Raised] = []
-        self.names: set[str] = set()
+        self.names: dict[str, set[str]] = {}
         self.snapshot = Snapshot(framework, self._hide_streams)
 
     @contextlib.contextmanager
@@ -111,7 +111,8 @@ class Watch:
         code = frame.f_code
         if code not in self._codes and not _is_importing(frame):
             self._codes.add(code)
-            self.names.update(code.co_names)
+            for name in code.co_names:
+                self.names.setdefault(name, set()).add(str(frame.f_globals.get("__name__")))
             self.snapshot.add_globals(_lasting_globals(frame), code.co_names)
             for name in filter(sys.modules.__contains__, code.co_names):  # imported within
                 self.snapshot.add_globals({name: sys.modules[name]}, code.co_names)

@@ -19,6 +19,7 @@ from ferrule_pytorch.interop.framework import PYTORCH
 from ferrule_pytorch.interop.trees import trees
 from ferrule_pytorch.tracing.borrowing import borrowed
 from ferrule_pytorch.tracing.exporting import Call, Exporter
+from ferrule_pytorch.tracing.predicates import refuse_other_questions
 
 _NOTICE_A_TRACER = frozenset(
     {"is_compiling", "is_exporting", "is_fx_tracing", "is_fake", "isinstance", "type"}
@@ -57,6 +58,7 @@ def check_path(
     With `compare`, a model that may ask whether it is being traced must give the trace's results on
     the example. That can only add a refusal: such code promises to compute the same either way.
     """
+    refuse_other_questions(call.watch)
     graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, fx.GraphModule))
     is_random = any(draws(node) for graph in graphs for node in graph.nodes)
     if is_random and "manual_seed" in call.watch.names:
@@ -79,8 +81,8 @@ def check_path(
     call.watch.refuse_swallowed_errors(watch)
     if compare and expected is not None and _differs(program, inputs, expected):
         raise UnsupportedError(
-            "the model asks whether it is being traced, as with torch.compiler.is_compiling() "
-            "or isinstance(size, int), and then computes something else than in eager mode"
+            "the model notices that it is being traced, as with isinstance(size, int), "
+            "and then computes something else than in eager mode"
         )
 
 

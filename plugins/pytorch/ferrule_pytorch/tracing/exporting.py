@@ -20,6 +20,7 @@ from ferrule_pytorch.tracing.borrowing import borrowed
 from ferrule_pytorch.tracing.examples import TorchExample
 from ferrule_pytorch.tracing.fast_paths import eager_paths
 from ferrule_pytorch.tracing.patching import patched
+from ferrule_pytorch.tracing.predicates import eager_answers
 from ferrule_pytorch.tracing.stand_ins import StandIns
 from ferrule_pytorch.tracing.traced_writes import TracedWrites
 
@@ -105,7 +106,7 @@ class Exporter:
                 for name, item in (*by_position, *named.items()):
                     is_container = not any(leaf is item for leaf in trees.leaves(item))
                     (given if is_container else watch.snapshot).add(item, name)
-                with writes:
+                with writes, eager_answers():
                     return self.model(*positional, **named)
 
         ranks = [tensor.ndim for tensor in inputs]
