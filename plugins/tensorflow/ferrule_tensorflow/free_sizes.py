@@ -1,10 +1,10 @@
 """Refusing Python that takes a free size for a number, where TensorFlow would not complain.
 
-In a trace, `x.shape` has `None` for a free size. Arithmetic on that fails, but `None == 1` is false
-and `y[:None]` is all of `y`. Nothing can watch `None`, and a model may rightly test for it and turn
-to `tf.shape`. So a model that reads a free size is traced once more, with a number in its place
-that can be watched. Wherever that is compared or bounds a slice, the real trace must have had a
-tensor.
+In a trace, `x.shape` has `None` for a free size. Arithmetic on that fails, but `None == 1` is
+false, `None or 1` is 1 and `y[:None]` is all of `y`. Nothing can watch `None`, and a model may
+rightly test for it and turn to `tf.shape`. So a model that reads a free size is traced once more,
+in a *probe* that gives it the size at run time in place of `None`. That takes eager mode's path for
+every size at once, and the two traces must compute the same.
 """
 
 from __future__ import annotations
@@ -13,126 +13,202 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import CodeType
+from types import FrameType
 from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from ferrule import FerruleError, UnsupportedError
 from ferrule.frontend import printable, quoted
+from ferrule_tensorflow.terms import Terms
 from ferrule_tensorflow.tracing import TensorFlow
 
 _T = TypeVar("_T")
-_Instruction = tuple[CodeType, int]
+_Origin = tuple[Any, Any]
+"""A tensor, and the axis or axes of it that a size or shape is of."""
 
-_STAND_IN = 2
+_Function: Any = type(tf.function(lambda: None))
 _PATCHING = threading.RLock()
 
 
-def with_free_sizes_watched(trace: Callable[[], _T]) -> _T:
-    """The result of `trace`, which must trace anew each time and leave the model as it was."""
-    real, probe = _Observer(), _Observer(stands_in=True)
+def with_free_sizes_watched(
+    trace: Callable[[], _T], concrete: Callable[[_T], Any] = lambda result: result
+) -> _T:
+    """The result of `trace`, which must trace anew each time and leave the model as it was.
+
+    `concrete` finds the concrete function in that result.
+    """
+    real, probe = _Observer(is_probe=False), _Observer(is_probe=True)
     with real.observing():
         result = trace()
-    if real.has_read:
-        with probe.observing(), contextlib.suppress(FerruleError):
-            trace()
-    for code, _ in (x for x in probe.number_uses if x not in real.tensor_uses):
-        function = quoted(code.co_name.removeprefix("tf__"))  # AutoGraph's prefix
+
+    def agrees() -> bool:
+        try:
+            with probe.observing():
+                other = trace()
+        except FerruleError:
+            return False
+        cases = (Terms(is_empty=False), Terms(is_empty=True))
+        return all(terms.of(concrete(result)) == terms.of(concrete(other)) for terms in cases)
+
+    if real.readers and (not agrees() or real.has_compared or probe.has_compared):
         raise UnsupportedError(
-            f"{function} in {printable(probe.files[code])} compares a free size, or slices by one. "
-            "In a trace, `x.shape` has None for that size, so the model would take the wrong path. "
+            f"{' or '.join(real.readers)} depends on a free size that it reads from `x.shape`. "
+            "A trace has None there, so the model would not compute what it does in eager mode. "
             "Read the size with tf.shape(x), or pin it in `shapes`"
         )
     return result
 
 
 class _Observer:
-    """Notes what the model's own code does with shapes in one trace."""
+    """Notes which of the model's own functions read a free size in one trace.
 
-    def __init__(self, *, stands_in: bool = False) -> None:
-        self._stands_in, self._framework = stands_in, TensorFlow()
+    Attributes:
+        readers: Those functions, as a message names them.
+        has_compared: Whether one has compared a whole shape that has a free size.
+    """
+
+    def __init__(self, *, is_probe: bool) -> None:
+        self._is_probe, self._framework = is_probe, TensorFlow()
+        self._stand_ins: dict[int, object] = {}
         self._thread: int | None = threading.get_ident()
-        self.has_read = False
-        self.number_uses: list[_Instruction] = []
-        self.tensor_uses: list[_Instruction] = []
-        self.files: dict[CodeType, str] = {}
+        self._origins: dict[int, tuple[Any, _Origin]] = {}
+        self.readers: dict[str, None] = {}
+        self.has_compared = False
 
     @contextlib.contextmanager
     def observing(self) -> Iterator[None]:
-        methods: dict[type, dict[str, Callable[..., Any]]] = {
-            tf.TensorShape: {
-                "__getitem__": self._read,
-                "__iter__": self._read,
-                "as_list": self._read,
-                "__eq__": self._compare_shapes,
-            },
-            tf.Tensor: {
-                "__eq__": self._compare,
-                "__ne__": self._compare,
-                "__getitem__": self._slice,
-            },
+        handlers: dict[tuple[type, str], Callable[..., Any]] = {
+            (tf.TensorShape, "__getitem__"): self._index,
+            (tf.TensorShape, "__iter__"): lambda at, *given: iter(self._list(at, *given)),
+            (tf.TensorShape, "as_list"): self._list,
+            (tf.TensorShape, "num_elements"): self._lone_size,
+            (tf.TensorShape, "is_fully_defined"): self._is_defined,
+            (tf.TensorShape, "__eq__"): self._compare_shapes,
+            (tf.compat.v1.Dimension, "value"): self._lone_size,
         }
         with _PATCHING, contextlib.ExitStack() as undo:
+
+            def patch(owner: type, name: str, wrap: Callable[..., Any], *more: object) -> None:
+                undo.callback(setattr, owner, name, old := vars(owner)[name])
+                new = self._framework.exempt(wrap(getattr(old, "fget", old), *more))
+                setattr(owner, name, old.getter(new) if isinstance(old, property) else new)
+
             undo.callback(setattr, self, "_thread", None)
-            for owner, handlers in methods.items():
-                for name, handler in handlers.items():
-                    undo.callback(setattr, owner, name, original := vars(owner)[name])
-                    setattr(owner, name, self.for_the_model(original, handler))
+            for (owner, name), handler in handlers.items():
+                patch(owner, name, self._for_the_model, handler)
+            patch(tf.Tensor, "shape", lambda get: lambda x: self._shape(get(x), x))
+            patch(tf.TensorShape, "__init__", self._building_shapes)
+            patch(_Function, "__call__", self._calling_functions)
             yield
 
-    def for_the_model(self, original: Any, handler: Callable[..., Any]) -> Any:
-        """A method whose calls from the model's code go to `handler`, with the instruction."""
+    def _building_shapes(self, build: Callable[..., None]) -> Callable[..., None]:
+        """A stand-in that goes back into a shape, as in `set_shape`, is `None` again."""
+
+        def method(shape: Any, dims: object) -> None:
+            if self._stand_ins and isinstance(dims, (list, tuple)):
+                dims = [None if id(size) in self._stand_ins else size for size in dims]
+            build(shape, dims)
+
+        return method
+
+    def _calling_functions(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        def method(function: Any, /, *positional: object, **named: object) -> Any:
+            return call(self._callee(function, (positional, named)), *positional, **named)
+
+        return method
+
+    def _callee(self, function: Any, arguments: object) -> Any:
+        """Eager mode traces a `tf.function` anew for each size, so a probe does too."""
+        source = function.python_function
+        if (
+            threading.get_ident() != self._thread
+            or function.input_signature is not None
+            or self._framework.owns(getattr(source, "__module__", None))
+        ):
+            return function
+        tensors = (x for x in tf.nest.flatten(arguments) if isinstance(x, tf.Tensor))
+        if not all(x.shape.is_fully_defined() for x in tensors):
+            self.readers[f"the tf.function {quoted(getattr(source, '__name__', ''))}"] = None
+        return tf.function(source) if self._is_probe else function
+
+    def _stand_in(self, origin: _Origin | None) -> object:
+        """What the model gets for a free size. In a probe, it passes `isinstance(size, int)`."""
+        if not self._is_probe:
+            return None
+        if origin is None:  # a number that equals nothing in the real trace
+            size = tf.compat.v1.placeholder_with_default(-2, ())
+        else:
+            size = tf.shape(origin[0])[origin[1]]
+        kind = type(size)
+        disguise = property(self._for_the_model(lambda _: kind, lambda *_: int))
+        size.__class__ = type(kind.__name__, (kind,), {"__class__": disguise, "__slots__": ()})
+        self._stand_ins[id(size)] = size
+        return size
+
+    def _for_the_model(self, original: Any, handler: Callable[..., Any]) -> Any:
+        """A method whose calls from the model's code go to `handler`, with the calling frame."""
 
         @functools.wraps(original)
         def method(*arguments: Any, **keywords: Any) -> Any:
             result = original(*arguments, **keywords)
+            caller = sys._getframe(1)
+            if caller.f_code.co_name == "int_shape" and not self._framework.is_models(caller):
+                caller = sys._getframe(2)  # Keras's older spelling of `x.shape`
             if threading.get_ident() == self._thread and (
-                frame := self._framework.models_call(sys._getframe(1))
+                frame := self._framework.models_call(caller)
             ):
-                self.files[frame.f_code] = Path(frame.f_globals.get("__file__", "<input>")).name
-                return handler((frame.f_code, frame.f_lasti), result, *arguments)
+                return handler(frame, result, *arguments)
             return result
 
         return self._framework.exempt(method)
 
-    def _read(self, _at: _Instruction, result: Any, *_: object) -> Any:
-        if isinstance(result, Iterator):
-            return iter([self._size(size) for size in result])
-        return list(map(self._size, result)) if isinstance(result, list) else self._size(result)
+    def _shape(self, shape: Any, tensor: Any) -> Any:
+        if threading.get_ident() == self._thread:
+            self._origins[id(shape)] = shape, (tensor, range(shape.rank or 0))
+        return shape
 
-    def _size(self, size: object) -> object:
-        if size is not None:
-            return size
-        self.has_read = True
-        return self._stand_in(_STAND_IN) if self._stands_in else None
+    def _origin(self, shape: Any, key: int | slice) -> _Origin | None:
+        if id(shape) not in self._origins or shape.rank is None:
+            return None
+        _, (tensor, axes) = self._origins[id(shape)]
+        return tensor, axes[key]
 
-    @functools.cached_property
-    def _stand_in(self) -> type:
-        def used(at: _Instruction, result: object, *_: object) -> object:
-            self.number_uses.append(at)
-            return result
+    def _note(self, at: FrameType) -> None:
+        """AutoGraph gives a function a prefix, and makes further functions of its parts."""
+        codes = (frame.f_code for frame, _ in traceback.walk_stack(at))
+        names = (x.co_name for x in codes if x.co_filename == at.f_code.co_filename)
+        name = next((x for x in names if x.startswith("tf__")), at.f_code.co_name)
+        file = Path(at.f_globals.get("__file__", "<input>")).name
+        self.readers[f"{quoted(name.removeprefix('tf__'))} in {printable(file)}"] = None
 
-        names = ("__eq__", "__ne__", "__hash__")
-        return type("FreeSize", (int,), {x: self.for_the_model(vars(int)[x], used) for x in names})
+    def _index(self, at: FrameType, result: Any, shape: Any, key: int | slice) -> Any:
+        if result is None:
+            self._note(at)
+            return self._stand_in(self._origin(shape, key))
+        if isinstance(key, slice) and (origin := self._origin(shape, key)):
+            self._origins[id(result)] = result, origin
+        return result
 
-    def _compare_shapes(self, at: _Instruction, result: object, shape: Any, _: object) -> object:
+    def _list(self, at: FrameType, sizes: Sequence[Any], shape: Any) -> list[Any]:
+        return [self._index(at, size, shape, axis) for axis, size in enumerate(sizes)]
+
+    def _lone_size(self, at: FrameType, size: object, _: object) -> object:
+        if size is None:
+            self._note(at)
+            return self._stand_in(None)
+        return size
+
+    def _is_defined(self, at: FrameType, result: bool, _: object) -> bool:
+        if not result:
+            self._note(at)
+        return result or self._is_probe
+
+    def _compare_shapes(self, at: FrameType, result: object, shape: Any, _: object) -> object:
         if not shape.is_fully_defined():
-            self.has_read = True
-            self.number_uses.append(at)
-        return result
-
-    def _compare(self, at: _Instruction, result: object, *_: object) -> object:
-        self.tensor_uses.append(at)
-        return result
-
-    def _slice(self, at: _Instruction, result: object, _: object, index: object) -> object:
-        parts = index if isinstance(index, tuple) else (index,)
-        bounds = [x for part in parts if isinstance(part, slice) for x in (part.start, part.stop)]
-        if any(map(tf.is_tensor, bounds)):
-            self.tensor_uses.append(at)
-        if any(type(bound) is self._stand_in for bound in bounds):
-            self.number_uses.append(at)
+            self._note(at)
+            self.has_compared = True
         return result

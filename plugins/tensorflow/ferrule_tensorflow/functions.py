@@ -109,7 +109,7 @@ def trace_model(
 ) -> Any:
     """The concrete function of Python that runs `model` eagerly, unless that keeps state."""
     concrete, has_kept = with_free_sizes_watched(
-        lambda: trace_eager(function, model, *positional, **named)
+        lambda: trace_eager(function, model, *positional, **named), lambda result: result[0]
     )
     if has_kept:
         _rehearse(Rehearsal(model, TensorFlow()), function, (positional, named))

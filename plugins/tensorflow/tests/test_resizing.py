@@ -158,7 +158,77 @@ def falls_back(x):
     return (-x if rows == 1 else x) * tf.range(1.0, 9.0)[:rows, None]
 
 
-@pytest.mark.parametrize("function", [branches, unpacks, compares_shapes, slices])
+def defaults(x):
+    return x / float(x.shape[0] or 1)
+
+
+def defaults_to_two(x):
+    return x / float(2 if x.shape[0] is None else x.shape[0])
+
+
+def asks_for_an_int(x):
+    return -x if isinstance(x.shape[0], int) else x
+
+
+def differs_when_large(x):
+    return -x if x.shape[0] is not None and x.shape[0] > 100 else x
+
+
+def counts_elements(x):
+    return x / float(x.shape.num_elements() or 1)
+
+
+def asks_if_defined(x):
+    return -x if x.shape.is_fully_defined() else x
+
+
+def reads_a_dimension(x):
+    return x / float(x.shape.dims[0].value or 1)
+
+
+def asks_keras(x):
+    return x / float(tf.keras.backend.int_shape(x)[0] or 1)
+
+
+def differs_when_empty(x):
+    return tf.reduce_sum(x) + (1.0 if x.shape[0] is None else 1.0 if x.shape[0] else 0.0)
+
+
+def falls_back_wrongly(x):
+    return x / tf.cast(x.shape[0] or tf.shape(x)[1], tf.float32)
+
+
+def falls_back_by_truth(x):
+    return x / tf.cast(x.shape[:1][0] or tf.shape(x)[-2], tf.float32)
+
+
+def falls_back_by_type(x):
+    pairs = zip(x.shape.as_list(), tf.unstack(tf.shape(x)), strict=True)
+    return tf.ones([size if isinstance(size, int) else other for size, other in pairs]) + x
+
+
+def reshapes(x):
+    return tf.reshape(x, [x.shape[0] or -1, 3, 1])
+
+
+def passes_the_size_on(x):
+    (y := x + 1).set_shape([x.shape[0], 3])
+    return tf.ensure_shape(y, x.shape.as_list()) * len(tf.TensorShape(x.shape).as_list())
+
+
+def ignores_the_size(x):
+    _, width = x.shape
+    return tf.while_loop(lambda y: tf.reduce_sum(y) < 99, lambda y: [y + width], [x])[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(branches, unpacks, compares_shapes, slices, defaults, defaults_to_two, asks_for_an_int),
+        *(differs_when_large, counts_elements, asks_if_defined, reads_a_dimension),
+        *(asks_keras, differs_when_empty, falls_back_wrongly),
+    ],
+)
 def test_a_free_size_is_not_taken_for_a_number(function):
     options = {"example": (noise(1, 3),), "shapes": {"x": ("n", 3)}, "frontend": "tensorflow"}
     for source in function, tf.function(function):
@@ -166,13 +236,36 @@ def test_a_free_size_is_not_taken_for_a_number(function):
             ferrule.import_model(source, **options)
 
 
-def test_nor_in_a_keras_layer():
+@pytest.mark.parametrize("function", [branches, defaults, tf.function(defaults)])
+def test_nor_in_a_keras_layer(function):
     x = keras.Input([3])
-    with pytest.raises(ferrule.UnsupportedError, match="compares a free size"):
-        ferrule.import_model(keras.Model(x, layers.Lambda(branches, output_shape=(3,))(x)))
+    with pytest.raises(ferrule.UnsupportedError, match="depends on a free size"):
+        ferrule.import_model(keras.Model(x, layers.Lambda(function, output_shape=(3,))(x)))
 
 
-def test_a_model_may_turn_to_the_shape_at_run_time():
-    model = ferrule.compile(tf.function(falls_back), example=(noise(1, 3),), shapes={"x": ("n", 3)})
-    for rows in (1, 4):
-        assert_close(model(noise(rows, 3)), falls_back(tf.constant(noise(rows, 3))).numpy())
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(falls_back, falls_back_by_truth, falls_back_by_type),
+        *(reshapes, passes_the_size_on, ignores_the_size),
+    ],
+)
+def test_a_model_may_be_right_for_every_size(function):
+    options = {"example": (noise(1, 3),), "shapes": {"x": ("n", 3)}, "frontend": "tensorflow"}
+    for source in function, tf.function(function):
+        model = ferrule.compile(source, **options)
+        for rows in (1, 4):
+            assert_close(model(noise(rows, 3)), function(tf.constant(noise(rows, 3))).numpy())
+
+
+def test_a_layer_may_call_a_traced_function():
+    class Scale(layers.Layer):
+        def build(self, _):
+            self.scale = self.add_weight((3,))
+
+        @tf.function
+        def call(self, x):
+            return falls_back_by_truth(x) * self.scale
+
+    net = keras.Sequential([keras.Input([3]), Scale()])
+    assert_close(ferrule.compile(net)(noise(4, 3)), net(noise(4, 3)).numpy())
