@@ -139,14 +139,13 @@ def test_an_output_depends_on_its_own_inputs_alone(layer, sentinel):
 @pytest.mark.parametrize(
     ("inputs", "filters"),
     [
-        (lambda rng, s: rng.integers(0, 256, s), lambda rng, s: rng.integers(-40, 40, s) / 64),
+        (lambda rng, s: rng.integers(0, 16, s), lambda rng, s: rng.integers(-900, 900, s) / 64),
         (
             lambda rng, s: rng.integers(0, 2, s),
             lambda rng, s: rng.integers(-9000, 9000, s) * 2.0**-20,
         ),
-        (lambda rng, s: rng.integers(-9000, 9000, s) / 8, lambda rng, s: rng.choice([-1, 1], s)),
     ],
-    ids=["pixels", "masks", "signs"],
+    ids=["pixels", "masks"],
 )
 def test_a_sum_that_is_exact_stays_exact(layer, inputs, filters):
     method, image, weights = layer
@@ -154,6 +153,50 @@ def test_a_sum_that_is_exact_stays_exact(layer, inputs, filters):
     x, w = inputs(rng, image).astype(float), filters(rng, weights).astype(float)
     quick, plain = quick_and_plain(*convolution(x, w), method, threads=[])
     np.testing.assert_equal([quick, plain], [in_float64(x, w)] * 2)
+
+
+def differences(rng, shape):
+    """Signs in opposite pairs along the channels."""
+    w = rng.choice([-1, 1], shape)
+    w[:, 1::2] = -w[:, ::2]
+    return w
+
+
+@pytest.mark.parametrize(
+    ("inputs", "filters"),
+    [
+        (lambda rng, s: rng.integers(0, 256, s), lambda rng, s: rng.integers(-40, 40, s) / 64),
+        (lambda rng, s: rng.integers(-9000, 9000, s) / 8, lambda rng, s: rng.choice([-1, 1], s)),
+        (lambda rng, s: rng.integers(10**7, 10**7 + 1000, s), differences),
+    ],
+    ids=["pixels", "signs", "differences"],
+)
+def test_weights_of_few_digits_get_exact_plain_sums(layer, inputs, filters):
+    _, image, weights = layer
+    rng = np.random.default_rng(0)
+    x, w = inputs(rng, image).astype(float), filters(rng, weights).astype(float)
+    quick, _ = quick_and_plain(*convolution(x, w), None, threads=[])
+    np.testing.assert_equal(quick, in_float64(x, w))
+
+
+def test_subnormal_weights_get_plain_sums(layer):
+    _, image, weights = layer
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal(image) * 1e12, rng.standard_normal(weights) * 1e-42
+    np.testing.assert_equal(*quick_and_plain(*convolution(x, w), None, threads=[]))
+
+
+@pytest.mark.parametrize(
+    ("method", "weights"), [("f32_paired", (192, 64, 1, 1)), ("winograd", (64, 24, 3, 3))]
+)
+def test_a_lone_input_picks_out_weights_that_are_all_alike_in_size(method, weights, monkeypatch):
+    if method in GUARDED:
+        allow(method, monkeypatch)
+    x = np.zeros((1, weights[1], 40, 40))
+    x[0, 5, 2::5, 2::5] = 1
+    w = np.random.default_rng(0).uniform(0.5, 1.5, weights).astype(np.float32)
+    quick, _ = quick_and_plain(*convolution(x, w), method, threads=[])
+    np.testing.assert_equal(quick, in_float64(x, w))
 
 
 def test_an_impulse_gives_the_weights_and_zeros_give_zero(layer):

@@ -146,7 +146,7 @@ Output Direct::partial_sums(const Frame& frame, int64_t row, int64_t panel, int6
           column_of(panel + 1) - column_of(panel)};
 }
 
-// A product with ones adds the passes up in order, and so gives the bits that one thread would.
+// A product with ones adds the passes up in order, and so gives the sums that one thread would.
 void Direct::complete(const Frame& frame) const {
   if (ones_.empty()) return;
   const void* const ones = ones_.data();

@@ -38,7 +38,7 @@ struct Worker {
 // How a method wants its work cut up.
 struct Blocking {
   int64_t matrices, rows, panels, passes = 1;
-  int64_t tile_rows, max_rows;  // a block is whole tiles, and `max_rows` is too
+  int64_t tile_rows = 1, max_rows = 1;  // a block is whole tiles, and `max_rows` is too
   int64_t min_rows = max_rows;  // blocks are made this small if that gives the threads more tasks
   int64_t stripe = 1;           // panels that are finished together, while they are in the cache
   int64_t work;                 // about how long it all takes, in float32 multiply-adds

@@ -8,8 +8,11 @@ namespace {
 
 constexpr int kDigits = std::numeric_limits<float>::digits;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr double kWidestWeight = 0x1p30;  // up to which no method overflows on an admitted row
-constexpr double kNormalSpread = 0.8;     // times the root of the depth
+constexpr double kWidestWeight = 0x1p30;      // up to which no method overflows on an admitted row
+constexpr double kFaintestColumn = 0x1p-110;  // down to which no transform of weights underflows
+constexpr int kFewestDigits = 9;      // weights with fewer are designed, and often give exact terms
+constexpr double kLoneSpread = 1.25;  // more than that of a single input, whose sum is one term
+constexpr double kNormalSpread = 0.8;  // times the root of the depth
 
 constexpr WeightSummary kAdmitsNothing = {
     .min_spread = kInfinity, .long_digits = 0, .typical = 1, .least = 0};
@@ -26,9 +29,11 @@ std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int
     smallest_size = std::min(smallest_size, size_of(column));
     largest_size = std::max(largest_size, size_of(column));
     if (column.greatest == 0) continue;
+    if (column.greatest < kFaintestColumn) return std::nullopt;
     least = std::min<double>(least, column.least);
     digits = std::min(digits, std::ilogb(column.greatest) - std::ilogb(column.grid) + 1);
   }
+  if (digits < kFewestDigits) return std::nullopt;
   const double typical = std::sqrt(smallest_size * largest_size);
   if (bound.adds_operands && typical < 1 / kWidestWeight) return std::nullopt;
 
@@ -40,7 +45,8 @@ std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int
     spread = std::max(spread, (shortfall + (ratio + 1 / ratio) / 2 / bound.max_condition) / share);
   }
   if (spread > kNormalSpread) return std::nullopt;
-  return WeightSummary{.min_spread = static_cast<float>(spread * std::sqrt(depth)),
+  const double min_spread = std::max(spread * std::sqrt(depth), kLoneSpread);
+  return WeightSummary{.min_spread = static_cast<float>(min_spread),
                        .long_digits = digits < kDigits ? (1u << digits) - 1 : ~0u,
                        .typical = static_cast<float>(typical),
                        .least = static_cast<float>(least)};

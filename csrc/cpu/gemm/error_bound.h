@@ -20,8 +20,9 @@
 // the plain sum: one with an outlier, a NaN or hardly any inputs that are not 0, and all those of
 // weights that are sparse or uneven.
 //
-// A plain sum is exact where inputs and weights have no more than 24 digits between them. An input
-// that short is left out of Σ |x[k]|, which keeps the bound and sends such sums the plain way too.
+// A plain sum can be exact if its terms are, as where input and weight have no more than 24 digits
+// between them. An input that short is left out of Σ |x[k]|, which keeps the bound and sends such
+// sums the plain way too. So go sums of one term, and all those of weights with very few digits.
 #pragma once
 
 #include <vector>

@@ -99,7 +99,7 @@ struct Microkernel {
   void (*multiply)(const PanelProduct& product);
 
   // If it does not read the left matrix in place. A packed row takes `left_bytes` for each element,
-  // and one cache line more. Packed integers are less by `left_offset`.
+  // and a guarded microkernel's one cache line more. Packed integers are less by `left_offset`.
   void (*pack_left)(const LeftPacking& rows) = nullptr;
   int64_t left_bytes = 0;
   uint32_t left_offset = 0;

@@ -6,7 +6,7 @@
 // not true of any larger tile.
 //
 // The two points of a pair share the even and the odd terms of their sums. The weights' transform
-// is made anew in every run, so all scaling is left to the image's.
+// may be made anew in every run, so all scaling is left to the image's.
 #pragma once
 
 #include "cpu/micro/routines.h"

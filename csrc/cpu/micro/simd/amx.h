@@ -62,7 +62,7 @@ void add_byte_product() {
 
 #else
 
-// Other libraries shape the registers in their own ways, so this is done anew for each task.
+// Other libraries shape the registers in their own ways, so this is done anew for each step.
 inline void configure_tiles() {
   alignas(64) static constexpr struct {
     uint8_t palette = 1, reserved[15] = {};
