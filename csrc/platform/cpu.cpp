@@ -27,23 +27,35 @@ struct Leaf {
   }
 };
 
-// The builtins also ask the system, but not every compiler's knows of every feature.
+bool has(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+// The sets of registers that the system saves (XCR0).
+unsigned saved_registers() {
+  unsigned low, high;
+  asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+
+// Not by `__builtin_cpu_supports`, which under some runtime libraries finds nothing.
 Features detect_features() {
-  constexpr unsigned kAvxVnniBit = 1u << 4, kAmxBits = 1u << 22 | 1u << 24 | 1u << 25, kZen5 = 0x1a;
+  constexpr unsigned kYmm = 0x06, kZmm = 0xe0, kZen5 = 0x1a;
+  constexpr unsigned kAvxVnniBit = 1u << 4, kAmxBits = 1u << 22 | 1u << 24 | 1u << 25;
   const Leaf basic(1), extended(7);
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(basic.c & bit_F16C))
+  if (!has(basic.c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) || !has(extended.b, bit_AVX2) ||
+      !has(saved_registers(), kYmm)) {
     return 0;
+  }
   Features found = kAvx2;
-  if (Leaf(7, 1).a & kAvxVnniBit) found |= kAvxVnni;
-  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq") ||
-      !__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vl")) {
+  if (has(Leaf(7, 1).a, kAvxVnniBit)) found |= kAvxVnni;
+  if (!has(extended.b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) ||
+      !has(saved_registers(), kZmm)) {
     return found;
   }
   found |= kAvx512;
-  if (extended.c & bit_AVX512VNNI) found |= kAvx512Vnni;
-  if ((extended.d & kAmxBits) == kAmxBits) found |= kAmx;
+  if (has(extended.c, bit_AVX512VNNI)) found |= kAvx512Vnni;
+  if (has(extended.d, kAmxBits)) found |= kAmx;
   const unsigned family = (basic.a >> 8 & 0xf) + (basic.a >> 20 & 0xff);
-  if (__builtin_cpu_is("amd") && family >= kZen5) found |= kSpareAdders;
+  if (Leaf(0).b == signature_AMD_ebx && family >= kZen5) found |= kSpareAdders;
   return found;
 }
 

@@ -73,7 +73,9 @@ def clang(folder, runs):
         "CMAKE_LINK_DEPENDS_USE_LINKER=OFF",  # its linker writes no list of dependencies
     )
     usual = ["-m", "pytest", "-q", "-n", "auto", "tests/runtime"]
-    run_python([sys.executable], runs or [usual], [package], comes_from(package))
+    has_avx2 = "avx2" in Path("/proc/cpuinfo").read_text().split()
+    claim = f"{comes_from(package)} and ('avx2' in native.instruction_sets()) == {has_avx2}"
+    run_python([sys.executable], runs or [usual], [package], claim)
 
 
 def emulated(folder, runs):
