@@ -218,7 +218,7 @@ constexpr WinogradForm form(float max_condition) {
 
 // A form whose transforms lose more digits is allowed less.
 constexpr WinogradForm kWinogradForms[] = {
-    form<3, 3>(256), form<5, 5>(128), form<1, 3>(192), form<1, 5>(128), form<1, 7>(32),
+    form<3, 3>(256), form<5, 5>(128), form<1, 3>(192), form<1, 5>(128), form<1, 7>(20),
 };
 
 }  // namespace ferrule::cpu::FERRULE_ISA
