@@ -42,7 +42,17 @@ def test_an_ordinary_network_is_not_traced_again(monkeypatch):
 
 @pytest.mark.parametrize(
     "alias",
-    [lambda y: y.reshape(-1), torch.Tensor.contiguous, lambda y: torch.dropout(y, 0, False)],
+    [
+        lambda y: y.reshape(-1),
+        lambda y: y.to(torch.float32),
+        lambda y: y.flatten(1),
+        torch.Tensor.contiguous,
+        lambda y: torch.dropout(y, 0.5, False),
+        lambda y: torch.dropout(y, 0, True),
+        lambda y: torch.alpha_dropout(y, 0.5, False),
+        lambda y: torch.feature_dropout(y, 0.5, False),
+        lambda y: torch.feature_alpha_dropout(y, 0.5, False),
+    ],
 )
 def test_a_write_that_another_name_can_see_is_not_made_pure(alias):
     def function(x):

@@ -17,7 +17,7 @@ from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.export.graph_signature import InputKind
 
 from ferrule.frontend import ConverterMap
-from ferrule_pytorch.exported.graphs import is_operation, operator_name
+from ferrule_pytorch.exported.graphs import copy_of, draws, is_operation, operator_name
 from ferrule_pytorch.exported.splicing import spliced
 from ferrule_pytorch.interop.diagnostics import tracer_settings, tracing_failure
 
@@ -53,13 +53,33 @@ def decomposed(program: ExportedProgram, converters: ConverterMap) -> ExportedPr
         with tracer_settings():
             if (result := spliced(program, is_ready, lacking)) is not None:
                 return result
-            result = _with_buffers(program).run_decompositions(
+            result = _with_buffers(_with_idle_dropouts_as_views(program)).run_decompositions(
                 lacking | {torch.ops.prims.copy_to.default: _refuse}
             )
             # Tokens keep operators with effects in order; here those are only assertions.
             return _remove_effect_tokens(result) if result.graph_signature.input_tokens else result
     except Exception as error:
         raise tracing_failure(error) from error
+
+
+def _with_idle_dropouts_as_views(program: ExportedProgram) -> ExportedProgram:
+    """Such a dropout returns its operand, so a write reaches both. PyTorch 2.13 traces a copy."""
+
+    def rewritten(module: fx.GraphModule) -> fx.GraphModule:
+        graph = copy_of(module.graph)
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.dropout.default):
+            if not draws(node):
+                node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
+        result = fx.GraphModule(module, graph)
+        result.meta = module.meta
+        for name, child in result.named_children():
+            if isinstance(child, fx.GraphModule):
+                setattr(result, name, rewritten(child))
+        return result
+
+    result = copy.copy(program)
+    result._graph_module = rewritten(program.graph_module)
+    return result
 
 
 def _with_buffers(program: ExportedProgram) -> ExportedProgram:

@@ -8,6 +8,7 @@ graph a `Subgraph`. Keywords that say only where or how a tensor is stored are l
 
 from __future__ import annotations
 
+import copy
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -211,3 +212,11 @@ def _location(node: fx.Node) -> str:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     own = [f"{file}:{line}" for file, line in frames if is_users(file)]
     return own[-1] if own else ""
+
+
+def copy_of(graph: fx.Graph) -> fx.Graph:
+    """A copy that keeps the nodes' names, by which a program's signature knows them."""
+    result = copy.deepcopy(graph)
+    for node, original in zip(result.nodes, graph.nodes, strict=True):
+        node.name = original.name  # copying renames an `input`
+    return result

@@ -18,7 +18,7 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ferrule_pytorch.exported.graphs import is_operation, operator_name
+from ferrule_pytorch.exported.graphs import copy_of, is_operation, operator_name
 from ferrule_pytorch.exported.terms import aten
 
 _SPLICED = aten(
@@ -34,9 +34,8 @@ def spliced(
     decompositions: Mapping[Any, Callable[..., Any]],
 ) -> ExportedProgram | None:
     """A copy of the program with only operators that are ready, if local changes can give one."""
-    graph = copy.deepcopy(program.graph)
-    for node, original in zip(graph.nodes, program.graph.nodes, strict=True):
-        node.name = original.name  # copying renames an `input`, which the signature still names
+    graph = copy_of(program.graph)
+    for node in graph.nodes:
         if node.op == "get_attr" or node.meta.get("unbacked_bindings"):
             return None
         if out_of_place := _out_of_place(node):
