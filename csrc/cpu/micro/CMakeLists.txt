@@ -9,6 +9,10 @@ if(NOT FERRULE_EMULATE)
   set(flags_Avx512Vnni -mavx512vnni)
 endif()
 
+# A function must round alike wherever it is inlined, or results would depend on how the threads
+# cut up a tensor. Clang does so if it fuses only within an expression. GCC 12 has no such mode.
+set(contraction $<IF:$<CXX_COMPILER_ID:GNU>,fast,on>)
+
 # Compiles `source` in the namespace `name`, for CPUs with the features that follow. It defines
 # `name::k<kind>`, which joins the catalog.
 function(add_variant kind name source)
@@ -25,7 +29,7 @@ function(add_variant kind name source)
   elseif(Avx2 IN_LIST ARGN)
     set(lanes 8)
   endif()
-  target_compile_options(${name} PRIVATE -ffp-contract=fast)
+  target_compile_options(${name} PRIVATE -ffp-contract=${contraction})
   target_compile_definitions(${name} PRIVATE ${variant_DEFINE} FERRULE_ISA=${name}
     FERRULE_ISA_NAME="${name}" FERRULE_LANES=${lanes} "FERRULE_NEEDS=(${needs})")
   target_sources(ferrule PRIVATE $<TARGET_OBJECTS:${name}>)
