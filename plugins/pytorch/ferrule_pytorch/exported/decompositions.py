@@ -17,7 +17,7 @@ from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.export.graph_signature import InputKind
 
 from ferrule.frontend import ConverterMap
-from ferrule_pytorch.exported.graphs import copy_of, draws, is_operation, operator_name
+from ferrule_pytorch.exported.graphs import copy_of, is_operation, operator_name
 from ferrule_pytorch.exported.splicing import spliced
 from ferrule_pytorch.interop.diagnostics import tracer_settings, tracing_failure
 
@@ -68,8 +68,9 @@ def _with_idle_dropouts_as_views(program: ExportedProgram) -> ExportedProgram:
     def rewritten(module: fx.GraphModule) -> fx.GraphModule:
         graph = copy_of(module.graph)
         for node in graph.find_nodes(op="call_function", target=torch.ops.aten.dropout.default):
-            if not draws(node):
-                node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
+            x, rate, is_training = node.args
+            if not (is_training and rate):
+                node.target, node.args = torch.ops.aten.alias.default, (x,)
         result = fx.GraphModule(module, graph)
         result.meta = module.meta
         for name, child in result.named_children():
