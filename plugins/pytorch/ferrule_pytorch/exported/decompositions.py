@@ -53,7 +53,9 @@ def decomposed(program: ExportedProgram, converters: ConverterMap) -> ExportedPr
         with tracer_settings():
             if (result := spliced(program, is_ready, lacking)) is not None:
                 return result
-            result = _with_buffers(_with_idle_dropouts_as_views(program)).run_decompositions(
+            if torch.ops.aten.dropout.default in targets:
+                program = _with_idle_dropouts_as_views(program)
+            result = _with_buffers(program).run_decompositions(
                 lacking | {torch.ops.prims.copy_to.default: _refuse}
             )
             # Tokens keep operators with effects in order; here those are only assertions.
