@@ -86,9 +86,10 @@ class Batch:
     """Samples in one graph, since each compilation has a cost of its own."""
 
     samples: tuple
+    kind: str = "ops"
 
     def __str__(self):
-        return f"{self.samples[0]}..{self.samples[-1]}"
+        return f"{self.kind}:{self.samples[0]}..{self.samples[-1]}"
 
     def graph(self, **form):
         with Builder() as builder:
@@ -98,10 +99,13 @@ class Batch:
         return builder.graph, feeds
 
 
-CASES = [*SAMPLES, *_limits()]
+# The samples at the limits use shared memory in every way, so compute-sanitizer picks them by name.
+_KINDS = {"ops": list(SAMPLES), "limits": list(_limits())}
+CASES = [*itertools.chain(*_KINDS.values())]
 BATCHES = [
-    Batch(tuple(CASES[first : first + _SAMPLES_PER_BATCH]))
-    for first in range(0, len(CASES), _SAMPLES_PER_BATCH)
+    Batch(tuple(samples[first : first + _SAMPLES_PER_BATCH]), kind)
+    for kind, samples in _KINDS.items()
+    for first in range(0, len(samples), _SAMPLES_PER_BATCH)
 ]
 
 # With fixed sizes the kernels are built around literals. The other form makes each size and stride

@@ -1,109 +1,138 @@
 """Check the CUDA target on a machine that has a GPU and perhaps no network, within ten minutes.
 
-    python tests/cuda/check_gpu.py
+    python tests/cuda/check_gpu.py --prepare               # beforehand, on a machine with a network
+    python tests/cuda/check_gpu.py [STEP ...] [--logs FOLDER]
 
-It builds Ferrule, runs the op samples and the small networks, runs some again under
-compute-sanitizer, and races ResNet-50 and BERT-base against PyTorch. A step that fails or overruns
-does not stop the rest; the exit status says whether all passed.
+`--prepare` builds Ferrule's wheels into `wheelhouse/`, so run it with the GPU machine's version of
+Python, and copy that folder with the checkout. On the GPU machine the interpreter needs pip, pytest
+with xdist, Ferrule's dependencies, PyTorch for CUDA 13, torchvision and transformers, and the path
+needs compute-sanitizer. The wheels are installed into `build/gpu/`, and nowhere else.
 
-The interpreter needs pip, PyTorch for CUDA 13, torchvision and transformers, and the machine a
-C++20 compiler, CMake and compute-sanitizer. What else it needs comes from `wheelhouse/`, which this
-fills beforehand on any machine with a network:
-
-    python tests/cuda/check_gpu.py --download 3.12    # the GPU machine's Python
+The checks run side by side, and then the race runs alone. A step that fails or overruns does not
+stop the rest; the exit status says whether all passed.
 """
 
 import argparse
+import contextlib
 import os
+import signal
 import subprocess
 import sys
-import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-WHEELHOUSE = ROOT / "wheelhouse"
-NEEDS = """
-    scikit-build-core pybind11 hatchling pytest pytest-xdist pluggy rich typer cuda-pathfinder
-""".split()  # noqa: SIM905
-SECONDS = 570
+WHEELHOUSE, SITE = ROOT / "wheelhouse", ROOT / "build" / "gpu"
+PROJECTS = [".", "./plugins/onnx", "./plugins/pytorch"]
+LINES_SHOWN = 25
 
-PIP = [sys.executable, "-m", "pip"]
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-TESTS = [f"tests/cuda/test_{name}.py" for name in ("kernels", "networks", "runs", "cache")]
-
-
-def download(python):
-    options = [
-        *PIP,
-        "download",
-        "--only-binary=:all:",
-        "--python-version",
-        python,
-        "-d",
-        WHEELHOUSE,
-    ]
-    subprocess.run([*options, *NEEDS], check=True)
-    subprocess.run([*options, "--no-deps", "ml_dtypes"], check=True)  # NumPy is PyTorch's
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "-q"]
+# Other plugins that the machine happens to have may warn, which is an error here.
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+NEEDS_NO_GPU = ["test_declarations", "test_nvrtc", "test_standin"]
 
 
-def sanitized(tool, *selection):
+def sanitized(tool, selection):
     options = ["--tool", tool, "--error-exitcode=1", "--report-api-errors=no"]
     ours = ["--kernel-name", "regex=^k[0-9a-f]{24}$"]
-    return ["compute-sanitizer", *options, *ours, *PYTEST, *selection]
+    tests = ["tests/cuda/test_kernels.py", "tests/cuda/test_networks.py", "-k", selection]
+    return ["compute-sanitizer", *options, *ours, *PYTEST, "-p", "xdist", "-n", "3", *tests]
 
 
-def steps(site):
-    """Each with the most seconds that it may take."""
-    install = [*PIP, "install", "-q", "--no-index", "--find-links", WHEELHOUSE, "--target", site]
-    build = [*install, "--no-deps", "--no-build-isolation", ".", "./plugins/pytorch"]
-    return [
-        ("tools", 40, [*install, *NEEDS]),
-        ("element types", 20, [*install, "--no-deps", "ml_dtypes"]),
-        ("build", 180, build),
-        ("doctor", 30, [sys.executable, "-m", "ferrule", "doctor"]),
-        ("samples and networks", 120, [*PYTEST, "-n", "auto", *TESTS]),
-        ("memcheck", 90, sanitized("memcheck", TESTS[0], "-k", "fixed")),
-        (
-            "racecheck",
-            60,
-            sanitized("racecheck", *TESTS[:2], "-k", "tiles and fixed or bert-2-None"),
-        ),
-        ("race", SECONDS, [sys.executable, "benchmarks/on_gpu.py"]),
-    ]
+CHECKS = {
+    "doctor": [sys.executable, "-m", "ferrule", "doctor"],
+    "tests": [
+        *PYTEST,
+        *["-p", "xdist", "-n", "auto", "--dist=worksteal", "tests/cuda"],
+        *(f"--ignore=tests/cuda/{name}.py" for name in NEEDS_NO_GPU),
+    ],
+    "memcheck": sanitized("memcheck", "fixed or network"),
+    "racecheck": sanitized("racecheck", "limits and fixed or bert"),
+}
+RACES = {"race": [sys.executable, "benchmarks/on_gpu.py"]}
 
 
-def run(command, seconds, environment):
+def prepare():
+    for old in WHEELHOUSE.glob("*.whl"):
+        old.unlink()
+    wheel = [*PIP, "wheel", "--no-deps", "--wheel-dir", WHEELHOUSE]
+    subprocess.run([*wheel, *PROJECTS, "cuda-pathfinder>=1.10"], cwd=ROOT, check=True)
+
+
+def install():
+    if not (wheels := sorted(WHEELHOUSE.glob("*.whl"))):
+        sys.exit(f"{WHEELHOUSE} has no wheels; fill it with --prepare")
+    options = ["--no-index", "--no-deps", "--upgrade", "--root-user-action=ignore"]
+    subprocess.run([*PIP, "install", *options, "--target", SITE, *wheels], check=True)
+
+
+def run(command, log, seconds):
+    """The verdict. Whatever the command has started ends with it."""
+    environment = os.environ | {
+        "PYTHONPATH": str(SITE),
+        "PYTHONUNBUFFERED": "1",
+        "FERRULE_TEST_GPU": "1",
+    }
+    with log.open("wb") as file:
+        try:
+            process = subprocess.Popen(
+                command, cwd=ROOT, env=environment, stdout=file, stderr=file, start_new_session=True
+            )
+        except FileNotFoundError:
+            return f"{command[0]} is not installed"
     try:
-        status = subprocess.run(command, cwd=ROOT, env=environment, timeout=seconds, check=False)
+        return "failed" if process.wait(seconds) else "passed"
     except subprocess.TimeoutExpired:
         return "out of time"
-    except FileNotFoundError:
-        return f"{command[0]} is not installed"
-    return "passed" if status.returncode == 0 else "failed"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
-def check():
-    deadline, verdicts = time.monotonic() + SECONDS, {}
-    with tempfile.TemporaryDirectory() as site:
-        environment = os.environ | {"PYTHONPATH": site, "FERRULE_TEST_GPU": "1"}
-        for name, seconds, command in steps(site):
-            start = time.monotonic()
-            print(f"\n== {name}", flush=True)
-            verdict = run(command, max(min(seconds, deadline - start), 0), environment)
-            verdicts[name] = verdict, time.monotonic() - start
+def check(chosen, logs, seconds):
+    """The checks get half of the time if a race follows."""
+    start, verdicts = time.monotonic(), {}
+    logs.mkdir(parents=True, exist_ok=True)
+    install()
+
+    def step(name, command, deadline):
+        began, log = time.monotonic(), logs / f"{name}.log"
+        verdict = run(command, log, max(deadline - began, 0))
+        verdicts[name] = verdict, time.monotonic() - began
+        tail = log.read_text(errors="replace").splitlines()[-LINES_SHOWN:]
+        print("\n".join([f"\n== {name}", *tail]), flush=True)
+
+    for steps, share in [(CHECKS, 0.5 if chosen & RACES.keys() else 1), (RACES, 1)]:
+        deadline = start + share * seconds
+        with ThreadPoolExecutor() as pool:
+            running = [pool.submit(step, n, steps[n], deadline) for n in steps if n in chosen]
+        for future in running:
+            future.result()
     print()
-    for name, (verdict, seconds) in verdicts.items():
-        print(f"{name:22}{seconds:5.0f} s  {verdict}")
+    for name, (verdict, taken) in verdicts.items():
+        print(f"{name:12}{taken:5.0f} s  {verdict}")
     return all(verdict == "passed" for verdict, _ in verdicts.values())
 
 
-if __name__ == "__main__":
+def main():
+    names = [*CHECKS, *RACES]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--download", metavar="PYTHON", help="fill wheelhouse/ for this version")
-    if python := parser.parse_args().download:
-        download(python)
-    elif not check():
+    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"of {', '.join(names)}; or all")
+    parser.add_argument("--prepare", action="store_true", help="fill wheelhouse/")
+    parser.add_argument("--logs", type=Path, default=ROOT / "build" / "gpu-logs", metavar="FOLDER")
+    parser.add_argument("--seconds", type=float, default=570, help="the limit for all the steps")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.steps) - set(names):
+        parser.error(f"there is no step {min(unknown)!r}")
+    if arguments.prepare:
+        prepare()
+    elif not check(set(arguments.steps or names), arguments.logs, arguments.seconds):
         sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
