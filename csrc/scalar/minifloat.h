@@ -70,6 +70,39 @@ class Minifloat {
   }
 };
 
+// A GPU converts the 16-bit formats in one instruction.
+#ifdef __CUDACC_RTC__
+
+template <>
+inline float Minifloat<5, 10, Specials::kIeee>::decode(uint32_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<uint16_t>(bits)));
+  return value;
+}
+
+template <>
+inline uint32_t Minifloat<5, 10, Specials::kIeee>::encode(float value) {
+  uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+template <>
+inline float Minifloat<8, 7, Specials::kIeee>::decode(uint32_t bits) {
+  return std::bit_cast<float>(bits << 16);
+}
+
+#if __CUDA_ARCH__ >= 800
+template <>
+inline uint32_t Minifloat<8, 7, Specials::kIeee>::encode(float value) {
+  uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+#endif
+
+#endif
+
 // A bare exponent: no sign, no zero, and all ones for NaN. Ties round up.
 struct PowerOfTwo {
   static float decode(uint32_t bits) {

@@ -41,6 +41,17 @@ template <bool kCondition, class A, class B>
 using conditional_t = typename conditional<kCondition, A, B>::type;
 
 template <class T>
+struct remove_const {
+  using type = T;
+};
+template <class T>
+struct remove_const<const T> {
+  using type = T;
+};
+template <class T>
+using remove_const_t = typename remove_const<T>::type;
+
+template <class T>
 concept floating_point = is_same_v<T, float> || is_same_v<T, double>;
 template <class T>
 concept integral = !floating_point<T> && !__is_class(T);

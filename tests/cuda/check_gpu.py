@@ -29,7 +29,15 @@ LINES_SHOWN = 25
 
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "-q"]
 # Other plugins that the machine happens to have may warn, which is an error here.
-PYTEST = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+PYTEST = [
+    sys.executable,
+    "-m",
+    "pytest",
+    "-q",
+    "--disable-plugin-autoload",
+    "-p",
+    "no:cacheprovider",
+]
 NEEDS_NO_GPU = ["test_declarations", "test_nvrtc", "test_standin"]
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from ferrule.errors import InputError, UnsupportedError
 
+_PRECISIONS = ("tf32", "float16", "bfloat16")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -22,14 +24,12 @@ class Options:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"cpu|cuda(:[0-9]{1,9})?", str(self.target)):
             raise InputError(f"`target` must be 'cpu', 'cuda' or 'cuda:N', not {self.target!r}")
-        if self.precision is not None and str(self.precision) not in ("tf32", "float16"):
+        if self.precision is not None and str(self.precision) not in _PRECISIONS:
             raise InputError(
-                f"`precision` must be None, 'tf32' or 'float16', not {self.precision!r}"
+                f"`precision` must be None, 'tf32', 'float16' or 'bfloat16', not {self.precision!r}"
             )
-        if self.precision is not None and self.gpu is None:
-            raise UnsupportedError(
-                f"precision={self.precision!r} is for CUDA only; the CPU keeps a model's types"
-            )
+        if self.precision not in (None, "bfloat16") and self.gpu is None:
+            raise UnsupportedError(f"precision={self.precision!r} is for CUDA only")
         self._whole_number("opt_level", 0, 2)
         if self.threads is not None:
             self._whole_number("threads", 1, 2**31 - 1)

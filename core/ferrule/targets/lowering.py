@@ -86,7 +86,7 @@ class Lowering(abc.ABC):
         self._schedule = Schedule()
         self._bound: set[Symbol] = set()
         self._pliable: set[Storage] = set()  # made in the open segment; no step relies on its shape
-        self._copies: dict[View, View] = {}  # dense ones that the current block has made
+        self._copies: dict[tuple[View, DType], View] = {}  # those that the current block has made
 
     # What a target provides.
 
@@ -108,7 +108,7 @@ class Lowering(abc.ABC):
 
     @abc.abstractmethod
     def copy_into(self, result: View, source: View) -> None:
-        """Copy between views of one shape and type, in one call."""
+        """Copy between views of one shape, in one call. Only a GPU's may differ in type."""
 
     @abc.abstractmethod
     def kernel_loader(self) -> _native.KernelLoader:
@@ -136,13 +136,15 @@ class Lowering(abc.ABC):
         """Whether the current segment made a tensor, and has shown it to no other step."""
         return view.storage in self._pliable
 
-    def dense(self, view: View) -> View:
-        """`view` if it is row-major without gaps, and otherwise a copy that is."""
-        if view.is_dense:
+    def dense(self, view: View, dtype: DType | None = None) -> View:
+        """`view` if it is row-major without gaps and of this type, or else a copy that is."""
+        dtype = view.dtype if dtype is None else dtype
+        if view.is_dense and view.dtype == dtype:
             return view
-        if view not in self._copies:
-            self._copies[view] = self._copy(view)
-        return self._copies[view]
+        if (view, dtype) not in self._copies:
+            self._copies[view, dtype] = self.allocate(dtype, view.shape)
+            self.copy_into(self._copies[view, dtype], view)
+        return self._copies[view, dtype]
 
     def dense_rows(self, view: View) -> View:
         """`view`, or a copy, whose last axis has stride 1."""

@@ -96,7 +96,7 @@ void conv(View<T, kAxes + 2> result, View<const T, kAxes + 2> image,
       [&](Index group, Index place, Index step) {
         Point<kAxes + 2> at = result.shape.position(place, kAxes + 1);
         at[kAxes + 1] = group * channels + step % channels;
-        return window.read(image, at, step / channels, Wide{0});
+        return window.template read<1>(image, at, step / channels, Wide{0}).at[0];
       },
       [&](Index group, Index step, Index filter) {
         return scalar::widen(weights.data[(group * filters + filter) * depth + step]);

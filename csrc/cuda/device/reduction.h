@@ -10,13 +10,14 @@ namespace ferrule::cuda {
 // a few long lines over the whole GPU, and leaves the rest to a second launch.
 template <int kTeam, class Result, class T, class Combine>
 void reduce(View<Result, 3> result, View<const T, 3> source, Combine combine,
-            scalar::Total<T> identity) {
+            scalar::Total<scalar::Wide<T>> identity) {
   const Index size = source.shape[1], lines = source.lines();
   const Index parts = result.shape[1], length = ceil_div(size, parts);
   Team<kTeam>::for_each_line(lines * parts, [&](Index item, bool writes) {
     const Index part = item / lines, begin = part * length;
+    const auto line = source.line(item % lines);
     const auto total = Team<kTeam>::fold(begin, scalar::minimum(begin + length, size), identity,
-                                         combine, source.line(item % lines));
+                                         combine, [&](Index i) { return scalar::widen(line(i)); });
     if (writes && Team<kTeam>::member() == 0) {
       result.line(item % lines)(part) = static_cast<Result>(total);
     }

@@ -53,10 +53,11 @@ T shuffled(T value, Shuffle shuffle) {
   }
 }
 
-template <class T, class Combine>
+// Over each kLanes neighbouring lanes.
+template <int kLanes = kWarp, class T, class Combine>
 T warp_total(T value, Combine combine) {
 #pragma unroll
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
     value = combine(value, shuffled(value, [=](unsigned word) {
                       return __shfl_xor_sync(kWholeWarp, word, distance);
                     }));

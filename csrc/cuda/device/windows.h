@@ -1,5 +1,5 @@
-// Sliding windows over [batch, image..., channels], a thread for each element of the result, so
-// that a warp reads neighbouring channels of one pixel.
+// Sliding windows over [batch, image..., channels], a thread for each run of the result's
+// channels, so that a warp reads neighbouring channels of one pixel.
 #pragma once
 
 #include "cuda/device/view.h"
@@ -24,36 +24,39 @@ struct Window {
     return inside;
   }
 
-  // What a tap sees at a place of the result.
-  template <class T>
-  scalar::Wide<T> read(const View<const T, kAxes + 2>& image, Point<kAxes + 2> at, Index tap,
-                       scalar::Wide<T> padding) const {
-    return find_pixel(at, tap, image.shape) ? scalar::widen(image[at]) : padding;
+  // The run of channels that a tap sees at a place of the result.
+  template <int kRun, class Image, class T>
+  Run<T, kRun> read(const Image& image, Point<kAxes + 2> at, Index tap, T padding) const {
+    if (find_pixel(at, tap, image.shape)) return image.template read<T, kRun>(at);
+    return Run<T, kRun>::of(padding);
   }
 };
 
-template <int kAxes, class Combine>
-void pool(View<float, kAxes + 2> result, View<const float, kAxes + 2> image, Window<kAxes> window,
-          Combine combine, float identity) {
-  for_each_position(result.shape, [&](Point<kAxes + 2> at) {
-    float total = identity;
+template <int kRun, int kAxes, class Result, class Image, class Combine>
+void pool(Result result, Image image, Window<kAxes> window, Combine combine, float identity) {
+  for_each_position<kRun>(result.shape, [&](Point<kAxes + 2> at) {
+    auto totals = Run<float, kRun>::of(identity);
+#pragma unroll 9
     for (Index tap = 0; tap < window.shape.count(); ++tap) {
-      total = combine(total, window.read(image, at, tap, identity));
+      totals = mapped(combine, totals, window.template read<kRun>(image, at, tap, identity));
     }
-    result[at] = total;
+    result.write(at, totals);
   });
 }
 
-// `weights` are [taps, channels]. `finish(sum, at)` is the fused epilogue, which stores the result.
-template <int kAxes, class Finish>
-void depthwise(Point<kAxes + 2> shape, View<const float, kAxes + 2> image,
-               View<const float, 2> weights, Window<kAxes> window, Finish finish) {
-  for_each_position(shape, [&](Point<kAxes + 2> at) {
-    float sum = 0;
+// `weights` are [taps, channels]. `finish(sums, at)` is the fused epilogue, which stores them.
+template <int kRun, int kAxes, class Image, class Weights, class Finish>
+void depthwise(Point<kAxes + 2> shape, Image image, Weights weights, Window<kAxes> window,
+               Finish finish) {
+  for_each_position<kRun>(shape, [&](Point<kAxes + 2> at) {
+    Run<float, kRun> sums = {};
+#pragma unroll 9
     for (Index tap = 0; tap < window.shape.count(); ++tap) {
-      sum = std::fma(window.read(image, at, tap, 0.0f), weights(tap, at[kAxes + 1]), sum);
+      sums = mapped([](float x, float weight, float sum) { return std::fma(x, weight, sum); },
+                    window.template read<kRun>(image, at, tap, 0.0f),
+                    weights.template read<float, kRun>({{tap, at[kAxes + 1]}}), sums);
     }
-    finish(sum, at);
+    finish(sums, at);
   });
 }
 

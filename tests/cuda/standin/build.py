@@ -17,7 +17,7 @@ DRIVER = "libcuda.so.1"  # built first, since the others link to it
 LIBRARIES = {
     DRIVER: {
         0: ["calls", "contexts", "streams", "memory", "copies", "modules"],
-        2: ["grid", "accesses"],
+        2: ["grid", "accesses", "matrices"],
     },
     "libnvrtc.so.13": {0: ["nvrtc"]},
     "libcublasLt.so.13": {1: ["cublaslt"]},

@@ -55,6 +55,31 @@ STANDIN_INTRINSIC int __any_sync(unsigned mask, int predicate) {
   return standin::standin_meet(standin::Meeting::any, mask, predicate, 0);
 }
 
+namespace ferrule::cuda::ptx {
+
+template <standin::Operands kType>
+void mma(float (&sums)[2][2], const uint32_t (&left)[4], uint32_t right0, uint32_t right1) {
+  standin::standin_mma(kType, sums[0], left, right0, right1);
+}
+
+constexpr auto mma_float16 = mma<standin::Operands::float16>;
+constexpr auto mma_bfloat16 = mma<standin::Operands::bfloat16>;
+constexpr auto mma_tf32 = mma<standin::Operands::tf32>;
+
+// Each lane reads the row that it names, so that the access is checked.
+template <bool kTransposed>
+void ldmatrix(uint32_t (&words)[4], const void* row) {
+  const __uint128_t own = *static_cast<const __uint128_t*>(row);
+  standin::standin_share_rows(words, reinterpret_cast<const unsigned*>(&own), kTransposed);
+}
+
+constexpr auto load_matrices = ldmatrix<false>;
+constexpr auto load_matrices_transposed = ldmatrix<true>;
+
+inline float exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
+
+}  // namespace ferrule::cuda::ptx
+
 namespace standin {
 
 template <class T, class... Choices>

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "intrinsics.h"
+#include "matrices.h"
 
 namespace standin {
 
@@ -111,9 +112,9 @@ void in_any_order(uint64_t count, Visit visit) {
 }
 
 std::string describe(unsigned index) {
-  static constexpr const char* names[] = {"__syncthreads",   "__syncwarp",     "__shfl_sync",
-                                          "__shfl_xor_sync", "__shfl_up_sync", "__shfl_down_sync",
-                                          "__any_sync"};
+  static constexpr const char* names[] = {
+      "__syncthreads",  "__syncwarp",       "__shfl_sync", "__shfl_xor_sync",
+      "__shfl_up_sync", "__shfl_down_sync", "__any_sync",  "a matrix instruction"};
   const Thread& thread = threads[index];
   if (thread.exited) return format("thread %u has exited", index);
   return format("thread %u waits in %s at +%#lx", index, names[static_cast<int>(thread.meeting)],
@@ -158,6 +159,8 @@ void run_warp(unsigned warp) {
     if (lanes[0].exited || lanes[0].meeting == Meeting::barrier) return;
     if (lanes[0].meeting == Meeting::warp_barrier) {
       position.warp_barrier_passed[warp] = ++position.time;
+    } else if (lanes[0].meeting == Meeting::collective) {
+      finish_collective();
     } else if (lanes[0].meeting == Meeting::any) {
       vote(lanes);
     } else {  // A shuffle does not order memory, so time stands still.

@@ -3,7 +3,18 @@
 
 namespace standin {
 
-enum class Meeting { barrier, warp_barrier, shuffle, shuffle_xor, shuffle_up, shuffle_down, any };
+enum class Meeting {
+  barrier,
+  warp_barrier,
+  shuffle,
+  shuffle_xor,
+  shuffle_up,
+  shuffle_down,
+  any,
+  collective
+};
+
+enum class Operands { float16, bfloat16, tf32 };
 
 struct Index {
   unsigned x;
@@ -16,6 +27,11 @@ Index standin_grid_size();
 
 // Waits for the rest of the warp, or of the block, and gives this thread's share of the result.
 unsigned standin_meet(Meeting meeting, unsigned mask, unsigned value, unsigned lane);
+
+// The warp-wide matrix instructions, with each lane's registers as PTX lists them.
+void standin_mma(Operands type, float* sums, const unsigned* left, unsigned right0,
+                 unsigned right1);
+void standin_share_rows(unsigned* words, const unsigned* row, bool transposed);
 
 void standin_check_atomic(void* address, unsigned long bytes);
 }

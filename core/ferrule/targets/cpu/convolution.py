@@ -68,6 +68,7 @@ def _with_taps_as_channels(
             (*untouched, op.after[-1], 0),
             zero,
             range(image.rank),
+            image.dtype,
         )
     image, channels = cpu.dense(image), image.shape[-1]
     return image.restride(

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from ferrule import ops
-from ferrule.ir import FLOAT32, Builder, Graph, Node, Value
-from ferrule.ir.dtypes import is_narrow
+from ferrule.ir import FLOAT32, DType, Graph, Node, as_dtype
+from ferrule.ir.dtypes import is_half, is_narrow
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv
-from ferrule.targets.cuda import building, loader, products
-from ferrule.targets.cuda.context import CudaLowering
-from ferrule.targets.expansion import Expansion, expanded
+from ferrule.targets.cuda import attention, building, loader, products, rounding
+from ferrule.targets.cuda.context import CudaLowering, conversion
+from ferrule.targets.cuda.merging import merged_products
 from ferrule.targets.program import Program
 from ferrule.targets.rules import RuleSet
-from ferrule.targets.rules.attention import attention
 from ferrule.targets.rules.context import Rule
 from ferrule.targets.rules.windows import is_depthwise
-
-_LARGEST_HEAD = 192  # whose tiles fit in the 48 KB of shared memory that every GPU has
 
 
 def compile_for_cuda(
@@ -25,46 +21,49 @@ def compile_for_cuda(
 ) -> Program:
     """Lower a graph for a GPU. Its constants move there, and stay readable."""
     gpu, nvrtc = loader.gpu(ordinal), loader.nvrtc()
-    rules = RuleSet(_own_rule, _leads, fuse=opt_level >= 2)
-    if precision == "float16":
-        graph = expanded(graph, _halving_convolutions, fold=True)
-    lowering = CudaLowering(rules, seed, gpu, precision)
-    graph = rules.restated(graph, fold=opt_level >= 1)
-    program = lowering.program(graph, gpu.device(), threads=1)
     capability = loader.card(ordinal).compute_capability
+    rules = _CudaRuleSet(_own_rule, _leads, fuse=opt_level >= 2)
+    allowed = _allowed_by(precision) | rounding.in_one_half_type(graph)
+    if rules.fuse:
+        graph = merged_products(graph)
+    graph, own_types = rounding.widened_products(rules.restated(graph, fold=opt_level >= 1))
+    lowering = CudaLowering(
+        rules,
+        seed,
+        gpu,
+        capability,
+        rounding.Rounding(graph, own_types, allowed, rules.find),
+        allows_tf32=precision == "tf32",
+    )
+    program = lowering.program(graph, gpu.device(), threads=1)
     for cubin, names in building.build(nvrtc, lowering.sources, capability):
         lowering.code.load(cubin, names)
     return program
 
 
+def _allowed_by(precision: str | None) -> dict[type, DType]:
+    if precision in (None, "tf32"):
+        return {}
+    return dict.fromkeys([MatMul, Conv, Attention], as_dtype(precision))
+
+
+class _CudaRuleSet(RuleSet):
+    """A cast to or from 16 bits is no step of an elementwise program, but a way to store."""
+
+    def find(self, node: Node) -> Rule | None:
+        return conversion if rounding.is_conversion(node) else super().find(node)
+
+
 def _own_rule(node: Node) -> Rule | None:
-    if not isinstance(node.op, (MatMul, Conv, Attention)):
-        return None
-    dtype = node.output.dtype
-    if isinstance(node.op, Attention):
-        sizes = (node.inputs[0].shape[-1], node.output.shape[-1])
-        fits = all(isinstance(size, int) and 0 < size <= _LARGEST_HEAD for size in sizes)
-        return attention if fits and dtype == FLOAT32 else None
-    if is_narrow(dtype) and not products.libraries_take(dtype):
-        return None
-    if isinstance(node.op, MatMul):
-        return products.matmul
-    if is_depthwise(node.op, node.inputs[1].shape):
-        return products.depthwise if dtype == FLOAT32 else None
-    return products.conv
+    match node.op:
+        case Attention() if attention.has_kernel(node):
+            return attention.attention
+        case Conv() if is_depthwise(node.op, node.inputs[1].shape):
+            return products.depthwise if node.output.dtype == FLOAT32 else None
+        case MatMul() | Conv() if is_half(node.output.dtype) or not is_narrow(node.output.dtype):
+            return products.matmul if isinstance(node.op, MatMul) else products.conv
+    return None
 
 
 def _leads(node: Node) -> bool:
     return isinstance(node.op, (MatMul, Conv)) and node.output.dtype == FLOAT32
-
-
-def _halving_convolutions(node: Node) -> Expansion | None:
-    """In the graph, where the casts fuse with their neighbours: cuDNN takes only one type."""
-    return (
-        _in_float16 if _own_rule(node) is products.conv and node.output.dtype == FLOAT32 else None
-    )
-
-
-def _in_float16(node: Node) -> Value:
-    halves = [ops.cast(value, "float16") for value in node.inputs]
-    return ops.cast(Builder.current().emit(node.op, halves)[0], FLOAT32)

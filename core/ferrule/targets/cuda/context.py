@@ -8,38 +8,48 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ferrule import _native
-from ferrule.ir import STRING, Array, Dim, Shape, Value
+from ferrule.ir import FLOAT32, STRING, Array, Dim, DType, Shape, Value
 from ferrule.ir.dtypes import dtype_name
+from ferrule.ops.basic.casting import Cast
 from ferrule.targets.cuda.kernels import KERNELS, Call
+from ferrule.targets.cuda.rounding import Rounding, before_conversion
 from ferrule.targets.cuda.source import Launch
+from ferrule.targets.fusion import Group
 from ferrule.targets.rules.context import RuleLowering, Rules
 from ferrule.targets.schedule import KernelSpec
 from ferrule.targets.views import Storage, View
 from ferrule.targets.weight_layout import WeightLayout
-
-_FLOAT16 = np.dtype(np.float16)
 
 
 class CudaLowering(RuleLowering):
     """Writes the source of each kernel that is called. `code` must then be loaded with them all.
 
     Attributes:
-        precision: The model's option.
+        capability: The GPU's, as 90 for 9.0.
+        allows_tf32: Whether float32 products may round their operands for the tensor cores.
         sources: Each distinct kernel, by name.
         matmuls, convolutions: NVIDIA's libraries, once a rule has had a use for them.
     """
 
     def __init__(
-        self, rules: Rules, seed: int | None, gpu: _native.Gpu, precision: str | None
+        self,
+        rules: Rules,
+        seed: int | None,
+        gpu: _native.Gpu,
+        capability: int,
+        rounding: Rounding,
+        *,
+        allows_tf32: bool,
     ) -> None:
         super().__init__(rules, seed)
-        self.gpu, self.precision = gpu, precision
+        self.gpu, self.capability = gpu, capability
+        self.rounding, self.allows_tf32 = rounding, allows_tf32
         self.code = _native.Code(gpu)
         self.sources: dict[str, str] = {}
         self.matmuls: _native.Matmuls | None = None
         self.convolutions: _native.Convolutions | None = None
         self._placed: dict[tuple[Value, WeightLayout], View] = {}
-        self._halves: dict[Value, Value] = {}
+        self._rounded: dict[tuple[Value, DType], Value] = {}
 
     def call(
         self,
@@ -76,14 +86,38 @@ class CudaLowering(RuleLowering):
     def kernel_loader(self) -> _native.KernelLoader:
         return self.code.kernels(self.matmuls, self.convolutions)
 
-    def in_float16(self, value: Value) -> View:
-        """A float32 operand, rounded: now if it is a constant, otherwise in every run."""
-        if (constant := value.constant) is None:
-            return self.cast(self.view(value), _FLOAT16)
-        if value not in self._halves:
+    def stored_type(self, value: Value) -> DType:
+        return self.rounding.stored_type(value)
+
+    def compute(self, group: Group) -> Sequence[View] | None:
+        """A rule may leave a result in 16 bits, which is widened if a reader cannot take that."""
+        if (results := super().compute(group)) is None:
+            return None
+        return [
+            view if self.rounding.may_be_narrow(value) else self.converted(view, value.dtype)
+            for view, value in zip(results, group.last.outputs, strict=True)
+        ]
+
+    def converted(self, view: View, dtype: DType) -> View:
+        """`view` if it has this type, and otherwise a copy that has, in the same memory order."""
+        if view.dtype == dtype:
+            return view
+        return self.dense(view.transpose(order := view.order()), dtype).untranspose(order)
+
+    def constant_in(self, value: Value, dtype: DType) -> Value | None:
+        """A value in this type, if it is a constant or is converted from one."""
+        source = before_conversion(value) if value.dtype == FLOAT32 else value
+        if not source.is_constant or source.dtype == dtype:
+            return source if source.is_constant else None
+        if (source, dtype) not in self._rounded:
             with np.errstate(over="ignore"):
-                self._halves[value] = Value.literal(constant.astype(_FLOAT16), _FLOAT16)
-        return self.view(self._halves[value])
+                rounded = np.asarray(source.constant).astype(dtype)
+            self._rounded[source, dtype] = Value.literal(rounded, dtype)
+        return self._rounded[source, dtype]
+
+    def operand(self, value: Value, dtype: DType) -> View:
+        """A value in this type: converted now if it is a constant, and otherwise in every run."""
+        return self.converted(self.view(self.constant_in(value, dtype) or value), dtype)
 
     def place(self, value: Value, layout: WeightLayout) -> View:
         """The graph lets go of its array, so the only copy of a weight is on the GPU."""
@@ -94,6 +128,12 @@ class CudaLowering(RuleLowering):
                 value.relocate(functools.partial(_recover, self.gpu, tensor, value.shape, layout))
             self._placed[value, layout] = View.of(Storage(value.dtype, source.shape, tensor))
         return self._placed[value, layout]
+
+
+def conversion(gpu: CudaLowering, op: Cast, group: Group) -> View:
+    """The rule for a cast between float32 and 16 bits. It widens by leaving that to its readers."""
+    source = gpu.view(group.last.inputs[0])
+    return source if op.dtype == FLOAT32 else gpu.converted(source, op.dtype)
 
 
 def _recover(gpu: _native.Gpu, tensor: _native.Tensor, shape: Shape, layout: WeightLayout) -> Array:

@@ -22,21 +22,36 @@ _DIVISIONS = {"divide", "floor_divide", "mod", "fmod"}
 
 
 def statements(
-    views: Sequence[str], functions: Sequence[str], arguments: Sequence[int], dtypes: Sequence[str]
+    views: Sequence[str],
+    run: int,
+    functions: Sequence[str],
+    arguments: Sequence[int],
+    dtypes: Sequence[str],
+    sums: str | None = None,
 ) -> list[str]:
-    """What computes and stores the element at the point `at`. The first view is the result's.
+    """What computes and stores the run at the point `at`. The first view is the result's.
 
-    Value `n` is called `vn`; in an epilogue, `v0` is the sum that it starts from.
+    Value `n` is called `vn`. An epilogue starts from the run `sums`, as `v0`. A view may hold its
+    value in a narrower type than the program's.
     """
     result, *operands = views
-    values = [f"{view}[at]" for view in operands]
+    types = [TYPES[dtype] for dtype in dtypes]
+    runs = {0: sums} if sums else {}
+    runs |= {n: f"{view}.read<{types[n]}, {run}>(at)" for n, view in enumerate(operands, 1)}
+    lines, last = [], 0
     for step, function in enumerate(functions):
-        first = step * MAX_ARGUMENTS
+        first, last = step * MAX_ARGUMENTS, len(views) + step
         read = [index for index in arguments[first : first + MAX_ARGUMENTS] if index >= 0]
-        names = [f"v{index}" for index in read]
-        values.append(_expression(function, names, dtypes[read[0]], dtypes[1 + len(values)]))
-    lines = [f"const {TYPES[dtypes[n]]} v{n} = {value};" for n, value in enumerate(values, 1)]
-    return [*lines, f"{result}[at] = v{len(values) if functions else 0};"]
+        value = _expression(function, [f"v{n}" for n in read], dtypes[read[0]], dtypes[last])
+        lines.append(f"  const {types[last]} v{last} = {value};")
+    return [
+        f"const auto compute = [&]({', '.join(f'{types[n]} v{n}' for n in runs)}) {{",
+        *lines,
+        f"  return v{last};",
+        "};",
+        f"{result}.write(at, mapped(compute,",
+        *(f"  {text}{',' if n < len(operands) else '));'}" for n, text in runs.items()),
+    ]
 
 
 def _expression(function: str, names: list[str], operand: str, result: str) -> str:

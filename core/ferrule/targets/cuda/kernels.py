@@ -5,12 +5,13 @@ Each function chooses among the templates in csrc/cuda/device and says how many 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule.ir import BOOL, FLOAT64, INT64, Dim, DType, Kind, Shape, dims, kind
+from ferrule.ir import BOOL, FLOAT32, FLOAT64, INT64, Dim, DType, Kind, Shape, dims, kind, widened
 from ferrule.targets.cuda import fused
 from ferrule.targets.cuda.source import (
     THREADS,
@@ -20,6 +21,7 @@ from ferrule.targets.cuda.source import (
     flat,
     float_literal,
     merged,
+    run_for,
     type_of,
 )
 from ferrule.targets.views import View
@@ -29,7 +31,7 @@ _SHORT_LINE = 8  # for one thread
 _MAX_FOR_A_WARP = 256
 _FEW_LINES, _LONG_LINE, _PARTS = 128, 8192, 128  # such lines are first reduced in parts
 _MAX_BY_PASSES = 64  # a larger k sorts
-_QUERIES_PER_BLOCK = 16  # kQueriesPerBlock
+_HELD = 32  # elements of a row that a thread keeps in registers
 
 _COMBINERS = {
     **dict.fromkeys(["sum", "add"], ("Sum", "{}(0)")),
@@ -48,9 +50,9 @@ class Call:
     parameters: Sequence[Dim]
     allocate: Callable[[DType, Shape], View]
 
-    def writer(self) -> Writer:
+    def writer(self, run: int = 1) -> Writer:
         """For the views as they are."""
-        return Writer(self.results, self.operands)
+        return Writer(self.results, self.operands, run=run)
 
 
 KERNELS: dict[str, Callable[..., Iterator[Launch]]] = {}
@@ -62,19 +64,31 @@ def _kernel(function: Callable[..., Iterator[Launch]]) -> Callable[..., Iterator
     return function
 
 
-def _each_element(
-    views: Sequence[View], body: Callable[[list[str]], Sequence[str]], seed: int | None = None
+def _each_run(
+    views: Sequence[View],
+    body: Callable[[list[str], int], Sequence[str]],
+    seed: int | None = None,
+    run: int | None = None,
 ) -> Launch:
-    """`body` gives statements for the point `at`, from the views. The first is the result."""
+    """`body` gives statements for the run at `at`, from the views and its length.
+
+    The first view is the result's.
+    """
     result, *operands = merged(views)
-    writer, point = Writer([result], operands), f"Point<{result.rank}>"
-    opening = f"for_each_position({point}{writer.point(result.shape)}, [&]({point} at) {{"
-    lines = [opening, *(f"  {line}" for line in body(writer.views)), "});"]
-    return writer.finish(lines, _blocks_for_elements(result), seed)
+    run = run or max(run_for(view) for view in (result, *operands))
+    writer, point = Writer([result], operands, run=run), f"Point<{result.rank}>"
+    opening = f"for_each_position<{run}>({point}{writer.point(result.shape)}, [&]({point} at) {{"
+    lines = [opening, *(f"  {line}" for line in body(writer.views, run)), "});"]
+    return writer.finish(lines, _blocks_for_elements(result, run), seed)
 
 
-def _blocks_for_elements(view: View) -> Dim:
-    return blocks_for(dims.product(view.shape))
+def _filled(result: View, element: str, seed: int | None = None) -> Launch:
+    """A vector, from an expression in the position `at[0]`."""
+    return _each_run([result], lambda spelt, _: [f"{spelt[0]}[at] = {element};"], seed, run=1)
+
+
+def _blocks_for_elements(view: View, run: int = 1) -> Dim:
+    return blocks_for(dims.product(view.shape) // run)
 
 
 def _lines(view: View) -> Dim:
@@ -95,10 +109,26 @@ def _team(view: View) -> int:
     return _WARP if _at_most(size, _MAX_FOR_A_WARP) else THREADS
 
 
-def _by_teams(call: Call, function: str, flag: bool, *arguments: str) -> Launch:
+def _by_teams(call: Call, function: str, flag: bool) -> Launch:
     source, writer = call.operands[0], call.writer()
     template = f"{function}<{_team(source)}, {str(flag).lower()}>"
-    return writer.calling(template, *arguments, blocks=blocks_for(_lines(source), _team(source)))
+    return writer.calling(template, blocks=blocks_for(_lines(source), _team(source)))
+
+
+def _by_rows(call: Call, function: str, flag: bool, *arguments: str) -> Launch:
+    """For `[rows, size, 1]`, and perhaps vectors of that size."""
+    result, source = (
+        view.restride(view.shape[:2], view.strides[:2])
+        for view in (*call.results, call.operands[0])
+    )
+    vectors = [view.restride((1, *view.shape), (0, *view.strides)) for view in call.operands[1:]]
+    rows, size = source.shape
+    team = 1 if _at_most(size, _SHORT_LINE) else _WARP if _at_most(size, _WARP * _HELD) else THREADS
+    run = run_for(result, source)
+    held = dims.ceildiv(size, team * run) if _at_most(size, team * _HELD) else 0
+    template = f"{function}<Rows<{team}, {run}, {held}>, {str(flag).lower()}>"
+    writer = Writer([result], [source, *vectors], run=run)
+    return writer.calling(template, *arguments, blocks=blocks_for(rows, team))
 
 
 def _combining(reduction: str, dtype: DType) -> tuple[str, str]:
@@ -112,20 +142,23 @@ def _combining(reduction: str, dtype: DType) -> tuple[str, str]:
 @_kernel
 def _elementwise(call: Call, **program: Any) -> Iterator[Launch]:
     views = [*call.results, *call.operands]
-    yield _each_element(views, lambda spelt: fused.statements(spelt, **program))
+    yield _each_run(views, functools.partial(fused.statements, **program))
 
 
 @_kernel
 def _copy(call: Call) -> Iterator[Launch]:
     order = call.results[0].order()
     views = [view.transpose(order) for view in (*call.results, *call.operands)]
-    yield _each_element(views, lambda spelt: ["{}[at] = {}[at];".format(*spelt)])
+    element = type_of(views[1].dtype)
+    yield _each_run(
+        views, lambda to, run: [f"{to[0]}.write(at, {to[1]}.read<{element}, {run}>(at));"]
+    )
 
 
 @_kernel
 def _integers(call: Call, *, ramp: bool) -> Iterator[Launch]:
     if ramp:
-        yield _each_element(call.results, lambda spelt: [f"{spelt[0]}[at] = at[0];"])
+        yield _filled(call.results[0], "at[0]")
         return
     for first in range(0, max(len(call.parameters), 1), THREADS):
         numbers = call.parameters[first : first + THREADS]
@@ -139,8 +172,7 @@ def _integers(call: Call, *, ramp: bool) -> Iterator[Launch]:
 def _random(call: Call, *, normal: bool, seed: int) -> Iterator[Launch]:
     result = flat(call.results[0])
     draw = f"scalar::{'normal' if normal else 'uniform'}<{type_of(result.dtype)}>"
-    statement = f"[at] = {draw}(w.at[kRandomKeyWord], at[0]);"
-    yield _each_element([result], lambda spelt: [spelt[0] + statement], seed)
+    yield _filled(result, f"{draw}(w.at[kRandomKeyWord], at[0])", seed)
 
 
 @_kernel
@@ -190,7 +222,7 @@ def _reduce(call: Call, *, reduction: str) -> Iterator[Launch]:
     for before, after in itertools.pairwise(stages):
         yield Writer([after], [before]).calling(
             f"reduce<{_team(before)}>",
-            *_combining(reduction, before.dtype),
+            *_combining(reduction, widened(before.dtype)),
             blocks=blocks_for(dims.product(after.shape), _team(before)),
         )
 
@@ -235,32 +267,23 @@ def _suppress(call: Call) -> Iterator[Launch]:
 
 @_kernel
 def _softmax(call: Call, *, log: bool) -> Iterator[Launch]:
-    yield _by_teams(call, "softmax", log)
+    yield _by_rows(call, "softmax", log)
 
 
 @_kernel
 def _layer_norm(call: Call, *, epsilon: float, center: bool) -> Iterator[Launch]:
-    yield _by_teams(call, "layer_norm", center, float_literal(epsilon))
-
-
-@_kernel
-def _attention(call: Call, *, scale: float, zero_rows: str) -> Iterator[Launch]:
-    *heads, queries, width = call.results[0].shape
-    writer = call.writer()
-    arguments = [float_literal(scale), f"ZeroRows::k{zero_rows.title()}", *writer.views]
-    template = f"attention<{call.operands[0].shape[-1]}, {width}>"
-    blocks = dims.product(heads) * dims.ceildiv(queries, _QUERIES_PER_BLOCK)
-    yield writer.finish([f"{template}({', '.join(arguments)});"], blocks)
+    yield _by_rows(call, "layer_norm", center, float_literal(epsilon))
 
 
 @_kernel
 def _pool(
     call: Call, *, strides: Sequence[int], dilations: Sequence[int], reduction: str
 ) -> Iterator[Launch]:
-    (result,), writer, axes = call.results, call.writer(), len(strides)
+    (result,), axes, run = call.results, len(strides), run_for(call.operands[0])
+    writer = call.writer(run)
     window = writer.window(call.parameters[:axes], strides, dilations, call.parameters[axes:])
-    arguments = window, *_combining(reduction, result.dtype)
-    yield writer.calling(f"pool<{axes}>", *arguments, blocks=_blocks_for_elements(result))
+    arguments = window, *_combining(reduction, FLOAT32)
+    yield writer.calling(f"pool<{run}>", *arguments, blocks=_blocks_for_elements(result, run))
 
 
 @_kernel
@@ -280,10 +303,14 @@ def _overlap_add(
 def _depthwise(
     call: Call, *, strides: Sequence[int], dilations: Sequence[int], **program: Any
 ) -> Iterator[Launch]:
-    (result,), writer, axes = call.results, call.writer(), len(strides)
+    (result,), axes, run = call.results, len(strides), run_for(call.operands[0])
+    writer = call.writer(run)
     target, image, weights, *rest = writer.views
     window = writer.window(call.parameters[:axes], strides, dilations, call.parameters[axes:])
-    opening = f"depthwise<{axes}>({writer.point(result.shape)}, {image}, {weights}, {window},"
-    finish = [f"    {line}" for line in fused.statements([target, *rest], **program)]
-    lines = [opening, f"  [&](float v0, Point<{result.rank}> at) {{", *finish, "  });"]
-    yield writer.finish(lines, _blocks_for_elements(result))
+    lines = [
+        f"depthwise<{run}, {axes}>({writer.point(result.shape)}, {image}, {weights}, {window},",
+        f"  [&](const Run<float, {run}>& sums, Point<{result.rank}> at) {{",
+        *(f"    {line}" for line in fused.statements([target, *rest], run, **program, sums="sums")),
+        "  });",
+    ]
+    yield writer.finish(lines, _blocks_for_elements(result, run))

@@ -8,13 +8,15 @@ a model compiles only a few that it may never run.
 from __future__ import annotations
 
 from ferrule import ops
-from ferrule.ir import FLOAT32, Dim, DType, Shape, dims
+from ferrule.ir import FLOAT32, Dim, DType, Node, Shape, dims
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.cuda import loader
 from ferrule.targets.cuda.context import CudaLowering
+from ferrule.targets.cuda.epilogue import LibraryEpilogue
+from ferrule.targets.cuda.rounding import is_deep
 from ferrule.targets.cuda.source import Writer
-from ferrule.targets.fusion import Group
+from ferrule.targets.fusion import Group, operands_of
 from ferrule.targets.rules.attention import batched
 from ferrule.targets.rules.elementwise import Epilogue
 from ferrule.targets.rules.movement import padded
@@ -35,12 +37,25 @@ def _tiles(matrices: Dim, rows: Dim, columns: Dim) -> Dim:
     return matrices * dims.ceildiv(rows, _TILE) * dims.ceildiv(columns, _TILE)
 
 
+def _operand_type(gpu: CudaLowering, product: Node) -> DType:
+    dtype = product.output.dtype
+    return gpu.rounding.operand_type(product) if dtype == FLOAT32 else dtype
+
+
+def _meets(gpu: CudaLowering, group: Group, dtype: DType) -> bool:
+    """Whether a product's epilogue ends in `dtype`, or takes in a whole tensor that is stored so."""
+    assert group.leader is not None
+    product = group.leader.output
+    whole = [x for x in operands_of(group.nodes) if x is not product and x.shape == product.shape]
+    return dtype in (gpu.stored_type(group.last.output), *(gpu.view(x).dtype for x in whole))
+
+
 def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
     """Where one right matrix serves all of the left's, those count as one with more rows."""
     assert group.leader is not None
     product = group.leader.output
-    halves = gpu.precision == "float16" and product.dtype == FLOAT32  # the result stays float32
-    left, right = map(gpu.in_float16 if halves else gpu.view, group.leader.inputs)
+    dtype = _operand_type(gpu, group.leader)
+    left, right = (gpu.operand(value, dtype) for value in group.leader.inputs)
     *batch, rows, columns = product.shape
     depth = right.shape[-2]
     if all(size == 1 for size in right.shape[:-2]):
@@ -51,8 +66,9 @@ def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
         gpu.reshape(batched(left, tuple(batch)), (*shape[:2], depth)),
         gpu.reshape(right, (shape[0], depth, columns)),
     ]
-    epilogue = Epilogue(gpu, group, range(product.rank))
-    bias, addend = epilogue.take_bias(), epilogue.take_addend()
+    result_type = dtype if _meets(gpu, group, dtype) else product.dtype
+    epilogue = LibraryEpilogue(gpu, group, range(product.rank), result_type)
+    bias, addend = epilogue.bias, epilogue.addend
     operands += [bias.restride(shape, (0, 0, 1))] if bias else []
     operands += [gpu.reshape(addend, shape)] if addend else []
     writer = Writer([gpu.reshape(epilogue.result, shape)], operands, specialize=False)
@@ -61,7 +77,7 @@ def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
         settings = {
             "has_bias": bias is not None,
             "has_addend": addend is not None,
-            "tf32": gpu.precision == "tf32" and product.dtype == FLOAT32,
+            "tf32": gpu.allows_tf32 and dtype == FLOAT32 and is_deep(group.leader),
         }
         gpu.matmuls = loader.matmuls(gpu.gpu.ordinal)
     gpu.launch("matmul", writer.calling("matmul", blocks=_tiles(*shape)), settings)
@@ -73,6 +89,8 @@ def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
     assert group.leader is not None
     x, weights = group.leader.inputs
     order, axes = channels_last(x.rank), len(op.strides)
+    dtype = _operand_type(gpu, group.leader)
+    gpu.rounding.round_result(group)
     image, before = gpu.view(x).transpose(order), op.before
     settings = None
     if libraries_take(x.dtype) and 0 < axes <= _MAX_LIBRARY_AXES:
@@ -80,16 +98,20 @@ def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
             "strides": op.strides,
             "dilations": op.dilations,
             "groups": op.groups,
-            "tf32": gpu.precision == "tf32",
+            "tf32": gpu.allows_tf32,
         }
         gpu.convolutions = loader.convolutions(gpu.gpu.ordinal)
         if op.before != op.after and all(map(dims.is_nonnegative, (*op.before, *op.after))):
             zero = gpu.view(ops.constant(0, x.dtype))  # cuDNN pads both ends alike
-            image = padded(gpu, image, (0, *op.before, 0), (0, *op.after, 0), zero, range(x.rank))
+            image = padded(
+                gpu, image, (0, *op.before, 0), (0, *op.after, 0), zero, range(x.rank), dtype
+            )
             before = (0,) * axes
-    epilogue = Epilogue(gpu, group, order)
-    filters = gpu.dense_weight(weights, WeightLayout(weights.shape, tuple(order)))
-    writer = Writer([epilogue.result], [gpu.dense(image), filters], specialize=False)
+    epilogue = Epilogue(gpu, group, order, dtype)
+    layout = WeightLayout(weights.shape, tuple(order))
+    filters = gpu.dense_weight(gpu.constant_in(weights, dtype) or weights, layout)
+    operands = [gpu.dense(view, dtype) for view in (image, filters)]
+    writer = Writer([epilogue.result], operands, specialize=False)
     window = writer.window(weights.shape[2:], op.strides, op.dilations, before)
     *places, count = epilogue.result.shape
     blocks = _tiles(op.groups, dims.product(places), count // op.groups)
@@ -104,7 +126,8 @@ def depthwise(gpu: CudaLowering, op: Conv, group: Group) -> View:
     x, weights = group.leader.inputs
     order, window = channels_last(x.rank), weights.shape[2:]
     taps = gpu.dense_weight(weights, WeightLayout((op.groups, dims.product(window)), (1, 0)))
-    epilogue = Epilogue(gpu, group, order)
+    gpu.rounding.round_result(group)
+    epilogue = Epilogue(gpu, group, order, gpu.stored_type(group.last.output))
     rest, program = epilogue.rest()
     gpu.call(
         "depthwise",

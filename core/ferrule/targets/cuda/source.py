@@ -17,6 +17,7 @@ from ferrule.targets.views import View
 
 THREADS = 256  # kThreads
 _HEADER_WORDS = 3  # kFirstOperandWord
+_WIDEST_ACCESS, _MAX_RUN = 16, 8
 
 TYPES = {
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -81,10 +82,19 @@ class Writer:
     """
 
     def __init__(
-        self, results: Sequence[View], operands: Sequence[View], *, specialize: bool = True
+        self,
+        results: Sequence[View],
+        operands: Sequence[View],
+        *,
+        run: int = 1,
+        specialize: bool = True,
     ) -> None:
-        """Without `specialize` every size is a parameter, so that more calls share the kernel."""
-        self._results, self._operands, self._specialize = results, operands, specialize
+        """The kernel moves `run` elements at a time, as one where a view is aligned for that.
+
+        Without `specialize` every size is a parameter, so that more calls share the kernel.
+        """
+        self._results, self._operands = results, operands
+        self._run, self._specialize = run, specialize
         self._sizes: list[Dim] = []
         self._first_size = _HEADER_WORDS + len(results) + len(operands)
         self.views = [self._view(*item) for item in enumerate([*results, *operands])]
@@ -123,7 +133,22 @@ class Writer:
         element = ("" if index < len(self._results) else "const ") + type_of(view.dtype)
         data = f"reinterpret_cast<{element}*>(w.at[{_HEADER_WORDS + index}])"
         shape, strides = self.point(view.shape), self.point(view.strides)
-        return f"View<{element}, {view.rank}>{{{data}, {shape}, {strides}}}"
+        aligned = f", {self._run}" if self._run > 1 and _is_aligned(view, self._run) else ""
+        return f"View<{element}, {view.rank}{aligned}>{{{data}, {shape}, {strides}}}"
+
+
+def _is_aligned(view: View, run: int) -> bool:
+    """Every storage starts at a multiple of 16 bytes."""
+    steps = [view.strides[axis] for axis in view.varying_axes() if axis < view.rank - 1]
+    return view.strides[-1] == 1 and all(step % run == 0 for step in (view.offset, *steps))
+
+
+def run_for(*views: View) -> int:
+    """How many neighbours along the last axis to take at a time: up to 16 bytes of each view."""
+    run = min(_MAX_RUN, *(max(_WIDEST_ACCESS // view.dtype.itemsize, 1) for view in views))
+    while any(view.shape[-1] % run != 0 for view in views):
+        run //= 2
+    return run
 
 
 def blocks_for(items: Dim, threads_each: int = 1) -> Dim:

@@ -70,7 +70,7 @@ def _by_rows(
 ) -> View:
     x, *vectors = map(target.view, group.last.inputs)
     order = sorted(x.order(), key=lambda other: other == axis)
-    result = target.allocate(x.dtype, x.shape, order)
+    result = target.allocate(target.stored_type(group.last.output), x.shape, order)
     rows, source = (around(target, view, order, [axis]) for view in (result, x))
     target.call(kernel, [rows], [source, *map(target.dense, vectors)], (), **attributes)
     return result

@@ -59,7 +59,8 @@ def place_in_concatenation(target: RuleLowering, value: Value, order: Order) -> 
 def _result(target: RuleLowering, node: Node, order: Order) -> tuple[View, int]:
     """Its entry in `joined`: a new one, in this `order`, unless the last may still be written."""
     if node not in target.joined or not target.is_open(target.joined[node][0]):
-        target.joined[node] = target.allocate(node.output.dtype, node.output.shape, order), 0
+        value = node.output
+        target.joined[node] = target.allocate(target.stored_type(value), value.shape, order), 0
     return target.joined[node]
 
 

@@ -56,6 +56,10 @@ class RuleLowering(Lowering):
     def place(self, value: Value, layout: WeightLayout) -> View:
         """Put a constant, in `layout` and then row-major, where kernels can read it."""
 
+    def stored_type(self, value: Value) -> DType:
+        """What to write a value as. A target whose kernels convert as they go may narrow it."""
+        return value.dtype
+
     def dense_weight(self, value: Value, layout: WeightLayout) -> View:
         """A weight, in `layout` and row-major: now if it is a constant, otherwise in every run."""
         if value.is_constant:

@@ -20,7 +20,7 @@ def elementwise(target: RuleLowering, _: Op, group: Group) -> View:
     value, operands = group.last.output, operands_of(group.nodes or [group.last])
     views = [target.view(operand).broadcast_to(value.shape) for operand in operands]
     order = shared_order(views)
-    result = target.allocate(value.dtype, value.shape, order)
+    result = target.allocate(target.stored_type(value), value.shape, order)
     target.call(
         "elementwise",
         [result.transpose(order)],
@@ -44,6 +44,11 @@ def _program(nodes: Sequence[Node], result: Value, operands: Sequence[Value]) ->
     }
 
 
+def is_bias(view: View) -> bool:
+    """Whether it is one dense row repeated."""
+    return view.has_dense_rows and view.varying_axes() in ([], [view.rank - 1])
+
+
 class Epilogue:
     """The nodes that follow a group's leader. Its kernel may take some off the front itself.
 
@@ -63,9 +68,7 @@ class Epilogue:
 
     def take_bias(self) -> View | None:
         """What is added next, if that is one dense row repeated."""
-        return self._take_addition(
-            lambda view: view.has_dense_rows and view.varying_axes() in ([], [view.rank - 1])
-        )
+        return self._take_addition(is_bias)
 
     def take_addend(self) -> View | None:
         """What is added next, if that is dense."""
@@ -89,7 +92,8 @@ class Epilogue:
         """The group's result, by a kernel of its own for the nodes that are left, if any are."""
         if not self._nodes:
             return self.result.untranspose(self._order)
-        result, others = self._allocate(self._head.dtype), self._other_operands()
+        result = self._allocate(self._target.stored_type(self._nodes[-1].output))
+        others = self._other_operands()
         program = _program(self._nodes, self._nodes[-1].output, [self._head, *others])
         self._target.call(
             "elementwise", [result], [self.result, *map(self._view, others)], **program

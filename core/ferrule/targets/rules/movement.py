@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ferrule.ir import INT64, Dim, dims
+from ferrule.ir import INT64, Dim, DType, dims
 from ferrule.ops.basic.movement import Pad
 from ferrule.ops.tensor.creation import Iota, Random
 from ferrule.ops.tensor.indexing import Gather, Scatter, WrapIndex
@@ -34,7 +34,9 @@ def random(target: RuleLowering, op: Random, _: Group) -> View:
 def pad(target: RuleLowering, op: Pad, group: Group) -> View:
     """See `padded`."""
     x, fill = map(target.view, group.last.inputs)
-    return padded(target, x, op.before, op.after, fill, x.order())
+    return padded(
+        target, x, op.before, op.after, fill, x.order(), target.stored_type(group.last.output)
+    )
 
 
 def padded(
@@ -44,10 +46,11 @@ def padded(
     after: Sequence[Dim],
     fill: View,
     order: Order,
+    dtype: DType,
 ) -> View:
-    """A new tensor in this memory `order`, with `x` inside. Each element is written once."""
+    """A new tensor of this type and memory `order`, with `x` inside. Each element is written once."""
     result = inside = target.allocate(
-        x.dtype, tuple(map(sum, zip(before, x.shape, after, strict=True))), order
+        dtype, tuple(map(sum, zip(before, x.shape, after, strict=True))), order
     )
     for axis in order:
         for start, width in ((0, before[axis]), (before[axis] + x.shape[axis], after[axis])):

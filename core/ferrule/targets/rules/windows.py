@@ -30,7 +30,7 @@ def _channels_last_call(
 ) -> View:
     value = group.last.output
     order = channels_last(value.rank)
-    result = target.allocate(value.dtype, value.shape, order)
+    result = target.allocate(target.stored_type(value), value.shape, order)
     target.call(
         op.name,
         [result.transpose(order)],
