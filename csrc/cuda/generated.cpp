@@ -34,7 +34,7 @@ class Program {
     size_t size = 0;
     nvrtc_.call(size_of_text, handle_, &size);
     std::string text(size, '\0');
-    nvrtc_.call(get_text, handle_, text.data());
+    if (size > 0) nvrtc_.call(get_text, handle_, text.data());
     return text;
   }
 
@@ -43,14 +43,24 @@ class Program {
   void* handle_ = nullptr;
 };
 
-void launch(const Driver& driver, void* function, unsigned blocks, std::span<int64_t> words,
+void launch(const Driver& driver, Code::Entry entry, unsigned blocks, std::span<int64_t> words,
             void* stream) {
+  CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1, {}}};
+  const CUlaunchConfig config = {.gridDimX = blocks,
+                                 .gridDimY = 1,
+                                 .gridDimZ = 1,
+                                 .blockDimX = kThreads,
+                                 .blockDimY = 1,
+                                 .blockDimZ = 1,
+                                 .sharedMemBytes = 0,
+                                 .hStream = stream,
+                                 .attrs = &overlap,
+                                 .numAttrs = entry.awaits_turn ? 1u : 0u};
   size_t bytes = words.size_bytes();
   std::array<void*, 5> extra = {reinterpret_cast<void*>(CU_LAUNCH_PARAM_BUFFER_POINTER),
                                 words.data(), reinterpret_cast<void*>(CU_LAUNCH_PARAM_BUFFER_SIZE),
                                 &bytes, nullptr};
-  driver.call(driver.launch, function, blocks, 1, 1, kThreads, 1, 1, 0, stream, nullptr,
-              extra.data());
+  driver.call(driver.launch, &config, entry.function, nullptr, extra.data());
 }
 
 }  // namespace
@@ -67,21 +77,28 @@ std::string compile(const Nvrtc& nvrtc, const std::string& source,
                       nvrtc.error_string(status) + "\n" +
                       program.read(nvrtc.log_size, nvrtc.log).c_str());
   }
-  return program.read(nvrtc.cubin_size, nvrtc.cubin);
+  const std::string cubin = program.read(nvrtc.cubin_size, nvrtc.cubin);
+  return cubin.empty() ? program.read(nvrtc.ptx_size, nvrtc.ptx) : cubin;
 }
 
 Code::~Code() {
   gpu_->clean_up([&] { std::ranges::for_each(modules_, gpu_->driver().unload_module); });
 }
 
-void Code::load(const std::string& cubin, const std::vector<std::string>& names) {
+void Code::load(const std::string& image, const std::vector<std::string>& names) {
   const Gpu::Scope scope(*gpu_);
   const Driver& driver = gpu_->driver();
   void* module = nullptr;
-  driver.call(driver.load_module, &module, cubin.data());
+  driver.call(driver.load_module, &module, image.c_str());
   modules_.push_back(module);
   for (const std::string& name : names) {
-    driver.call(driver.find_function, &functions_[name], module, name.c_str());
+    Entry& entry = entries_[name];
+    driver.call(driver.find_function, &entry.function, module, name.c_str());
+    int compiled_for = 0;
+    driver.call(driver.function_attribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
+                entry.function);
+    entry.awaits_turn = compiled_for >= kOverlappingCapability;
+    if (std::getenv("FERRULE_TMP_NO_PDL")) entry.awaits_turn = false;
   }
 }
 
@@ -93,8 +110,8 @@ Kernel Code::kernel(std::string name, std::optional<int64_t> seed) const {
     Dims sizes(signature.parameters.begin() + 1, signature.parameters.end());
     const size_t count = kFirstOperandWord + signature.operands.size() + sizes.size();
     if (count > kMaxWords) throw std::logic_error("a kernel has too many parameters");
-    const auto run = [&driver = code->gpu_->driver(), function = code->functions_.at(name), seed,
-                      blocks, sizes, count](const Frame& frame) {
+    const auto run = [&driver = code->gpu_->driver(), entry = code->entries_.at(name), seed, blocks,
+                      sizes, count](const Frame& frame) {
       const Stream& stream = Stream::of(frame);
       std::array<int64_t, kMaxWords> words;
       words[kFaultWord] = on_device(stream.fault());
@@ -102,7 +119,7 @@ Kernel Code::kernel(std::string name, std::optional<int64_t> seed) const {
       words[kRandomKeyWord] = seed ? frame.randomness.next_key(*seed) : 0;
       std::ranges::copy(
           sizes, std::ranges::transform(frame.data, &words[kFirstOperandWord], on_device).out);
-      launch(driver, function, blocks, std::span(words).first(count), stream.handle());
+      launch(driver, entry, blocks, std::span(words).first(count), stream.handle());
     };
     return Launch{.run = run, .repeats = !seed};
   };

@@ -12,7 +12,8 @@
 
 namespace ferrule::cuda {
 
-// The cubin for a source. `headers` are texts by the names that include them. Throws DeviceError.
+// The image for a source: a cubin, or PTX if the options name a virtual architecture. `headers` are
+// texts by the names that include them. Throws DeviceError.
 std::string compile(const Nvrtc& nvrtc, const std::string& source,
                     const std::map<std::string, std::string>& headers,
                     const std::vector<std::string>& options);
@@ -21,11 +22,16 @@ std::string compile(const Nvrtc& nvrtc, const std::string& source,
 // is made first, and its code is loaded before it is planned.
 class Code : public std::enable_shared_from_this<Code> {
  public:
+  struct Entry {
+    void* function;
+    bool awaits_turn;  // as device/overlap.h has it, so that it may be started early
+  };
+
   explicit Code(GpuPointer gpu) : gpu_(std::move(gpu)) {}
   Code(const Code&) = delete;
   ~Code();
 
-  void load(const std::string& cubin, const std::vector<std::string>& names);
+  void load(const std::string& image, const std::vector<std::string>& names);
 
   // Its first parameter is how many blocks have work; the kernel must make do with any number. The
   // others follow the operands in its Words. With a `seed`, or -1 for none, it gets a random key.
@@ -34,7 +40,7 @@ class Code : public std::enable_shared_from_this<Code> {
  private:
   GpuPointer gpu_;
   std::vector<void*> modules_;
-  std::map<std::string, void*> functions_;
+  std::map<std::string, Entry> entries_;
 };
 
 }  // namespace ferrule::cuda

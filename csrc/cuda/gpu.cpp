@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "platform/process.h"
 #include "runtime/queue.h"
@@ -12,23 +13,27 @@ namespace {
 // How much the pool keeps when it is idle. By default it would give all back at every wait.
 constexpr uint64_t kPoolReserve = uint64_t{512} << 20;
 
+// A wait for the whole device holds up the host and spoils any capture, so one wait serves for this
+// much retired memory.
+constexpr size_t kMaxRetiredBytes = size_t{32} << 20, kMaxRetiredCount = 256;
+
 // Atomics on small elements work on the whole word around them.
 size_t padded(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), sizeof(uint32_t)); }
 
-struct FreeInOrder {
+}  // namespace
+
+struct Gpu::Release {
   GpuPointer gpu;
-  void* stream;
-  bool waits_for_device = false;
+  size_t bytes;
+  void* stream;  // in whose order the memory goes back; null if it must be retired
 
   void operator()(std::byte* start) const {
     gpu->clean_up([&] {
-      if (waits_for_device) gpu->driver().synchronize_context();
+      if (stream == nullptr) return gpu->retire(on_device(start), bytes);
       gpu->driver().free_async(on_device(start), stream);
     });
   }
 };
-
-}  // namespace
 
 Card::Card(const Driver& driver, int ordinal) {
   driver.call(driver.device, &device, ordinal);
@@ -43,6 +48,7 @@ Card::Card(const Driver& driver, int ordinal) {
   compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) : driver_(gpu.driver()) {
@@ -62,6 +68,7 @@ Gpu::Gpu(std::shared_ptr<const Driver> driver, int ordinal)
   const Card card(*driver_, ordinal);
   multiprocessors_ = card.multiprocessors;
   driver_->call(driver_->retain_context, &context_, card.device);
+  if (!card.has_pools) return;
   const Scope scope(*this);
   CUmemPoolProps properties = {};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -80,27 +87,61 @@ void Gpu::clean_up(FunctionRef<void()> release) const noexcept {
   }
 }
 
+template <class... Parameters, class... Arguments>
+std::byte* Gpu::allocate(const Function<int(CUdeviceptr*, Parameters...)>& function,
+                         Arguments... arguments) const {
+  CUdeviceptr address = 0;
+  int status = function(&address, arguments...);
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+    reclaim();
+    status = function(&address, arguments...);
+  }
+  if (status != 0) driver_->fail(function.name, status);
+  return reinterpret_cast<std::byte*>(address);
+}
+
 Memory Gpu::allocate_lasting(int64_t bytes) const {
   const Scope scope(*this);
-  CUdeviceptr address = 0;
-  driver_->call(driver_->allocate, &address, padded(bytes));
-  return {reinterpret_cast<std::byte*>(address), [gpu = shared_from_this()](std::byte* start) {
+  return {allocate(driver_->allocate, padded(bytes)), [gpu = shared_from_this()](std::byte* start) {
             gpu->clean_up([&] { gpu->driver().free(on_device(start)); });
           }};
 }
 
 Memory Gpu::allocate_in_order(int64_t bytes, void* stream) const {
-  CUdeviceptr address = 0;
-  driver_->call(driver_->allocate_async, &address, padded(bytes), pool_, stream);
-  return {reinterpret_cast<std::byte*>(address), FreeInOrder{shared_from_this(), stream}};
+  const size_t size = padded(bytes);
+  if (!pool_)
+    return {allocate(driver_->allocate, size), Release{shared_from_this(), size, nullptr}};
+  return {allocate(driver_->allocate_async, size, pool_, stream),
+          Release{shared_from_this(), size, stream}};
 }
 
-void Gpu::detach(const Memory& memory) {
-  std::get_deleter<FreeInOrder>(memory)->stream = legacy_stream();
+void Gpu::detach(const Memory& memory) { std::get_deleter<Release>(memory)->stream = nullptr; }
+
+void Gpu::retire(CUdeviceptr address, size_t bytes) const {
+  {
+    const std::lock_guard lock(mutex_);
+    retired_.addresses.push_back(address);
+    retired_.bytes += bytes;
+    if (retired_.bytes < kMaxRetiredBytes && retired_.addresses.size() < kMaxRetiredCount) return;
+  }
+  reclaim();
 }
 
-void Gpu::share_with_any_stream(const Memory& memory) {
-  std::get_deleter<FreeInOrder>(memory)->waits_for_device = true;
+void Gpu::reclaim() const {
+  std::unique_lock lock(mutex_);
+  const Retired batch = std::exchange(retired_, {});
+  lock.unlock();
+  if (driver_->synchronize_context() != 0) {  // as during a capture: it is left for the next time
+    lock.lock();
+    retired_.addresses.insert(retired_.addresses.end(), batch.addresses.begin(),
+                              batch.addresses.end());
+    retired_.bytes += batch.bytes;
+    return;
+  }
+  for (const CUdeviceptr address : batch.addresses) {
+    pool_ ? driver_->free_async(address, legacy_stream()) : driver_->free(address);
+  }
+  driver_->synchronize(legacy_stream());  // after which any stream can take it from the pool
 }
 
 TensorPointer Gpu::upload(const Tensor& tensor) const {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
+#include <vector>
 
 #include "cuda/api/driver.h"
 #include "runtime/datum.h"
@@ -21,6 +23,7 @@ struct Card {
   std::string name;
   int compute_capability;  // 90 for 9.0
   int multiprocessors;
+  bool has_pools;  // some virtual GPUs have none
 };
 
 // One GPU, in the primary context that other libraries in the process share. There is to be one of
@@ -53,23 +56,36 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   // Within a Scope. The memory is the stream's to use, and goes back in that stream's order.
   Memory allocate_in_order(int64_t bytes, void* stream) const;
 
-  // Has such memory go back after the work of the default stream instead, so that it can outlive
-  // its own and be read by what another library has queued.
+  // Lets such memory outlive its stream, and be used on any other. A library that is given it does
+  // not say which, so it goes back only after a wait for the whole device.
   static void detach(const Memory& memory);
-
-  // The same for a reader on a stream that the default one does not wait for, and that may be gone
-  // by then: letting the memory go waits for the whole device.
-  static void share_with_any_stream(const Memory& memory);
 
   // Outside a run. Each is complete when it returns.
   TensorPointer upload(const Tensor& tensor) const;
   void download(std::byte* target, const std::byte* source, int64_t bytes) const;
 
  private:
+  struct Release;
+
+  // Memory that has been let go, but that work on some stream may still use.
+  struct Retired {
+    std::vector<CUdeviceptr> addresses;
+    size_t bytes = 0;
+  };
+
+  // These are called within a Scope.
+  template <class... Parameters, class... Arguments>
+  std::byte* allocate(const Function<int(CUdeviceptr*, Parameters...)>& function,
+                      Arguments... arguments) const;
+  void retire(CUdeviceptr address, size_t bytes) const;
+  void reclaim() const;
+
   std::shared_ptr<const Driver> driver_;
   int64_t process_;
   int ordinal_, multiprocessors_;
   void *context_ = nullptr, *pool_ = nullptr;
+  mutable std::mutex mutex_;
+  mutable Retired retired_;  // under `mutex_`
 };
 
 using GpuPointer = std::shared_ptr<const Gpu>;

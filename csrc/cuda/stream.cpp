@@ -1,5 +1,7 @@
 #include "cuda/stream.h"
 
+#include <utility>
+
 #include "runtime/faults.h"
 
 namespace ferrule::cuda {
@@ -14,14 +16,18 @@ bool any_on_device(const Data& data) {
 
 }  // namespace
 
-Stream::Stream(GpuPointer gpu) : gpu_(std::move(gpu)), driver_(gpu_->driver()) {
+Stream::Stream(GpuPointer gpu, bool uses_graphs) : gpu_(std::move(gpu)), driver_(gpu_->driver()) {
   const Gpu::Scope scope(*gpu_);
   auto owned = std::make_unique<Owned>();
   owned->stream =
       driver_.make(driver_.create_stream, driver_.destroy_stream, CU_STREAM_NON_BLOCKING);
   owned->event = driver_.make(driver_.create_event, driver_.destroy_event, CU_EVENT_DISABLE_TIMING);
-  owned->fault = gpu_->allocate_lasting(sizeof(Fault));
+  owned->pinned = driver_.make(driver_.allocate_pinned, driver_.free_pinned, sizeof(Pinned),
+                               CU_MEMHOSTALLOC_DEVICEMAP);
+  owned->fault_slot = gpu_->allocate_lasting(sizeof(FaultSlot));
+  if (uses_graphs) owned->replays.emplace(driver_, owned->stream.get());
   owned_ = std::move(owned);
+  clear_fault();
 }
 
 Stream::~Stream() {
@@ -40,25 +46,28 @@ void* Stream::cudnn(const Cudnn& library) {
 
 void Stream::begin(const Data& inputs) {
   scope_.emplace(*gpu_);
-  if (may_have_fault_) driver_.call(driver_.fill, on_device(fault()), 0, sizeof(Fault), handle());
-  may_have_fault_ = false;
   if (!any_on_device(inputs)) return;
   driver_.call(driver_.record_event, owned_->event.get(), legacy_stream());
   driver_.call(driver_.wait_for_event, handle(), owned_->event.get(), 0);
 }
 
-void Stream::end() noexcept {
-  driver_.synchronize(handle());
-  scope_.reset();
+void Stream::end() noexcept { scope_.reset(); }
+
+void Stream::clear_fault() {
+  pinned().fault = {};
+  const FaultSlot slot = {0, &pinned().fault};  // pinned memory has one address for host and device
+  driver_.call(driver_.upload, on_device(fault()), &slot, sizeof slot, handle());
+  driver_.call(driver_.synchronize, handle());
 }
 
 void Stream::wait() {
-  Fault found = {};
-  if (may_have_fault_)
-    driver_.call(driver_.download, &found, on_device(fault()), sizeof found, handle());
+  const std::vector<Download> downloads = std::exchange(downloads_, {});
+  staged_bytes_ = 0;
   driver_.call(driver_.synchronize, handle());
-  may_have_fault_ = found.kind != Fault::kNone;
-  if (!may_have_fault_) return;
+  for (const auto& [target, staged] : downloads) std::ranges::copy(staged, target->memory.get());
+  const Fault found = pinned().fault;
+  if (found.kind == Fault::kNone) return;
+  clear_fault();
   RunError error = found.kind == Fault::kDivisionByZero
                        ? division_by_zero()
                        : index_out_of_range(found.index, found.size);
@@ -83,14 +92,17 @@ TensorPointer Stream::resident(TensorPointer tensor) {
   return copy;
 }
 
-TensorPointer Stream::readable(TensorPointer tensor) {
+TensorPointer Stream::fetched(TensorPointer tensor) {
   if (!tensor->on_device) return tensor;
   TensorPointer copy = make_host_tensor(tensor->dtype, tensor->shape);
-  if (tensor->bytes() > 0) {
-    driver_.call(driver_.download, copy->memory.get(), on_device(tensor->memory.get()),
-                 tensor->bytes(), handle());
-  }
-  wait();
+  const auto bytes = static_cast<size_t>(tensor->bytes());
+  if (bytes == 0) return copy;
+  const std::span room = std::span(pinned().staging).subspan(staged_bytes_);
+  const std::span staged = room.first(bytes <= room.size() ? bytes : 0);
+  staged_bytes_ += staged.size();
+  downloads_.push_back({copy, staged});
+  driver_.call(driver_.download, staged.empty() ? copy->memory.get() : staged.data(),
+               on_device(tensor->memory.get()), bytes, handle());
   return copy;
 }
 
@@ -101,7 +113,6 @@ TensorPointer Stream::detached(TensorPointer tensor) {
     copy_rows(copy->memory.get(), copy->bytes(), tensor->memory.get(), copy->bytes(), 1);
     tensor = std::move(copy);
   }
-  wait();  // from here on it may be let go in another stream's order
   Gpu::detach(tensor->memory);
   return tensor;
 }
@@ -123,17 +134,14 @@ void Stream::copy_rows(std::byte* target, int64_t pitch, const std::byte* source
   }
 }
 
-void Stream::submit(const std::shared_ptr<const Plan>& plan, std::span<std::byte* const> addresses,
-                    FunctionRef<void()> launch) {
-  may_have_fault_ = true;
-  owned_->replays.submit(driver_, handle(), plan, addresses, launch);
+void Stream::submit(const Work& work) {
+  owned_->replays ? owned_->replays->submit(work) : work.launch_all();
 }
 
 double Stream::timed(FunctionRef<void()> launch) {
   const Handle start = driver_.make(driver_.create_event, driver_.destroy_event, 0);
   const Handle stop = driver_.make(driver_.create_event, driver_.destroy_event, 0);
   driver_.call(driver_.record_event, start.get(), handle());
-  may_have_fault_ = true;
   launch();
   driver_.call(driver_.record_event, stop.get(), handle());
   wait();

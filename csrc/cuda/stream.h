@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "cuda/api/cudnn.h"
@@ -13,13 +14,14 @@ namespace ferrule::cuda {
 // A run's queue on a GPU: a stream of its own, which no other work waits for or holds up.
 class Stream : public Queue {
  public:
-  explicit Stream(GpuPointer gpu);
+  // With `uses_graphs`, work that recurs is captured and replayed.
+  Stream(GpuPointer gpu, bool uses_graphs);
   ~Stream() override;
 
   static Stream& of(const Frame& frame) { return static_cast<Stream&>(frame.queue); }
 
   void* handle() const { return owned_->stream.get(); }
-  const void* fault() const { return owned_->fault.get(); }
+  const void* fault() const { return owned_->fault_slot.get(); }
 
   // A handle that is bound to this stream. `library` must outlive it.
   void* cudnn(const Cudnn& library);
@@ -32,28 +34,43 @@ class Stream : public Queue {
   Memory allocate_arena(int64_t bytes) override { return gpu_->allocate_lasting(bytes); }
   TensorPointer make_tensor(DType dtype, Dims shape) override;
   TensorPointer resident(TensorPointer tensor) override;
-  TensorPointer readable(TensorPointer tensor) override;
+  TensorPointer fetched(TensorPointer tensor) override;
   TensorPointer detached(TensorPointer tensor) override;
 
   void copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
                  int64_t rows) override;
-  void submit(const std::shared_ptr<const Plan>& plan, std::span<std::byte* const> addresses,
-              FunctionRef<void()> launch) override;
+  void submit(const Work& work) override;
   double timed(FunctionRef<void()> launch) override;
 
  private:
+  // Host memory that the device writes to. A download to any other makes the host wait.
+  struct Pinned {
+    Fault fault;
+    std::array<std::byte, size_t{1} << 20> staging;
+  };
+
+  // A tensor that `wait` completes.
+  struct Download {
+    TensorPointer target;
+    std::span<const std::byte> staged;  // empty if it goes straight to its target
+  };
+
   // What must be destroyed with the context current.
   struct Owned {
-    Handle stream, event, cudnn;
-    Memory fault;
-    Replays replays;
+    Handle stream, event, pinned, cudnn;
+    Memory fault_slot;
+    std::optional<Replays> replays;
   };
+
+  Pinned& pinned() const { return *static_cast<Pinned*>(owned_->pinned.get()); }
+  void clear_fault();
 
   GpuPointer gpu_;
   const Driver& driver_;
   std::unique_ptr<Owned> owned_;
   std::optional<Gpu::Scope> scope_;  // for the length of a run
-  bool may_have_fault_ = true;       // the device's record of one is not known to be clear
+  std::vector<Download> downloads_;
+  size_t staged_bytes_ = 0;
 };
 
 // The start of a launch's workspace, aligned as the libraries want it.

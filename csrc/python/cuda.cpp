@@ -37,15 +37,23 @@ void bind_libraries(py::module_& module) {
              nvrtc.call(nvrtc.version, &version.first, &version.second);
              return version;
            })
+      .def("architectures",
+           [](const Nvrtc& nvrtc) {
+             int count = 0;
+             nvrtc.call(nvrtc.architecture_count, &count);
+             std::vector<int> capabilities(count);
+             nvrtc.call(nvrtc.architectures, capabilities.data());
+             return capabilities;
+           })
       .def("compile", [](const Nvrtc& nvrtc, const std::string& source,
                          const std::map<std::string, std::string>& headers,
                          const std::vector<std::string>& options) {
-        std::string cubin;
+        std::string image;
         {
           const ReleasedGil no_gil;
-          cubin = compile(nvrtc, source, headers, options);
+          image = compile(nvrtc, source, headers, options);
         }
-        return py::bytes(cubin);
+        return py::bytes(image);
       });
   py::classh<CublasLt>(module, "CublasLt")
       .def(py::init<std::string>())
@@ -65,14 +73,12 @@ void bind_gpu(py::module_& module) {
         return std::make_shared<Gpu>(std::move(driver), ordinal);
       }))
       .def_property_readonly("ordinal", &Gpu::ordinal)
-
       .def("device",
-           [](const Gpu& gpu) {
-             return QueueMaker(
-                 [shared = gpu.shared_from_this()] { return std::make_unique<Stream>(shared); });
+           [](const Gpu& gpu, bool uses_graphs) {
+             return QueueMaker([shared = gpu.shared_from_this(), uses_graphs] {
+               return std::make_unique<Stream>(shared, uses_graphs);
+             });
            })
-      .def_static("share_with_any_stream",
-                  [](const Tensor& tensor) { Gpu::share_with_any_stream(tensor.memory); })
       .def("upload",
            [](const Gpu& gpu, const py::array& array, const std::string& dtype) {
              Tensor source = as_tensor(borrow(py::list(py::make_tuple(array)))[0]);

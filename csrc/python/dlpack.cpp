@@ -121,8 +121,13 @@ const Description& description_in(const py::capsule& capsule) {
 //
 // Returns the tensor, `None` and `None` if it is row-major. Otherwise the tensor is the vector that
 // spans its elements, and is followed by its shape and its strides.
-py::tuple from_capsule(const py::capsule& capsule) {
+py::tuple from_capsule(const py::capsule& capsule, int ordinal) {
   const Description& given = description_in(capsule);
+  if (given.device_type != kCuda) throw py::buffer_error("it is not on an NVIDIA GPU");
+  if (given.device_id != ordinal) {
+    throw py::buffer_error("it is on cuda:" + std::to_string(given.device_id) +
+                           ", but the model on cuda:" + std::to_string(ordinal));
+  }
   const auto* entry = std::ranges::find(kCodes, given.dtype, element_type);
   if (entry == std::end(kCodes)) throw py::buffer_error("its element type is not one of Ferrule's");
   const Dims shape(given.shape, given.shape + given.rank), dense = row_major(shape);

@@ -63,20 +63,19 @@ class Executor::Run {
     tensors_.clear();
     const bool is_slack = context_.capacity > kModestArena && needed_ < context_.capacity / 4;
     context_.slack_runs = is_slack ? context_.slack_runs + 1 : 0;
+    if (!is_finished_) abandon();
     queue_.end();
     const std::lock_guard lock(shared_state_mutex());
     executor_.spare_contexts_.push_back(std::move(context_));
   }
 
   Data finish(Data results) {
-    if (!options_.results_on_device) {
-      results = readable(std::move(results));
-    } else {
-      results = transformed(std::move(results), [&](TensorPointer tensor) {
-        return queue_.detached(std::move(tensor));
-      });
-    }
+    results = transformed(std::move(results), [&](TensorPointer tensor) {
+      return options_.results_on_device ? queue_.detached(std::move(tensor))
+                                        : queue_.fetched(std::move(tensor));
+    });
     queue_.wait();
+    is_finished_ = true;
     return results;
   }
 
@@ -96,6 +95,15 @@ class Executor::Run {
   }
 
  private:
+  // The work of a run that has failed may still be reading the caller's inputs.
+  void abandon() noexcept {
+    try {
+      queue_.wait();
+    } catch (const std::exception&) {
+      // The caller is told of the first failure.
+    }
+  }
+
   Data perform(const std::shared_ptr<PlannedSegment>& planned, Data inputs) {
     const Segment& segment = planned->segment();
     key_.clear();
@@ -104,8 +112,9 @@ class Executor::Run {
     reserve(saturating_add(plan->layout->bytes(),
                            saturating_multiply(plan->scratch_bytes, executor_.threads_)));
     Data results = bind_buffers(*planned, *plan, std::move(inputs));
-    const auto launch_all = [&] { launch_calls(*planned, *plan); };
-    options_.timings ? launch_all() : queue_.submit(plan, starts_, launch_all);
+    const auto launch = [&](CallRange calls) { launch_calls(*planned, *plan, calls); };
+    const Work work{*planned, plan, context_.arena.get(), starts_, launch};
+    options_.timings ? work.launch_all() : queue_.submit(work);
     tensors_.clear();
     return results;
   }
@@ -157,8 +166,10 @@ class Executor::Run {
   }
 
   Data readable(Data data) {
-    return transformed(std::move(data),
-                       [&](TensorPointer tensor) { return queue_.readable(std::move(tensor)); });
+    data = transformed(std::move(data),
+                       [&](TensorPointer tensor) { return queue_.fetched(std::move(tensor)); });
+    queue_.wait();
+    return data;
   }
 
   bool holds(const Datum& condition) {
@@ -220,15 +231,16 @@ class Executor::Run {
     return context_.arena.get() + plan.layout->offset(block);
   }
 
-  void launch_calls(const PlannedSegment& planned, const Plan& plan) {
+  void launch_calls(const PlannedSegment& planned, const Plan& plan, CallRange range) {
     const std::vector<Call>& calls = planned.segment().calls;
     const std::span<const int> buffers = planned.operand_buffers();
     operands_.resize(buffers.size());
-    for (size_t i = 0; i < buffers.size(); ++i) {
+    const size_t first = planned.first_operand(range.begin), end = planned.first_operand(range.end);
+    for (size_t i = first; i < end; ++i) {
       operands_[i] = starts_[buffers[i]] + plan.operand_offsets[i];
     }
-    std::span<std::byte* const> rest = operands_;
-    for (size_t index = 0; index < calls.size(); ++index) {
+    std::span<std::byte* const> rest = std::span(operands_).subspan(first);
+    for (size_t index = range.begin; index < range.end; ++index) {
       const Call& call = calls[index];
       const std::span data = rest.first(call.operands.size());
       rest = rest.subspan(data.size());
@@ -289,6 +301,7 @@ class Executor::Run {
   Dims symbols_;
   int64_t needed_ = 0;            // the most of the arena that a segment has used
   int site_ = RunError::kNoSite;  // of the latest step to start
+  bool is_finished_ = false;
   Clock::time_point next_poll_ = Clock::now() + kPollInterval;
 
   // Reused from one segment or launch to the next.

@@ -210,7 +210,16 @@ PlannedSegment::PlannedSegment(Segment segment, const KernelLoader& load)
       add_varying(segment_, {&view.offset, 1}, dependencies.placement);
       add_varying(segment_, segment_.buffers[view.buffer].shape, dependencies.placement);
     }
+    first_operands_.push_back(operand_buffers_.size());
   }
+}
+
+bool PlannedSegment::stays_put(size_t call) const {
+  return std::ranges::all_of(segment_.calls[call].operands, [&](const View& view) {
+    const Buffer::Kind kind = segment_.buffers[view.buffer].kind;
+    if (kind != Buffer::Kind::kTemporary) return kind == Buffer::Kind::kConstant;
+    return std::ranges::find(take_overs_, view.buffer, &TakeOver::buffer) == take_overs_.end();
+  });
 }
 
 std::shared_ptr<const Plan> PlannedSegment::plan_for(const Dims& symbols, int threads) const {

@@ -53,6 +53,12 @@ class PlannedSegment {
   // The buffer of each operand, in the order of `Plan::operand_offsets`.
   std::span<const int> operand_buffers() const { return operand_buffers_; }
 
+  // Where a call's operands start among those. The call may be one past the last.
+  size_t first_operand(size_t call) const { return first_operands_[call]; }
+
+  // Whether a call names only constants and the arena, and no memory that is one run's own.
+  bool stays_put(size_t call) const;
+
   // The calls that have `takes_over` set, in order.
   std::span<const TakeOver> take_overs() const { return take_overs_; }
 
@@ -81,6 +87,7 @@ class PlannedSegment {
   Segment segment_;
   std::vector<Kernel> kernels_;  // by call
   std::vector<int> operand_buffers_;
+  std::vector<size_t> first_operands_ = {0};
   std::vector<TakeOver> take_overs_;
   std::vector<Dependencies> dependencies_;  // by call
   std::vector<LifetimeEvent> lifetimes_;
@@ -88,6 +95,22 @@ class PlannedSegment {
   // Under `shared_state_mutex`.
   mutable std::vector<std::shared_ptr<const Plan>> plans_;  // the most recently used first
   mutable PlanningCounts counts_;
+};
+
+// A segment's calls from `begin` up to `end`.
+struct CallRange {
+  size_t begin, end;
+};
+
+// One run of a segment, as its queue is given it.
+struct Work {
+  const PlannedSegment& segment;
+  const std::shared_ptr<const Plan>& plan;
+  const std::byte* arena;
+  std::span<std::byte* const> addresses;  // where each buffer starts
+  FunctionRef<void(CallRange)> launch;
+
+  void launch_all() const { launch({0, plan->launches.size()}); }
 };
 
 }  // namespace ferrule

@@ -3,10 +3,19 @@
 #include <chrono>
 #include <cstring>
 
+#include "runtime/planner.h"
+
 namespace ferrule {
 
 TensorPointer Queue::make_tensor(DType dtype, Dims shape) {
   return make_host_tensor(dtype, std::move(shape));
+}
+
+TensorPointer Queue::readable(TensorPointer tensor) {
+  if (!tensor->on_device) return tensor;
+  tensor = fetched(std::move(tensor));
+  wait();
+  return tensor;
 }
 
 void Queue::copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
@@ -15,6 +24,8 @@ void Queue::copy_rows(std::byte* target, int64_t pitch, const std::byte* source,
     std::memcpy(target + row * pitch, source + row * bytes, bytes);
   }
 }
+
+void Queue::submit(const Work& work) { work.launch_all(); }
 
 double Queue::timed(FunctionRef<void()> launch) {
   const auto start = std::chrono::steady_clock::now();

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <span>
 #include <stdexcept>
 
 #include "runtime/datum.h"
@@ -11,7 +10,7 @@
 
 namespace ferrule {
 
-struct Plan;
+struct Work;
 
 // A device, or a library for it, is missing or has failed.
 struct DeviceError : std::runtime_error {
@@ -24,7 +23,7 @@ class Queue {
  public:
   virtual ~Queue() = default;
 
-  // These bracket a run, on its thread. After `end` no work is outstanding.
+  // These bracket a run, on its thread. The last thing that it does before `end` is to `wait`.
   virtual void begin(const Data& /*inputs*/) {}
   virtual void end() noexcept {}
 
@@ -34,9 +33,12 @@ class Queue {
   virtual Memory allocate_arena(int64_t bytes) { return allocate_lasting(bytes); }
   virtual TensorPointer make_tensor(DType dtype, Dims shape);
 
-  // The tensor, or a copy of it, where kernels can read it, and where the host can.
+  // The tensor, or a copy of it, where kernels can read it.
   virtual TensorPointer resident(TensorPointer tensor) { return tensor; }
-  virtual TensorPointer readable(TensorPointer tensor) { return tensor; }
+
+  // The same where the host can read it: after the next `wait`, and at once.
+  virtual TensorPointer fetched(TensorPointer tensor) { return tensor; }
+  TensorPointer readable(TensorPointer tensor);
 
   // A resident result that may outlive the run, and that shares no memory with anything else.
   virtual TensorPointer detached(TensorPointer tensor) { return tensor; }
@@ -45,11 +47,8 @@ class Queue {
   virtual void copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
                          int64_t rows);
 
-  // Has `launch` called, or else repeats what it did for the same plan and the same addresses.
-  virtual void submit(const std::shared_ptr<const Plan>& /*plan*/,
-                      std::span<std::byte* const> /*addresses*/, FunctionRef<void()> launch) {
-    launch();
-  }
+  // Launches the work's calls, or else repeats what launching them did before.
+  virtual void submit(const Work& work);
 
   // Calls `launch`, and returns the seconds that its work takes.
   virtual double timed(FunctionRef<void()> launch);

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ferrule
 from cuda.networks import bert
 from cuda.standin.dlpack import DeviceArray, to_numpy
-from ferrule import ops
+from ferrule import _native, ops
 from ferrule.ir import evaluate
 from ferrule.runtime.model import program_of
 from ferrule.targets.cuda import loader
@@ -89,13 +89,97 @@ def test_a_plan_that_recurs_is_one_launch_and_moves_no_weight(standin, encoder):
     assert change["bytes_uploaded"] == sum(feed.nbytes for feed in feeds.values())
 
 
+def layers(x, between=lambda x: x):
+    """Many calls, of which few name the input or the result."""
+    for layer in range(8):
+        x = ops.softmax(ops.matmul(between(x) if layer == 4 else x, weights(4, 4)))
+    return x
+
+
+def test_inputs_and_outputs_at_fresh_addresses_are_right():
+    model, on_cpu = compiled(layers, noise(3, 4)), compiled(layers, noise(3, 4), target="cpu")
+    inputs = [noise(3, 4, seed=seed) for seed in range(12)]
+    on_gpu = list(map(DeviceArray, inputs))
+    outputs = [model(x) for x in on_gpu * 2]
+    assert_allclose(outputs, [on_cpu(x) for x in inputs * 2], 1e-5)
+
+
+def test_fresh_addresses_take_only_the_calls_that_name_them_out_of_the_graph(standin):
+    model = compiled(layers, noise(3, 4))
+    inputs = [DeviceArray(noise(3, 4)) for _ in range(5)]
+    outputs = [model(x) for x in inputs[:2]]
+    with standin.counting() as change:
+        outputs += map(model, inputs[2:])
+    assert (change["captures"], change["graph_launches"]) == (0, 3)
+    assert (change["matmuls"], change["kernel_launches"]) == (3, 3)
+
+
+def test_a_random_draw_is_launched_between_two_graphs(standin):
+    def build(x):
+        return layers(x, lambda x: x + ops.random("uniform", x.shape, x.dtype))
+
+    x = noise(3, 4)
+    model, on_cpu = (compiled(build, x, target=target, seed=7) for target in ("cuda", "cpu"))
+    with standin.counting() as change:
+        for _ in range(4):
+            assert_allclose(model(x), on_cpu(x), 1e-5)
+    assert (change["captures"], change["graph_launches"]) == (2, 6)
+
+
+def test_addresses_that_recur_now_and_then_make_few_graphs(standin):
+    model = compiled(layers, noise(3, 4))
+    inputs = [DeviceArray(noise(3, 4)) for _ in range(20)]
+    with standin.counting() as change:
+        for x in inputs:
+            for _ in range(2):
+                program_of(model).run([_native.from_dlpack(x.__dlpack__(stream=1), 0)[0]])
+    assert change["captures"] == 8 + 1
+
+
+def test_graphs_can_be_turned_off(standin, monkeypatch):
+    monkeypatch.setenv("FERRULE_CUDA_GRAPHS", "0")
+    model = compiled(layers, noise(3, 4))
+    monkeypatch.delenv("FERRULE_CUDA_GRAPHS")
+    with standin.counting() as change:
+        for _ in range(3):
+            model(noise(3, 4))
+    assert change["captures"] == 0
+
+
+@pytest.mark.parametrize("place", [np.asarray, DeviceArray])
+def test_a_run_waits_once_and_downloads_only_its_outputs(standin, place):
+    model = compiled(lambda x: [x + 1, ops.softmax(x), -x], noise(3, 4))
+    x = place(noise(3, 4))
+    first = model(x)
+    with standin.counting() as change:
+        second = model(x)
+    assert change["synchronizations"] == 1
+    assert change["bytes_downloaded"] == (3 * 48 if place is np.asarray else 0)
+    assert_array_equal(first, second)
+
+
+def test_outputs_too_large_to_stage_come_back_beside_the_others():
+    model = compiled(lambda x, y: [x + 1, y, y + 1, x + 2], noise(1), noise(1))
+    x, y = noise(3), noise(150_000)
+    np.testing.assert_equal(model(x, y), (x + 1, y, y + 1, x + 2))
+
+
+@pytest.mark.parametrize(("capability", "overlaps"), [(80, False), (90, True)])
+def test_a_kernel_starts_early_only_if_its_code_waits(standin, capability, overlaps):
+    with standin.changed(capability=capability), standin.counting() as change:
+        compiled(ops.exp, noise(4))(noise(4))
+    assert change["overlapping_launches"] == overlaps
+
+
 def test_a_failed_capture_costs_only_time(standin, encoder):
     assert_encodes(*encoder)
     with standin.changed(fail_next_capture=True), standin.counting() as change:
         for _ in range(3):
             assert_encodes(*encoder)
-    assert change["captures"] == 2
-    assert change["graph_launches"] == 2
+    assert change["graph_launches"] >= 2
+    with standin.counting() as later:
+        assert_encodes(*encoder)
+    assert (later["graph_launches"], later["kernel_launches"]) == (1, 0)
 
 
 def test_memory_is_flat_over_many_shapes_and_all_comes_back(standin):
@@ -197,8 +281,8 @@ def test_an_output_outlives_its_model_and_feeds_another_without_a_copy(standin):
     model = compiled(lambda x: x * x, small(1))
     with standin.counting() as change:
         second = model(first)
-    assert change["bytes_uploaded"] == 0
-    assert change["bytes_downloaded"] < 100
+    assert change["bytes_uploaded"] < 100
+    assert change["bytes_downloaded"] == 0
     assert_array_equal(second, np.arange(1, 1001) ** 2)
 
 

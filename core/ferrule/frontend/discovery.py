@@ -45,8 +45,8 @@ class Plugins:
         loaded = list(map(_load, sorted(entry_points, key=lambda entry: entry.name)))
         self.all = [_without_clashes(plugin, loaded) for plugin in loaded]
 
-    @property
-    def frontends(self) -> dict[str, Frontend]:
+    @functools.cached_property
+    def frontends(self) -> Mapping[str, Frontend]:
         """The working frontends, by name."""
         return {frontend.name: frontend for plugin in self.all for frontend in plugin.frontends}
 

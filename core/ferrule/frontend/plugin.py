@@ -124,6 +124,13 @@ class Frontend(abc.ABC):
         """A tensor that it `owns` as an array, without a copy if that can be."""
         return np.asarray(tensor)
 
+    def as_capsule(self, tensor: Any) -> object | None:  # noqa: ARG002
+        """A tensor that it `owns` on a GPU as a DLPack capsule, ready for CUDA's default stream.
+
+        With `None` the tensor's own `__dlpack__` is used, which may be slower or refuse more.
+        """
+        return None
+
     def from_array(self, array: Array) -> object:
         """An output as a tensor of the framework, for a caller who passed such tensors."""
         return array

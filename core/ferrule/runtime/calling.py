@@ -9,6 +9,7 @@ import numpy as np
 
 from ferrule.errors import InputError, quoted
 from ferrule.ir import Signature, Slot
+from ferrule.runtime.frameworks import frontends
 
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 
@@ -67,9 +68,7 @@ def answer(signature: Signature, feeds: Mapping[str, object], results: Mapping[s
     if signature.frontend is not None and any(
         type(feed) is not np.ndarray for feed in feeds.values()
     ):
-        from ferrule.frontend import discovery  # noqa: PLC0415 (slow to import)
-
-        frontend = discovery.installed_plugins().frontends.get(signature.frontend)
+        frontend = frontends().get(signature.frontend)
         if frontend is not None and any(map(frontend.owns, feeds.values())):
             return _fill(signature.results, lambda name: frontend.from_array(results[name]))
     return _fill(signature.results, results.__getitem__)

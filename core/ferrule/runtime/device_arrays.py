@@ -14,6 +14,8 @@ from numpy.typing import DTypeLike
 from ferrule import _native
 from ferrule.errors import FerruleError, InputError, quoted
 from ferrule.ir import Array, DType, as_dtype
+from ferrule.ir.dtypes import dtype_name
+from ferrule.runtime.frameworks import owner_of
 
 _CPU, _CUDA = 1, 2  # DLPack's kinds of device
 _DEFAULT_STREAM = 1  # as the protocol calls CUDA's legacy default stream
@@ -53,8 +55,6 @@ class DeviceArray:
             raise BufferError("the array can only be shared where it is, or copied to the CPU")
         if stream == 0:
             raise ValueError("stream 0 is ambiguous on CUDA; the default streams are 1 and 2")
-        if stream not in (None, _DEFAULT_STREAM):
-            self._gpu.share_with_any_stream(self._tensor)
         versioned = max_version is not None and max_version[0] >= 1
         return _native.to_dlpack(self._tensor, self._gpu.ordinal, versioned)
 
@@ -85,22 +85,15 @@ class DeviceInputs:
         A value that is not on a GPU comes back as it is.
         """
         try:
-            if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+            if (capsule := _capsule(value)) is None:
                 return value
-            kind, ordinal = value.__dlpack_device__()
-            if kind != _CUDA:
-                return value
-            if ordinal != self._gpu.ordinal:
-                raise ValueError(
-                    f"it is on cuda:{ordinal}, but the model on cuda:{self._gpu.ordinal}"
-                )
-            self._capsules.append(_capsule(value))
-            tensor, shape, strides = _native.from_dlpack(self._capsules[-1])
+            self._capsules.append(capsule)
+            tensor, shape, strides = _native.from_dlpack(capsule, self._gpu.ordinal)
         except FerruleError:
             raise
         except Exception as error:
             raise InputError(f"input {quoted(name)} cannot be shared by DLPack: {error}") from None
-        if as_dtype(tensor.dtype) == dtype and strides is None:
+        if strides is None and tensor.dtype == dtype_name(dtype):
             return tensor
         span = self._gpu.download(tensor)
         return span if shape is None or strides is None else _strided(span, shape, strides)
@@ -112,7 +105,15 @@ class DeviceInputs:
         return DeviceArray(self._gpu, result) if isinstance(result, _native.Tensor) else result
 
 
-def _capsule(value: Any) -> object:
+def _capsule(value: Any) -> object | None:
+    """A value that is on a GPU, made ready for the default stream."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+        return None
+    frontend = None if isinstance(value, DeviceArray) else owner_of(value)
+    if frontend is not None and (capsule := frontend.as_capsule(value)) is not None:
+        return capsule
+    if value.__dlpack_device__()[0] != _CUDA:
+        return None
     try:
         return value.__dlpack__(stream=_DEFAULT_STREAM, max_version=(1, 1))
     except TypeError:  # a producer from before DLPack had versions

@@ -25,6 +25,7 @@ from ferrule.ir import (
 from ferrule.ir.types import shape_text
 from ferrule.runtime.conversion import converted
 from ferrule.runtime.device_arrays import DeviceInputs
+from ferrule.runtime.frameworks import owner_of
 
 _Sizes = dict[Dim, tuple[int, str]]
 """The value of each symbol so far, with the input that set it."""
@@ -73,7 +74,8 @@ def _argument(
 ) -> Any:
     if isinstance(type_, TensorType):
         if shared and isinstance(value := shared.take(name, value, type_.dtype), _native.Tensor):
-            _match_shape(name, tuple(value.shape), type_, sizes)
+            if (shape := tuple(value.shape)) != type_.shape:
+                _match_shape(name, shape, type_, sizes)
             return value
         exact = (
             type(value) is np.ndarray
@@ -127,12 +129,9 @@ def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
         # NumPy would import `ma` on being asked for it, which is slow.
         if "numpy.ma" in sys.modules and _has_masked_elements(value):
             raise TypeError("it has masked elements")
-        if not isinstance(value, (np.ndarray, np.generic, list, tuple, int, float, str)):
-            from ferrule.frontend import discovery  # noqa: PLC0415 (slow to import)
-
-            for frontend in discovery.installed_plugins().frontends.values():
-                if frontend.owns(value):
-                    return frontend.as_array(value)
+        is_plain = isinstance(value, (np.ndarray, np.generic, list, tuple, int, float, str))
+        if not is_plain and (frontend := owner_of(value)) is not None:
+            return frontend.as_array(value)
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
         return np.asarray(value, dtype)

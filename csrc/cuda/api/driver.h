@@ -12,9 +12,13 @@ constexpr int CUDA_ERROR_OUT_OF_MEMORY = 2;
 constexpr int CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16;
 constexpr int CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75;
 constexpr int CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76;
+constexpr int CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115;
 constexpr int CU_EVENT_DISABLE_TIMING = 2;
+constexpr int CU_FUNC_ATTRIBUTE_PTX_VERSION = 5;
+constexpr int CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6;
 constexpr int CU_MEM_ALLOCATION_TYPE_PINNED = 1;
 constexpr int CU_MEM_LOCATION_TYPE_DEVICE = 1;
+constexpr int CU_MEMHOSTALLOC_DEVICEMAP = 2;
 constexpr int CU_MEMORYTYPE_DEVICE = 2;
 constexpr int CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4;
 constexpr int CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1;
@@ -59,6 +63,29 @@ struct CUDA_MEMCPY2D {
   size_t Height;
 };
 
+struct CUlaunchAttributeValue {
+  alignas(8) int programmaticStreamSerializationAllowed;
+  unsigned char reserved[60];
+};
+
+struct CUlaunchAttribute {
+  int id;
+  CUlaunchAttributeValue value;
+};
+
+struct CUlaunchConfig {
+  unsigned gridDimX;
+  unsigned gridDimY;
+  unsigned gridDimZ;
+  unsigned blockDimX;
+  unsigned blockDimY;
+  unsigned blockDimZ;
+  unsigned sharedMemBytes;
+  void* hStream;
+  CUlaunchAttribute* attrs;
+  unsigned numAttrs;
+};
+
 struct Driver : Checked<Driver> {
   explicit Driver(const std::string& path) : library("the NVIDIA driver", path) {}
 
@@ -80,6 +107,8 @@ struct Driver : Checked<Driver> {
 
   Function<int(CUdeviceptr*, size_t)> allocate{library, "cuMemAlloc_v2"};
   Function<int(CUdeviceptr)> free{library, "cuMemFree_v2"};
+  Function<int(void**, size_t, unsigned)> allocate_pinned{library, "cuMemHostAlloc"};
+  Function<int(void*)> free_pinned{library, "cuMemFreeHost"};
   Function<int(void**, const CUmemPoolProps*)> create_pool{library, "cuMemPoolCreate"};
   Function<int(void*, int, void*)> set_pool_attribute{library, "cuMemPoolSetAttribute"};
   Function<int(CUdeviceptr*, size_t, void*, void*)> allocate_async{library,
@@ -90,7 +119,6 @@ struct Driver : Checked<Driver> {
   Function<int(void*, CUdeviceptr, size_t, void*)> download{library, "cuMemcpyDtoHAsync_v2"};
   Function<int(CUdeviceptr, CUdeviceptr, size_t, void*)> copy{library, "cuMemcpyDtoDAsync_v2"};
   Function<int(const CUDA_MEMCPY2D*, void*)> copy_rows{library, "cuMemcpy2DAsync_v2"};
-  Function<int(CUdeviceptr, unsigned char, size_t, void*)> fill{library, "cuMemsetD8Async"};
 
   Function<int(void**, unsigned)> create_stream{library, "cuStreamCreate"};
   Function<int(void*)> destroy_stream{library, "cuStreamDestroy_v2"};
@@ -104,9 +132,8 @@ struct Driver : Checked<Driver> {
   Function<int(void**, const void*)> load_module{library, "cuModuleLoadData"};
   Function<int(void*)> unload_module{library, "cuModuleUnload"};
   Function<int(void**, void*, const char*)> find_function{library, "cuModuleGetFunction"};
-  Function<int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
-               void**, void**)>
-      launch{library, "cuLaunchKernel"};
+  Function<int(int*, int, void*)> function_attribute{library, "cuFuncGetAttribute"};
+  Function<int(const CUlaunchConfig*, void*, void**, void**)> launch{library, "cuLaunchKernelEx"};
 
   Function<int(void*, int)> begin_capture{library, "cuStreamBeginCapture_v2"};
   Function<int(void*, void**)> end_capture{library, "cuStreamEndCapture"};

@@ -14,6 +14,8 @@ struct Nvrtc : Checked<Nvrtc> {
 
   Library library;
   Function<int(int*, int*)> version{library, "nvrtcVersion"};
+  Function<int(int*)> architecture_count{library, "nvrtcGetNumSupportedArchs"};
+  Function<int(int*)> architectures{library, "nvrtcGetSupportedArchs"};
   Function<const char*(int)> error_string{library, "nvrtcGetErrorString"};
   Function<int(void**, const char*, const char*, int, const char* const*, const char* const*)>
       create_program{library, "nvrtcCreateProgram"};
@@ -23,6 +25,8 @@ struct Nvrtc : Checked<Nvrtc> {
   Function<int(void*, char*)> log{library, "nvrtcGetProgramLog"};
   Function<int(void*, size_t*)> cubin_size{library, "nvrtcGetCUBINSize"};
   Function<int(void*, char*)> cubin{library, "nvrtcGetCUBIN"};
+  Function<int(void*, size_t*)> ptx_size{library, "nvrtcGetPTXSize"};
+  Function<int(void*, char*)> ptx{library, "nvrtcGetPTX"};
 };
 
 }  // namespace ferrule::cuda

@@ -9,7 +9,7 @@ class Checks {
  public:
   template <int kCount>
   explicit Checks(const Words<kCount>& words)
-      : fault_(reinterpret_cast<Fault*>(words.at[kFaultWord])),
+      : slot_(reinterpret_cast<FaultSlot*>(words.at[kFaultWord])),
         site_(static_cast<int32_t>(words.at[kSiteWord])) {}
 
   // The index counted from the front, or -1 if it is out of range.
@@ -28,13 +28,10 @@ class Checks {
 
  private:
   void report(uint32_t kind, Index index, Index size) const {
-    if (atomicCAS(&fault_->kind, uint32_t{Fault::kNone}, kind) != Fault::kNone) return;
-    fault_->site = site_;
-    fault_->index = index;
-    fault_->size = size;
+    if (atomicCAS(&slot_->is_claimed, 0u, 1u) == 0) *slot_->record = {kind, site_, index, size};
   }
 
-  Fault* fault_;
+  FaultSlot* slot_;
   int32_t site_;
 };
 

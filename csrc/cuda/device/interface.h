@@ -27,4 +27,15 @@ struct Fault {
   int64_t index, size;
 };
 
+// What `kFaultWord` points to. The thread that claims it writes the Fault straight to the host's
+// memory, so a clean run copies nothing. The claim is on the device, where atomics are sure to
+// work.
+struct FaultSlot {
+  uint32_t is_claimed;
+  Fault* record;
+};
+
+// The first compute capability at which a kernel may start before the one ahead of it has ended.
+constexpr int kOverlappingCapability = 90;
+
 }  // namespace ferrule::cuda

@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ferrule.frontend import ConverterMap, Frontend, ReadOptions, SourceModel, hookimpl
@@ -71,14 +72,23 @@ class PyTorchFrontend(Frontend):
         return torch is not None and isinstance(value, torch.Tensor)
 
     def as_array(self, tensor: Any) -> Array:
-        from ferrule_pytorch.interop.tensors import to_array
+        array: Array = _tensors().to_array(tensor)
+        return array
 
-        return to_array(tensor)
+    def as_capsule(self, tensor: Any) -> object | None:
+        capsule: object | None = _tensors().to_capsule(tensor)
+        return capsule
 
     def from_array(self, array: Array) -> object:
-        from ferrule_pytorch.interop.tensors import to_tensor
+        return _tensors().to_tensor(array)
 
-        return to_tensor(array)
+
+@functools.cache
+def _tensors() -> ModuleType:
+    """An import statement would cost a microsecond for each tensor of each call."""
+    from ferrule_pytorch.interop import tensors
+
+    return tensors
 
 
 def _holds_tensors(mapping: Mapping[object, object], tensor: type) -> bool:

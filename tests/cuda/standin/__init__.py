@@ -15,6 +15,7 @@ DEFAULTS = {
     "devices": 2,
     "driver_version": 13000,
     "multiprocessors": 4,
+    "memory_pools": True,
     "memory_limit": 16 << 30,  # on the live bytes of all devices together
     "fail_next_capture": False,
     "no_heuristics": False,  # cuBLASLt and cuDNN offer no algorithm

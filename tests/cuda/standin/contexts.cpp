@@ -37,7 +37,7 @@ int attribute_value(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
       return setting("multiprocessors");
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
-      return 1;
+      return setting("memory_pools");
     default:
       throw Error{CUDA_ERROR_INVALID_VALUE, format("the stand-in lacks attribute %d", attribute)};
   }

@@ -1,4 +1,4 @@
-// Copies and fills. Host memory is taken to be pageable.
+// Copies. An upload reads its source at once, and a download waits unless its target is pinned.
 #include <cstring>
 
 #include "memory.h"
@@ -10,7 +10,7 @@ namespace {
 constexpr size_t largest_pitch = 0x7fffffff;
 
 void check_host_operand(Stream& stream, const void* address) {
-  forbid_capture(stream, "a copy names pageable memory, which each replay would use again");
+  forbid_capture(stream, "a copy names host memory, which each replay would use again");
   require(address && !is_device_address(reinterpret_cast<uintptr_t>(address)),
           CUDA_ERROR_INVALID_VALUE, "%p is not host memory", address);
 }
@@ -68,6 +68,8 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream ha
                       acquire_for_copy(from, bytes, Use::read);
                       std::memcpy(to, pointer(from), bytes);
                     }});
+    if (is_pinned(reinterpret_cast<uintptr_t>(to), bytes)) return;
+    ++counter("synchronizations");
     synchronize(stream);
   });
 }
@@ -91,18 +93,6 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
               rows(copy->dstDevice, copy->dstXInBytes, copy->dstY, copy->dstPitch),
               rows(copy->srcDevice, copy->srcXInBytes, copy->srcY, copy->srcPitch),
               copy->WidthInBytes, copy->Height);
-  });
-}
-
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream handle) {
-  return call([&] {
-    Stream& stream = current_stream(handle);
-    if (bytes == 0) return;
-    check_operand(to, bytes, "writes");
-    submit(stream, {"a fill", [=] {
-                      acquire_for_copy(to, bytes, Use::write);
-                      std::memset(pointer(to), value, bytes);
-                    }});
   });
 }
 }

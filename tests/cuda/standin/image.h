@@ -1,4 +1,4 @@
-// The stand-in's "cubin": this header, then a shared library of the host.
+// The stand-in's "cubin", and its "PTX": this header, then a shared library of the host.
 //
 // For each kernel NAME the library has a function `NAME(const void* parameters)` and a
 // `KernelLimits NAME_limits`.
@@ -15,6 +15,7 @@ struct ImageHeader {
 
   uint64_t magic;
   uint64_t capability;  // 90 for sm_90
+  uint64_t is_virtual;  // as PTX is, which any later device can run
   uint64_t bytes;
   uint64_t checksum;
 };

@@ -52,6 +52,7 @@ const Range reserved{(map_nothing(0, reserved_bytes + granule) + granule - 1) / 
 auto& allocations = immortal<std::map<uintptr_t, Allocation>>();  // by the start of the span
 auto& opened = immortal<std::set<Allocation*>>();
 auto& pools = immortal<Handles<CUmemoryPool, Pool>>("pool", CUDA_ERROR_INVALID_VALUE);
+auto& pinned = immortal<std::map<uintptr_t, size_t>>();  // sizes, by address
 
 std::atomic<uintptr_t> host_access = 0;
 struct sigaction previous_handler;
@@ -180,15 +181,27 @@ Allocation& open(uintptr_t address, size_t bytes, Use use) {
   return allocation;
 }
 
+Range pinned_around(uintptr_t address) {
+  const auto after = pinned.upper_bound(address);
+  if (after == pinned.begin()) return {};
+  const auto [start, size] = *std::prev(after);
+  return {start, size};
+}
+
 }  // namespace
 
 bool is_device_address(uintptr_t address) { return reserved.holds(address, 1); }
+
+bool is_pinned(uintptr_t address, size_t bytes) {
+  return pinned_around(address).holds(address, bytes);
+}
 
 void poison(uintptr_t address, size_t bytes) {
   std::fill_n(static_cast<uint64_t*>(pointer(address)), bytes / 8, 0x7ff57ff57ff57ff5);
 }
 
 Range acquire(uintptr_t address, size_t bytes, Use use) {
+  if (is_pinned(address, bytes)) return pinned_around(address);
   const Allocation& allocation = open(address, bytes, use);
   require(allocation.device == running_device(), CUDA_ERROR_ILLEGAL_ADDRESS,
           "runs on device %d and uses memory of device %d", running_device(), allocation.device);
@@ -236,6 +249,33 @@ CUresult cuMemFree(CUdeviceptr address) {
   });
 }
 
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
+  return call([&] {
+    current_device();
+    forbid_while_capturing();
+    require(flags == CU_MEMHOSTALLOC_DEVICEMAP, CUDA_ERROR_INVALID_VALUE,
+            "the stand-in has only mapped host memory");
+    *address = std::malloc(bytes);
+    const auto start = reinterpret_cast<uintptr_t>(*address);
+    poison(start, bytes);
+    pinned[start] = bytes;
+    counter("live_pinned_bytes") += bytes;
+  });
+}
+
+CUresult cuMemFreeHost(void* address) {
+  return call([&] {
+    const int device = current_device();
+    forbid_while_capturing();
+    const auto found = pinned.find(reinterpret_cast<uintptr_t>(address));
+    require(found != pinned.end(), CUDA_ERROR_INVALID_VALUE, "that is not pinned memory");
+    finish_work(device);
+    counter("live_pinned_bytes") -= found->second;
+    pinned.erase(found);
+    std::free(address);
+  });
+}
+
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
   return call([&] {
     require(properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
@@ -244,6 +284,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
                 std::ranges::all_of(properties->reserved, std::logical_not()),
             CUDA_ERROR_INVALID_VALUE, "these are not the properties of a pool on a device");
     require_device(properties->location.id);
+    require(setting("memory_pools"), CUDA_ERROR_NOT_SUPPORTED, "the device has no memory pools");
     *pool = pools.add({properties->location.id});
   });
 }
@@ -279,6 +320,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
     Stream& stream = find_stream(handle);
     forbid_capture(stream, "memory is freed that is not the graph's");
     forbid_while_capturing();
+    require(setting("memory_pools"), CUDA_ERROR_NOT_SUPPORTED, "the device has no memory pools");
     Allocation& allocation = give_back(address);
     submit(stream, {"a free", [&allocation] {
                       require(allocation.ready, CUDA_ERROR_ILLEGAL_ADDRESS,

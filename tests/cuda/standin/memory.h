@@ -27,10 +27,12 @@ constexpr size_t page_bytes = 4096;
 inline void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
 
 bool is_device_address(uintptr_t address);
+// Whether these bytes are in host memory that the device can reach.
+bool is_pinned(uintptr_t address, size_t bytes);
 void poison(uintptr_t address, size_t bytes);
 
-// Lets the running command use these bytes of its own device, and gives the bounds of their
-// allocation. Throws if they are not inside one. Reports a race with another stream's work.
+// Lets the running command use these bytes, pinned or of its own device, and gives the bounds of
+// their allocation. Throws if they are not inside one. Reports a race with another stream's work.
 Range acquire(uintptr_t address, size_t bytes, Use use);
 
 // The same on any device.

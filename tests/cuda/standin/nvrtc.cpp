@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -23,8 +24,11 @@ struct Program {
   std::string source;
   std::map<std::string, std::string> headers;
   std::string log = {};
-  std::string image = {};
+  std::string cubin = {};
+  std::string ptx = {};
 };
+
+constexpr int architectures[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
 
 auto& programs = immortal<Handles<nvrtcProgram, Program>>("program", NVRTC_ERROR_INVALID_PROGRAM);
 
@@ -96,18 +100,28 @@ std::string build_library(Program& program) {
   return read_file(cached);
 }
 
-unsigned target_capability(const std::vector<std::string_view>& options) {
+struct Target {
   unsigned capability = 0;
+  bool is_virtual = false;
+};
+
+Target target_in(const std::vector<std::string_view>& options) {
+  Target target;
   for (const std::string_view option : options) {
-    if (std::sscanf(option.data(), "-arch=sm_%u", &capability) == 1) continue;
-    if (std::sscanf(option.data(), "--gpu-architecture=sm_%u", &capability) == 1) continue;
+    if (char kind[8];
+        std::sscanf(option.data(), "-arch=%7[a-z]_%u", kind, &target.capability) == 2) {
+      target.is_virtual = std::string_view(kind) == "compute";
+      continue;
+    }
     const std::string_view name = option.substr(option.find_first_not_of('-'));
     require(name == "std=c++20" || name == "default-device" || name == "fmad=false" ||
                 name == "lineinfo",
             NVRTC_ERROR_INVALID_OPTION, "the stand-in lacks the option %s", option.data());
   }
-  if (capability < 75 || capability > 121) throw Error{NVRTC_ERROR_INVALID_OPTION, {}};
-  return capability;
+  if (!std::ranges::count(architectures, static_cast<int>(target.capability))) {
+    throw Error{NVRTC_ERROR_INVALID_OPTION, {}};
+  }
+  return target;
 }
 
 }  // namespace
@@ -117,6 +131,16 @@ extern "C" {
 nvrtcResult nvrtcVersion(int* major, int* minor) {
   *major = CUDA_VERSION / 1000;
   *minor = 99;  // no real release's, so that no cache mixes our images with real ones
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int* count) {
+  *count = std::size(architectures);
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int* capabilities) {
+  std::ranges::copy(architectures, capabilities);
   return NVRTC_SUCCESS;
 }
 
@@ -149,12 +173,13 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* handle) {
 nvrtcResult nvrtcCompileProgram(nvrtcProgram handle, int count, const char* const* options) {
   return call<nvrtcResult>([&] {
     Program& program = programs[handle];
-    const unsigned capability = target_capability({options, options + count});
+    const Target target = target_in({options, options + count});
     ++counter("compilations");
     const std::string library = build_library(program);
-    const ImageHeader header{ImageHeader::expected_magic, capability, library.size(),
-                             checksum(library)};
-    program.image = std::string(reinterpret_cast<const char*>(&header), sizeof header) + library;
+    const ImageHeader header{ImageHeader::expected_magic, target.capability, target.is_virtual,
+                             library.size(), checksum(library)};
+    (target.is_virtual ? program.ptx : program.cubin) =
+        std::string(reinterpret_cast<const char*>(&header), sizeof header) + library;
   });
 }
 
@@ -167,11 +192,19 @@ nvrtcResult nvrtcGetProgramLog(nvrtcProgram handle, char* log) {
 }
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram handle, size_t* size) {
-  return call<nvrtcResult>([&] { *size = programs[handle].image.size(); });
+  return call<nvrtcResult>([&] { *size = programs[handle].cubin.size(); });
 }
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram handle, char* image) {
-  return call<nvrtcResult>([&] { programs[handle].image.copy(image, std::string::npos); });
+  return call<nvrtcResult>([&] { programs[handle].cubin.copy(image, std::string::npos); });
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram handle, size_t* size) {
+  return call<nvrtcResult>([&] { *size = programs[handle].ptx.size(); });
+}
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram handle, char* image) {
+  return call<nvrtcResult>([&] { programs[handle].ptx.copy(image, std::string::npos); });
 }
 }
 

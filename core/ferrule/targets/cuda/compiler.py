@@ -30,7 +30,7 @@ def compile_for_cuda(
         graph = expanded(graph, _halving_convolutions, fold=True)
     lowering = CudaLowering(rules, seed, gpu, precision)
     graph = rules.restated(graph, fold=opt_level >= 1)
-    program = lowering.program(graph, gpu.device(), threads=1)
+    program = lowering.program(graph, loader.device(ordinal), threads=1)
     capability = loader.card(ordinal).compute_capability
     for cubin, names in building.build(nvrtc, lowering.sources, capability):
         lowering.code.load(cubin, names)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -78,8 +79,17 @@ def gpu(ordinal: int) -> _native.Gpu:
     return _native.Gpu(driver(), ordinal)
 
 
-def _describe(device: _native.Card) -> str:
-    return f"{device.name} (sm_{device.compute_capability})"
+def device(ordinal: int) -> _native.Device:
+    """Where a program that is compiled now runs.
+
+    While a CUDA graph is being captured, a wait for the whole GPU fails in any other thread. A
+    process that cannot avoid those sets FERRULE_CUDA_GRAPHS=0.
+    """
+    return gpu(ordinal).device(os.environ.get("FERRULE_CUDA_GRAPHS") != "0")
+
+
+def _describe(found: _native.Card) -> str:
+    return f"{found.name} (sm_{found.compute_capability})"
 
 
 def _locate(title: str, name: str) -> str:

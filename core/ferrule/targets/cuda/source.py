@@ -113,7 +113,7 @@ class Writer:
 
     def finish(self, statements: Iterable[str], blocks: Dim, seed: int | None = None) -> Launch:
         """A kernel with this body."""
-        body = "".join(f"  {statement}\n" for statement in statements)
+        body = "".join(f"  {statement}\n" for statement in ["await_turn();", *statements])
         rest = f"(const Words<{self._first_size + len(self._sizes)}> w) {{\n{body}}}\n"
         name = "k" + hashlib.sha256(rest.encode()).hexdigest()[:24]
         source = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}{rest}'

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -47,10 +49,28 @@ def to_array(tensor: torch.Tensor) -> Array:
     return array
 
 
-def to_tensor(array: object) -> torch.Tensor:
+def to_capsule(tensor: torch.Tensor) -> object | None:
+    """A dense tensor on a GPU as a DLPack capsule, ready for that GPU's default stream.
+
+    `Tensor.__dlpack__` takes several times as long. It also refuses a tensor that requires a
+    gradient, or that is not on the current GPU.
+    """
+    if not tensor.is_cuda or tensor.layout is not torch.strided:
+        return None
+    if tensor.is_conj() or tensor.is_neg():  # which a capsule cannot say
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+    gpu = tensor.get_device()
+    if torch._C._cuda_getCurrentRawStream(gpu):  # 0 is the default stream
+        torch.cuda.default_stream(gpu).wait_stream(torch.cuda.current_stream(gpu))
+    capsule: object = torch.utils.dlpack.to_dlpack(tensor)
+    return capsule
+
+
+def to_tensor(array: Any) -> torch.Tensor:
     """A tensor over an array's memory, which may be a GPU's."""
     if not isinstance(array, np.ndarray):
-        return torch.utils.dlpack.from_dlpack(array)
+        # A model's output is complete, so PyTorch is spared looking up a stream to wait on.
+        return torch.utils.dlpack.from_dlpack(array.__dlpack__(stream=-1))
     dtype = torch_type(array.dtype)
     if dtype in _BITS:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
