@@ -35,7 +35,7 @@ def compile_for_cuda(
         rounding.Rounding(graph, own_types, allowed, rules.find),
         allows_tf32=precision == "tf32",
     )
-    program = lowering.program(graph, gpu.device(), threads=1)
+    program = lowering.program(graph, loader.device(ordinal), threads=1)
     for cubin, names in building.build(nvrtc, lowering.sources, capability):
         lowering.code.load(cubin, names)
     return program

@@ -43,7 +43,7 @@ def _operand_type(gpu: CudaLowering, product: Node) -> DType:
 
 
 def _meets(gpu: CudaLowering, group: Group, dtype: DType) -> bool:
-    """Whether a product's epilogue ends in `dtype`, or takes in a whole tensor that is stored so."""
+    """Whether a product's epilogue ends in `dtype`, or reads a whole tensor that is stored so."""
     assert group.leader is not None
     product = group.leader.output
     whole = [x for x in operands_of(group.nodes) if x is not product and x.shape == product.shape]

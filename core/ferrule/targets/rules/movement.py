@@ -48,7 +48,7 @@ def padded(
     order: Order,
     dtype: DType,
 ) -> View:
-    """A new tensor of this type and memory `order`, with `x` inside. Each element is written once."""
+    """A new `dtype` tensor in this memory `order`, with `x` inside. Nothing is written twice."""
     result = inside = target.allocate(
         dtype, tuple(map(sum, zip(before, x.shape, after, strict=True))), order
     )
