@@ -48,9 +48,6 @@ KernelLoader kernel_loader(std::shared_ptr<const Code> code,
                            std::shared_ptr<const Session<CublasLt>> matmuls,
                            std::shared_ptr<const Session<Cudnn>> convolutions);
 
-// The alignment that algorithms are chosen for. Addresses are not known until a launch.
-constexpr uint32_t kOperandAlignment = 16;
-
 struct LibraryLaunch {
   std::function<bool(const Frame&)> run;  // false if the library declines after all
   int64_t workspace_bytes;

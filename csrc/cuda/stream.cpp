@@ -82,9 +82,11 @@ TensorPointer Stream::make_tensor(DType dtype, Dims shape) {
 }
 
 TensorPointer Stream::resident(TensorPointer tensor) {
-  if (tensor->on_device) return tensor;
+  if (tensor->on_device && on_device(tensor->memory.get()) % kOperandAlignment == 0) return tensor;
   TensorPointer copy = make_tensor(tensor->dtype, tensor->shape);
-  if (tensor->bytes() > 0) {
+  if (tensor->on_device) {
+    copy_rows(copy->memory.get(), copy->bytes(), tensor->memory.get(), copy->bytes(), 1);
+  } else if (tensor->bytes() > 0) {
     // Pageable memory has been read when this returns; pinned memory is the caller's to the end.
     driver_.call(driver_.upload, on_device(copy->memory.get()), tensor->memory.get(),
                  tensor->bytes(), handle());

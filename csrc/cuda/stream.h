@@ -73,6 +73,10 @@ class Stream : public Queue {
   size_t staged_bytes_ = 0;
 };
 
+// Where every tensor starts, as kernels and the libraries' algorithms count on. An input that
+// starts elsewhere is copied.
+constexpr uint32_t kOperandAlignment = 16;
+
 // The start of a launch's workspace, aligned as the libraries want it.
 constexpr int64_t kWorkspaceAlignment = 256;
 

@@ -10,12 +10,12 @@ from ferrule.runtime.model import program_of
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
-# Of the largest element. TF32 and float16 both keep 11 bits of each operand.
-ERRORS = {None: 1e-5, "tf32": 5e-3, "float16": 5e-3}
+# Of the largest element. TF32 and float16 both keep 11 bits of each operand, and bfloat16 keeps 8.
+ERRORS = {None: 1e-5, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 4e-2}
 
 
 @pytest.mark.parametrize(
-    ("opt_level", "precision"), [(0, None), (2, None), (2, "tf32"), (2, "float16")]
+    ("opt_level", "precision"), [(0, None), (0, "float16"), *((2, name) for name in ERRORS)]
 )
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_network_runs_at_two_sizes_and_again_from_its_graph(name, opt_level, precision):
@@ -40,11 +40,12 @@ def test_the_libraries_compute_in_the_precision_that_is_asked_for(standin, preci
     assert change["matmuls"] == change[f"matmuls_{precision or 'float32'}"] == 1
 
 
-def test_a_transformer_layer_is_ten_kernels():
+@pytest.mark.parametrize("precision", ERRORS)
+def test_a_transformer_layer_is_eight_kernels(precision):
     graph, (feeds, _) = NETWORKS["bert"]()
-    program, timings = program_of(ferrule.compile(graph, target="cuda")), []
+    program, timings = program_of(ferrule.compile(graph, target="cuda", precision=precision)), []
     program.run(list(feeds.values()), timings)
     labels = " ".join(program.sites[site].label for site, *_ in timings)
-    layer = "matmul matmul matmul attention matmul layer_norm matmul elementwise matmul layer_norm"
+    layer = "matmul attention matmul layer_norm matmul elementwise matmul layer_norm"
     assert f"{layer} {layer}" in labels
     assert all(seconds >= 0 for _, seconds, _ in timings)

@@ -77,7 +77,7 @@ void matmul(View<Result, 3> result, View<const T, 3> left, View<const T, 3> righ
         return scalar::widen(right(matrix, step, column));
       },
       [&](Index matrix, Index row, Index column, Wide sum) {
-        ((sum += addends(matrix, row, column)), ...);
+        ((sum += scalar::widen(addends(matrix, row, column))), ...);
         const auto rounded = scalar::convert<Result>(sum);
         result(matrix, row, column) = rounded;
       });

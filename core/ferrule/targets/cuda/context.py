@@ -104,11 +104,11 @@ class CudaLowering(RuleLowering):
             return view
         return self.dense(view.transpose(order := view.order()), dtype).untranspose(order)
 
-    def constant_in(self, value: Value, dtype: DType) -> Value | None:
-        """A value in this type, if it is a constant or is converted from one."""
+    def constant_in(self, value: Value, dtype: DType) -> Value:
+        """A constant, or a conversion of one, in this type. Any other value comes back as it is."""
         source = before_conversion(value) if value.dtype == FLOAT32 else value
         if not source.is_constant or source.dtype == dtype:
-            return source if source.is_constant else None
+            return source if source.is_constant else value
         if (source, dtype) not in self._rounded:
             with np.errstate(over="ignore"):
                 rounded = np.asarray(source.constant).astype(dtype)
@@ -117,7 +117,7 @@ class CudaLowering(RuleLowering):
 
     def operand(self, value: Value, dtype: DType) -> View:
         """A value in this type: converted now if it is a constant, and otherwise in every run."""
-        return self.converted(self.view(self.constant_in(value, dtype) or value), dtype)
+        return self.converted(self.view(self.constant_in(value, dtype)), dtype)
 
     def place(self, value: Value, layout: WeightLayout) -> View:
         """The graph lets go of its array, so the only copy of a weight is on the GPU."""

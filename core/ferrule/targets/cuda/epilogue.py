@@ -28,7 +28,7 @@ class LibraryEpilogue(Epilogue):
         if (found := self._next("add")) is None:
             return None
         node, term = found
-        view = self._view(self._gpu.constant_in(term, self.result.dtype) or term)
+        view = self._view(self._gpu.constant_in(term, self.result.dtype))
         if view.dtype != self.result.dtype or not fits(view):
             return None
         self._advance(node)

@@ -109,7 +109,7 @@ def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
             before = (0,) * axes
     epilogue = Epilogue(gpu, group, order, dtype)
     layout = WeightLayout(weights.shape, tuple(order))
-    filters = gpu.dense_weight(gpu.constant_in(weights, dtype) or weights, layout)
+    filters = gpu.dense_weight(gpu.constant_in(weights, dtype), layout)
     operands = [gpu.dense(view, dtype) for view in (image, filters)]
     writer = Writer([epilogue.result], operands, specialize=False)
     window = writer.window(weights.shape[2:], op.strides, op.dilations, before)
