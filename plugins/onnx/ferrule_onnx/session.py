@@ -61,7 +61,7 @@ class InferenceSession:
         path_or_bytes: The model.
         sess_options: See `SessionOptions`.
         providers: The first is used, and the CPU by default. If it is missing, that is an error.
-        provider_options: Of these, only the CUDA provider's `device_id` has an effect.
+        provider_options: Of these, only the CUDA provider's `device_id` and `use_tf32` count.
     """
 
     def __init__(

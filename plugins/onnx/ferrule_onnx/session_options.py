@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import functools
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -13,6 +16,10 @@ from ferrule.frontend import quoted
 from ferrule.ir import FLOAT32, Builder, TensorType
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+_SWITCHES = {"0": False, "1": True, "false": False, "true": True}
+
+_PROBE = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as module; module._try_cuda()"
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 
@@ -59,20 +66,31 @@ def compile_options(
             f"`sess_options` must be a SessionOptions, not a {type(settings).__name__}"
         )
     return {
-        "target": _target(providers or [CPU], provider_options or [{}]),
+        **_device_options(providers or [CPU], provider_options or [{}]),
         "threads": settings.intra_op_num_threads or None,
         "opt_level": min(int(settings.graph_optimization_level), 2),
     }
 
 
-def _target(providers: Sequence[Provider], options: Sequence[Mapping[str, Any]]) -> str:
+def _device_options(
+    providers: Sequence[Provider], options: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
     """The first provider decides: a model never moves to a later one unasked."""
     if isinstance(providers, str):
         raise ferrule.InputError(f"`providers` must be a list, such as [{providers!r}]")
     name, settings = (providers[0], options[0]) if isinstance(providers[0], str) else providers[0]
     if name not in (CPU, CUDA):
         raise ferrule.UnsupportedError(f"Ferrule has {CPU} and {CUDA}, not {quoted(name)}")
-    return "cpu" if name == CPU else f"cuda:{settings.get('device_id', 0)}"
+    if name == CPU:
+        return {"target": "cpu"}
+    # ONNX Runtime rounds to TF32 unless it is told not to, and Ferrule only if it is told to.
+    use_tf32 = str(settings.get("use_tf32", 0))
+    if use_tf32.lower() not in _SWITCHES:
+        raise ferrule.InputError(f"`use_tf32` must be 0 or 1, not {quoted(use_tf32)}")
+    return {
+        "target": f"cuda:{settings.get('device_id', 0)}",
+        "precision": "tf32" if _SWITCHES[use_tf32.lower()] else None,
+    }
 
 
 def get_available_providers() -> list[str]:
@@ -82,10 +100,17 @@ def get_available_providers() -> list[str]:
 
 @functools.cache
 def _has_cuda() -> bool:
+    """A child finds out: once CUDA has started in a process, none forked from it can use it."""
+    try:
+        ctypes.CDLL("libcuda.so.1")  # which starts nothing, and spares most machines the child
+        command = [sys.executable, "-c", _PROBE, *map(str, sys.path)]
+        child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    except OSError:
+        return False
+    return child.returncode == 0
+
+
+def _try_cuda() -> None:
     with Builder() as builder:
         builder.output("y", -builder.input("x", TensorType(FLOAT32, ())))
-    try:
-        ferrule.compile(builder.graph, target="cuda")
-    except ferrule.DeviceError:
-        return False
-    return True
+    ferrule.compile(builder.graph, target="cuda")

@@ -151,6 +151,22 @@ def test_a_missing_gpu_is_an_error_and_not_the_cpu(choice, compiles):
     assert [options["target"] for options in compiles] == ["cuda:1"]
 
 
+@pytest.mark.parametrize(
+    ("settings", "precision"),
+    [
+        ({}, None),
+        ({"use_tf32": 0}, None),
+        ({"use_tf32": "False"}, None),
+        ({"use_tf32": "1"}, "tf32"),
+        ({"use_tf32": True}, "tf32"),
+    ],
+)
+def test_tf32_is_used_only_on_request(settings, precision, compiles):
+    with pytest.raises(ferrule.DeviceError):
+        ferrule_onnx.InferenceSession(parsed(LAYER).SerializeToString(), None, [(CUDA, settings)])
+    assert [options["precision"] for options in compiles] == [precision]
+
+
 def test_the_available_providers_work():
     providers = ferrule_onnx.get_available_providers()
     session = ferrule_onnx.InferenceSession(parsed(NO_RANK).SerializeToString(), None, providers)
@@ -167,6 +183,7 @@ def test_mistakes_are_named(tmp_path):
         (lambda: ferrule_onnx.InferenceSession(None), "a path or bytes"),
         (lambda: ferrule_onnx.InferenceSession(data, providers=["Other", CPU]), "not 'Other'"),
         (lambda: ferrule_onnx.InferenceSession(data, providers=CPU), "must be a list"),
+        (lambda: ferrule_onnx.InferenceSession(data, None, [(CUDA, {"use_tf32": 2})]), "0 or 1"),
         (lambda: ferrule_onnx.InferenceSession(data, [CPU]), "must be a SessionOptions"),
         (lambda: session.run(["z"], {"x": X, "picks": [0]}), "no output 'z'"),
         (lambda: session.run(None, {"x": X}), "'picks' is missing"),
