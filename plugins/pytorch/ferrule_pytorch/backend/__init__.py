@@ -6,11 +6,13 @@ compiled when it is called, once for each set of weights, which become constants
 
 from __future__ import annotations
 
+import functools
+import operator
 import threading
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,11 +63,19 @@ class _Watch:
             (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
         )
         span = tensor.detach().as_strided([extent if tensor.numel() else 0], [1])
-        self._bytes = to_array(span).view(np.uint8).data
-        self._copy = bytearray(self._bytes)  # whose `==` is memcmp
+        self._is_unchanged = _comparison(span)
 
     def holds(self, tensor: torch.Tensor) -> bool:
-        return memory_of(tensor) == self._memory and self._copy == self._bytes
+        return memory_of(tensor) == self._memory and self._is_unchanged()
+
+
+def _comparison(span: torch.Tensor) -> Callable[[], bool]:
+    """Whether a vector still has the bytes that it has now. The copy is kept on its device."""
+    if span.is_cuda:
+        live = span.view(torch.uint8)
+        return functools.partial(torch.equal, live.clone(), live)
+    memory = to_array(span).view(np.uint8).data
+    return functools.partial(operator.eq, bytearray(memory), memory)  # which is memcmp
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,7 @@ class CompiledGraph:
     """What Dynamo calls in place of a graph."""
 
     def __init__(self, capture: Capture, options: Mapping[str, Any]) -> None:
-        self._capture, self._options = capture, options
+        self._capture, self._options = capture, {"target": capture.target, **options}
         self._variants: dict[tuple[Any, ...], _Variant] = {}
         self._changes: Counter[int] = Counter()
         self._sizes_are_free = True
@@ -106,7 +116,8 @@ class CompiledGraph:
         with self._lock:
             variant = self._variant(arguments)
         feeds = capture.feeds(arguments, variant.watches)
-        results = list(map(to_tensor, variant.model.run(feeds).values()))
+        outputs = zip(variant.model.run(feeds).values(), capture.devices, strict=True)
+        results = [to_tensor(output).to(device) for output, device in outputs]
         if any(capture.needs_gradient):
             sources = [x for x in arguments if isinstance(x, torch.Tensor) and x.requires_grad]
             results = [

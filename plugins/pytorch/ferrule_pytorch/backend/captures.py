@@ -30,10 +30,13 @@ class Capture:
     Attributes:
         weights: The positions of the parameters and buffers that are worth compiling in.
         needs_gradient: For each result of the function, whether PyTorch would track it.
+        devices: For each result of the function, where PyTorch would put it.
+        target: Where the function runs by default: on the GPU that an argument is on, if any is.
     """
 
     def __init__(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> None:
-        if torch.is_autocast_enabled("cpu"):
+        self.target = _target([x.device for x in example_inputs if isinstance(x, torch.Tensor)])
+        if any(map(torch.is_autocast_enabled, {"cpu", torch.device(self.target).type})):
             raise UnsupportedError(
                 "the ferrule backend does not work under autocast; convert the module with .to()"
             )
@@ -69,9 +72,8 @@ class Capture:
         results = [self._outputs[index] for index in self._computed]
         results += [self._inputs[position] for position in self._written]
         self.needs_gradient = [getattr(item, "grad_fn", None) is not None for item in results]
+        self.devices = [getattr(item, "device", torch.device("cpu")) for item in results]
         self._sizes, self._numbers = self._scalars()
-        if any(self._inputs[position].device.type != "cpu" for position in self._tensors):
-            raise DeviceError("the ferrule backend takes only tensors that are on the CPU")
 
     def _rehearse(self) -> tuple[list[int], bool | None]:
         """The arguments that a call writes to, and the gradient mode if it leaves another."""
@@ -217,7 +219,7 @@ class Capture:
             [like.untyped_storage().nbytes(), like.storage_offset(), *like.stride()], arguments
         )
         if _storage(like) not in storages:
-            storages[_storage(like)] = torch.empty(size, dtype=torch.uint8)
+            storages[_storage(like)] = result.new_empty(size, dtype=torch.uint8)
         storage = storages[_storage(like)].untyped_storage()
         view = result.new_empty(0).set_(storage, offset, result.shape, strides)
         once = tuple(slice(None if stride else 1) for stride in strides)
@@ -278,6 +280,16 @@ class _Writes(TorchDispatchMode):
             else:
                 self.storages.update(map(_storage, tensors))
         return func(*args, **(kwargs or {}))
+
+
+def _target(devices: Sequence[torch.device]) -> str:
+    gpus = {device for device in devices if device.type != "cpu"}
+    if len(gpus) > 1 or any(device.type != "cuda" for device in gpus):
+        raise DeviceError(
+            "the ferrule backend takes tensors on the CPU and on one NVIDIA GPU, "
+            f"not on {' and '.join(sorted(map(str, gpus)))}"
+        )
+    return str(gpus.pop()) if gpus else "cpu"
 
 
 def _storage(value: Any) -> int | None:

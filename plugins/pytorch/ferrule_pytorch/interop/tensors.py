@@ -62,7 +62,7 @@ def to_capsule(tensor: torch.Tensor) -> object | None:
     gpu = tensor.get_device()
     if torch._C._cuda_getCurrentRawStream(gpu):  # 0 is the default stream
         torch.cuda.default_stream(gpu).wait_stream(torch.cuda.current_stream(gpu))
-    capsule: object = torch.utils.dlpack.to_dlpack(tensor)
+    capsule: object = torch.utils.dlpack.to_dlpack(tensor)  # type: ignore[attr-defined]
     return capsule
 
 
