@@ -17,12 +17,6 @@ using namespace cuda;
 void bind_libraries(py::module_& module) {
   py::classh<Driver>(module, "Driver")
       .def(py::init<std::string>())
-      .def("version",
-           [](const Driver& driver) {
-             int version = 0;
-             driver.call(driver.version, &version);
-             return version;
-           })
       .def("count_devices", [](const Driver& driver) {
         int count = 0;
         driver.call(driver.init, 0);

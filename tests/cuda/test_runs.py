@@ -1,11 +1,11 @@
-"""What surrounds the kernels: faults, memory, replay, threads, DLPack and missing libraries."""
+"""What surrounds the kernels: faults, memory, replay, threads and DLPack."""
 
+import functools
 import gc
 import multiprocessing
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ferrule
 from cuda.networks import bert
-from cuda.standin.dlpack import DeviceArray, to_numpy
+from cuda.standin.dlpack import DeviceArray, consuming, to_numpy
+from cuda.standin.driver import CudaError, Driver
 from ferrule import _native, ops
+from ferrule.frontend import discovery
 from ferrule.ir import evaluate
 from ferrule.runtime.model import program_of
 from ferrule.targets.cuda import loader
@@ -286,6 +288,83 @@ def test_an_output_outlives_its_model_and_feeds_another_without_a_copy(standin):
     assert_array_equal(second, np.arange(1, 1001) ** 2)
 
 
+LARGE = 9 << 20  # so many floats are taken back as soon as they are let go
+
+
+def test_an_output_is_not_freed_under_a_stream_that_was_never_named():
+    model, driver = compiled(lambda x: x, noise(1)), Driver()
+    x = np.arange(LARGE, dtype=np.float32)
+    with driver.context(), driver.stream() as side:
+        copy = driver.make("cuMemAlloc_v2", 16)
+        with consuming(model(DeviceArray(x)).__dlpack__(stream=1)) as tensor:
+            driver("cuMemcpyDtoDAsync_v2", copy, tensor.data, 16, side)
+        model(DeviceArray(-x))
+        assert_array_equal(driver.download(copy, 4, np.float32, side), x[:4])
+        driver("cuMemFree_v2", copy)
+
+
+def test_an_output_let_go_during_a_capture_is_freed_later(standin):
+    model, driver = compiled(lambda x: x, noise(1)), Driver()
+    x = DeviceArray(np.zeros(LARGE, np.float32))
+    outputs = [model(x), model(x)]
+    with driver.context(), driver.stream() as side, ThreadPoolExecutor(1) as other_thread:
+        driver("cuStreamBeginCapture_v2", side, 1)
+        with standin.counting() as during:
+            other_thread.submit(outputs.__delitem__, 0).result()
+        with pytest.raises(CudaError):
+            driver("cuStreamEndCapture", side, np.zeros(1, np.uint64))
+    with standin.counting() as after:
+        outputs.clear()
+    assert during["live_bytes"] == 0
+    assert after["live_bytes"] <= -2 * 4 * LARGE
+
+
+def test_small_outputs_share_a_wait_and_do_not_pile_up(standin):
+    model, x = compiled(lambda x: x, noise(1)), DeviceArray(noise(4))
+    model(x)
+    with standin.counting() as change:
+        for _ in range(1024):
+            model(x)
+    assert change["synchronizations"] <= 1024 + 8
+    assert change["live_allocations"] < 256
+
+
+def test_outputs_that_were_let_go_make_room(standin):
+    model, x = compiled(lambda x: x, noise(1)), DeviceArray(noise(1000))
+    model(x)
+    with standin.changed(memory_limit=standin.counters()["live_bytes"] + 10_000):
+        for _ in range(10):
+            model(x)
+
+
+def test_a_gpu_needs_no_memory_pools(standin, monkeypatch):
+    x = noise(3, 4)
+    inputs = [x, DeviceArray(x)]
+    monkeypatch.setattr(loader, "gpu", functools.cache(loader.gpu.__wrapped__))  # as at first
+    with standin.changed(memory_pools=False), standin.counting() as change:
+        model = compiled(lambda x: x + 1, x)
+        for given in inputs * 100:
+            assert_array_equal(model(given), x + 1)
+    assert change["live_allocations"] < change["allocations"] / 2
+
+
+def test_a_frontend_exports_its_own_tensors(monkeypatch):
+    class Guarded(DeviceArray):
+        def __dlpack__(self, **_):
+            raise BufferError("it requires a gradient")
+
+    frontend = SimpleNamespace(
+        owns=lambda value: isinstance(value, Guarded),
+        as_capsule=lambda tensor: DeviceArray.__dlpack__(tensor, stream=1),
+    )
+    model, x = compiled(lambda x: -x, noise(4)), noise(4)
+    with pytest.raises(ferrule.InputError, match="requires a gradient"):
+        model(Guarded(x))
+    plugins = SimpleNamespace(frontends={"guarded": frontend})
+    monkeypatch.setattr(discovery, "installed_plugins", lambda: plugins)
+    assert_array_equal(model(Guarded(x)), -x)
+
+
 def test_a_misaligned_input_is_not_given_to_a_library():
     x, y = noise(8, 8), noise(8, 8, seed=1)
     model = compiled(ops.matmul, x, y)
@@ -303,41 +382,3 @@ def test_a_second_gpu_runs_its_own_inputs_and_refuses_others():
         model(DeviceArray(small(4, 4), device=1))
     with pytest.raises(ferrule.DeviceError, match="no GPU cuda:2; the NVIDIA driver sees 2"):
         compiled(ops.exp, x, target="cuda:2")
-
-
-@pytest.mark.parametrize(
-    ("setting", "message"),
-    [
-        ({"driver_version": 12_080}, "driver is for CUDA 12.8, but Ferrule needs one for 13.0"),
-        ({"devices": 0}, "driver has no GPU to offer"),
-        ({"capability": 70}, "sm_70.*needs sm_75"),
-    ],
-)
-def test_an_unfit_machine_is_named(standin, monkeypatch, setting, message):
-    monkeypatch.setattr(loader, "driver", loader.driver.__wrapped__)  # as in a new process
-    with standin.changed(**setting), pytest.raises(ferrule.DeviceError, match=message):
-        compiled(ops.exp, noise(1))
-
-
-@pytest.mark.usefixtures("standin")
-def test_the_survey_finds_each_component():
-    found = [part.name for part in loader.survey() if part.found]
-    assert found == ["driver", "GPU", "NVRTC", "cuBLASLt", "cuDNN"]
-
-
-def test_a_missing_library_is_named_with_its_cure():
-    code = """
-import sys
-sys.modules["cuda"] = None
-from ferrule.targets.cuda.loader import survey
-print(*(part.detail for part in survey()[2:] if not part.found), sep="\\n")
-"""
-    printed = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    )
-    assert [line.split()[0] for line in printed.stdout.splitlines()] == [
-        "NVRTC",
-        "cuBLASLt",
-        "cuDNN",
-    ]
-    assert printed.stdout.count('its "cuda" extra') == 3

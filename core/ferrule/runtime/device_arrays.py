@@ -105,8 +105,8 @@ class DeviceInputs:
         return DeviceArray(self._gpu, result) if isinstance(result, _native.Tensor) else result
 
 
-def _capsule(value: Any) -> object | None:
-    """A value that is on a GPU, made ready for the default stream."""
+def _capsule(value: Any) -> object:
+    """A value made ready for the default stream, or `None` if it is not on a GPU."""
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
         return None
     frontend = None if isinstance(value, DeviceArray) else owner_of(value)

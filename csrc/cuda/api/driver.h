@@ -93,7 +93,6 @@ struct Driver : Checked<Driver> {
 
   Library library;
   Function<int(unsigned)> init{library, "cuInit"};
-  Function<int(int*)> version{library, "cuDriverGetVersion"};
   Function<int(int, const char**)> error_string{library, "cuGetErrorString"};
 
   Function<int(int*)> device_count{library, "cuDeviceGetCount"};

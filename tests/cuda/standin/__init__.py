@@ -67,6 +67,16 @@ class StandIn:
         change.update(self.counters())
         change.subtract(before)
 
+    def loading_code(self):
+        """Python that loads the stand-in in another process, with the present settings."""
+        paths = [str(self.folder / name) for name in LIBRARIES]
+        return (
+            "import ctypes\n"
+            f"driver, *_ = map(ctypes.CDLL, {paths!r})\n"
+            f"for name, value in {self._settings!r}.items():\n"
+            "    driver.standin_set(name.encode(), ctypes.c_int64(value))\n"
+        )
+
     def violations(self):
         """Finishes all work, takes the violations so far, and revives contexts that they killed."""
         return self._control.standin_take_violations().decode().splitlines()

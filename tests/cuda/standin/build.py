@@ -24,6 +24,12 @@ LIBRARIES = {
     "libcudnn.so.9": {1: ["cudnn"]},
 }
 
+# cuDNN's own libraries, which are empty here.
+CUDNN_PARTS = [
+    f"libcudnn_{part}.so.9"
+    for part in ("graph", "ops", "heuristic", "engines_precompiled", "engines_runtime_compiled")
+]
+
 # Fortified `longjmp` refuses to go from one stack to another.
 LIBRARY_FLAGS = """
     -std=c++20 -fPIC -pipe -U_FORTIFY_SOURCE -ffp-contract=off -fno-semantic-interposition
@@ -59,8 +65,18 @@ def build(parent, includes):
         if not (folder / "compile-kernels").exists():
             for name in LIBRARIES:
                 _build_library(folder, name, includes)
+            for name in CUDNN_PARTS:
+                build_stub(folder / name)
             _prepare_kernel_compiler(folder)
     return folder
+
+
+def build_stub(path, source="", *, over=None):
+    """A library with the C functions in `source`, and beneath those all that `over` has."""
+    beneath = ["-Wl,--no-as-needed", over] if over else []
+    source = f'extern "C" {{ {source} }}'
+    run_compiler("-shared", "-fPIC", *beneath, "-xc++", "-", "-o", path, source=source)
+    return path
 
 
 def run_compiler(*arguments, source=None):

@@ -3,6 +3,7 @@
 They call only the driver, so they serve on a GPU as well as on the stand-in.
 """
 
+import contextlib
 import ctypes
 import weakref
 from types import SimpleNamespace
@@ -153,13 +154,20 @@ def to_numpy(source, *, max_version=(1, 0), legacy_stream=False):
 
 def consume(capsule, stream, device=0):
     """Copies a capsule's array to the host on `stream`, and calls its deleter."""
+    with consuming(capsule, device) as tensor:
+        return _download(tensor, stream)
+
+
+@contextlib.contextmanager
+def consuming(capsule, device=0):
+    """Gives the `DLTensor` in a capsule, and then calls its deleter."""
     managed = _contents(capsule)
     tensor = managed.tensor
     if (tensor.device_type, tensor.device, tensor.lanes) != (CUDA, device, 1):
         raise ValueError(f"the capsule does not hold scalars on CUDA device {device}")
     _rename(capsule, _USED_NAMES[_name_of(capsule)])
     try:
-        return _download(tensor, stream)
+        yield tensor
     finally:
         if managed.deleter:
             managed.deleter(ctypes.addressof(managed))

@@ -27,9 +27,10 @@ def headers() -> dict[str, str]:
     }
 
 
-def options(capability: int) -> list[str]:
+def options(capability: int, *, virtual: bool = False) -> list[str]:
     """Every operation rounds as it is written, as on the CPU; kernels that fuse say so."""
-    return ["-std=c++20", "-default-device", "--fmad=false", f"-arch=sm_{capability}"]
+    architecture = f"{'compute' if virtual else 'sm'}_{capability}"
+    return ["-std=c++20", "-default-device", "--fmad=false", f"-arch={architecture}"]
 
 
 def program_text(kernels: Iterable[str]) -> str:
@@ -41,10 +42,15 @@ def program_text(kernels: Iterable[str]) -> str:
 def build(
     nvrtc: _native.Nvrtc, sources: Mapping[str, str], capability: int
 ) -> list[tuple[bytes, list[str]]]:
-    """Cubins for kernels that are given by name, each with the names in it."""
+    """Images for kernels that are given by name, each with the names in it.
+
+    They are cubins, or for a GPU that NVRTC does not know PTX, which the driver compiles.
+    """
+    nearest = max(known for known in nvrtc.architectures() if known <= capability)
+    flags = options(nearest, virtual=nearest != capability)
 
     def build_batch(names: list[str]) -> tuple[bytes, list[str]]:
-        arguments = program_text(sources[name] for name in names), headers(), options(capability)
+        arguments = program_text(sources[name] for name in names), headers(), flags
         key = hashlib.sha256(json.dumps([nvrtc.version(), *arguments]).encode()).hexdigest()
         return cache.fetch(key, lambda: nvrtc.compile(*arguments)), names
 

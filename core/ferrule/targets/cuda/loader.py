@@ -15,12 +15,20 @@ from typing import ParamSpec, TypeVar
 from ferrule import _native
 from ferrule.errors import DeviceError
 
+_DRIVER = "libcuda.so.1"
 _OLDEST_DRIVER = 13_000  # as cuDriverGetVersion counts
 _OLDEST_GPU = 75  # the compute capability that CUDA 13 starts at
 _INSTALL = 'install Ferrule with its "cuda" extra'
 
+# The oldest release of each library, as that extra has it. A later major release will not do.
+_OLDEST = {"NVRTC": (13, 0), "cuBLASLt": (13, 0), "cuDNN": (9, 12)}
+
+# What cuDNN's graph API opens on first use. The first is what the others link to.
+_CUDNN_PARTS = ("graph", "ops", "heuristic", "engines_precompiled", "engines_runtime_compiled")
+
 _Parameters = ParamSpec("_Parameters")
 _Opened = TypeVar("_Opened")
+_Library = TypeVar("_Library", _native.Nvrtc, _native.CublasLt, _native.Cudnn)
 _opening = threading.RLock()
 
 
@@ -39,13 +47,22 @@ def _once(opener: Callable[_Parameters, _Opened]) -> Callable[_Parameters, _Open
 @_once
 def driver() -> _native.Driver:
     """The driver, which comes with the GPU and not from pip."""
-    opened = _native.Driver("libcuda.so.1")
-    if (version := opened.version()) < _OLDEST_DRIVER:
+    if (version := _driver_version()) < _OLDEST_DRIVER:
         raise DeviceError(
             f"the NVIDIA driver is for CUDA {_release(version)}, "
             f"but Ferrule needs one for {_release(_OLDEST_DRIVER)} or later"
         )
-    return opened
+    return _native.Driver(_DRIVER)
+
+
+def _driver_version() -> int:
+    """Asked on its own, since an old driver lacks some of what `_native.Driver` binds."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL(_DRIVER).cuDriverGetVersion(ctypes.byref(version))
+    except (OSError, AttributeError) as error:
+        raise DeviceError(f"the NVIDIA driver cannot be loaded: {error}") from None
+    return version.value
 
 
 def _release(version: int) -> str:
@@ -92,7 +109,7 @@ def _describe(found: _native.Card) -> str:
     return f"{found.name} (sm_{found.compute_capability})"
 
 
-def _locate(title: str, name: str) -> str:
+def _locate(title: str, name: str) -> Path:
     """A library's path: the copy that the process has loaded, or else pip's or the system's."""
     try:
         from cuda import pathfinder  # noqa: PLC0415 (optional)
@@ -103,29 +120,58 @@ def _locate(title: str, name: str) -> str:
     except (RuntimeError, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise DeviceError(f"{title} cannot be loaded ({reason}); {_INSTALL}") from None
-    return str(path)
+    return Path(str(path))
+
+
+def _open(title: str, kind: type[_Library], path: Path) -> _Library:
+    """An unfit copy is often one that another package has loaded, so the error says where it is."""
+    major, minor = oldest = _OLDEST[title]
+    needs = f"Ferrule needs {major}.{minor} or a later {major}.x; {_INSTALL}"
+    try:
+        library = kind(str(path))
+    except DeviceError as error:
+        raise DeviceError(f"{error} ({path}), but {needs}") from None
+    if not oldest <= _version(library) < (major + 1,):
+        raise DeviceError(f"{title} is version {_dotted(library)} ({path}), but {needs}")
+    return library
+
+
+def _version(library: _Library) -> tuple[int, ...]:
+    number = library.version()
+    if isinstance(number, tuple):
+        return number
+    return number // 10_000, number // 100 % 100, number % 100
+
+
+def _dotted(library: _Library) -> str:
+    return ".".join(map(str, _version(library)))
 
 
 @_once
 def nvrtc() -> _native.Nvrtc:
     """The compiler. It opens its built-ins by name, so those beside it must be loaded first."""
     path = _locate("NVRTC", "nvrtc")
-    opened = _native.Nvrtc(path)
+    opened = _open("NVRTC", _native.Nvrtc, path)
     with contextlib.suppress(OSError):
-        ctypes.CDLL(
-            str(Path(path).with_name("libnvrtc-builtins.so.{}.{}".format(*opened.version())))
-        )
+        ctypes.CDLL(str(path.with_name(f"libnvrtc-builtins.so.{_dotted(opened)}")))
     return opened
 
 
 @_once
 def _cublaslt() -> _native.CublasLt:
-    return _native.CublasLt(_locate("cuBLASLt", "cublasLt"))
+    return _open("cuBLASLt", _native.CublasLt, _locate("cuBLASLt", "cublasLt"))
 
 
 @_once
 def _cudnn() -> _native.Cudnn:
-    return _native.Cudnn(_locate("cuDNN", "cudnn"))
+    """It aborts the process if it finds a part missing, so they are opened before it is called."""
+    path = _locate("cuDNN", "cudnn")
+    for part in _CUDNN_PARTS:
+        try:
+            ctypes.CDLL(str(path.with_name(f"libcudnn_{part}.so.{_OLDEST['cuDNN'][0]}")))
+        except OSError as error:
+            raise DeviceError(f"cuDNN is incomplete ({error}); {_INSTALL}") from None
+    return _open("cuDNN", _native.Cudnn, path)
 
 
 @_once
@@ -152,20 +198,24 @@ class Component:
 def survey() -> list[Component]:
     """Try each component on its own."""
 
-    def started(version: int, start: Callable[[int], object]) -> str:
+    def started(version: str, start: Callable[[int], object]) -> str:
         if _try("GPU", gpus).found:
             start(0)  # a library opens its own parts only now
-        return f"{version // 10_000}.{version // 100 % 100}.{version % 100}"
+        return version
+
+    def driver_release() -> str:
+        driver()
+        return f"for CUDA {_release(_driver_version())}"
 
     def gpus() -> str:
         return ", ".join(_describe(card(ordinal)) for ordinal in range(max(_count_gpus(), 1)))
 
     details: dict[str, Callable[[], str]] = {
-        "driver": lambda: f"for CUDA {_release(driver().version())}",
+        "driver": driver_release,
         "GPU": gpus,
-        "NVRTC": lambda: "{}.{}".format(*nvrtc().version()),
-        "cuBLASLt": lambda: started(_cublaslt().version(), matmuls),
-        "cuDNN": lambda: started(_cudnn().version(), convolutions),
+        "NVRTC": lambda: _dotted(nvrtc()),
+        "cuBLASLt": lambda: started(_dotted(_cublaslt()), matmuls),
+        "cuDNN": lambda: started(_dotted(_cudnn()), convolutions),
     }
     return [_try(name, detail) for name, detail in details.items()]
 
