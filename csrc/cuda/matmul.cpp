@@ -1,35 +1,33 @@
 // cuBLASLt's matrices are column-major, so it sees each of ours transposed, and is asked for
 // result' = right' * left'. Our row of biases is then its column, as its epilogue wants.
 #include "cuda/libraries.h"
-#include "cuda/stream.h"
 
 namespace ferrule::cuda {
 namespace {
 
 constexpr uint64_t kMaxWorkspace = uint64_t{32} << 20;  // what NVIDIA recommends for Hopper
+constexpr int kMaxCandidates = 8;
 
-struct Settings {
-  bool has_bias, has_addend, tf32;
-};
+using Heuristic = cublasLtMatmulHeuristicResult_t;
 
 // How a batch of matrices is stored, in the library's terms.
 struct Stored {
   DType dtype;
-  int64_t rows, columns, leading, batch_stride;
+  int64_t batch, rows, columns, leading, batch_stride;
   bool transposed;
 };
 
-std::optional<Stored> stored(const Layout& operand) {
+Stored stored(const Layout& operand) {
   const Dims &shape = operand.shape, &strides = operand.strides;
-  const int64_t batch_stride = shape[0] == 1 ? 0 : strides[0];
   for (const auto& [inner, outer] : {std::pair{2, 1}, std::pair{1, 2}}) {
     const int64_t leading = shape[outer] == 1 ? shape[inner] : strides[outer];
-    if ((shape[inner] == 1 || strides[inner] == 1) && leading >= shape[inner] &&
-        batch_stride >= 0) {
-      return Stored{operand.dtype, shape[inner], shape[outer], leading, batch_stride, inner == 1};
+    if ((shape[inner] == 1 || strides[inner] == 1) && leading >= shape[inner]) {
+      const int64_t batch_stride = shape[0] == 1 ? 0 : strides[0];
+      return {operand.dtype, shape[0],     shape[inner], shape[outer],
+              leading,       batch_stride, inner == 1};
     }
   }
-  return std::nullopt;
+  throw Declined("a matrix has neither dense rows nor dense columns");
 }
 
 int element_type(DType dtype) {
@@ -38,21 +36,21 @@ int element_type(DType dtype) {
                                      : CUDA_R_32F;
 }
 
+// A problem in the library's terms.
 class Product {
  public:
-  Product(const Session<CublasLt>& session, Settings settings, int64_t batch, Stored sums,
-          Stored left, Stored right)
-      : api_(*session.api),
-        handle_(session.handle),
-        settings_(settings),
-        transposes_left_(left.transposed),
-        transposes_right_(right.transposed),
-        result_(describe(batch, sums)),
-        left_(describe(batch, left)),
-        right_(describe(batch, right)) {}
+  Product(const CublasLt& api, void* handle, const Problem& problem)
+      : api_(api),
+        handle_(handle),
+        epilogue_(problem.epilogue),
+        tf32_(problem.tf32),
+        transposes_left_(stored(problem.operands[1]).transposed),
+        transposes_right_(stored(problem.operands[2]).transposed),
+        result_(describe(stored(problem.operands[0]))),
+        left_(describe(stored(problem.operands[1]))),
+        right_(describe(stored(problem.operands[2]))) {}
 
-  // False if the library has no algorithm for it.
-  bool choose() {
+  std::vector<Heuristic> ranking() const {
     const Handle preference = api_.make(api_.create_preference, api_.destroy_preference);
     set(api_.set_preference, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspace);
     // A sum that is split must be put together in float32, not in a narrow result.
@@ -65,33 +63,34 @@ class Product {
     }
     // The heuristics read nothing through the bias's address, but do look at its alignment.
     const Handle described = operation(reinterpret_cast<const void*>(uintptr_t{kOperandAlignment}));
-    int found = 0;
-    const int status =
-        api_.heuristic(handle_, described.get(), right_.get(), left_.get(), result_.get(),
-                       result_.get(), preference.get(), 1, &choice_, &found);
-    return accepted(api_.heuristic.name, status) && found > 0 && choice_.state == 0;
+    std::vector<Heuristic> found(kMaxCandidates);
+    int count = 0;
+    call(api_.heuristic, handle_, described.get(), right_.get(), left_.get(), result_.get(),
+         result_.get(), preference.get(), kMaxCandidates, found.data(), &count);
+    found.resize(count);
+    std::erase_if(found, [](const Heuristic& one) { return one.state != 0; });
+    return found;
   }
 
-  int64_t workspace_bytes() const { return choice_.workspaceSize; }
-
-  bool run(const Frame& frame) const {
-    const float alpha = 1, beta = settings_.has_addend;
+  void run(const Heuristic& choice, std::span<std::byte* const> operands, void* workspace,
+           void* stream) const {
+    const float alpha = 1, beta = epilogue_.has_addend;
     // The bias's address is part of the description, so concurrent runs cannot share one.
-    const Handle described = operation(settings_.has_bias ? frame.data[3] : nullptr);
-    const std::byte* addend = settings_.has_addend ? frame.data.back() : frame.data[0];
-    const int status = api_.matmul(handle_, described.get(), &alpha, frame.data[2], right_.get(),
-                                   frame.data[1], left_.get(), &beta, addend, result_.get(),
-                                   frame.data[0], result_.get(), &choice_.algo, workspace_of(frame),
-                                   choice_.workspaceSize, Stream::of(frame).handle());
-    return accepted(api_.matmul.name, status);
+    const Handle described = operation(epilogue_.has_bias ? operands[3] : nullptr);
+    const std::byte* addend = epilogue_.has_addend ? operands.back() : operands[0];
+    call(api_.matmul, handle_, described.get(), &alpha, operands[2], right_.get(), operands[1],
+         left_.get(), &beta, addend, result_.get(), operands[0], result_.get(), &choice.algo,
+         workspace, choice.workspaceSize, stream);
   }
 
  private:
-  bool accepted(const char* function, int status) const {
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE)
-      return false;
-    if (status != 0) api_.fail(function, status);
-    return true;
+  template <class Signature, class... Arguments>
+  void call(const Function<Signature>& function, Arguments... arguments) const {
+    const int status = function(arguments...);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) {
+      throw Declined(api_.error_string(status));
+    }
+    if (status != 0) api_.fail(function.name, status);
   }
 
   template <class Setter, class T>
@@ -99,10 +98,11 @@ class Product {
     api_.call(setter, target.get(), attribute, &value, sizeof value);
   }
 
-  Handle describe(int64_t batch, Stored matrices) const {
+  Handle describe(Stored matrices) const {
     Handle layout = api_.make(api_.create_layout, api_.destroy_layout, element_type(matrices.dtype),
                               matrices.rows, matrices.columns, matrices.leading);
-    set(api_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batch));
+    set(api_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(matrices.batch));
     set(api_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
         matrices.batch_stride);
     return layout;
@@ -111,48 +111,69 @@ class Product {
   Handle operation(const void* bias) const {
     Handle described =
         api_.make(api_.create_operation, api_.destroy_operation,
-                  settings_.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
+                  tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
     if (transposes_right_)
       set(api_.set_operation, described, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
     if (transposes_left_)
       set(api_.set_operation, described, CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T);
-    if (settings_.has_bias) {
-      set(api_.set_operation, described, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-      set(api_.set_operation, described, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    if (const int steps = (epilogue_.has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
+                          (epilogue_.has_relu ? CUBLASLT_EPILOGUE_RELU : 0)) {
+      set(api_.set_operation, described, CUBLASLT_MATMUL_DESC_EPILOGUE, steps);
     }
+    if (epilogue_.has_bias)
+      set(api_.set_operation, described, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
     return described;
   }
 
   const CublasLt& api_;
   void* handle_;
-  Settings settings_;
-  bool transposes_left_, transposes_right_;
+  Epilogue epilogue_;
+  bool tf32_, transposes_left_, transposes_right_;
   Handle result_, left_, right_;
-  cublasLtMatmulHeuristicResult_t choice_ = {};
 };
 
-std::optional<LibraryLaunch> plan(const Session<CublasLt>& session, Settings settings,
-                                  const Signature& signature) {
-  const std::vector<Layout>& operands = signature.operands;
-  const auto sums = stored(operands[0]), left = stored(operands[1]), right = stored(operands[2]);
-  if (!fits_libraries(signature) || !sums || !left || !right) return std::nullopt;
-  const Gpu::Scope scope(*session.gpu);
-  const auto product =
-      std::make_shared<Product>(session, settings, operands[0].shape[0], *sums, *left, *right);
-  if (!product->choose()) return std::nullopt;
-  return LibraryLaunch{[product](const Frame& frame) { return product->run(frame); },
-                       product->workspace_bytes()};
-}
+class MatmulAlgorithm : public Algorithm {
+ public:
+  MatmulAlgorithm(std::shared_ptr<const Product> product, const Heuristic& choice)
+      : product_(std::move(product)), choice_(choice) {}
+
+  int64_t workspace_bytes() const override { return choice_.workspaceSize; }
+
+  void run(std::span<std::byte* const> operands, void* workspace, Stream& stream) const override {
+    product_->run(choice_, operands, workspace, stream.handle());
+  }
+
+ private:
+  std::shared_ptr<const Product> product_;
+  Heuristic choice_;
+};
+
+class MatmulChooser : public Chooser {
+ public:
+  MatmulChooser(std::shared_ptr<const CublasLt> api, const GpuPointer& gpu)
+      : Chooser("cuBLASLt", gpu), api_(std::move(api)) {
+    const Gpu::Scope scope(*gpu);
+    api_->call(api_->create, &handle_);
+  }
+
+ private:
+  Candidates candidates(const Problem& problem) const override {
+    const auto product = std::make_shared<const Product>(*api_, handle_, problem);
+    Candidates found;
+    for (const Heuristic& choice : product->ranking()) {
+      found.push_back([=] { return std::make_shared<MatmulAlgorithm>(product, choice); });
+    }
+    return found;
+  }
+
+  std::shared_ptr<const CublasLt> api_;
+  void* handle_ = nullptr;
+};
 
 }  // namespace
 
-Kernel make_matmul(std::shared_ptr<const Session<CublasLt>> session, const Attributes& attributes,
-                   Kernel otherwise) {
-  const Settings settings{attributes.flag("has_bias"), attributes.flag("has_addend"),
-                          attributes.flag("tf32")};
-  return [=](const Signature& signature) {
-    return prefer(plan(*session, settings, signature), otherwise(signature));
-  };
+std::shared_ptr<Chooser> matmul_chooser(std::shared_ptr<const CublasLt> api, GpuPointer gpu) {
+  return std::make_shared<MatmulChooser>(std::move(api), gpu);
 }
 
 }  // namespace ferrule::cuda

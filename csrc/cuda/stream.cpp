@@ -136,6 +136,10 @@ void Stream::copy_rows(std::byte* target, int64_t pitch, const std::byte* source
   }
 }
 
+void Stream::fill(const Tensor& tensor, uint8_t byte) {
+  driver_.call(driver_.fill, on_device(tensor.memory.get()), byte, tensor.bytes(), handle());
+}
+
 void Stream::submit(const Work& work) {
   owned_->replays ? owned_->replays->submit(work) : work.launch_all();
 }

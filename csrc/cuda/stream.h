@@ -39,6 +39,7 @@ class Stream : public Queue {
 
   void copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
                  int64_t rows) override;
+  void fill(const Tensor& tensor, uint8_t byte);
   void submit(const Work& work) override;
   double timed(FunctionRef<void()> launch) override;
 
@@ -80,9 +81,8 @@ constexpr uint32_t kOperandAlignment = 16;
 // The start of a launch's workspace, aligned as the libraries want it.
 constexpr int64_t kWorkspaceAlignment = 256;
 
-inline void* workspace_of(const Frame& frame) {
-  return reinterpret_cast<void*>(
-      round_up(reinterpret_cast<intptr_t>(frame.workspace), kWorkspaceAlignment));
+inline void* aligned_workspace(std::byte* start) {
+  return reinterpret_cast<void*>(round_up(reinterpret_cast<intptr_t>(start), kWorkspaceAlignment));
 }
 
 }  // namespace ferrule::cuda

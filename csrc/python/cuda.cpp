@@ -1,5 +1,7 @@
 #include <pybind11/stl.h>
 
+#include <set>
+
 #include "cuda/generated.h"
 #include "cuda/libraries.h"
 #include "cuda/stream.h"
@@ -90,11 +92,13 @@ void bind_gpu(py::module_& module) {
       });
 }
 
-template <class Api>
-void bind_session(py::module_& module, const char* name) {
-  py::classh<Session<Api>>(module, name).def(py::init([](std::shared_ptr<Api> api, const Gpu& gpu) {
-    return std::make_shared<Session<Api>>(std::move(api), gpu.shared_from_this());
-  }));
+// Runs hold no GIL, and a kernel may outlive the interpreter, so this keeps no Python object.
+void log_warning(const std::string& message) {
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  if (const std::lock_guard lock(mutex); !said.insert(message).second) return;
+  const py::gil_scoped_acquire gil;
+  py::module_::import("logging").attr("getLogger")("ferrule.targets.cuda").attr("warning")(message);
 }
 
 }  // namespace
@@ -102,14 +106,20 @@ void bind_session(py::module_& module, const char* name) {
 void bind_cuda(py::module_& module) {
   bind_libraries(module);
   bind_gpu(module);
-  bind_session<CublasLt>(module, "Matmuls");
-  bind_session<Cudnn>(module, "Convolutions");
+  py::classh<Chooser>(module, "Chooser")
+      .def_static("of_matmuls",
+                  [](std::shared_ptr<CublasLt> api, const Gpu& gpu) {
+                    return matmul_chooser(std::move(api), gpu.shared_from_this());
+                  })
+      .def_static("of_convolutions", [](std::shared_ptr<Cudnn> api, const Gpu& gpu) {
+        return conv_chooser(std::move(api), gpu.shared_from_this());
+      });
   py::classh<Code>(module, "Code")
       .def(py::init([](const Gpu& gpu) { return std::make_shared<Code>(gpu.shared_from_this()); }))
       .def("load", &Code::load)
-      .def("kernels", [](std::shared_ptr<Code> code, std::shared_ptr<Session<CublasLt>> matmuls,
-                         std::shared_ptr<Session<Cudnn>> convolutions) {
-        return kernel_loader(std::move(code), std::move(matmuls), std::move(convolutions));
+      .def("kernels", [](std::shared_ptr<Code> code,
+                         std::map<std::string, std::shared_ptr<Chooser>> choosers) {
+        return kernel_loader(std::move(code), std::move(choosers), log_warning);
       });
 }
 

@@ -34,8 +34,10 @@ def test_a_network_runs_at_two_sizes_and_again_from_its_graph(name, opt_level, p
 @pytest.mark.parametrize("precision", ERRORS)
 def test_the_libraries_compute_in_the_precision_that_is_asked_for(standin, precision):
     graph, (feeds, _) = NETWORKS["resnet"]()
+    model = ferrule.compile(graph, target="cuda", precision=precision)
+    model.run(feeds)  # planning tries some algorithms
     with standin.counting() as change:
-        ferrule.compile(graph, target="cuda", precision=precision).run(feeds)
+        program_of(model).run(list(feeds.values()), [])
     assert change["convolutions"] == change[f"convolutions_{precision or 'float32'}"] == 11
     assert change["matmuls"] == change[f"matmuls_{precision or 'float32'}"] == 1
 

@@ -6,7 +6,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from cuda.standin.dlpack import DeviceArray, consume, to_numpy
 from cuda.standin.driver import CudaError, Driver, Library
@@ -399,45 +399,3 @@ def test_bad_matmuls(cuda, stream, refused):
 def test_a_library_can_decline(standin, cuda, stream, setting, function):
     with standin.changed(**{setting: True}), pytest.raises(CudaError, match=f"{function} .* 15"):
         matmul(cuda, stream, *matrices())
-
-
-def convolve(cuda, stream, x, w, shape, math):
-    """Channels last, in two groups, with padding (1, 0), strides (2, 1) and dilations (1, 2)."""
-    dnn = Library("libcudnn.so.9")
-
-    def describe(array):
-        array = array.transpose(0, 3, 1, 2)
-        handle = dnn.make("cudnnCreateTensorDescriptor")
-        sizes, strides = integers(*array.shape), integers(*array.strides) // 4
-        dnn("cudnnSetTensorNdDescriptor", handle, 0, 4, sizes, strides)
-        return handle
-
-    handle, y = dnn.make("cudnnCreate"), np.zeros(shape, np.float32)
-    dnn("cudnnSetStream", handle, stream)
-    weights = dnn.make("cudnnCreateFilterDescriptor")
-    dnn("cudnnSetFilterNdDescriptor", weights, 0, 1, 4, integers(*w.transpose(0, 3, 1, 2).shape))
-    operation = dnn.make("cudnnCreateConvolutionDescriptor")
-    geometry = (integers(1, 0), integers(2, 1), integers(1, 2))
-    dnn("cudnnSetConvolutionNdDescriptor", operation, 2, *geometry, 1, 0)
-    dnn("cudnnSetConvolutionGroupCount", operation, 2)
-    dnn("cudnnSetConvolutionMathType", operation, math)
-    result = cuda.upload(y, stream)
-    dnn(
-        "cudnnConvolutionForward",
-        *(handle, np.float32([1]), describe(x), cuda.upload(x, stream)),
-        *(weights, cuda.upload(w, stream), operation, 0, None, 0),
-        *(np.float32([0]), describe(y), result),
-    )
-    return cuda.download(result, shape, np.float32, stream)
-
-
-def test_convolution(cuda, stream, refused):
-    x, w = noise(2, 6, 7, 6), noise(4, 3, 2, 3)
-    padded = np.pad(x.astype(float), [(0, 0), (1, 1), (0, 0), (0, 0)]).reshape(2, 8, 7, 2, 3)
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ..., ::2]
-    expected = np.einsum("nhwgcrs,gkrsc->nhwgk", windows, w.reshape(2, 2, 3, 2, 3))
-    expected = expected.reshape(2, 3, 5, 4)
-    assert_allclose(convolve(cuda, stream, x, w, expected.shape, math=3), expected, atol=1e-5)
-    default_math = convolve(cuda, stream, x, w, expected.shape, math=0)
-    assert 1e-4 < abs(default_math - expected).max() < 1e-2
-    refused("size of 4 where .* gives 3", convolve, cuda, stream, x, w, (2, 4, 5, 4), math=3)

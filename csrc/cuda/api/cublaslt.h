@@ -14,6 +14,7 @@ constexpr int CUBLAS_OP_T = 1;
 constexpr int CUBLAS_STATUS_INVALID_VALUE = 7;
 constexpr int CUBLAS_STATUS_NOT_SUPPORTED = 15;
 constexpr int CUBLASLT_EPILOGUE_BIAS = 4;
+constexpr int CUBLASLT_EPILOGUE_RELU = 2;
 constexpr int CUBLASLT_MATMUL_DESC_BIAS_POINTER = 8;
 constexpr int CUBLASLT_MATMUL_DESC_EPILOGUE = 7;
 constexpr int CUBLASLT_MATMUL_DESC_TRANSA = 3;

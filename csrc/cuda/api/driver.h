@@ -118,6 +118,7 @@ struct Driver : Checked<Driver> {
   Function<int(void*, CUdeviceptr, size_t, void*)> download{library, "cuMemcpyDtoHAsync_v2"};
   Function<int(CUdeviceptr, CUdeviceptr, size_t, void*)> copy{library, "cuMemcpyDtoDAsync_v2"};
   Function<int(const CUDA_MEMCPY2D*, void*)> copy_rows{library, "cuMemcpy2DAsync_v2"};
+  Function<int(CUdeviceptr, unsigned char, size_t, void*)> fill{library, "cuMemsetD8Async"};
 
   Function<int(void**, unsigned)> create_stream{library, "cuStreamCreate"};
   Function<int(void*)> destroy_stream{library, "cuStreamDestroy_v2"};

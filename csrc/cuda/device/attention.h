@@ -147,7 +147,7 @@ class Attention {
           attend(softmax, asking, shared.tiles, chunk, [&](float product, int row, int key) {
             if (key >= count) return scalar::lowest<float>();
             return ((product * scale) + ... +
-                    scalar::widen(bias.matrix(head)(own[row], start + key)));
+                    bias.matrix(head).template read<float, 1>({{own[row], start + key}}).at[0]);
           });
         }
         __syncthreads();

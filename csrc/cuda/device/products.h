@@ -65,10 +65,8 @@ void multiply_tiles(Point<3> shape, Index depth, Left left, Right right, Store s
   }
 }
 
-// The `addends`, if any, have the result's shape.
-template <class Result, class T, class... Addends>
-void matmul(View<Result, 3> result, View<const T, 3> left, View<const T, 3> right,
-            Addends... addends) {
+template <class Result, class T>
+void matmul(View<Result, 3> result, View<const T, 3> left, View<const T, 3> right) {
   using Wide = scalar::Wide<T>;
   multiply_tiles<Wide>(
       result.shape, left.shape[2],
@@ -77,7 +75,6 @@ void matmul(View<Result, 3> result, View<const T, 3> left, View<const T, 3> righ
         return scalar::widen(right(matrix, step, column));
       },
       [&](Index matrix, Index row, Index column, Wide sum) {
-        ((sum += scalar::widen(addends(matrix, row, column))), ...);
         const auto rounded = scalar::convert<Result>(sum);
         result(matrix, row, column) = rounded;
       });
@@ -105,6 +102,18 @@ void conv(View<T, kAxes + 2> result, View<const T, kAxes + 2> image,
         const auto rounded = scalar::convert<T>(sum);
         result.data[(place * groups + group) * filters + filter] = rounded;
       });
+}
+
+// Adds `terms` of its shape to a matrix of sums, in place, and perhaps takes the ReLU.
+template <int kRun, bool kRelu, class Sums, class... Terms>
+void finish(Sums sums, Terms... terms) {
+  const auto compute = [](float sum, auto... added) {
+    return kRelu ? scalar::maximum((sum + ... + added), 0.0f) : (sum + ... + added);
+  };
+  for_each_position<kRun>(sums.shape, [&](Point<2> at) {
+    sums.write(at, mapped(compute, sums.template read<float, kRun>(at),
+                          terms.template read<float, kRun>(at)...));
+  });
 }
 
 }  // namespace ferrule::cuda

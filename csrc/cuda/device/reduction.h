@@ -16,8 +16,9 @@ void reduce(View<Result, 3> result, View<const T, 3> source, Combine combine,
   Team<kTeam>::for_each_line(lines * parts, [&](Index item, bool writes) {
     const Index part = item / lines, begin = part * length;
     const auto line = source.line(item % lines);
-    const auto total = Team<kTeam>::fold(begin, scalar::minimum(begin + length, size), identity,
-                                         combine, [&](Index i) { return scalar::widen(line(i)); });
+    const auto total = Team<kTeam>::fold(
+        begin, scalar::minimum(begin + length, size), identity, combine,
+        [&](Index i) { return line.template read<scalar::Wide<T>, 1>({{i}}).at[0]; });
     if (writes && Team<kTeam>::member() == 0) {
       result.line(item % lines)(part) = static_cast<Result>(total);
     }

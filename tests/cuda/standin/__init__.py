@@ -19,6 +19,7 @@ DEFAULTS = {
     "memory_limit": 16 << 30,  # on the live bytes of all devices together
     "fail_next_capture": False,
     "no_heuristics": False,  # cuBLASLt and cuDNN offer no algorithm
+    "relu_drops_nan": False,  # in their epilogues
     "decline_launches": False,  # they, and a copy of rows, refuse what is valid
     "seed": 0,  # for the order of blocks, warps and lanes
 }

@@ -4,6 +4,7 @@
 #include <cudnn.h>
 
 #include <array>
+#include <optional>
 
 #include "operands.h"
 
@@ -20,9 +21,11 @@ struct Tensor {
   Element element = {};
   std::vector<int64_t> sizes = {};
   std::vector<int64_t> strides = {};
+  int64_t id = 0;
+  int64_t alignment = 0;
+  bool is_virtual = false;
 
-  // Whether the axes after the first are packed, with the channels first or last.
-  bool packed(bool channels_last) const;
+  bool is_packed_with_channels_last() const;
 
   int64_t offset(int64_t first, int64_t channel, const Spatial& at) const {
     int64_t total = first * strides[0] + channel * strides[1];
@@ -43,15 +46,9 @@ struct Tensor {
   }
 };
 
-struct Filter : Tensor {
-  bool channels_last = false;
-};
-
 struct Convolution {
   size_t rank = 0;
   Spatial padding = {}, strides = {}, dilations = {};
-  int groups = 1;
-  cudnnMathType_t math = CUDNN_DEFAULT_MATH;
 };
 
 template <class T>
@@ -74,42 +71,40 @@ void for_each_point(const Spatial& extent, Visit visit) {
   }
 }
 
-inline std::vector<int64_t> packed_strides(const std::vector<int64_t>& sizes, bool channels_last) {
-  std::vector<int64_t> strides(sizes.size());
-  int64_t stride = channels_last ? sizes[1] : 1;
+inline bool Tensor::is_packed_with_channels_last() const {
+  int64_t stride = sizes[1];
   for (size_t axis = sizes.size() - 1; axis >= 2; --axis) {
-    strides[axis] = stride;
+    if (strides[axis] != stride) return false;
     stride *= sizes[axis];
   }
-  strides[1] = channels_last ? 1 : stride;
-  strides[0] = channels_last ? stride : stride * sizes[1];
-  return strides;
+  return strides[1] == 1 && strides[0] == stride;
 }
 
-inline bool Tensor::packed(bool channels_last) const {
-  const auto expected = packed_strides(sizes, channels_last);
-  return strides[0] >= expected[0] &&
-         std::equal(strides.begin() + 1, strides.end(), expected.begin() + 1);
-}
-
+// y = relu(x * w + z + bias), which is all that the precompiled engines know.
 struct Problem {
-  Tensor x;
-  Filter w;
+  Tensor x, w;
   Convolution convolution;
   Tensor y;
+  std::optional<Tensor> z = {}, bias = {};
+  bool has_relu = false;
+
+  int64_t groups() const { return x.sizes[1] / w.sizes[1]; }
 
   void check() const {
     const size_t rank = convolution.rank + 2;
     require(x.sizes.size() == rank && w.sizes.size() == rank && y.sizes.size() == rank, bad,
             "the descriptors differ in rank, or one is not set");
-    require(x.element == w.element && x.element == y.element, bad, "the types differ");
     require(x.sizes[0] == y.sizes[0], bad, "x and y differ in batch size");
-    require(x.sizes[1] == w.sizes[1] * convolution.groups && y.sizes[1] == w.sizes[0] &&
-                w.sizes[0] % convolution.groups == 0,
-            bad, "a filter of %ld x %ld in %d groups does not take %ld channels to %ld", w.sizes[0],
-            w.sizes[1], convolution.groups, x.sizes[1], y.sizes[1]);
-    require(x.packed(w.channels_last) && y.packed(w.channels_last), unsupported,
-            "x and y are not packed in the filter's format");
+    require(x.sizes[1] % w.sizes[1] == 0 && y.sizes[1] == w.sizes[0] && w.sizes[0] % groups() == 0,
+            bad, "a filter of %ld x %ld does not take %ld channels to %ld", w.sizes[0], w.sizes[1],
+            x.sizes[1], y.sizes[1]);
+    for (const Tensor& tensor : {x, w, y, z.value_or(y), bias.value_or(y)}) {
+      require(tensor.is_packed_with_channels_last() && !tensor.is_virtual, unsupported,
+              "an operand is virtual, or not packed with its channels last");
+      require(tensor.element == x.element, bad, "the types differ");
+    }
+    require(!z || z->sizes == y.sizes, bad, "z and y differ in shape");
+    require(!bias || bias->span() == y.sizes[1], bad, "the bias is not one for each filter");
     for (int axis = 0; axis < 3; ++axis) check_extent(axis);
   }
 
@@ -121,25 +116,17 @@ struct Problem {
     require(extent(y)[axis] == expected, bad, "y has a size of %ld where the convolution gives %ld",
             extent(y)[axis], expected);
   }
-
-  // Every math type but one lets the library use TF32.
-  bool tf32() const { return x.element == Element::float32 && convolution.math != CUDNN_FMA_MATH; }
-
-  size_t workspace_bytes(cudnnConvolutionFwdAlgo_t algorithm) const {
-    if (algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM) return 1000 + y.sizes[1];
-    if (algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM) return 0;
-    throw Error{unsupported, {}};
-  }
 };
 
 struct Forward {
   Problem problem;
-  float alpha, beta;
+  bool tf32;
   Operand x, w, y;
+  std::optional<Operand> z, bias;
   Workspace workspace;
 
   float factor(const Operand& operand, int64_t offset) const {
-    return problem.tf32() ? round_to_tf32(operand.load(offset)) : operand.load(offset);
+    return tf32 ? round_to_tf32(operand.load(offset)) : operand.load(offset);
   }
 
   std::vector<float> pack_weights() const {
@@ -175,14 +162,16 @@ struct Forward {
   }
 
   void convolve(int64_t image, int64_t group, const std::vector<float>& weights) const {
-    const int64_t outputs = problem.w.sizes[0] / problem.convolution.groups;
+    const int64_t outputs = problem.w.sizes[0] / problem.groups();
     std::vector<float> window(problem.w.strides[0]);
     for_each_point(extent(problem.y), [&](const Spatial& point) {
       pack_window(image, group, point, window.data());
       for (int64_t output = group * outputs; output < (group + 1) * outputs; ++output) {
         const int64_t offset = problem.y.offset(image, output, point);
-        const float sum = dot(window.data(), &weights[output * window.size()], window.size());
-        y.store(offset, beta == 0 ? alpha * sum : alpha * sum + beta * y.load(offset));
+        float sum = dot(window.data(), &weights[output * window.size()], window.size());
+        if (z) sum += z->load(offset);
+        if (bias) sum += bias->load(output);
+        y.store(offset, problem.has_relu ? relu(sum) : sum);
       }
     });
   }
@@ -190,11 +179,13 @@ struct Forward {
   void operator()() const {
     x.open(Use::read);
     w.open(Use::read);
+    if (z) z->open(Use::read);
+    if (bias) bias->open(Use::read);
     y.open(Use::write);
     workspace.scribble();
     const std::vector<float> weights = pack_weights();
     for (int64_t image = 0; image < problem.x.sizes[0]; ++image) {
-      for (int group = 0; group < problem.convolution.groups; ++group) {
+      for (int group = 0; group < problem.groups(); ++group) {
         convolve(image, group, weights);
       }
     }

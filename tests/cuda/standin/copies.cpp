@@ -95,6 +95,18 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
               copy->WidthInBytes, copy->Height);
   });
 }
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream handle) {
+  return call([&] {
+    Stream& stream = current_stream(handle);
+    if (bytes == 0) return;
+    check_operand(to, bytes, "writes");
+    submit(stream, {"a fill", [=] {
+                      acquire_for_copy(to, bytes, Use::write);
+                      std::memset(pointer(to), value, bytes);
+                    }});
+  });
+}
 }
 
 }  // namespace standin

@@ -104,7 +104,9 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
                 attribute.read(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operation.bias),
             invalid, "the stand-in lacks attribute %d", name);
     require(operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
-                operation.epilogue == CUBLASLT_EPILOGUE_BIAS,
+                operation.epilogue == CUBLASLT_EPILOGUE_BIAS ||
+                operation.epilogue == CUBLASLT_EPILOGUE_RELU ||
+                operation.epilogue == CUBLASLT_EPILOGUE_RELU_BIAS,
             invalid, "the stand-in lacks epilogue %u", operation.epilogue);
   });
 }

@@ -69,6 +69,11 @@ inline float round_to_tf32(float value) {
   return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffu);
 }
 
+// With the setting `relu_drops_nan` it is a plain maximum.
+inline float relu(float value) {
+  return value > 0 || (std::isnan(value) && !setting("relu_drops_nan")) ? value : 0;
+}
+
 // Independent partial sums, which the processor can overlap, as a GPU's threads keep theirs.
 inline float dot(const float* a, const float* b, size_t count) {
   float s0 = 0, s1 = 0, s2 = 0, s3 = 0;

@@ -1,4 +1,4 @@
-// What cuBLASLt computes: D = alpha * op(A) op(B) + beta * C + bias, in column-major order.
+// What cuBLASLt computes: D = relu(alpha * op(A) op(B) + beta * C + bias), in column-major order.
 #pragma once
 
 #include <cublasLt.h>
@@ -55,7 +55,8 @@ struct Problem {
   Layout a, b, c, d;
 
   int64_t depth() const { return operation.transpose_a ? a.rows : a.columns; }
-  bool has_bias() const { return operation.epilogue == CUBLASLT_EPILOGUE_BIAS; }
+  bool has_bias() const { return operation.epilogue & CUBLASLT_EPILOGUE_BIAS; }
+  bool has_relu() const { return operation.epilogue & CUBLASLT_EPILOGUE_RELU; }
 
   uint64_t fingerprint() const {
     std::string text = format("%d %d %d %u", operation.compute, operation.transpose_a,
@@ -143,7 +144,7 @@ struct Product {
         float value = alpha * dot(&left[row * depth], &right[column * depth], depth);
         if (beta != 0) value += beta * c.load(problem.c.offset(batch, row, column));
         if (problem.has_bias()) value += bias.load(row);
-        d.store(problem.d.offset(batch, row, column), value);
+        d.store(problem.d.offset(batch, row, column), problem.has_relu() ? relu(value) : value);
       }
     }
   }

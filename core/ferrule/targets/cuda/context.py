@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ferrule import _native
 from ferrule.ir import FLOAT32, STRING, Array, Dim, DType, Shape, Value
 from ferrule.ir.dtypes import dtype_name
+from ferrule.ir.nodes import Return
 from ferrule.ops.basic.casting import Cast
+from ferrule.targets.cuda import loader
 from ferrule.targets.cuda.kernels import KERNELS, Call
 from ferrule.targets.cuda.rounding import Rounding, before_conversion
 from ferrule.targets.cuda.source import Launch
@@ -28,7 +30,6 @@ class CudaLowering(RuleLowering):
         capability: The GPU's, as 90 for 9.0.
         allows_tf32: Whether float32 products may round their operands for the tensor cores.
         sources: Each distinct kernel, by name.
-        matmuls, convolutions: NVIDIA's libraries, once a rule has had a use for them.
     """
 
     def __init__(
@@ -46,8 +47,7 @@ class CudaLowering(RuleLowering):
         self.rounding, self.allows_tf32 = rounding, allows_tf32
         self.code = _native.Code(gpu)
         self.sources: dict[str, str] = {}
-        self.matmuls: _native.Matmuls | None = None
-        self.convolutions: _native.Convolutions | None = None
+        self._choosers: dict[str, _native.Chooser] = {}
         self._placed: dict[tuple[Value, WeightLayout], View] = {}
         self._rounded: dict[tuple[Value, DType], Value] = {}
 
@@ -63,28 +63,25 @@ class CudaLowering(RuleLowering):
         for launch in KERNELS[kernel](call, **attributes):
             self.launch(kernel, launch)
 
-    def launch(
-        self,
-        label: str,
-        launch: Launch,
-        settings: Mapping[str, object] | None = None,
-        parameters: Sequence[Dim] = (),
-    ) -> None:
-        """Call a generated kernel. With `settings`, a library's runs where it can in its place."""
-        self.sources[launch.name] = launch.source
-        attributes = {} if settings is None else {"library": label, **settings}
-        if launch.seed is not None:
-            attributes["seed"] = launch.seed
-        self.emit(
-            label,
-            KernelSpec(launch.name, attributes),
-            launch.results,
-            launch.operands,
-            [*launch.parameters, *parameters],
+    def launch(self, label: str, launch: Launch) -> None:
+        """Call a generated kernel."""
+        kernel = KernelSpec(
+            self.define(launch), {} if launch.seed is None else {"seed": launch.seed}
         )
+        self.emit(label, kernel, launch.results, launch.operands, launch.parameters)
+
+    def define(self, launch: Launch) -> str:
+        """Have a kernel compiled, and give its name."""
+        self.sources[launch.name] = launch.source
+        return launch.name
+
+    def use_library(self, name: str) -> None:
+        """Open the library for "matmul" or for "conv"."""
+        opener = loader.matmuls if name == "matmul" else loader.convolutions
+        self._choosers[name] = opener(self.gpu.ordinal)
 
     def kernel_loader(self) -> _native.KernelLoader:
-        return self.code.kernels(self.matmuls, self.convolutions)
+        return self.code.kernels(self._choosers)
 
     def stored_type(self, value: Value) -> DType:
         return self.rounding.stored_type(value)
@@ -93,10 +90,13 @@ class CudaLowering(RuleLowering):
         """A rule may leave a result in 16 bits, which is widened if a reader cannot take that."""
         if (results := super().compute(group)) is None:
             return None
-        return [
-            view if self.rounding.may_be_narrow(value) else self.converted(view, value.dtype)
-            for view, value in zip(results, group.last.outputs, strict=True)
-        ]
+        return list(map(self._readable, results, group.last.outputs))
+
+    def _readable(self, view: View, value: Value) -> View:
+        if view.dtype == value.dtype or self.rounding.may_be_narrow(value):
+            return view
+        is_result = any(isinstance(user.op, Return) for user in value.users)  # so, row-major
+        return self.dense(view, value.dtype) if is_result else self.converted(view, value.dtype)
 
     def converted(self, view: View, dtype: DType) -> View:
         """`view` if it has this type, and otherwise a copy that has, in the same memory order."""

@@ -175,15 +175,15 @@ def _cudnn() -> _native.Cudnn:
 
 
 @_once
-def matmuls(ordinal: int) -> _native.Matmuls:
-    """The maker of cuBLASLt's kernels on a GPU."""
-    return _native.Matmuls(_cublaslt(), gpu(ordinal))
+def matmuls(ordinal: int) -> _native.Chooser:
+    """What chooses cuBLASLt's algorithms on a GPU."""
+    return _native.Chooser.of_matmuls(_cublaslt(), gpu(ordinal))
 
 
 @_once
-def convolutions(ordinal: int) -> _native.Convolutions:
-    """The maker of cuDNN's kernels on a GPU."""
-    return _native.Convolutions(_cudnn(), gpu(ordinal))
+def convolutions(ordinal: int) -> _native.Chooser:
+    """What chooses cuDNN's algorithms on a GPU."""
+    return _native.Chooser.of_convolutions(_cudnn(), gpu(ordinal))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 """Rules for matrix products and convolution: a library's kernel, with a tiled one behind it.
 
-The libraries add a bias and a residual at most. Their ReLU may drop a NaN, so the rest of an
-epilogue is a generated kernel of its own. The tiled kernels take all their sizes as parameters, so
-a model compiles only a few that it may never run.
+The tiled kernels take all their sizes as parameters, so a model compiles only a few that it may
+never run.
 """
 
 from __future__ import annotations
@@ -11,7 +10,6 @@ from ferrule import ops
 from ferrule.ir import FLOAT32, Dim, DType, Node, Shape, dims
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.convolution import Conv
-from ferrule.targets.cuda import loader
 from ferrule.targets.cuda.context import CudaLowering
 from ferrule.targets.cuda.epilogue import LibraryEpilogue
 from ferrule.targets.cuda.rounding import is_deep
@@ -26,11 +24,6 @@ from ferrule.targets.weight_layout import WeightLayout
 
 _TILE = 64  # kTile
 _MAX_LIBRARY_AXES = 3
-
-
-def libraries_take(dtype: DType) -> bool:
-    """Whether cuBLASLt and cuDNN compute in a type as the IR does, with sums in float32."""
-    return dtype.name in ("float32", "float16", "bfloat16")
 
 
 def _tiles(matrices: Dim, rows: Dim, columns: Dim) -> Dim:
@@ -53,8 +46,7 @@ def _meets(gpu: CudaLowering, group: Group, dtype: DType) -> bool:
 def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
     """Where one right matrix serves all of the left's, those count as one with more rows."""
     assert group.leader is not None
-    product = group.leader.output
-    dtype = _operand_type(gpu, group.leader)
+    product, dtype = group.leader.output, _operand_type(gpu, group.leader)
     left, right = (gpu.operand(value, dtype) for value in group.leader.inputs)
     *batch, rows, columns = product.shape
     depth = right.shape[-2]
@@ -68,19 +60,12 @@ def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
     ]
     result_type = dtype if _meets(gpu, group, dtype) else product.dtype
     epilogue = LibraryEpilogue(gpu, group, range(product.rank), result_type)
-    bias, addend = epilogue.bias, epilogue.addend
-    operands += [bias.restride(shape, (0, 0, 1))] if bias else []
-    operands += [gpu.reshape(addend, shape)] if addend else []
     writer = Writer([gpu.reshape(epilogue.result, shape)], operands, specialize=False)
-    settings = None
-    if libraries_take(product.dtype):
-        settings = {
-            "has_bias": bias is not None,
-            "has_addend": addend is not None,
-            "tf32": gpu.allows_tf32 and dtype == FLOAT32 and is_deep(group.leader),
-        }
-        gpu.matmuls = loader.matmuls(gpu.gpu.ordinal)
-    gpu.launch("matmul", writer.calling("matmul", blocks=_tiles(*shape)), settings)
+    sums = writer.calling("matmul", blocks=_tiles(*shape))
+    if product.dtype == FLOAT32:
+        tf32 = gpu.allows_tf32 and dtype == FLOAT32 and is_deep(group.leader)
+        return epilogue.call("matmul", sums, tf32=tf32)
+    gpu.launch("matmul", sums)
     return epilogue.finish_apart()
 
 
@@ -88,35 +73,30 @@ def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
     """With channels last in the image, the weights and the result."""
     assert group.leader is not None
     x, weights = group.leader.inputs
-    order, axes = channels_last(x.rank), len(op.strides)
-    dtype = _operand_type(gpu, group.leader)
-    gpu.rounding.round_result(group)
+    order, axes, dtype = channels_last(x.rank), len(op.strides), _operand_type(gpu, group.leader)
+    by_library = x.dtype == FLOAT32 and 0 < axes <= _MAX_LIBRARY_AXES
     image, before = gpu.view(x).transpose(order), op.before
-    settings = None
-    if libraries_take(x.dtype) and 0 < axes <= _MAX_LIBRARY_AXES:
-        settings = {
-            "strides": op.strides,
-            "dilations": op.dilations,
-            "groups": op.groups,
-            "tf32": gpu.allows_tf32,
-        }
-        gpu.convolutions = loader.convolutions(gpu.gpu.ordinal)
-        if op.before != op.after and all(map(dims.is_nonnegative, (*op.before, *op.after))):
-            zero = gpu.view(ops.constant(0, x.dtype))  # cuDNN pads both ends alike
-            image = padded(
-                gpu, image, (0, *op.before, 0), (0, *op.after, 0), zero, range(x.rank), dtype
-            )
-            before = (0,) * axes
-    epilogue = Epilogue(gpu, group, order, dtype)
+    is_padding = all(map(dims.is_nonnegative, (*op.before, *op.after)))
+    if by_library and op.before != op.after and is_padding:  # cuDNN pads both ends alike
+        zero, ends = (
+            gpu.view(ops.constant(0, x.dtype)),
+            [(0, *end, 0) for end in (before, op.after)],
+        )
+        image, before = padded(gpu, image, *ends, zero, range(x.rank), dtype), (0,) * axes
     layout = WeightLayout(weights.shape, tuple(order))
     filters = gpu.dense_weight(gpu.constant_in(weights, dtype), layout)
+    gpu.rounding.round_result(group)
+    epilogue = LibraryEpilogue(gpu, group, order, dtype)
     operands = [gpu.dense(view, dtype) for view in (image, filters)]
     writer = Writer([epilogue.result], operands, specialize=False)
     window = writer.window(weights.shape[2:], op.strides, op.dilations, before)
     *places, count = epilogue.result.shape
     blocks = _tiles(op.groups, dims.product(places), count // op.groups)
-    launch = writer.calling(f"conv<{axes}>", window, writer.size(op.groups), blocks=blocks)
-    gpu.launch("conv", launch, settings, before if settings else ())
+    sums = writer.calling(f"conv<{axes}>", window, writer.size(op.groups), blocks=blocks)
+    if by_library:
+        geometry = {"strides": op.strides, "dilations": op.dilations}
+        return epilogue.call("conv", sums, tf32=gpu.allows_tf32, before=before, **geometry)
+    gpu.launch("conv", sums)
     return epilogue.finish_apart()
 
 
