@@ -83,34 +83,44 @@ template <class Element, int kRows, int kColumns, int kRun>
 class Staging {
  public:
   template <class Matrix>
-  Staging(const Matrix& matrix, Index first) {
-    for_each_run([&](int step, int row, int column) {
-      const bool inside = first + row < matrix.shape[0] && column < matrix.shape[1];
-      runs_[step] = inside ? matrix.template read<Element, kRun>({{first + row, column}})
-                           : Run<Element, kRun>{};
-    });
+  Staging(Matrix matrix, Index first) {
+    const int rows =
+        column() < matrix.shape[1] ? scalar::minimum<Index>(matrix.shape[0] - first, kRows) : 0;
+    matrix.data = &matrix(first + row(), column());
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      if (row() + step * kRowsPerStep >= rows) continue;
+      runs_[step] =
+          std::bit_cast<Packed>(matrix.template read<Element, kRun>({{step * kRowsPerStep, 0}}));
+    }
   }
 
   template <int kPitch>
   void store(Element (&tile)[kRows][kPitch]) const {
-    for_each_run(
-        [&](int step, int row, int column) { run_at<kRun>(&tile[row][column]) = runs_[step]; });
-  }
-
- private:
-  static constexpr int kPerRow = kColumns / kRun;
-  static constexpr int kSteps = (kRows * kPerRow + kThreads - 1) / kThreads;
-
-  template <class Body>
-  static void for_each_run(Body body) {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const int n = step * kThreads + threadIdx.x;
-      if (n < kRows * kPerRow) body(step, n / kPerRow, n % kPerRow * kRun);
+      if (const int own = row() + step * kRowsPerStep; own < kRows) {
+        *reinterpret_cast<Packed*>(&tile[own][column()]) = runs_[step];
+      }
     }
   }
 
-  Run<Element, kRun> runs_[kSteps];
+ private:
+  // In words, or each 16-bit element would take a register of its own.
+  using Word = std::conditional_t<kRun == 1, Element, uint32_t>;
+  using Packed = Run<Word, kRun * sizeof(Element) / sizeof(Word)>;
+
+  static constexpr int kPerRow = kColumns / kRun, kRowsPerStep = kThreads / kPerRow;
+  static constexpr int kSteps = (kRows + kRowsPerStep - 1) / kRowsPerStep;
+
+  // A thread keeps to one column. Those that are left over have no row.
+  static int column() { return threadIdx.x % kPerRow * kRun; }
+  static int row() {
+    return kThreads % kPerRow == 0 || threadIdx.x < kRowsPerStep * kPerRow ? threadIdx.x / kPerRow
+                                                                           : kRows;
+  }
+
+  Packed runs_[kSteps] = {};
 };
 
 // kDepth is the length of a query or key, and kWidth that of a value, each rounded up to 16. Both

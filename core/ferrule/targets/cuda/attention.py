@@ -12,6 +12,7 @@ from ferrule.targets.views import View
 
 _LARGEST_HEAD = 192  # whose queries and sums fit in the registers
 _LARGEST_SPLIT_HEAD = 128  # whose sums fit in shared memory, to be merged
+_SMALL_HEAD = 64  # with which one block can compute while another waits for its tiles
 _SHARED_BYTES = 48 << 10  # what every GPU gives a block unasked
 _QUERIES_PER_BLOCK = 128
 _STEP, _PADDING = 16, 8  # of the widest unit
@@ -60,7 +61,8 @@ def attention(gpu: CudaLowering, op: Attention, group: Group) -> View:
     arguments = [float_literal(op.scale), f"ZeroRows::k{op.zero_rows.title()}", writer.size(splits)]
     kernel = f"Attention<{unit}, {depth}, {width}, {keys}, {chunk}, {run}>"
     statement = f"{kernel}::run({', '.join([*arguments, *writer.views])});"
-    gpu.launch("attention", writer.finish([statement], count))
+    resident = 2 if max(depth, width) <= _SMALL_HEAD else 1
+    gpu.launch("attention", writer.finish([statement], count, resident=resident))
     return result
 
 

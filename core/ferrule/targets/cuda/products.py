@@ -78,11 +78,9 @@ def conv(gpu: CudaLowering, op: Conv, group: Group) -> View:
     image, before = gpu.view(x).transpose(order), op.before
     is_padding = all(map(dims.is_nonnegative, (*op.before, *op.after)))
     if by_library and op.before != op.after and is_padding:  # cuDNN pads both ends alike
-        zero, ends = (
-            gpu.view(ops.constant(0, x.dtype)),
-            [(0, *end, 0) for end in (before, op.after)],
-        )
-        image, before = padded(gpu, image, *ends, zero, range(x.rank), dtype), (0,) * axes
+        zero = gpu.view(ops.constant(0, x.dtype))
+        image = padded(gpu, image, (0, *before, 0), (0, *op.after, 0), zero, range(x.rank), dtype)
+        before = (0,) * axes
     layout = WeightLayout(weights.shape, tuple(order))
     filters = gpu.dense_weight(gpu.constant_in(weights, dtype), layout)
     gpu.rounding.round_result(group)

@@ -121,12 +121,15 @@ class Writer:
         listed = ",\n    ".join([*self.views, *arguments])
         return self.finish([f"{function}(\n    {listed});"], blocks)
 
-    def finish(self, statements: Iterable[str], blocks: Dim, seed: int | None = None) -> Launch:
-        """A kernel with this body."""
+    def finish(
+        self, statements: Iterable[str], blocks: Dim, seed: int | None = None, *, resident: int = 0
+    ) -> Launch:
+        """A kernel with this body, and few enough registers for `resident` blocks to share an SM."""
+        bounds = f"{THREADS}, {resident}" if resident else THREADS
         body = "".join(f"  {statement}\n" for statement in ["await_turn();", *statements])
         rest = f"(const Words<{self._first_size + len(self._sizes)}> w) {{\n{body}}}\n"
-        name = "k" + hashlib.sha256(rest.encode()).hexdigest()[:24]
-        source = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}{rest}'
+        name = "k" + hashlib.sha256(f"{bounds}{rest}".encode()).hexdigest()[:24]
+        source = f'extern "C" __global__ void __launch_bounds__({bounds}) {name}{rest}'
         return Launch(name, source, self._results, self._operands, [blocks, *self._sizes], seed)
 
     def _view(self, index: int, view: View) -> str:
