@@ -49,7 +49,7 @@ std::string adapt_line(const std::string& line) {
   char name[256], type[256];
   int end = 0;
   std::sscanf(line.c_str(),
-              " extern \"C\" __global__ void __launch_bounds__(%u) %255[^(](const %255s%n",
+              " extern \"C\" __global__ void __launch_bounds__(%u%*[,0-9 )]%255[^(](const %255s%n",
               &threads, name, type, &end);
   if (end == 0) {
     require(line.find("__global__") == line.npos, NVRTC_ERROR_COMPILATION,

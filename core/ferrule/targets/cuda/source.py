@@ -124,7 +124,7 @@ class Writer:
     def finish(
         self, statements: Iterable[str], blocks: Dim, seed: int | None = None, *, resident: int = 0
     ) -> Launch:
-        """A kernel with this body, and few enough registers for `resident` blocks to share an SM."""
+        """A kernel with this body, and few enough registers that `resident` blocks fit an SM."""
         bounds = f"{THREADS}, {resident}" if resident else THREADS
         body = "".join(f"  {statement}\n" for statement in ["await_turn();", *statements])
         rest = f"(const Words<{self._first_size + len(self._sizes)}> w) {{\n{body}}}\n"
