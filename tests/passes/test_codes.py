@@ -98,13 +98,14 @@ def test_parts_with_one_scale_and_zero_point_are_joined_as_codes(left, scale, ze
     assert (names == ["concat", "dequantize"]) == moves
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("is_read", [False, True])
-def test_other_parts_are_requantised_before_they_are_joined(left, is_read):
+def test_other_parts_are_requantised_before_they_are_joined(optimized, is_read, dtype):
     def model(x, y):
         joined = ops.concat([real(x, 0.1, 7), real(y, 0.3, 90)], 0)
-        return [coded(joined, 0.1, 7), *[joined] * is_read]
+        return [coded(joined, 0.1, 7, dtype), *[joined] * is_read]
 
-    names = left(model, ["m"], ["n"])
+    names = optimized(model, ["m"], ["n"], dtype=dtype)
     assert (names[-1] == "concat", names.count("dequantize")) == (not is_read, 1 + is_read)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import ferrule
 from ferrule import ops
-from ferrule.ir import evaluate
+from ferrule.ir import evaluate, finite_range
 from ferrule.tools.kernels import kernels_of
 from samples.sample import SPECIALS, Sample, noise, spoiled
 
@@ -40,6 +40,36 @@ def test_quantizing_rounds_ties_to_even_and_takes_any_float(dtype):
         np.concatenate([x, np.nextafter(x, np.float32(0))]),
     )
     assert labels == ["elementwise"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ends"),
+    [
+        ("int8", (-128, 127)),
+        ("int8", (-7, 7)),
+        ("uint8", (2, 200)),
+        ("int16", (-999, 9)),
+        ("int32", (-(2**30), 99)),
+    ],
+)
+def test_codes_stop_at_their_ends_and_a_nan_takes_the_lowest(dtype, ends):
+    x = spoiled(noise(301) * np.float32(90), *SPECIALS)
+    (codes,), _, labels = run(
+        lambda x: ops.quantize(x, 0.5, ops.constant(3, dtype), dtype, ends=ends), x
+    )
+    expected = np.fmin(np.fmax(np.rint(x.astype("float64") * 2) + 3, ends[0]), ends[1])
+    np.testing.assert_array_equal(codes, expected.astype(dtype), strict=True)
+    assert labels == ["elementwise"]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_a_quantizer_that_casts_straight_to_its_type_makes_0_of_a_nan(dtype):
+    def build(x):
+        return ops.cast(
+            ops.clip(ops.round_even(x / 0.5) + 3, *finite_range(np.dtype(dtype))), dtype
+        )
+
+    assert check(build, spoiled(noise(301) * np.float32(90), *SPECIALS)) == ["elementwise"]
 
 
 def test_no_code_shows_how_the_division_was_done():

@@ -105,11 +105,14 @@ def is_reproducible(step: Node, given: Collection[Value]) -> bool:
 
 def _codes_of(step: Node) -> Value:
     """The result of a step, after the shifting, clipping and casting that belong to it."""
-    node = step
-    while not (isinstance(node.op, Cast) and rounds(node)) and len(node.output.users) == 1:
+    node, is_cast = step, False
+    while len(node.output.users) == 1:
         (user,) = node.output.users
+        is_cast |= isinstance(node.op, Cast) and rounds(node)
         belongs = not step.origins or set(user.origins) & set(step.origins)
         if not (belongs and is_local(user)) or _applies(user, _TO_WHOLE) or chooses(user):
+            break
+        if is_cast and is_float(user.output):
             break
         node = user
     return node.output

@@ -5,7 +5,7 @@ from onnx import TensorProto, helper
 
 import ferrule
 from ferrule.testing import noise
-from harness import Const, check, check_model, run_onnx_reference, single_node
+from harness import Const, check, check_model, make_model, run_onnx_reference, single_node
 
 f32 = np.float32
 EXACT = {"rtol": 0, "atol": 0}
@@ -28,6 +28,27 @@ def scales(*shape):
 def test_ties_round_to_even_before_an_odd_zero_point_and_extremes_saturate(dtype, opset):
     x = np.concatenate([np.arange(-9, 9) / 4, [-1e9, -70.25, 200, 1e9, np.inf, -np.inf]])
     check("QuantizeLinear", f32(x), f32(0.5), dtype(3), opset=opset)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int16, ml_dtypes.int4])
+@pytest.mark.parametrize(
+    ("shape", "attributes"), [((), {}), ((2,), {"axis": 0}), ((2, 35), {"block_size": 2})]
+)
+def test_a_nan_takes_the_lowest_code(dtype, shape, attributes):
+    x = noise(2, 70)
+    x[:, ::3], x[1, 1] = np.nan, -np.nan
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["codes"], **attributes),
+        helper.make_node("DequantizeLinear", ["codes", "one"], ["y"]),
+    ]
+    constants = {
+        "scale": np.full(shape, f32(0.25)),
+        "zero": np.full(shape, 3, dtype),
+        "one": f32(1),
+    }
+    model = make_model(nodes, {"x": x}, ["y"], constants)
+    check_model(model, {"x": x}, **EXACT)
+    assert (ferrule.compile(model)(x)[np.isnan(x)] == ml_dtypes.iinfo(dtype).min).all()
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])

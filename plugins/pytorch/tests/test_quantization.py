@@ -17,6 +17,7 @@ EXACT = {"rtol": 0, "atol": 0}
 
 # For a scale of 0.3 these are ties, which a product with its inverse and a division settle apart.
 TIES = torch.cat([(torch.arange(-60, 60) + 0.5) * 0.3, torch.tensor([-1e9, 0, 1e9])]).view(3, 41)
+NANS = TIES.index_fill(1, torch.arange(0, 41, 4), torch.nan)
 SCALES, ZEROS = torch.tensor([0.3, 0.15, 0.7]), torch.tensor([3, -8, 0])
 
 
@@ -65,6 +66,23 @@ def test_rounding_per_channel_token_and_group():
     check(function, TIES, SCALES, ZEROS, **EXACT)
 
 
+def test_a_nan_is_code_0_except_in_groups_where_it_is_an_error():
+    def function(x):
+        return (
+            Q.quantize_per_tensor(x, 0.3, 3, *INT8),
+            Q.quantize_per_channel(x, SCALES, ZEROS, 0, *INT8),
+            Q.quantize_per_token(x, SCALES[:, None], ZEROS[:, None], *INT8),
+        )
+
+    def in_groups(x):
+        return Q.quantize_per_channel_group(x, SCALES[:, None], ZEROS[:, None], *INT8, 41)
+
+    check(function, NANS, **EXACT)
+    model = ferrule.compile(in_groups, example=TIES)
+    with pytest.raises(ferrule.InputError, match="NaN"):
+        model(NANS)
+
+
 def test_choosing_parameters():
     def function(x):
         choosers = Q.choose_qparams.tensor, Q.choose_qparams_symmetric.tensor
@@ -93,7 +111,8 @@ def test_fake_quantization():
             Q.fake_quant_per_channel(x, scales, zeros, 0, -128, 127),
         )
 
-    check(function, TIES, SCALES, ZEROS.int(), **EXACT)
+    others = [(NANS, SCALES, ZEROS.int())]
+    check(function, TIES, SCALES, ZEROS.int(), others=others, **EXACT)
 
 
 def exported(x, scale, zero):

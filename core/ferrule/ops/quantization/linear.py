@@ -35,7 +35,7 @@ from ferrule.ops.basic.common import (
     require_broadcasts_to,
     with_axis,
 )
-from ferrule.ops.basic.elementwise import clip, round_even, widen
+from ferrule.ops.basic.elementwise import clip, round_even, where, widen
 from ferrule.ops.basic.literals import constant
 from ferrule.ops.basic.movement import Reshape, broadcast_to, concrete, reshape
 from ferrule.ops.tensor.creation import iota
@@ -105,23 +105,42 @@ class Dequantize(Op):
 
 
 def quantize(
-    x: Value, scale: Operand, zero_point: Value | None, dtype: DTypeLike, *, saturate: bool = True
+    x: Value,
+    scale: Operand,
+    zero_point: Value | None,
+    dtype: DTypeLike,
+    *,
+    saturate: bool = True,
+    ends: tuple[int, int] | None = None,
 ) -> Value:
     """The codes of `dtype` that are nearest to the floats `x`; the parameters broadcast.
 
     The division is made in the type of `x`, and its ties round to even before the zero point is
-    added. Integer codes always stop at the ends of their range, and float codes with `saturate`.
+    added. Integer codes stop at `ends`, which are by default those of their type, and a NaN gives
+    the lowest. Float codes stop at the ends of their range with `saturate`.
     """
-    target = as_dtype(dtype)
-    integral = kind(target) in Kind.INTEGER
-    codes = widen(x / scale)
-    if integral:
-        codes = round_even(codes)
-    if zero_point is not None and not (integral and zero_point.rank == 0 and _is_zero(zero_point)):
-        codes = codes + cast(zero_point, codes.dtype)
-    if integral or saturate:
-        codes = clip(codes, *finite_range(target))
-    return cast(codes, target)
+    target, steps = as_dtype(dtype), widen(x / scale)
+    zero = constant(0, steps.dtype) if zero_point is None else cast(zero_point, steps.dtype)
+    if kind(target) in Kind.INTEGER:
+        low, high = ends or finite_range(target)
+        return _saturated(round_even(steps), zero, low, high, target)
+    codes = steps if zero_point is None else steps + zero
+    return cast(clip(codes, *finite_range(target)) if saturate else codes, target)
+
+
+def _saturated(steps: Value, zero: Value, low: float, high: float, dtype: DType) -> Value:
+    """A cast makes 0 of a NaN, so codes are counted from `low` until they are integers.
+
+    That keeps a quantiser a straight line of nodes. Wide codes would round if they were so counted.
+    """
+    if dtype.itemsize > _WIDEST_CODE:
+        codes = steps + zero
+        return cast(where(codes > low, clip(codes, high=high), low), dtype)
+    start = zero - low
+    counts = clip(steps if start.rank == 0 and _is_zero(start) else steps + start, 0, high - low)
+    if low == 0:
+        return cast(counts, dtype)
+    return cast(cast(cast(counts, f"uint{8 * dtype.itemsize}"), INT32) + low, dtype)
 
 
 def dequantize(

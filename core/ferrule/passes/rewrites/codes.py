@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import ops
-from ferrule.ir import FLOAT32, Node, Op, Value, dims
+from ferrule.ir import FLOAT32, INT32, Kind, Node, Op, Value, dims, kind
 from ferrule.ops.basic.casting import Cast
 from ferrule.ops.basic.movement import Concat, Pad, Reshape, Slice, Transpose, concrete
 from ferrule.ops.nn.pooling import Pool
@@ -29,7 +29,7 @@ casts, rewrites = Rewrites(), Rewrites()
 
 _REAL = node(Dequantize, name="real", shared=True)
 _EXACT = {Cast, "add", "subtract", "multiply", "divide", "minimum", "maximum", "round", "floor"}
-_MAX_STEPS = 16
+_MAX_STEPS = 20
 
 
 @casts.add(node(Cast, constant("codes")))
@@ -181,6 +181,7 @@ def quantize_before_concat(root: Value) -> Value:
     """Parts that are quantised in different ways are requantised first, and joined as codes."""
     joined, quantize = _quantization(root)
     guard(is_from(joined, Concat) and joined.shape == root.shape, "it follows no concatenation")
+    guard([user.op for user in root.users] != [Cast(INT32)], "the codes are yet to be shifted")
     guard(_is_private(joined, root), "the floats are read elsewhere")
     parts = operands_of(joined)
     guard(all(is_from(part, Dequantize) for part in parts), "a part is not quantised")
@@ -205,7 +206,8 @@ def _quantization(root: Value) -> tuple[Value, Callable[[Value], Value]]:
     while start.producer is not None and (earlier := _sole_operand(start.producer)) is not None:
         steps.insert(0, start.producer)
         start = earlier
-        if start.dtype in CODE_DTYPES or len(steps) == _MAX_STEPS:
+        is_past_floats = any(kind(step.output.dtype) is Kind.FLOAT for step in steps)
+        if (is_past_floats and start.dtype in CODE_DTYPES) or len(steps) == _MAX_STEPS:
             break
 
     def repeat(x: Value) -> Value:

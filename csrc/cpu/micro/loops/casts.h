@@ -9,12 +9,14 @@ inline Vec to_float(Ints x) { return __builtin_convertvector(x, Vec); }
 inline Ints wrapping_add(Ints a, Ints b) { return as<Ints>(as<Bits>(a) + as<Bits>(b)); }
 inline Ints wrapping_subtract(Ints a, Ints b) { return as<Ints>(as<Bits>(a) - as<Bits>(b)); }
 
+inline Ints low_signed_byte(Ints x) { return as<Ints>(as<Bits>(x) << 24) >> 24; }
+
 // NaN gives 0. Any other float saturates as an int32, whose low bits are the byte.
 template <class Byte>
 Ints to_byte(Vec x) {
   const Vec fitting = absolute(x) < 0x1p31f ? x : x > 0 ? splat(-1) : Vec{};
-  const Bits top = as<Bits>(__builtin_convertvector(fitting, Ints)) << 24;
-  return std::is_signed_v<Byte> ? as<Ints>(top) >> 24 : as<Ints>(top >> 24);
+  const Ints whole = __builtin_convertvector(fitting, Ints);
+  return std::is_signed_v<Byte> ? low_signed_byte(whole) : whole & 0xff;
 }
 
 constexpr auto divide = [](Vec a, Vec b) { return a / b; };

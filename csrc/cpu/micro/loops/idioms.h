@@ -46,6 +46,8 @@ inline Vec dequantize_and_add(Ints x, Ints zero, Vec scale, Vec y) {
   return rescale_and_add(wrapping_subtract(x, zero), scale, y);
 }
 
+inline Ints shift_codes(Ints x, Ints offset) { return low_signed_byte(wrapping_add(x, offset)); }
+
 template <class T>
 constexpr DType kDType = std::is_same_v<T, float>     ? DType::kFloat32
                          : std::is_same_v<T, int32_t> ? DType::kInt32
@@ -98,6 +100,7 @@ constexpr Idiom kIdioms[] = {
     FERRULE_QUANTIZERS("add(multiply(float32(c), d), e)", rescale_and_add, i32, f32, f32),
     FERRULE_QUANTIZERS("multiply(float32(add(c, d)), e)", add_and_rescale, i32, i32, f32),
 
+    {"int8(add(int32(a), b))", {DType::kUInt8, DType::kInt32}, loop_with_numbers<shift_codes, i8, u8, i32>},
     with_numbers<dequantize, u8, i32, f32>("multiply(float32(subtract(int32(a), b)), c)"),
     with_numbers<dequantize, i8, i32, f32>("multiply(float32(subtract(int32(a), b)), c)"),
     idiom<add_and_rescale, f32, i32, i32, f32>("multiply(float32(add(a, b)), c)"),

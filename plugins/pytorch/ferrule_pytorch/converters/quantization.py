@@ -21,6 +21,7 @@ from ferrule.ir import (
     Value,
     finite_range,
     kind,
+    require,
 )
 from ferrule_pytorch.semantics.promotion import converted
 
@@ -113,6 +114,7 @@ def dequantize_per_token(
 def quantize_per_group(
     x: Value, scales: Value, zeros: Value, low: int, high: int, dtype: DType, _group: int
 ) -> Value:
+    require(ops.to_dim(ops.reduce("min", ops.equal(x, x)), signed=False), "it takes no NaN")
     count = scales.size // x.shape[0]
     groups = ops.reshape(x, [x.shape[0], count, x.shape[1] // count])
     scales, zeros = (ops.reshape(item, [x.shape[0], count, 1]) for item in (scales, zeros))
@@ -181,12 +183,15 @@ def choose_parameters_per_token(x: Value, _: DType) -> list[Value]:
 
 
 def _faked(x: Value, scale: Value, zero: Value, low: int, high: int) -> Value:
-    """`x` through codes of the smallest type that holds them."""
+    """`x` through codes of the smallest type that holds them. A NaN takes the lowest."""
     holding = (item for item, (least, most) in _CODE_RANGES.items() if least <= low <= high <= most)
     dtype = next(holding, INT32)
     scale = ops.cast(scale, FLOAT32)
-    to_codes = _shifted_codes if kind(zero.dtype) is Kind.FLOAT else _codes
-    codes = to_codes(_in_steps(x, scale), zero, low, high, dtype)
+    steps = _in_steps(x, scale)
+    if kind(zero.dtype) is Kind.FLOAT:  # it is added before the rounding
+        codes = ops.quantize(steps + ops.cast(zero, steps.dtype), 1, None, dtype, ends=(low, high))
+    else:
+        codes = ops.quantize(steps, 1, zero, dtype, ends=(low, high))
     return ops.dequantize(codes, scale, zero, x.dtype)
 
 
@@ -197,8 +202,16 @@ def fake_quantize_per_tensor(x: Value, scale: Operand, zero: Operand, low: int, 
     return _faked(x, _scalar(scale, FLOAT32), ops.cast(_zero_point(zero), INT64), low, high)
 
 
-@converters.add("aten::fake_quantize_per_channel_affine", *_named("fake_quant_per_channel"))
+@converters.add("aten::fake_quantize_per_channel_affine")
 def fake_quantize_per_channel(
     x: Value, scales: Value, zeros: Value, axis: int, low: int, high: int
 ) -> Value:
     return _faked(x, _along(scales, x, axis), _along(zeros, x, axis), low, high)
+
+
+@converters.add(*_named("fake_quant_per_channel"))
+def fake_quantize_in_floats(
+    x: Value, scales: Value, zeros: Value, axis: int, low: int, high: int
+) -> Value:
+    """This one makes no integers in PyTorch, so it keeps a NaN."""
+    return ops.where(ops.is_nan(x), x, fake_quantize_per_channel(x, scales, zeros, axis, low, high))
