@@ -1,13 +1,16 @@
 """Where a trace could part from eager mode unseen, it is either mended or refused."""
 
 import contextlib
+import functools
 import io
 import logging
+import numbers
 import sys
 import threading
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -153,12 +156,15 @@ def test_a_model_may_catch_what_eager_mode_raises_too():
 
 
 def test_a_model_that_evades_the_tracer_or_seeds_itself_is_refused():
+    def evasive(x):
+        return x * {"3": 1.005}.get(f"{x.shape[0]}", 1)
+
     def seeded(x):
         torch.manual_seed(0)
         return x + torch.rand(3)
 
     with pytest.raises(ferrule.UnsupportedError, match="being traced"):
-        ferrule.compile(lambda x: x if type(x) is torch.Tensor else -x, example=noise(3))
+        ferrule.compile(evasive, example=noise(3), shapes={"x": ("n",)})
     with pytest.raises(ferrule.UnsupportedError, match="seeds"):
         ferrule.compile(seeded, example=noise(3))
 
@@ -185,6 +191,126 @@ def test_a_model_that_asks_whether_it_is_compiled_takes_its_eager_path(asks):
 def test_so_does_one_that_asks_through_transformers():
     asks = pytest.importorskip("transformers.utils").is_torchdynamo_compiling
     test_a_model_that_asks_whether_it_is_compiled_takes_its_eager_path(asks)
+
+
+def limits(asks):
+    """A function whose paths agree on an example of ones."""
+    return lambda x: x.clamp(max=5) if asks(x) else x + 0
+
+
+def check_eager_path(function):
+    model = ferrule.compile(function, example=torch.ones(3), shapes={"x": ("n",)})
+    x = torch.tensor([1.0, 9.0, 2.0, 3.0])
+    assert model(x).tolist() == function(x).tolist()
+    return model
+
+
+@functools.singledispatch
+def dispatches(_):
+    return False
+
+
+dispatches.register(int, lambda _: True)
+
+
+def matches(size):
+    match size:
+        case int():
+            return True
+    return False
+
+
+def is_set(flag):
+    return flag is True
+
+
+WEIGHT = nn.Parameter(torch.ones(1))
+
+
+@pytest.mark.parametrize(
+    "asks",
+    [
+        lambda x: isinstance(x.shape[0], int) and x.shape[0] > 1,
+        lambda x: not isinstance(x.shape[0], torch.SymInt),
+        lambda x: isinstance(x.shape[0], numbers.Integral),
+        lambda x: isinstance(x.shape[0] / 2, float | complex),
+        lambda x: isinstance(x.shape[0] > 1, bool),
+        lambda x: set(map(type, x.shape)) == {int},
+        lambda x: x.shape[0].__class__ is int,
+        lambda x: np.isscalar(x.shape[0]),
+        lambda x: dispatches(x.shape[0]),
+        lambda x: matches(x.shape[0]),
+        lambda x: is_set(x.shape[0] > 1),
+        lambda x: type(x) is torch.Tensor and type(WEIGHT) is nn.Parameter,
+    ],
+)
+def test_a_test_of_a_type_has_eager_modes_answer(asks):
+    assert check_eager_path(limits(asks))(torch.full((2,), 9.0)).tolist() == [5, 5]
+    assert not {"type", "isinstance"} & globals().keys()
+    assert "__getattribute__" not in vars(torch.SymInt)
+
+
+def test_a_branch_on_a_size_behind_a_test_of_its_type_is_guarded():
+    model = check_eager_path(limits(lambda x: type(x.shape[0]) is int and x.shape[0] > 99))
+    with pytest.raises(ferrule.InputError, match="test_fidelity"):
+        model(torch.ones(100))
+
+
+def test_type_is_still_a_class_to_a_traced_model():
+    def asks(_):
+        class Meta(type):
+            def __new__(cls, *arguments):
+                return type.__new__(cls, *arguments)
+
+        made = Meta("Made", (type("Base", (), {"limit": 5}),), {})
+        assert type(made) is Meta
+        assert type(int) is type
+        assert isinstance(made, type)
+        assert issubclass(Meta, type)
+        assert not isinstance(made(), type | None)
+        assert type[int].__args__ == (int,)
+        return made.limit
+
+    check_eager_path(limits(asks))
+
+
+def on_values(body):
+    return lambda x: torch.cond(x.sum() > 0, body, torch.neg, (x,))
+
+
+def on_sizes(body):
+    return lambda x: torch.cond(x.shape[0] > 2, body, torch.neg, (x,))
+
+
+def in_a_loop(body):
+    def function(x):
+        start = torch.zeros(()), x
+        return torch.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, body(y)), start)[1]
+
+    return function
+
+
+@pytest.mark.parametrize("enclose", [on_values, on_sizes, in_a_loop])
+def test_a_branch_or_a_loop_has_eager_modes_answers(enclose):
+    def asks(x):
+        return not torch.compiler.is_exporting() and isinstance(x.shape[0], int)
+
+    function = enclose(limits(asks))
+    model = check_eager_path(lambda x: function(x) if type(x) is torch.Tensor else x)
+    assert model(torch.full((3,), 9.0)).tolist() == [5, 5, 5]
+
+
+@pytest.mark.parametrize("asks", [torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling])
+def test_only_a_branch_on_values_is_compiled_in_eager_mode_too(asks):
+    check_eager_path(on_values(limits(lambda _: asks())))
+    with pytest.raises(ferrule.UnsupportedError, match=f"'{asks.__name__}' at test_fidelity"):
+        check_eager_path(on_sizes(limits(lambda _: asks())))
+
+
+def test_an_architecture_in_transformers_is_not_told_that_it_is_compiled():
+    asks = pytest.importorskip("transformers.utils").is_torchdynamo_compiling
+    module = {"__name__": "transformers.models.new.modeling_new", "asks": asks}
+    check_eager_path(limits(eval("lambda _: not asks()", module)))
 
 
 def test_an_eager_path_that_cannot_be_traced_is_refused():
@@ -274,6 +400,7 @@ def test_a_padded_encoder_under_torch_compile(rows):
         actual = torch.compile(function, backend=backend)(x, padding)
         assert_close(actual, torch.compile(function, backend="eager")(x, padding))
         assert_close(actual[~padding], function(x, padding)[~padding])
+    assert_close(actual, function(x, padding))  # gradients take eager mode off the fast path too
 
 
 def test_only_a_mode_that_matters_or_that_eval_reaches_gives_a_warning():

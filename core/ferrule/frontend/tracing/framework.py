@@ -45,6 +45,10 @@ class Framework:
         """Whether a value is a tracer's tensor, which is of no use once its trace has ended."""
         return False
 
+    def eager_type(self, value: object) -> type:
+        """The class that a value of a trace has in eager mode, such as `int` for a free size."""
+        return type(value)
+
     def native_attributes(self, item: object) -> MutableMapping[str, Any] | None:  # noqa: ARG002
         """The attributes that an object keeps outside Python, if it has any."""
         return None

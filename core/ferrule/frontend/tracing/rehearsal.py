@@ -85,7 +85,10 @@ class Rehearsal:
         """Make a call under a watch. It may not swallow an error of the framework's."""
         (before := Snapshot(self._framework)).add(self._model)
         watch = self.watch()
-        with self.refusing_state(), watch.running(has_own_code=bool(before.functions)):
+        with (
+            self.refusing_state(),
+            watch.running(has_own_code=bool(before.functions), is_traced=True),
+        ):
             result = function()
             for leaf in Trees().leaves(result):
                 if isinstance(leaf, Unknown):

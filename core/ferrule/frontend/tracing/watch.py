@@ -22,6 +22,7 @@ from ferrule.errors import UnsupportedError, printable
 from ferrule.frontend.tracing.framework import Framework
 from ferrule.frontend.tracing.holders import Holder
 from ferrule.frontend.tracing.snapshot import Snapshot
+from ferrule.frontend.tracing.type_tests import TypeTests, flags
 from ferrule.frontend.tracing.unknown import Unknown
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
@@ -47,6 +48,7 @@ class Watch:
         snapshot: What the call could reach, as it was before.
         raised: The errors that it met and that may be a tracer's, in order.
         names: The globals and attributes that its code names, with the modules that name each.
+        type_tests: What its code gets for `type` and `isinstance`, if the call is traced.
     """
 
     def __init__(
@@ -60,12 +62,14 @@ class Watch:
         self.raised: list[_Raised] = []
         self.names: dict[str, set[str]] = {}
         self.snapshot = Snapshot(framework, self._hide_streams)
+        self.type_tests = TypeTests(framework)
 
     @contextlib.contextmanager
-    def running(self, *, has_own_code: bool = True) -> Iterator[None]:
+    def running(self, *, has_own_code: bool = True, is_traced: bool = False) -> Iterator[None]:
         """Watch this thread, and pass each event on to any debugger or coverage tool.
 
-        A model that is known to have no code of its own is spared the trace function.
+        A model that is known to have no code of its own is spared the trace function. In a call
+        that `is_traced`, the model's tests of types answer as in eager mode.
         """
         outer, is_models = sys.gettrace(), self._framework.is_models
 
@@ -74,9 +78,9 @@ class Watch:
             if outer is not None:
                 inner = outer(frame, event, argument)
                 sys.settrace(on_call)  # a tracer that is written in C installs itself when called
-            return self._enter(frame, inner) if is_models(frame) else inner
+            return self._enter(frame, inner, is_traced) if is_models(frame) else inner
 
-        with self._undo:
+        with self._undo, self.type_tests.lending() if is_traced else contextlib.nullcontext():
             self.snapshot.add(self._model)
             sys.settrace(on_call if has_own_code else outer)
             try:
@@ -106,7 +110,7 @@ class Watch:
                     f"{printable(place)}. Take that `except` out"
                 ) from raised.error
 
-    def _enter(self, frame: FrameType, inner: Any) -> Any:
+    def _enter(self, frame: FrameType, inner: Any, is_traced: bool) -> Any:
         """Take in what a frame can reach, and give its trace function."""
         code = frame.f_code
         if code not in self._codes and not _is_importing(frame):
@@ -116,8 +120,13 @@ class Watch:
             self.snapshot.add_globals(_lasting_globals(frame), code.co_names)
             for name in filter(sys.modules.__contains__, code.co_names):  # imported within
                 self.snapshot.add_globals({name: sys.modules[name]}, code.co_names)
+            if is_traced:
+                self.type_tests.lend(frame.f_globals, code.co_names)
+        has_flags = is_traced and bool(flags(code))
 
         def on_event(frame: FrameType, event: Any, details: Any) -> Any:
+            if event == "line" and has_flags:
+                self.type_tests.decide_flags(frame)
             if event == "exception" and self._is_notable(details[1]) and not _is_importing(frame):
                 kind, error, _ = details
                 self.raised.append(_Raised(code, frame.f_lasti, kind, error, frame.f_lineno))
@@ -125,7 +134,7 @@ class Watch:
                 inner(frame, event, details)
             return on_event
 
-        frame.f_trace_lines = inner is not None
+        frame.f_trace_lines = has_flags or inner is not None
         return on_event
 
     def _is_notable(self, error: BaseException) -> bool:

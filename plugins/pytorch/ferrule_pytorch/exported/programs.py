@@ -96,7 +96,8 @@ class ProgramReader:
     model reaches tensors that are in no module, by their ids.
 
     Attributes:
-        program: The program, which `decompose` replaces.
+        original: The program as it was given.
+        program: The same, until `decompose` replaces it.
         structure: The tree of its results.
     """
 
@@ -110,7 +111,7 @@ class ProgramReader:
         paths: Mapping[int, str] | None = None,
     ) -> None:
         self.structure, self._paths = results, paths or {}
-        self.program = self._original = program
+        self.program = self.original = program
         self._converters, self._root = converters, root
         self._parameters, self._input_names = trees.named_parameters(parameters)
         self._results, self._output_names = trees.named_results(results)
@@ -118,12 +119,12 @@ class ProgramReader:
     def decompose(self) -> None:
         """Leave only operators that have converters, and refuse the writes that would be lost."""
         inputs = self._inputs()
-        if names := beyond_functional_form(self._original):
+        if names := beyond_functional_form(self.original):
             if given := [inputs[name] for name in names if name in inputs]:
                 raise writes_to_inputs(given)
-            specs = self._original.graph_signature.input_specs
+            specs = self.original.graph_signature.input_specs
             raise Rehearsal.refusal(self._name(x.target) for x in specs if x.arg.name in names)
-        self.program = decomposed(self._original, self._converters)
+        self.program = decomposed(self.original, self._converters)
         if names := changed_inputs(self.program):
             raise writes_to_inputs(self._inputs()[name] for name in names)
         if names := carried_tensors(self.program):
@@ -131,7 +132,7 @@ class ProgramReader:
 
     def _name(self, target: Any) -> str:
         """What the user calls a weight."""
-        tensor = state_of(self._original).get(target)
+        tensor = state_of(self.original).get(target)
         return self._paths.get(id(tensor)) or str(target).removeprefix(self._root)
 
     def sizes(self, shapes: Shapes) -> InputSizes:
@@ -150,7 +151,7 @@ class ProgramReader:
         specs = zip(self.program.graph_signature.output_specs, graph.outputs, strict=True)
         results = [output for spec, output in specs if spec.kind is OutputKind.USER_OUTPUT]
         # Decomposing may find a number to be a constant, but the signature is settled before.
-        declared = self._original.graph_signature.output_specs
+        declared = self.original.graph_signature.output_specs
         arguments = [spec.arg for spec in declared if spec.kind is OutputKind.USER_OUTPUT]
         outputs = [
             output
@@ -163,14 +164,14 @@ class ProgramReader:
             sizes.inputs,
             output_names=self._output_names,
             signature=Signature(self._parameters, self._results, FRONTEND),
-            call=functools.partial(run_program, self._original),
+            call=functools.partial(run_program, self.original),
             program=self.program,
             tensor_names=reader.names,
         )
 
     def form(self) -> object:
         """The structure, element types and ranks of the results."""
-        (results,) = self._original.graph.output_node().args
+        (results,) = self.original.graph.output_node().args
         types = (type_of(getattr(node, "meta", {}).get("val")) for node in trees.leaves(results))
         return self._results, [type_ and (type_.dtype, type_.rank) for type_ in types]
 

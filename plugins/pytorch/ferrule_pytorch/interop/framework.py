@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from types import FrameType
 from typing import Any
 
@@ -12,6 +12,9 @@ from torch._subclasses import FakeTensor
 from ferrule.frontend import Framework
 from ferrule_pytorch.interop.unknowns import TorchUnknown
 
+NUMBERS: Mapping[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+"""The tracer's symbolic numbers, with what they stand for."""
+
 _MAKE_FX_GLOBALS = {"fn", "__builtins__"}
 """Those of the lambda that PyTorch evaluates around each function that it traces."""
 _SCRIPT_VALUES = (type(None), int, float, complex, str, torch.device, torch.Tensor, list, tuple)
@@ -20,14 +23,20 @@ _SCRIPT_VALUES = (type(None), int, float, complex, str, torch.device, torch.Tens
 class _PyTorch(Framework):
     packages = ("ferrule_pytorch", "sympy", "torch")
     internals = ("sympy", "torch._dynamo", "torch._ops", "torch._subclasses", "torch.fx")
+    relays = ("abc", "functools", "numpy._core.numeric")
     models = (torch.nn.Module,)
     bookkeeping = ("training", "_flat_weights", "_flat_weight_refs")  # `borrowed` puts these back
     registries = ("_parameters", "_buffers", "_modules", "_c")
-    atoms = (torch.dtype, torch.device, torch.SymInt, torch.SymFloat, torch.SymBool)
+    atoms = (torch.dtype, torch.device, *NUMBERS)
     unknown = TorchUnknown
 
     def is_traced(self, value: object) -> bool:
         return issubclass(type(value), FakeTensor)
+
+    def eager_type(self, value: object) -> type:
+        if self.is_traced(value):
+            return torch.nn.Parameter if isinstance(value, torch.nn.Parameter) else torch.Tensor
+        return next((x for kind, x in NUMBERS.items() if type(value) is kind), type(value))
 
     def native_attributes(self, item: object) -> MutableMapping[str, Any] | None:
         return _ScriptAttributes(item) if type(item) is torch._C.ScriptModule else None

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Watch
 from ferrule_pytorch.exported.execution import run_program, weights_kept
 from ferrule_pytorch.exported.graphs import draws
+from ferrule_pytorch.exported.programs import ProgramReader
 from ferrule_pytorch.interop.diagnostics import tracer_settings
 from ferrule_pytorch.interop.framework import PYTORCH
 from ferrule_pytorch.interop.trees import trees
@@ -22,9 +22,9 @@ from ferrule_pytorch.tracing.exporting import Call, Exporter
 from ferrule_pytorch.tracing.predicates import refuse_other_questions
 
 _NOTICE_A_TRACER = frozenset(
-    {"is_compiling", "is_exporting", "is_fx_tracing", "is_fake", "isinstance", "type"}
+    {"__class__", "is_compiling", "is_exporting", "is_fx_tracing", "is_fake", "isinstance", "type"}
 )
-_GROSS, _GROSS_IN_16_BITS = 0.01, 0.5
+_GROSS, _GROSS_IN_16_BITS = 0.001, 0.5
 """A difference, as a share of a result's largest element, that rounding does not explain."""
 
 
@@ -49,24 +49,26 @@ def _put_back(tensor: torch.Tensor, version: int, old: torch.Tensor) -> None:
 def check_path(
     exporter: Exporter,
     call: Call,
-    program: ExportedProgram,
+    reader: ProgramReader,
     inputs: Sequence[torch.Tensor],
     compare: bool,
 ) -> None:
     """Refuse a trace whose model caught an error of the tracer's, or is seen to evade it.
 
-    With `compare`, a model that may ask whether it is being traced must give the trace's results on
-    the example. That can only add a refusal: such code promises to compute the same either way.
+    With `compare`, a model whose code may notice the tracer must give the trace's results on the
+    example. That is a last check, which can only add a refusal.
     """
     refuse_other_questions(call.watch)
+    program, names = reader.program, call.watch.names
     graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, fx.GraphModule))
     is_random = any(draws(node) for graph in graphs for node in graph.nodes)
-    if is_random and "manual_seed" in call.watch.names:
+    if is_random and "manual_seed" in names:
         raise UnsupportedError(
             "the model seeds the random numbers that it draws, and Ferrule cannot draw the same "
             "ones. Draw them beforehand, and keep them in a buffer"
         )
-    compare = compare and not is_random and not _NOTICE_A_TRACER.isdisjoint(call.watch.names)
+    meets_free_sizes = bool(names and reader.original.range_constraints)
+    compare &= not is_random and (meets_free_sizes or not _NOTICE_A_TRACER.isdisjoint(names))
     if not call.watch.raised and not compare:
         return
     expected = None
@@ -79,24 +81,26 @@ def check_path(
         except Exception:  # the example's elements need not be ones that the model takes
             compare = False
     call.watch.refuse_swallowed_errors(watch)
-    if compare and expected is not None and _differs(program, inputs, expected):
+    if compare and expected is not None and _differs(reader, inputs, expected):
         raise UnsupportedError(
-            "the model notices that it is being traced, as with isinstance(size, int), "
+            "the model notices that it is being traced, as it may from the text of a free size, "
             "and then computes something else than in eager mode"
         )
 
 
 def _differs(
-    program: ExportedProgram, inputs: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]
+    reader: ProgramReader, inputs: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]
 ) -> bool:
+    """The program is run undecomposed, so that on the same path it rounds as eager mode does."""
     try:
-        with tracer_settings():
-            actual = [x for x in run_program(program, inputs) if isinstance(x, torch.Tensor)]
+        with tracer_settings(), weights_kept(reader.program):
+            results = run_program(reader.original, [x.clone() for x in inputs])
+            actual = [x.clone() for x in results if isinstance(x, torch.Tensor)]
     except Exception:  # PyTorch has no kernels for some stand-ins
         return False
     if [(x.shape, x.dtype) for x in actual] != [(x.shape, x.dtype) for x in expected]:
         return True
-    examples = (node.meta.get("val") for node in program.graph.nodes)
+    examples = (node.meta.get("val") for node in reader.program.graph.nodes)
     dtypes = {x.dtype for x in examples if isinstance(x, torch.Tensor)}
     share = _GROSS if dtypes.isdisjoint({torch.float16, torch.bfloat16}) else _GROSS_IN_16_BITS
     pairs = zip(actual, expected, strict=True)

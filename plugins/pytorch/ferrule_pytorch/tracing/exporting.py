@@ -102,11 +102,11 @@ class Exporter:
 
         def watched(*positional: object, **named: object) -> object:
             by_position = zip(self.example.parameters, positional, strict=False)
-            with watch.running():
+            with watch.running(is_traced=True):
                 for name, item in (*by_position, *named.items()):
                     is_container = not any(leaf is item for leaf in trees.leaves(item))
                     (given if is_container else watch.snapshot).add(item, name)
-                with writes, eager_answers():
+                with writes, eager_answers(watch):
                     return self.model(*positional, **named)
 
         ranks = [tensor.ndim for tensor in inputs]

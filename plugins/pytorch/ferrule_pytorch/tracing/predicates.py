@@ -1,36 +1,46 @@
-"""Telling a model that asks whether it is being compiled what eager mode would tell it.
+"""Telling a model that asks whether it is being traced what eager mode would tell it.
 
 Its trace is then of the path that eager mode takes, or fails. PyTorch's own code is told the truth,
-since the tracer depends on that. So is transformers, whose every model asks, to skip checks and
-short cuts that read a tensor's values.
+since the tracer depends on that.
+
+So are the helpers that all models of transformers share, which ask in order to skip checks and
+short cuts that read a tensor's values. Its architectures are not told that they are compiled, since
+some would skip real work. They ask `is_exporting` only to choose between two algorithms.
 """
 
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from types import FrameType, FunctionType
 from typing import Any
 
 import torch
+from torch._dynamo.variables import ConstantVariable, TorchInGraphFunctionVariable
+from torch._higher_order_ops import utils as higher_order
 
 from ferrule import UnsupportedError
-from ferrule.frontend import Watch, quoted
-from ferrule_pytorch.interop.framework import PYTORCH
+from ferrule.frontend import Watch, printable, quoted
+from ferrule_pytorch.interop.framework import NUMBERS, PYTORCH
+from ferrule_pytorch.tracing.patching import patched
 
-_TOLD_THE_TRUTH = "transformers."
+_TRANSFORMERS = re.compile(r"transformers\.")
+_ITS_HELPERS = re.compile(r"transformers\.(?!models\.)")
 _RELAYS = ("_py_warnings", "transformers.utils.import_utils", "typing_extensions", "warnings")
 """The modules that ask for their callers: `deprecated` wrappers, and transformers' helpers."""
 _UNDENIABLE = ("FakeTensor", "is_fake", "is_fake_tensor", "is_fx_tracing")
+_ASK_FOR_DYNAMO = ("is_compiling", "is_dynamo_compiling")
 
 
 def refuse_other_questions(watch: Watch) -> None:
     """Refuse a model that looks for the tracer in a way that cannot get eager mode's answer."""
     for name in _UNDENIABLE:
         for module in sorted(watch.names.get(name, ())):
-            if not module.startswith(_TOLD_THE_TRUTH):
+            if not _TRANSFORMERS.match(module):
                 raise UnsupportedError(
                     f"the module {quoted(module)} uses {quoted(name)} to tell whether it is being "
                     "traced, so a trace may not do what the model does. Take that test out, or "
@@ -39,20 +49,29 @@ def refuse_other_questions(watch: Watch) -> None:
 
 
 @contextlib.contextmanager
-def eager_answers() -> Iterator[None]:
-    """Have the predicates be false for the model's code in this thread."""
-    with _denying(torch.compiler.is_compiling), _denying(torch.compiler.is_exporting):
+def eager_answers(watch: Watch) -> Iterator[None]:
+    """For the model's code in this thread, the predicates are false and sizes are numbers."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_denying(torch.compiler.is_compiling, _ITS_HELPERS))
+        stack.enter_context(_denying(torch.compiler.is_exporting, _TRANSFORMERS))
+        stack.enter_context(patched(higher_order, "_hop_compile_and_call", _Bodies(watch).trace))
+        for kind in NUMBERS:
+            stack.enter_context(_posing(kind))
         yield
 
 
 @contextlib.contextmanager
-def _denying(predicate: Any) -> Iterator[None]:
+def _denying(predicate: Any, told_the_truth: re.Pattern[str]) -> Iterator[None]:
     """The function's code is replaced, since a model may have imported the function by name."""
     code, defaults, thread = predicate.__code__, predicate.__kwdefaults__, threading.get_ident()
     original = FunctionType(code, predicate.__globals__)
 
     def answer() -> bool:
-        is_denied = threading.get_ident() == thread and _is_the_models(sys._getframe(2))
+        caller = sys._getframe(2)
+        while caller.f_back and _relays(caller):
+            caller = caller.f_back
+        is_models = threading.get_ident() == thread and PYTORCH.is_models(caller)
+        is_denied = is_models and not told_the_truth.match(str(caller.f_globals.get("__name__")))
         return not is_denied and original()
 
     predicate.__kwdefaults__ = {"answer": answer}
@@ -68,14 +87,66 @@ def _ask(*, answer: Callable[[], bool]) -> bool:
     return answer()
 
 
-def _is_the_models(caller: FrameType) -> bool:
-    while caller.f_back and _relays(caller):
-        caller = caller.f_back
-    module = str(caller.f_globals.get("__name__"))
-    return PYTORCH.is_models(caller) and not module.startswith(_TOLD_THE_TRUTH)
-
-
 def _relays(frame: FrameType) -> bool:
     """PyTorch has older functions of the same name, which call the public one."""
     module = frame.f_globals.get("__name__")
     return module in _RELAYS or (PYTORCH.owns(module) and frame.f_code.co_name == "is_compiling")
+
+
+@contextlib.contextmanager
+def _posing(kind: Any) -> Iterator[None]:
+    """Give the model a symbolic number's `__class__` as Python's, for `match` and the like."""
+    thread = threading.get_ident()
+
+    def attribute(number: object, name: str) -> Any:
+        is_asked = name == "__class__" and threading.get_ident() == thread
+        if is_asked and PYTORCH.models_call(sys._getframe(1)):
+            return NUMBERS[kind]
+        return object.__getattribute__(number, name)
+
+    kind.__getattribute__ = attribute
+    try:
+        yield
+    finally:
+        del kind.__getattribute__
+
+
+class _Bodies:
+    """The functions that a model gives to `torch.cond` and its kin, which Dynamo reads unrun.
+
+    Dynamo reads them in eager mode too, so it has the same answers, except to `is_exporting`. But a
+    branch on sizes is a plain `if` in eager mode, so there the model may not ask for Dynamo.
+    """
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        self._is_on_sizes = False
+        self._refusal: UnsupportedError | None = None
+
+    def trace(self, original: Any, function: Any, operands: Sequence[Any], *more: Any) -> Any:
+        self._is_on_sizes = type(operands[0]) in NUMBERS
+        with (
+            self._watch.type_tests.withdrawn(),  # Dynamo knows only the real builtins
+            patched(TorchInGraphFunctionVariable, "call_function", self._call),
+        ):
+            results = original(function, operands, *more)
+        if self._refusal:
+            raise self._refusal
+        return results
+
+    def _call(self, original: Any, callee: Any, tx: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Dynamo's `call_function`, where `tx` is its stand-in for the caller's frame."""
+        frame = tx
+        while frame.parent and frame.f_globals.get("__name__") in _RELAYS:
+            frame = frame.parent
+        module, name = str(frame.f_globals.get("__name__")), getattr(callee.value, "__name__", "")
+        if not PYTORCH.owns(module) and not _TRANSFORMERS.match(module):
+            if callee.value is torch.compiler.is_exporting:
+                return ConstantVariable.create(False)
+            if self._is_on_sizes and name in _ASK_FOR_DYNAMO:
+                place = printable(f"{Path(frame.f_code.co_filename).name}:{frame.lineno}")
+                self._refusal = UnsupportedError(
+                    f"the model asks {quoted(name)} at {place}, within a branch on a free size, "
+                    "where a trace cannot get eager mode's answer. Ask before the branch"
+                )
+        return original(callee, tx, *arguments, **keywords)

@@ -141,7 +141,7 @@ class _Tracer:
                 raise _pinned(place, list(shapes).index(place.name), trace.sizes)
         if changed and (kept := kept_state(self._exporter, trace, inputs, changed, converters)):
             raise Rehearsal.refusal(kept)
-        check_path(self._exporter, call, reader.program, inputs, compare=first)
+        check_path(self._exporter, call, reader, inputs, compare=first)
         return trace
 
     def _with_special_case(self, general: ProgramModel, case: Case) -> ProgramModel:
