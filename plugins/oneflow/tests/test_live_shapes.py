@@ -188,6 +188,15 @@ def test_a_size_passes_for_an_int():
     assert_close(model(x), blocks(flow.tensor(x)).numpy())
 
 
+@pytest.mark.parametrize(
+    "asks",
+    [lambda n: type(n) in (int,), lambda n: type(n / 2) is float, lambda n: isinstance(n, int)],
+)
+def test_a_test_of_a_sizes_type_has_eager_modes_answer(asks):
+    model, x = freed(lambda x: x + 0 if asks(x.shape[1]) else -x), noise(3, 41, 6)
+    assert_close(model(x), x)
+
+
 def test_a_model_that_takes_only_multiples():
     def blocks(x):
         assert x.shape[1] % 4 == 0

@@ -4,7 +4,8 @@ In a trace, `x.shape` has `None` for a free size. Arithmetic on that fails, but 
 false, `None or 1` is 1 and `y[:None]` is all of `y`. Nothing can watch `None`, and a model may
 rightly test for it and turn to `tf.shape`. So a model that reads a free size is traced once more,
 in a *probe* that gives it the size at run time in place of `None`. That takes eager mode's path for
-every size at once, and the two traces must compute the same.
+every size at once, and the two traces must compute the same. `keras.ops.shape` counts as such a
+reading, since it gives a tensor in a trace and an `int` in eager mode.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ import tensorflow as tf
 from ferrule import FerruleError, UnsupportedError
 from ferrule.frontend import printable, quoted
 from ferrule_tensorflow.terms import Terms
-from ferrule_tensorflow.tracing import TensorFlow
+from ferrule_tensorflow.tracing import IS_A_SIZE, TensorFlow
 
 _T = TypeVar("_T")
 _Origin = tuple[Any, Any]
@@ -56,9 +57,9 @@ def with_free_sizes_watched(
 
     if real.readers and (not agrees() or real.has_compared or probe.has_compared):
         raise UnsupportedError(
-            f"{' or '.join(real.readers)} depends on a free size that it reads from `x.shape`. "
-            "A trace has None there, so the model would not compute what it does in eager mode. "
-            "Read the size with tf.shape(x), or pin it in `shapes`"
+            f"{' or '.join(real.readers)} depends on a free size that it reads from a shape. "
+            "A trace has no number there, so the model would not compute what it does in eager "
+            "mode. Read the size with tf.shape(x), or pin it in `shapes`"
         )
     return result
 
@@ -81,7 +82,7 @@ class _Observer:
 
     @contextlib.contextmanager
     def observing(self) -> Iterator[None]:
-        handlers: dict[tuple[type, str], Callable[..., Any]] = {
+        handlers: dict[tuple[object, str], Callable[..., Any]] = {
             (tf.TensorShape, "__getitem__"): self._index,
             (tf.TensorShape, "__iter__"): lambda at, *given: iter(self._list(at, *given)),
             (tf.TensorShape, "as_list"): self._list,
@@ -89,10 +90,11 @@ class _Observer:
             (tf.TensorShape, "is_fully_defined"): self._is_defined,
             (tf.TensorShape, "__eq__"): self._compare_shapes,
             (tf.compat.v1.Dimension, "value"): self._lone_size,
+            (tf, "is_tensor"): self._is_tensor,
         }
         with _PATCHING, contextlib.ExitStack() as undo:
 
-            def patch(owner: type, name: str, wrap: Callable[..., Any], *more: object) -> None:
+            def patch(owner: object, name: str, wrap: Callable[..., Any], *more: object) -> None:
                 undo.callback(setattr, owner, name, old := vars(owner)[name])
                 new = self._framework.exempt(wrap(getattr(old, "fget", old), *more))
                 setattr(owner, name, old.getter(new) if isinstance(old, property) else new)
@@ -145,7 +147,8 @@ class _Observer:
             size = tf.shape(origin[0])[origin[1]]
         kind = type(size)
         disguise = property(self._for_the_model(lambda _: kind, lambda *_: int))
-        size.__class__ = type(kind.__name__, (kind,), {"__class__": disguise, "__slots__": ()})
+        members = {"__class__": disguise, "__slots__": (), IS_A_SIZE: True}
+        size.__class__ = type(kind.__name__, (kind,), members)
         self._stand_ins[id(size)] = size
         return size
 
@@ -156,8 +159,8 @@ class _Observer:
         def method(*arguments: Any, **keywords: Any) -> Any:
             result = original(*arguments, **keywords)
             caller = sys._getframe(1)
-            if caller.f_code.co_name == "int_shape" and not self._framework.is_models(caller):
-                caller = sys._getframe(2)  # Keras's older spelling of `x.shape`
+            while caller.f_back and self._relays(caller, original.__name__, *arguments[:1]):
+                caller = caller.f_back
             if threading.get_ident() == self._thread and (
                 frame := self._framework.models_call(caller)
             ):
@@ -165,6 +168,15 @@ class _Observer:
             return result
 
         return self._framework.exempt(method)
+
+    def _relays(self, caller: FrameType, method: str, subject: object = None) -> bool:
+        """Whether a call is from a function of Keras's that only hands the result to its caller."""
+        match caller.f_code.co_name, method:
+            case "shape", "as_list":  # for a ragged tensor it has no size to give either
+                hands_on = id(subject) in self._origins
+            case pair:
+                hands_on = pair in (("int_shape", "as_list"), ("is_tensor", "is_tf_type"))
+        return hands_on and not self._framework.is_models(caller)
 
     def _shape(self, shape: Any, tensor: Any) -> Any:
         if threading.get_ident() == self._thread:
@@ -206,6 +218,9 @@ class _Observer:
         if not result:
             self._note(at)
         return result or self._is_probe
+
+    def _is_tensor(self, _: FrameType, result: bool, value: object = None) -> bool:
+        return result and id(value) not in self._stand_ins
 
     def _compare_shapes(self, at: FrameType, result: object, shape: Any, _: object) -> object:
         if not shape.is_fully_defined():

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from ferrule import UnsupportedError
-from ferrule.frontend import Example, ReadOptions, Rehearsal, Trees, input_types
+from ferrule.frontend import Example, ReadOptions, Rehearsal, Trees, Watch, input_types
 from ferrule.ir import Array, Signature, Slot, TensorType
 from ferrule_tensorflow.free_sizes import with_free_sizes_watched
 from ferrule_tensorflow.operations import Endpoint, Library
@@ -75,12 +75,16 @@ def traced_program(
     def anew() -> Any:
         return trace(tf.function(function), *positional, **named)
 
+    def with_eager_types() -> Any:
+        with Watch(function, TensorFlow()).running(is_traced=True):
+            return anew()
+
     if eager is not None:
         concrete = trace_model(function, eager, *positional, **named)
     elif list(specs.values()) == list(map(_spec, example.tensors.values())):
         concrete = anew()
     else:
-        concrete = with_free_sizes_watched(anew)
+        concrete = with_free_sizes_watched(with_eager_types)
     parameters, _ = TREES.named_parameters(example.parameters)
     program = bound_program(concrete, parameters, specs, _arguments(concrete, positional, named))
     return traced_anew(program, specs)

@@ -17,6 +17,9 @@ _BOOKKEEPING = """
     _self_unconditional_checkpoint_dependencies _self_unconditional_dependency_names
 """
 
+IS_A_SIZE = "_is_a_free_size"
+"""The attribute that marks the class of a tensor which stands for an `int`."""
+
 
 class TensorFlow(Framework):
     """TensorFlow, with Keras if that is in use."""
@@ -31,6 +34,9 @@ class TensorFlow(Framework):
 
     def is_traced(self, value: object) -> bool:
         return bool(tf.is_symbolic_tensor(value))
+
+    def eager_type(self, value: object) -> type:
+        return int if hasattr(type(value), IS_A_SIZE) else type(value)
 
     def exempt(self, function: Any) -> Any:
         function.autograph_info__ = None  # what `do_not_convert` marks its wrapper with

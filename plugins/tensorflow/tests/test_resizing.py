@@ -170,6 +170,29 @@ def asks_for_an_int(x):
     return -x if isinstance(x.shape[0], int) else x
 
 
+def asks_for_the_type(x):
+    return -x if type(x.shape[0]) is int else x
+
+
+def asks_keras_for_an_int(x):
+    return -x if isinstance(keras.ops.shape(x)[0], int) else x
+
+
+def asks_keras_for_a_tensor(x):
+    return x if keras.ops.is_tensor(keras.ops.shape(x)[0]) else -x
+
+
+def asks_for_a_tensor(x):
+    return x if isinstance(keras.ops.shape(x)[0], tf.Tensor) else -x
+
+
+def reads_sizes_from_keras(x):
+    rows, width = keras.ops.shape(x)
+    count = rows if tf.is_tensor(rows) else tf.identity(rows)
+    ragged = keras.ops.shape(tf.RaggedTensor.from_tensor(x))[0]
+    return keras.ops.reshape(x, (rows, width, 1)) / tf.cast(count + ragged, x.dtype)
+
+
 def differs_when_large(x):
     return -x if x.shape[0] is not None and x.shape[0] > 100 else x
 
@@ -227,6 +250,7 @@ def ignores_the_size(x):
         *(branches, unpacks, compares_shapes, slices, defaults, defaults_to_two, asks_for_an_int),
         *(differs_when_large, counts_elements, asks_if_defined, reads_a_dimension),
         *(asks_keras, differs_when_empty, falls_back_wrongly),
+        *(asks_for_the_type, asks_keras_for_an_int, asks_keras_for_a_tensor, asks_for_a_tensor),
     ],
 )
 def test_a_free_size_is_not_taken_for_a_number(function):
@@ -236,7 +260,10 @@ def test_a_free_size_is_not_taken_for_a_number(function):
             ferrule.import_model(source, **options)
 
 
-@pytest.mark.parametrize("function", [branches, defaults, tf.function(defaults)])
+@pytest.mark.parametrize(
+    "function",
+    [branches, defaults, tf.function(defaults), asks_for_the_type, asks_keras_for_an_int],
+)
 def test_nor_in_a_keras_layer(function):
     x = keras.Input([3])
     with pytest.raises(ferrule.UnsupportedError, match="depends on a free size"):
@@ -247,7 +274,7 @@ def test_nor_in_a_keras_layer(function):
     "function",
     [
         *(falls_back, falls_back_by_truth, falls_back_by_type),
-        *(reshapes, passes_the_size_on, ignores_the_size),
+        *(reshapes, passes_the_size_on, ignores_the_size, reads_sizes_from_keras),
     ],
 )
 def test_a_model_may_be_right_for_every_size(function):

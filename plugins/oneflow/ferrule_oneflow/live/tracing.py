@@ -31,7 +31,7 @@ from ferrule.frontend import Watch as CallWatch
 from ferrule.ir import Array
 from ferrule_oneflow.element_types import element_type
 from ferrule_oneflow.jobs import Job, Sizes
-from ferrule_oneflow.live.numbers import Record, escaped
+from ferrule_oneflow.live.numbers import Quotient, Record, Size, escaped
 from ferrule_oneflow.live.protos import read_job
 from ferrule_oneflow.live.tensors import TensorTrees, dtype_of, flow_type, to_array, to_tensor
 from ferrule_oneflow.live.watching import Watch
@@ -56,6 +56,9 @@ class _OneFlow(Framework):
 
     def is_traced(self, value: Any) -> bool:
         return isinstance(value, flow.Tensor) and bool(value.is_lazy)
+
+    def eager_type(self, value: object) -> type:
+        return value.__class__ if type(value) in (Size, Quotient) else type(value)
 
 
 _ONEFLOW = _OneFlow()
