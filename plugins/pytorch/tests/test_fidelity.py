@@ -237,6 +237,7 @@ WEIGHT = nn.Parameter(torch.ones(1))
         lambda x: isinstance(x.shape[0] > 1, bool),
         lambda x: set(map(type, x.shape)) == {int},
         lambda x: x.shape[0].__class__ is int,
+        lambda x: x.__class__ is torch.Tensor,
         lambda x: np.isscalar(x.shape[0]),
         lambda x: dispatches(x.shape[0]),
         lambda x: matches(x.shape[0]),
@@ -300,7 +301,11 @@ def test_a_branch_or_a_loop_has_eager_modes_answers(enclose):
     assert model(torch.full((3,), 9.0)).tolist() == [5, 5, 5]
 
 
-@pytest.mark.parametrize("asks", [torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling])
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize(
+    "asks",
+    [torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling, torch._utils.is_compiling],
+)
 def test_only_a_branch_on_values_is_compiled_in_eager_mode_too(asks):
     check_eager_path(on_values(limits(lambda _: asks())))
     with pytest.raises(ferrule.UnsupportedError, match=f"'{asks.__name__}' at test_fidelity"):

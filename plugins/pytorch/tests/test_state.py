@@ -369,7 +369,7 @@ def test_verify_leaves_the_module_as_it_was():
 
 
 def counts_unless_traced(self, x):
-    if type(x) is torch.Tensor:
+    if not hasattr(x, "fake_mode"):
         self.count += 1
         self.buffer += 1
     return x * max(self.count, 1)
@@ -377,7 +377,7 @@ def counts_unless_traced(self, x):
 
 def writes_unless_traced(_, x):
     y = x + 1
-    if type(x) is torch.Tensor:
+    if not hasattr(x, "fake_mode"):
         x.zero_()
     return y
 

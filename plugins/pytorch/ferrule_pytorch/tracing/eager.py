@@ -22,7 +22,7 @@ from ferrule_pytorch.tracing.exporting import Call, Exporter
 from ferrule_pytorch.tracing.predicates import refuse_other_questions
 
 _NOTICE_A_TRACER = frozenset(
-    {"__class__", "is_compiling", "is_exporting", "is_fx_tracing", "is_fake", "isinstance", "type"}
+    {"is_compiling", "is_exporting", "is_fx_tracing", "is_fake", "isinstance", "type"}
 )
 _GROSS, _GROSS_IN_16_BITS = 0.001, 0.5
 """A difference, as a share of a result's largest element, that rounding does not explain."""

@@ -22,6 +22,7 @@ from typing import Any
 import torch
 from torch._dynamo.variables import ConstantVariable, TorchInGraphFunctionVariable
 from torch._higher_order_ops import utils as higher_order
+from torch._subclasses import FakeTensor
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Watch, printable, quoted
@@ -50,12 +51,12 @@ def refuse_other_questions(watch: Watch) -> None:
 
 @contextlib.contextmanager
 def eager_answers(watch: Watch) -> Iterator[None]:
-    """For the model's code in this thread, the predicates are false and sizes are numbers."""
+    """For the model's code in this thread, the predicates and types are as in eager mode."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_denying(torch.compiler.is_compiling, _ITS_HELPERS))
         stack.enter_context(_denying(torch.compiler.is_exporting, _TRANSFORMERS))
         stack.enter_context(patched(higher_order, "_hop_compile_and_call", _Bodies(watch).trace))
-        for kind in NUMBERS:
+        for kind in (*NUMBERS, FakeTensor):
             stack.enter_context(_posing(kind))
         yield
 
@@ -95,14 +96,14 @@ def _relays(frame: FrameType) -> bool:
 
 @contextlib.contextmanager
 def _posing(kind: Any) -> Iterator[None]:
-    """Give the model a symbolic number's `__class__` as Python's, for `match` and the like."""
+    """Give the model eager mode's `__class__` for a traced value, which `match` also goes by."""
     thread = threading.get_ident()
 
-    def attribute(number: object, name: str) -> Any:
+    def attribute(value: object, name: str) -> Any:
         is_asked = name == "__class__" and threading.get_ident() == thread
         if is_asked and PYTORCH.models_call(sys._getframe(1)):
-            return NUMBERS[kind]
-        return object.__getattribute__(number, name)
+            return PYTORCH.eager_type(value)
+        return object.__getattribute__(value, name)
 
     kind.__getattribute__ = attribute
     try:
@@ -124,7 +125,7 @@ class _Bodies:
         self._refusal: UnsupportedError | None = None
 
     def trace(self, original: Any, function: Any, operands: Sequence[Any], *more: Any) -> Any:
-        self._is_on_sizes = type(operands[0]) in NUMBERS
+        self._is_on_sizes = any(type(predicate) in NUMBERS for predicate in operands[:1])
         with (
             self._watch.type_tests.withdrawn(),  # Dynamo knows only the real builtins
             patched(TorchInGraphFunctionVariable, "call_function", self._call),
