@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from ferrule.ir import FLOAT32, DType, Graph, Node, as_dtype
+from ferrule.ir import FLOAT32, DType, Graph, Node
 from ferrule.ir.dtypes import is_half, is_narrow
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv
-from ferrule.targets.cuda import attention, building, loader, products, rounding
-from ferrule.targets.cuda.context import CudaLowering, conversion
+from ferrule.ops.quantization.packed import PackedMatMul
+from ferrule.targets.cuda import attention, building, loader, packed, products, rounding
+from ferrule.targets.cuda.context import CudaLowering, conversion, rounded_type
 from ferrule.targets.cuda.merging import merged_products
 from ferrule.targets.program import Program
 from ferrule.targets.rules import RuleSet
@@ -33,7 +34,7 @@ def compile_for_cuda(
         gpu,
         capability,
         rounding.Rounding(graph, own_types, allowed, rules.find),
-        allows_tf32=precision == "tf32",
+        precision,
     )
     program = lowering.program(graph, loader.device(ordinal), threads=1)
     for cubin, names in building.build(nvrtc, lowering.sources, capability):
@@ -42,9 +43,8 @@ def compile_for_cuda(
 
 
 def _allowed_by(precision: str | None) -> dict[type, DType]:
-    if precision in (None, "tf32"):
-        return {}
-    return dict.fromkeys([MatMul, Conv, Attention], as_dtype(precision))
+    dtype = rounded_type(precision)
+    return {} if dtype == FLOAT32 else dict.fromkeys([MatMul, Conv, Attention], dtype)
 
 
 class _CudaRuleSet(RuleSet):
@@ -58,6 +58,8 @@ def _own_rule(node: Node) -> Rule | None:
     match node.op:
         case Attention() if attention.has_kernel(node):
             return attention.attention
+        case PackedMatMul():
+            return packed.matmul
         case Conv() if is_depthwise(node.op, node.inputs[1].shape):
             return products.depthwise if node.output.dtype == FLOAT32 else None
         case MatMul() | Conv() if is_half(node.output.dtype) or not is_narrow(node.output.dtype):

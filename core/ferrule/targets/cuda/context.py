@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import _native
-from ferrule.ir import FLOAT32, STRING, Array, Dim, DType, Shape, Value
+from ferrule.ir import FLOAT32, STRING, Array, Dim, DType, Shape, Value, as_dtype
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.nodes import Return
 from ferrule.ops.basic.casting import Cast
@@ -23,12 +23,18 @@ from ferrule.targets.views import Storage, View
 from ferrule.targets.weight_layout import WeightLayout
 
 
+def rounded_type(precision: str | None) -> DType:
+    """What a precision lets float32 products store their operands as."""
+    return FLOAT32 if precision in (None, "tf32") else as_dtype(precision)
+
+
 class CudaLowering(RuleLowering):
     """Writes the source of each kernel that is called. `code` must then be loaded with them all.
 
     Attributes:
         capability: The GPU's, as 90 for 9.0.
         allows_tf32: Whether float32 products may round their operands for the tensor cores.
+        rounded_type: What they may store their operands as.
         sources: Each distinct kernel, by name.
     """
 
@@ -39,12 +45,12 @@ class CudaLowering(RuleLowering):
         gpu: _native.Gpu,
         capability: int,
         rounding: Rounding,
-        *,
-        allows_tf32: bool,
+        precision: str | None,
     ) -> None:
         super().__init__(rules, seed)
         self.gpu, self.capability = gpu, capability
-        self.rounding, self.allows_tf32 = rounding, allows_tf32
+        self.rounding, self.allows_tf32 = rounding, precision == "tf32"
+        self.rounded_type = rounded_type(precision)
         self.code = _native.Code(gpu)
         self.sources: dict[str, str] = {}
         self._choosers: dict[str, _native.Chooser] = {}

@@ -13,7 +13,7 @@ from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.cuda.context import CudaLowering
 from ferrule.targets.cuda.epilogue import LibraryEpilogue
 from ferrule.targets.cuda.rounding import is_deep
-from ferrule.targets.cuda.source import Writer
+from ferrule.targets.cuda.source import Launch, Writer
 from ferrule.targets.fusion import Group, operands_of
 from ferrule.targets.rules.attention import batched
 from ferrule.targets.rules.elementwise import Epilogue
@@ -28,6 +28,12 @@ _MAX_LIBRARY_AXES = 3
 
 def _tiles(matrices: Dim, rows: Dim, columns: Dim) -> Dim:
     return matrices * dims.ceildiv(rows, _TILE) * dims.ceildiv(columns, _TILE)
+
+
+def tiled_matmul(result: View, left: View, right: View) -> Launch:
+    """For batches of matrices."""
+    writer = Writer([result], [left, right], specialize=False)
+    return writer.calling("matmul", blocks=_tiles(*result.shape))
 
 
 def _operand_type(gpu: CudaLowering, product: Node) -> DType:
@@ -60,8 +66,7 @@ def matmul(gpu: CudaLowering, _: MatMul, group: Group) -> View:
     ]
     result_type = dtype if _meets(gpu, group, dtype) else product.dtype
     epilogue = LibraryEpilogue(gpu, group, range(product.rank), result_type)
-    writer = Writer([gpu.reshape(epilogue.result, shape)], operands, specialize=False)
-    sums = writer.calling("matmul", blocks=_tiles(*shape))
+    sums = tiled_matmul(gpu.reshape(epilogue.result, shape), *operands)
     if product.dtype == FLOAT32:
         tf32 = gpu.allows_tf32 and dtype == FLOAT32 and is_deep(group.leader)
         return epilogue.call("matmul", sums, tf32=tf32)
