@@ -1,6 +1,6 @@
 """Time models on a GPU beside PyTorch, eager and compiled with CUDA graphs.
 
-    python benchmarks/on_gpu.py [MODEL ...] [--batches 1 32] [--precisions float32 tf32 float16]
+    python benchmarks/on_gpu.py [MODEL ...] [--batches 1 32] [--precisions float32 float16 ...]
 
 The weights are random, so it needs no network. Inputs and outputs stay on the device, and each call
 is timed until its result is complete. Ferrule compiles once for every size. PyTorch compiles for
@@ -139,7 +139,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=["resnet50", "bert_base"], metavar="MODEL")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
-    parser.add_argument("--precisions", nargs="+", choices=TYPES, default=list(TYPES)[:3])
+    parser.add_argument("--precisions", nargs="+", choices=TYPES, default=list(TYPES))
     options = parser.parse_args()
     if unknown := set(options.models) - NETWORKS.keys():
         parser.error(f"{min(unknown)!r} is not one of {', '.join(NETWORKS)}")

@@ -104,6 +104,8 @@ AlgorithmPointer Chooser::first_fit(const Problem& problem) {
       if (!problem.epilogue.has_relu || Trial(problem, stream_).keeps_nan(*algorithm)) {
         return algorithm;
       }
+      reason = "its ReLU drops NaN";
+      break;  // a slower algorithm would cost more than a ReLU of our own
     } catch (const Declined& declined) {
       reason = declined.what();
     }

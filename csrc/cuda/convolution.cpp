@@ -10,7 +10,8 @@ namespace ferrule::cuda {
 namespace {
 
 constexpr int64_t kMaxWorkspace = int64_t{256} << 20;
-constexpr size_t kMaxConfigurations = 32, kMaxNotes = 32;
+// In float32, the engines that round nothing come after some thirty that do.
+constexpr size_t kMaxConfigurations = 96, kMaxNotes = 32;
 
 // An operand's number is its place among the problem's. Those of values on the way follow.
 constexpr int64_t kFirstVirtual = 16;

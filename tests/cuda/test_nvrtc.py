@@ -59,6 +59,6 @@ def test_every_kernel_compiles(sources, capability):
 @pytest.mark.parametrize("capability", CAPABILITIES)
 def test_whole_models_compile(sources, capability):
     for build in NETWORKS.values():
-        for precision in (None, "float16"):
+        for precision in (None, "tf32", "float16", "bfloat16"):
             ferrule.compile(build()[0], target="cuda", precision=precision)
     assert_compiles(sources, capability)
