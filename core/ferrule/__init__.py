@@ -12,6 +12,7 @@ _HOMES = {
     "Port": "ferrule.runtime.ports",
     "QuantizedModel": "ferrule.tools.quantization",
     "Report": "ferrule.tools.verification",
+    "Session": "ferrule.runtime.session",
     "compile": "ferrule.runtime.model",
     "import_model": "ferrule.frontend.importing",
     "load": "ferrule.runtime.model",
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from ferrule.ir import Graph
     from ferrule.runtime.model import Model, compile, load  # noqa: A004
     from ferrule.runtime.ports import Port
+    from ferrule.runtime.session import Session
     from ferrule.tools.quantization import QuantizedModel, quantize
     from ferrule.tools.verification import Report, verify
 else:
@@ -50,6 +52,7 @@ __all__ = [
     "Port",
     "QuantizedModel",
     "Report",
+    "Session",
     "UnsupportedError",
     "compile",
     "import_model",

@@ -159,7 +159,8 @@ class Executor:
         run_number: int,
         entropy: int,
         timings: list[tuple[int, float, list[int]]] | None,
-        results_on_device: bool,
+        first_on_device: int,
+        end_on_device: int,
         /,
     ) -> list[Any]: ...
 

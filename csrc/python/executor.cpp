@@ -39,14 +39,17 @@ class PythonHost : public Host {
 };
 
 py::list run(const Executor& executor, const py::list& inputs, py::handle callback,
-             uint64_t run_number, uint64_t entropy, py::handle timings, bool results_on_device) {
+             uint64_t run_number, uint64_t entropy, py::handle timings, size_t first_on_device,
+             size_t end_on_device) {
   std::vector<Timing> measured;
   Data data = borrow(inputs);
   {
     PythonHost host(callback);
-    data = executor.run(
-        std::move(data), host,
-        {{run_number, entropy}, timings.is_none() ? nullptr : &measured, results_on_device});
+    data = executor.run(std::move(data), host,
+                        {{run_number, entropy},
+                         timings.is_none() ? nullptr : &measured,
+                         first_on_device,
+                         end_on_device});
   }
   for (const auto& [site, seconds, symbols] : measured)
     timings.attr("append")(py::make_tuple(site, seconds, symbols));

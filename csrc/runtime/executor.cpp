@@ -22,17 +22,15 @@ constexpr int kMaxSlackRuns = 16;
 
 // Replaces each tensor, in sequences too, by `change(tensor)`.
 template <class Change>
-Data transformed(Data data, const Change& change) {
-  for (Datum& datum : data) {
-    if (auto* tensor = std::get_if<TensorPointer>(&datum)) {
-      datum = change(std::move(*tensor));
-    } else {
-      const auto sequence = std::get<std::shared_ptr<Sequence>>(std::move(datum));
-      Data items = sequence.use_count() == 1 ? std::move(sequence->items) : sequence->items;
-      datum = std::make_shared<Sequence>(Sequence{transformed(std::move(items), change)});
-    }
+void transform(Datum& datum, const Change& change) {
+  if (auto* tensor = std::get_if<TensorPointer>(&datum)) {
+    datum = change(std::move(*tensor));
+    return;
   }
-  return data;
+  const auto sequence = std::get<std::shared_ptr<Sequence>>(std::move(datum));
+  Data items = sequence.use_count() == 1 ? std::move(sequence->items) : sequence->items;
+  for (Datum& item : items) transform(item, change);
+  datum = std::make_shared<Sequence>(Sequence{std::move(items)});
 }
 
 Dims shape_of(const Buffer& buffer, const Plan& plan) {
@@ -70,10 +68,12 @@ class Executor::Run {
   }
 
   Data finish(Data results) {
-    results = transformed(std::move(results), [&](TensorPointer tensor) {
-      return options_.results_on_device ? queue_.detached(std::move(tensor))
-                                        : queue_.fetched(std::move(tensor));
-    });
+    for (size_t i = 0; i < results.size(); ++i) {
+      const bool stays = i >= options_.first_on_device && i < options_.end_on_device;
+      transform(results[i], [&](TensorPointer tensor) {
+        return stays ? queue_.detached(std::move(tensor)) : queue_.fetched(std::move(tensor));
+      });
+    }
     queue_.wait();
     is_finished_ = true;
     return results;
@@ -166,8 +166,9 @@ class Executor::Run {
   }
 
   Data readable(Data data) {
-    data = transformed(std::move(data),
-                       [&](TensorPointer tensor) { return queue_.fetched(std::move(tensor)); });
+    for (Datum& datum : data) {
+      transform(datum, [&](TensorPointer tensor) { return queue_.fetched(std::move(tensor)); });
+    }
     queue_.wait();
     return data;
   }

@@ -28,7 +28,7 @@ struct Timing {
 struct RunOptions {
   Randomness randomness;
   std::vector<Timing>* timings = nullptr;
-  bool results_on_device = false;
+  size_t first_on_device = 0, end_on_device = 0;  // the results that are not brought to the host
 };
 
 // Runs one program, from any number of threads at once.

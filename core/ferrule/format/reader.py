@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ferrule.errors import ModelError, printable
+from ferrule.errors import InputError, ModelError, printable
 from ferrule.format import literals
 from ferrule.format.attributes import REQUIRED, check_axes
 from ferrule.format.checks import read_message
@@ -24,6 +24,7 @@ from ferrule.ir import (
     Node,
     Op,
     Origin,
+    State,
     Symbol,
     TensorType,
     Type,
@@ -35,7 +36,17 @@ from ferrule.ir.op import ReadDims
 from ferrule.ir.types import require_within_limits
 from ferrule.ir.verifier import verify_scopes
 
-_GRAPH = ("name", "metadata", "outputs", "signature", "dims", "literals", "body", "origins")
+_GRAPH = (
+    "name",
+    "metadata",
+    "outputs",
+    "signature",
+    "state",
+    "dims",
+    "literals",
+    "body",
+    "origins",
+)
 _BLOCK = ("parameters", "nodes", "checks", "results")
 _NODE = ("op", "attributes", "operands", "regions", "results", "reads", "origins")
 _DEFINITION = ("id", "name", "binds")
@@ -72,6 +83,21 @@ class GraphReader:
         graph.metadata = {key: text for key, text in map(_strings, record.get("metadata", list))}  # noqa: C416
         if "signature" in record:
             graph.signature = read_signature(record["signature"], graph.inputs, graph.outputs)
+        graph.state = list(map(self._read_state, record.get("state", list)))
+        require_distinct("states", [state.input for state in graph.state])
+
+    def _read_state(self, item: object) -> State:
+        record, first = Record(item, "input", "output", "first"), None
+        if "first" in record:
+            if (constant := self._operand(record["first"]).constant) is None:
+                raise ModelError("the first value of a state is not a constant")
+            first = constant.copy()
+        state = State(expect(record["input"], str), expect(record["output"], str), first)
+        try:
+            state.check(self.graph.inputs, self.graph.outputs)
+        except InputError as error:
+            raise ModelError(str(error)) from None
+        return state
 
     def _read_inputs(self, body: Record, builder: Builder) -> None:
         records = [Record(item, "id", "name", "type") for item in body.get("parameters", list)]

@@ -17,7 +17,7 @@ from ferrule.format.records import without_empty
 from ferrule.format.signatures import write_signature
 from ferrule.format.sizes import SizeWriter
 from ferrule.format.vocabulary import entry_for
-from ferrule.ir import Block, Graph, Node, Origin, Symbol, TensorType, Value
+from ferrule.ir import Block, Graph, Node, Origin, State, Symbol, TensorType, Value
 from ferrule.ir.op import ReadDims
 from ferrule.ir.types import forget
 
@@ -32,16 +32,24 @@ class GraphWriter:
         self._origins: dict[Origin, int] = {}
         self.literals = LiteralWriter(self._sizes)
         body = self._block(graph.body, set())
+        state = list(map(self._state, graph.state))
         self.description = without_empty(
             name=graph.name,
             metadata=[list(pair) for pair in graph.metadata.items()],
             outputs=graph.output_names,
             signature=write_signature(graph.signature) if graph.signature else {},
+            state=state,
             dims=self._sizes.table,
             literals=self.literals.table,
             body=body,
             origins=[[origin.name, origin.op_type, origin.location] for origin in self._origins],
         )
+
+    def _state(self, state: State) -> dict[str, Any]:
+        record: dict[str, Any] = {"input": state.input, "output": state.output}
+        if state.first is not None:
+            record["first"] = self._number(Value.literal(state.first, state.first.dtype))
+        return record
 
     def _block(self, block: Block, binds: set[Symbol]) -> dict[str, Any]:
         parameters = [

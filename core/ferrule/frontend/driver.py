@@ -15,8 +15,9 @@ from ferrule.frontend.plugin import ReadOptions
 from ferrule.frontend.schedule import Scheduler
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import Argument, Reference, SourceGraph, SourceModel, SourceNode
+from ferrule.frontend.state import apart_from, chosen_state
 from ferrule.frontend.survey import by_operator, chosen_outputs, refusal, unsupported_operators
-from ferrule.ir import Builder, Graph, Origin, Signature, TensorType, Value
+from ferrule.ir import Builder, Graph, Origin, Signature, State, TensorType, Value
 from ferrule.limits import MAX_SOURCE_NESTING
 from ferrule.ops.basic.casting import converting
 
@@ -28,9 +29,12 @@ def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: 
     driver = _Driver(options.converters, name, plugin)
     source, signature = model.graph, model.signature
     outputs = chosen_outputs(model, options.outputs)
+    state, fed_back = apart_from(options.outputs or (), state_of(model, options))
+    tensors = chosen_outputs(model, list(fed_back.values()), option="state")
+    outputs |= {name: tensors[original] for name, original in fed_back.items()}
     source = dataclasses.replace(source, outputs=list(outputs.values()))
     if options.outputs is not None:
-        needed = set(driver.schedule(source).free)
+        needed = {*driver.schedule(source).free, *(item.input for item in state)}
         source = dataclasses.replace(
             source, inputs=[item for item in source.inputs if item in needed]
         )
@@ -39,10 +43,19 @@ def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: 
         )
     driver.survey(source)
     types = input_types(model.inputs, options.shapes, source.inputs)
-    with Builder(Graph(name, metadata=dict(model.metadata), signature=signature)) as builder:
+    with Builder(
+        Graph(name, metadata=dict(model.metadata), signature=signature, state=state)
+    ) as builder:
         results = driver.run(source, builder.inputs(types), ChainMap())
         builder.outputs(dict(zip(outputs, results, strict=True)))
+    for item in state:
+        item.check(builder.graph.inputs, builder.graph.outputs)
     return builder.graph
+
+
+def state_of(model: SourceModel, options: ReadOptions) -> list[State]:
+    """A source's own state, and the pairs that the options name or find."""
+    return chosen_state(options.state, model.state, model.graph.inputs, chosen_outputs(model, None))
 
 
 @dataclass(frozen=True)

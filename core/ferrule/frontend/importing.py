@@ -11,6 +11,7 @@ from ferrule.frontend.plugin import ReadOptions, Shapes
 from ferrule.frontend.reading import read_source
 from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import SourceInput
+from ferrule.frontend.state import StateOption, apart_from, chosen_state
 from ferrule.ir import UNKNOWN, Builder, Dim, Graph, dims, require
 from ferrule.ir.copying import copy_graph
 from ferrule.ir.types import dims_of
@@ -25,6 +26,7 @@ def import_model(
     trust: bool = False,
     outputs: Sequence[str] | None = None,
     frontend_options: Mapping[str, str] | None = None,
+    state: StateOption = None,
 ) -> Graph:
     """Read a model into a typed graph that is not yet optimised.
 
@@ -38,6 +40,8 @@ def import_model(
         trust: Whether a file may be read even if that means running code in it.
         outputs: Names of source tensors to return instead of the model's outputs.
         frontend_options: Options that only the source's frontend knows; its page lists them.
+        state: Inputs that are fed by outputs of the call before, as in `{"h": "hn"}`. With "auto",
+            what the source keeps between calls, and a key-value cache that has the usual names.
     """
     if frontend is None and is_saved(source):
         source = read(source).graph
@@ -46,7 +50,8 @@ def import_model(
             raise InputError(
                 "a graph or a .ferrule file has no frontend to take `frontend_options`"
             )
-        return _reimport(source, ReadOptions(example, {} if shapes is None else shapes, outputs))
+        options = ReadOptions(example, {} if shapes is None else shapes, outputs, state=state)
+        return _reimport(source, options)
     return read_source(
         source,
         frontend=frontend,
@@ -55,6 +60,7 @@ def import_model(
         trust=trust,
         outputs=outputs,
         frontend_options=frontend_options,
+        state=state,
     ).convert()
 
 
@@ -62,8 +68,16 @@ def _reimport(graph: Graph, options: ReadOptions) -> Graph:
     declared = {name: SourceInput(value.type) for name, value in graph.inputs.items()}
     copy = copy_graph(graph, list(input_types(declared, options.shapes, list(declared)).values()))
     _keep_assumptions(graph, copy)
+    copy.state = chosen_state(options.state, graph.state, graph.inputs, graph.outputs)
+    for state in copy.state:
+        state.check(copy.inputs, copy.outputs)
     if options.outputs is not None:
-        narrow(copy, options.outputs)
+        copy.state, fed_back = apart_from(options.outputs, copy.state)
+        given = copy.outputs
+        Builder(copy).outputs(
+            {new: given[old] for new, old in fed_back.items() if new not in given}
+        )
+        narrow(copy, [*options.outputs, *fed_back])
     return copy
 
 

@@ -19,7 +19,7 @@ def narrow(graph: Graph, outputs: Sequence[str]) -> None:
         raise InputError(f"`outputs` has {unknown[0]!r}, but the graph has no value of that name")
     graph.output_names = list(dict.fromkeys(outputs))
     body.results = [values[name] for name in graph.output_names]
-    _keep_only(body, _needed_inputs(body))
+    _keep_only(body, _needed_inputs(body) | {graph.inputs[state.input] for state in graph.state})
     frontend = graph.signature.frontend if graph.signature else None
     graph.signature = Signature.flat(graph.inputs, graph.output_names, frontend)
 

@@ -18,6 +18,7 @@ import pluggy
 from ferrule.errors import InputError, UnsupportedError
 from ferrule.frontend.converters import ConverterMap
 from ferrule.frontend.source import SourceModel
+from ferrule.frontend.state import StateOption, check_option
 from ferrule.ir import Array
 
 PROJECT = "ferrule"
@@ -38,7 +39,8 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 class ReadOptions:
     """The user's options, for a frontend that needs them to read. `import_model` describes them.
 
-    The driver applies `shapes` and `outputs` itself afterwards. `converters` are those that it will
+    The driver applies `shapes`, `outputs` and `state` itself afterwards. With a `state` of "auto",
+    a frontend adds what its source keeps between calls. `converters` are those that the driver will
     use, other plugins' included, for a frontend that can restate what they lack.
     """
 
@@ -48,8 +50,10 @@ class ReadOptions:
     trust: bool = False
     converters: ConverterMap = field(default_factory=ConverterMap)
     frontend_options: Mapping[str, str] = field(default_factory=dict)
+    state: StateOption = None
 
     def __post_init__(self) -> None:
+        check_option(self.state)
         if self.outputs is not None and (
             isinstance(self.outputs, str)
             or not isinstance(self.outputs, Collection)

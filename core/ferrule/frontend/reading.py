@@ -16,6 +16,7 @@ from ferrule.frontend.schedule import Scheduler, needed_nodes
 from ferrule.frontend.screening import describe, normalize_source
 from ferrule.frontend.selection import choose_frontend
 from ferrule.frontend.source import SourceGraph, SourceModel, SourceNode
+from ferrule.frontend.state import StateOption
 from ferrule.frontend.survey import chosen_outputs, unsupported_operators
 from ferrule.ir import Graph
 
@@ -92,6 +93,7 @@ def read_source(
     trust: bool = False,
     outputs: Sequence[str] | None = None,
     frontend_options: Mapping[str, str] | None = None,
+    state: StateOption = None,
 ) -> Reading:
     """Choose a frontend and let it read. The arguments are those of `import_model`."""
     source, plugins = normalize_source(source), discovery.installed_plugins()
@@ -104,6 +106,7 @@ def read_source(
             trust,
             plugins.converters_for(chosen),
             _known_options(chosen, {} if frontend_options is None else frontend_options),
+            state,
         )
         model = chosen.read(source, options)
     return Reading(source, chosen, plugins.distribution_of(chosen), model, options)

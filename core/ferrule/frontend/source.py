@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ferrule.ir import Array, Origin, Signature, TensorType, Type
+from ferrule.ir import Array, Origin, Signature, State, TensorType, Type
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,8 @@ class SourceModel:
     """What `Frontend.read` returns: the main graph, and the type of each of its inputs.
 
     `output_names` are what users call the graph's outputs, if not by their tensors' names.
+    `state` is what the source keeps between calls, as more inputs and outputs, which the signature
+    leaves out. A frontend gives it if `ReadOptions.state` is "auto", and else refuses the source.
     """
 
     graph: SourceGraph
@@ -119,3 +121,4 @@ class SourceModel:
     metadata: Mapping[str, str] = field(default_factory=dict)
     output_names: Sequence[str] | None = None
     signature: Signature | None = None
+    state: Sequence[State] = ()

@@ -11,7 +11,9 @@ from ferrule.frontend.schedule import Scheduler
 from ferrule.frontend.source import SourceGraph, SourceModel, SourceNode
 
 
-def chosen_outputs(model: SourceModel, wanted: Sequence[str] | None) -> dict[str, str]:
+def chosen_outputs(
+    model: SourceModel, wanted: Sequence[str] | None, option: str = "outputs"
+) -> dict[str, str]:
     """The tensor behind each `wanted` name of an output or a tensor; by default, each output."""
     graph = model.graph
     outputs = dict(zip(model.output_names or graph.outputs, graph.outputs, strict=True))
@@ -23,7 +25,7 @@ def chosen_outputs(model: SourceModel, wanted: Sequence[str] | None) -> dict[str
     for output in wanted:
         if output not in names and output not in outputs:
             raise InputError(
-                f"`outputs` has {quoted(output)}, but the model has no tensor of that name"
+                f"`{option}` has {quoted(output)}, but the model has no tensor of that name"
             )
     return {name: outputs.get(name, name) for name in wanted}
 

@@ -30,6 +30,7 @@ from ferrule.ir.nodes import Origin, Value
 from ferrule.ir.op import Halves as Halves
 from ferrule.ir.op import Op, register
 from ferrule.ir.signature import Signature, Slot
+from ferrule.ir.state import State
 from ferrule.ir.types import UNKNOWN, OptionalType, SequenceType, Shape, TensorType, Type
 from ferrule.ir.verifier import verify as verify
 from ferrule.limits import MAX_RANK
@@ -58,6 +59,7 @@ __all__ = [
     "Shape",
     "Signature",
     "Slot",
+    "State",
     "Symbol",
     "TensorType",
     "Type",

@@ -24,7 +24,12 @@ def copy_graph(graph: Graph, input_types: Sequence[Type] | None = None) -> Graph
     """A graph that shares only constants' elements with `graph`, its inputs perhaps more exact."""
     types = input_types or [value.type for value in graph.body.parameters]
     with Builder(
-        Graph(graph.name, metadata=dict(graph.metadata), signature=graph.signature)
+        Graph(
+            graph.name,
+            metadata=dict(graph.metadata),
+            signature=graph.signature,
+            state=[*graph.state],
+        )
     ) as builder:
         inputs = builder.inputs(dict(zip(graph.inputs, types, strict=True)))
         builder.outputs(dict(zip(graph.output_names, inline(graph.body, inputs), strict=True)))

@@ -11,6 +11,7 @@ from ferrule.ir.flat import FlatBody, flatten, unflatten
 from ferrule.ir.nodes import Block, Value
 from ferrule.ir.printer import listing
 from ferrule.ir.signature import Signature
+from ferrule.ir.state import State
 
 
 @dataclass(eq=False, repr=False)
@@ -22,6 +23,7 @@ class Graph:
     output_names: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
     signature: Signature | None = None  # by default, `Signature.flat`
+    state: list[State] = field(default_factory=list)  # among the inputs and outputs
     _symbol_counts: dict[str, int] = field(default_factory=dict, init=False)
 
     @property
@@ -55,7 +57,14 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         body = flatten(self.body)
-        return _restore, (self.name, body, self.output_names, self.metadata, self.signature)
+        return _restore, (
+            self.name,
+            body,
+            self.output_names,
+            self.metadata,
+            self.signature,
+            self.state,
+        )
 
 
 def _restore(
@@ -64,8 +73,9 @@ def _restore(
     output_names: list[str],
     metadata: dict[str, str],
     signature: Signature | None,
+    state: list[State],
 ) -> Graph:
-    graph = Graph(name, unflatten(body), list(output_names), dict(metadata), signature)
+    graph = Graph(name, unflatten(body), list(output_names), dict(metadata), signature, list(state))
     for block in graph.body.blocks():
         for symbol in block.local_symbols():
             graph.claim_symbol(symbol)

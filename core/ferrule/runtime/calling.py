@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ferrule.ir import Signature, Slot
 from ferrule.runtime.frameworks import frontends
 
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_GONE = object()
 
 
 class Fields(dict[Any, Any]):
@@ -22,6 +23,37 @@ class Fields(dict[Any, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(name) from None
+
+
+def without_slots(
+    signature: Signature, inputs: Collection[str], outputs: Collection[str]
+) -> Signature:
+    """A signature without these inputs and outputs, or the containers that only held them.
+
+    Where that leaves one item of a tuple of results, it comes back bare.
+    """
+    if not inputs:
+        return signature
+    parameters, results = _pruned(signature.parameters, inputs), _pruned(signature.results, outputs)
+    if isinstance(results, tuple) and len(results) == 1 and results != signature.results:
+        (results,) = results
+    return Signature(
+        {} if parameters is _GONE else parameters,
+        () if results is _GONE else results,
+        signature.frontend,
+    )
+
+
+def _pruned(tree: Any, names: Collection[str]) -> Any:
+    if isinstance(tree, Slot):
+        return _GONE if tree.name in names else tree
+    if not isinstance(tree, (Mapping, tuple, list)) or not tree:
+        return tree
+    branches = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    left = {key: rest for key, branch in branches if (rest := _pruned(branch, names)) is not _GONE}
+    if not left:
+        return _GONE
+    return left if isinstance(tree, Mapping) else type(tree)(left.values())
 
 
 def bind(

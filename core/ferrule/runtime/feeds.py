@@ -27,16 +27,19 @@ from ferrule.runtime.conversion import converted
 from ferrule.runtime.device_arrays import DeviceInputs
 from ferrule.runtime.frameworks import owner_of
 
-_Sizes = dict[Dim, tuple[int, str]]
+Sizes = dict[Dim, tuple[int, str]]
 """The value of each symbol so far, with the input that set it."""
 
 
 def prepare(
-    types: Mapping[str, Type], feeds: Mapping[str, object], shared: DeviceInputs | None = None
+    types: Mapping[str, Type],
+    feeds: Mapping[str, object],
+    shared: DeviceInputs | None = None,
+    sizes: Sizes | None = None,
 ) -> list[Any]:
     """The arguments for inputs of these `types`. An array that is already right is not copied.
 
-    `shared` takes those that are on a model's GPU.
+    They must have the `sizes` that are known, and add theirs. `shared` takes those on a GPU.
     """
     if type(feeds) is not dict and not isinstance(feeds, Mapping):
         raise InputError(
@@ -45,7 +48,7 @@ def prepare(
     for name in feeds:
         if name not in types:
             raise InputError(f"the model has no input {quoted(str(name))}; {_inputs_are(types)}")
-    sizes: _Sizes = {}
+    sizes = {} if sizes is None else sizes
     arguments = []
     for name, type_ in types.items():
         if name not in feeds and not isinstance(type_, OptionalType):
@@ -70,7 +73,7 @@ def _inputs_are(types: Mapping[str, Type]) -> str:
 
 
 def _argument(
-    name: str, type_: Type | None, value: object, sizes: _Sizes, shared: DeviceInputs | None
+    name: str, type_: Type | None, value: object, sizes: Sizes, shared: DeviceInputs | None
 ) -> Any:
     if isinstance(type_, TensorType):
         if shared and isinstance(value := shared.take(name, value, type_.dtype), _native.Tensor):
@@ -95,7 +98,7 @@ def _argument(
     return [_argument(name, type_.element, item, sizes, shared) for item in value]
 
 
-def _match_shape(name: str, shape: tuple[int, ...], type_: TensorType, sizes: _Sizes) -> None:
+def _match_shape(name: str, shape: tuple[int, ...], type_: TensorType, sizes: Sizes) -> None:
     def mismatch(reason: str) -> InputError:
         return InputError(f"input {quoted(name)} has shape {shape_text(shape)}, but {reason}")
 

@@ -7,23 +7,21 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ferrule.errors import DeviceError, InputError, printable, quoted
+from ferrule.errors import DeviceError, InputError, printable
 from ferrule.format import Saved, is_saved, opened, write
 from ferrule.format.vocabulary import entry_for
-from ferrule.ir import Graph, Node, SequenceType, Signature
-from ferrule.ir.types import holds_strings
+from ferrule.ir import Graph, Node
 from ferrule.runtime.calling import answer, bind
-from ferrule.runtime.device_arrays import DeviceInputs
-from ferrule.runtime.feeds import prepare, present
 from ferrule.runtime.options import Options
 from ferrule.runtime.ports import Port, describe_port
-from ferrule.targets.cpu import compile_for_cpu
+from ferrule.runtime.runner import Runner
+from ferrule.runtime.session import Session
 from ferrule.targets.cpu.machine import threads_for
 from ferrule.targets.expansion import Expansion, decomposition, expanded
 
 if TYPE_CHECKING:
-    from ferrule import _native
     from ferrule.frontend.plugin import Shapes
+    from ferrule.frontend.state import StateOption
     from ferrule.targets.program import Program
 
 
@@ -31,29 +29,28 @@ class Model:
     """A compiled model, which `ferrule.compile` and `ferrule.load` return.
 
     It never changes. It may be run from many threads at once, pickled, and on the CPU used after
-    `fork`.
+    `fork`. One that has state is run through a `session`.
     """
 
     def __init__(self, graph: Graph, options: Options) -> None:
         self._graph, self._options = graph, options
-        self._input_types = {name: value.type for name, value in graph.inputs.items()}
-        self._output_types = {name: value.type for name, value in graph.outputs.items()}
-        self._signature = graph.signature or Signature.flat(self._input_types, self._output_types)
-        self._gives_sequences = any(
-            isinstance(type_, SequenceType) for type_ in self._output_types.values()
-        )
-        self._gives_strings = any(map(holds_strings, self._output_types.values()))
-        self._program, self._gpu = _lower(graph, options)
+        self._runner = Runner(graph, options)
+        self._program = self._runner.program
 
     @property
     def inputs(self) -> list[Port]:
         """The inputs, in the source's order."""
-        return [describe_port(*item) for item in self._input_types.items()]
+        return [describe_port(*item) for item in self._runner.input_types.items()]
 
     @property
     def outputs(self) -> list[Port]:
         """The outputs, in the source's order."""
-        return [describe_port(*item) for item in self._output_types.items()]
+        return [describe_port(*item) for item in self._runner.output_types.items()]
+
+    @property
+    def state(self) -> list[Port]:
+        """What a session carries from call to call. These are not among `inputs` or `outputs`."""
+        return [describe_port(item.state.input, item.type) for item in self._runner.carried]
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -73,18 +70,11 @@ class Model:
         Raises:
             InputError: A name, type or shape is wrong, or a value or an index is out of range.
         """
-        wanted = None if outputs is None else self._known_outputs(outputs)
-        if self._gpu is None:
-            values = self._program.run(prepare(self._input_types, inputs))
-        else:
-            shared = DeviceInputs(self._gpu)
-            arguments = prepare(self._input_types, inputs, shared)
-            on_device = shared.any_taken and not self._gives_strings
-            values = shared.present(self._program.run(arguments, on_device=on_device))
-        if self._gives_sequences:
-            values = list(map(present, values, self._output_types.values()))
-        results = dict(zip(self._output_types, values, strict=True))
-        return results if wanted is None else {name: results[name] for name in wanted}
+        runner = self._runner
+        if runner.carried:
+            raise InputError("the model has state, so call a session of it: model.session()")
+        wanted = None if outputs is None else runner.known_outputs(outputs)
+        return runner.named(runner.execute(*runner.prepare(inputs, {})), wanted)
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run the model as its source is called, and answer as that does.
@@ -92,8 +82,12 @@ class Model:
         For a source without a structure of its own, the inputs go by position or name; one output
         comes back bare, and several as a tuple.
         """
-        feeds = bind(self._signature, inputs, named)
-        return answer(self._signature, feeds, self.run(feeds))
+        feeds = bind(self._runner.signature, inputs, named)
+        return answer(self._runner.signature, feeds, self.run(feeds))
+
+    def session(self) -> Session:
+        """A new series of calls, which starts from the model's first state."""
+        return Session(self._runner)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .ferrule file, which `ferrule.load` runs with no framework and no plugin.
@@ -107,37 +101,15 @@ class Model:
         level = self._options.opt_level
         write(path, Saved(expanded(self._graph, _into_core_ops, fold=level >= 1), level))
 
-    def _known_outputs(self, outputs: Iterable[str]) -> list[str]:
-        if isinstance(outputs, str) or not isinstance(outputs, Iterable):
-            raise InputError(f"`outputs` must be a list of names, not {outputs!r}")
-        names = list(outputs)
-        for name in names:
-            if not isinstance(name, str) or name not in self._output_types:
-                known = ", ".join(map(quoted, self._output_types))
-                raise InputError(f"the model has no output {quoted(str(name))}; it gives {known}")
-        return names
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._graph, self._options)
 
     def __repr__(self) -> str:
         sides = (
             ", ".join(f"{printable(name)}: {type_}" for name, type_ in types.items())
-            for types in (self._input_types, self._output_types)
+            for types in (self._runner.input_types, self._runner.output_types)
         )
         return "<Model ({}) -> ({})>".format(*sides)
-
-
-def _lower(graph: Graph, options: Options) -> tuple[Program, _native.Gpu | None]:
-    level, seed = options.opt_level, options.seed
-    if options.gpu is None:
-        return compile_for_cpu(graph, threads=options.threads, opt_level=level, seed=seed), None
-    from ferrule.targets.cuda import compiler, loader  # noqa: PLC0415 (the CPU is spared the time)
-
-    program = compiler.compile_for_cuda(
-        graph, options.gpu, opt_level=level, precision=options.precision, seed=seed
-    )
-    return program, loader.gpu(options.gpu)
 
 
 def program_of(model: Model) -> Program:
@@ -183,6 +155,7 @@ def compile(  # noqa: A001
     trust: bool = False,
     outputs: Sequence[str] | None = None,
     frontend_options: Mapping[str, str] | None = None,
+    state: StateOption = None,
     target: str = "cpu",
     threads: int | None = None,
     opt_level: int = 2,
@@ -200,6 +173,7 @@ def compile(  # noqa: A001
         trust: As for `import_model`.
         outputs: As for `import_model`.
         frontend_options: As for `import_model`.
+        state: As for `import_model`.
         target: Where the model runs: "cpu", "cuda" or "cuda:N".
         threads: The most that one run may use. By default, the cores that the process's affinity
             and cgroup quota allow.
@@ -215,7 +189,7 @@ def compile(  # noqa: A001
 
     options = Options(target, threads, opt_level, precision, seed)
     is_as_saved = frontend is None and outputs is None and not shapes and not frontend_options
-    if is_as_saved and is_saved(source):
+    if is_as_saved and state is None and is_saved(source):
         with opened(source, helpers=_spare_threads(options)) as saved:
             if saved.opt_level >= options.opt_level:
                 return Model(saved.graph, options)
@@ -228,6 +202,7 @@ def compile(  # noqa: A001
             trust=trust,
             outputs=outputs,
             frontend_options=frontend_options,
+            state=state,
         )
         optimize(graph, options.opt_level, added=discovery.installed_plugins().rewrites)
         return Model(graph, options)

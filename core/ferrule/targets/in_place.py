@@ -22,7 +22,8 @@ def elide_copies(schedule: Schedule) -> None:
     """Drop the copies that are never needed, and unmark those that always are."""
     segments = [step for step in schedule.walk() if isinstance(step, Segment)]
     segments = [segment for segment in segments if any(call.takes_over for call in segment.calls)]
-    mentions = Counter(schedule.mentions() if segments else ())
+    # A parameter counts, since a session's state is written to and yet is no temporary.
+    mentions = Counter([*schedule.parameters, *schedule.mentions()] if segments else ())
     for segment in segments:
         segment.calls = _without_copies(segment.calls, mentions)
 

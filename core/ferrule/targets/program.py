@@ -19,6 +19,14 @@ from ferrule.targets.strings import StringTable
 
 _MAX_ORIGINS_SHOWN = 3
 
+NO_ROOM = "state {} needs room for a length of {}"
+"""The message of a check that raises `NoRoomError`, with its two numbers as the arguments."""
+
+
+class NoRoomError(Exception):
+    """A buffer of state is too short for a step, which may be taken again with a longer one."""
+
+
 Timing = tuple[int, float, list[int]]
 """A site, the seconds that it took, and the values of its segment's symbols."""
 
@@ -45,26 +53,30 @@ class Program:
     _runs: itertools.count[int] = field(default_factory=itertools.count, init=False)
 
     def run(
-        self, inputs: list[Any], timings: list[Timing] | None = None, *, on_device: bool = False
+        self,
+        inputs: list[Any],
+        timings: list[Timing] | None = None,
+        *,
+        on_device: tuple[int, int] = (0, 0),
     ) -> list[Any]:
         """Run on aligned, row-major arrays of exactly the right types, and lists for sequences.
 
         `timings` is extended for each kernel launch and host kernel. On a GPU, an input may be a
-        tensor that is there already, and with `on_device` the results stay there.
+        tensor that is there already, and the results in the range `on_device` stay there.
         """
         randomness = (0, 0)
         if self.draws:
             randomness = next(self._runs), int.from_bytes(os.urandom(8), "little")
         try:
             if self.strings is None:
-                return self.executor.run(inputs, None, *randomness, timings, on_device)
+                return self.executor.run(inputs, None, *randomness, timings, *on_device)
             strings = StringTable(self.strings)
 
             def host(index: int, arguments: list[Any]) -> list[Any]:
                 return self.host_kernels[index](arguments, strings)
 
             results = self.executor.run(
-                strings.encode(inputs), host, *randomness, timings, on_device
+                strings.encode(inputs), host, *randomness, timings, *on_device
             )
             return list(map(strings.decode, results, self.result_types))
         except _native.RunError as error:
@@ -80,6 +92,8 @@ class Program:
         if index < 0:
             return message
         site = self.sites[index]
+        if isinstance(site, Check) and site.message == NO_ROOM:
+            raise NoRoomError(*values)
         return _located(site.explain(values) if isinstance(site, Check) else message, site.origins)
 
 

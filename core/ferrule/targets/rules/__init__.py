@@ -42,7 +42,7 @@ from ferrule.ops.vision.detection import Suppress
 from ferrule.targets.expansion import Expansion, decomposition, expand_all, restating
 from ferrule.targets.fusion import Group, find_groups
 from ferrule.targets.lowering import STRUCTURAL_OPS
-from ferrule.targets.rules import axes, concatenation, elementwise, movement, windows
+from ferrule.targets.rules import axes, concatenation, elementwise, movement, owned, windows
 from ferrule.targets.rules.context import Rule
 from ferrule.targets.widening import in_wider_types, may_be_widened, widen_halves
 
@@ -50,6 +50,8 @@ _FLOAT16 = as_dtype("float16")
 
 _ANY_TYPE: dict[type[Op], Rule] = {
     Concat: concatenation.concat,
+    owned.Append: owned.append,
+    owned.Overwrite: owned.overwrite,
     Gather: movement.gather,
     Iota: movement.iota,
     Pad: movement.pad,

@@ -1,0 +1,111 @@
+"""A compiled graph, between a caller's arrays and its program's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ferrule.errors import InputError, quoted
+from ferrule.ir import Dim, Graph, SequenceType, Signature, Type, dims
+from ferrule.ir.types import dims_of, holds_strings
+from ferrule.runtime.calling import without_slots
+from ferrule.runtime.device_arrays import DeviceInputs
+from ferrule.runtime.feeds import Sizes, prepare, present
+from ferrule.runtime.options import Options
+from ferrule.targets.cpu import compile_for_cpu
+from ferrule.targets.state import Carried, Update, with_state_in_place
+
+if TYPE_CHECKING:
+    from ferrule import _native
+    from ferrule.targets.program import Program
+
+
+class Runner:
+    """What a model and its sessions share.
+
+    Attributes:
+        input_types, output_types, signature: Without the state.
+        checks: The conditions on sizes that the graph makes outside its branches and loops.
+        shared_sizes: For each size that inputs share with state, a state, its axis and its name.
+        first_marker: Where the markers start among the program's results.
+    """
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        inputs, outputs = graph.inputs, graph.outputs
+        self._gives_strings = any(holds_strings(value.type) for value in outputs.values())
+        self.checks = list(graph.body.checks)
+        self.carried: Sequence[Carried] = ()
+        for state in graph.state:
+            state.check(inputs, outputs)
+        fed, fed_back = {s.input for s in graph.state}, {s.output for s in graph.state}
+        self.input_types = {name: x.type for name, x in inputs.items() if name not in fed}
+        self.output_types = {name: x.type for name, x in outputs.items() if name not in fed_back}
+        self.signature = without_slots(
+            graph.signature or Signature.flat(inputs, outputs), fed, fed_back
+        )
+        self._gives_sequences = any(isinstance(t, SequenceType) for t in self.output_types.values())
+        if graph.state:
+            graph, self.carried = with_state_in_place(graph)
+        self.shared_sizes = _shared_sizes(self.carried, self.input_types.values())
+        self.program, self.gpu = _lower(graph, options)
+        markers = sum(item.update is not Update.REPLACE for item in self.carried)
+        self.first_marker = len(graph.output_names) - markers
+
+    def prepare(
+        self, inputs: Mapping[str, object], sizes: Sizes
+    ) -> tuple[list[Any], DeviceInputs | None]:
+        """The arguments for the inputs, and what must outlive their run. It adds to `sizes`."""
+        shared = None if self.gpu is None else DeviceInputs(self.gpu)
+        return prepare(self.input_types, inputs, shared, sizes), shared
+
+    def execute(self, arguments: list[Any], shared: DeviceInputs | None) -> list[Any]:
+        """All of the program's results. State stays on a GPU, and so do outputs if an input is."""
+        if shared is None or self._gives_strings:
+            return self.program.run(arguments)
+        count = len(self.output_types)
+        staying = 0 if shared.any_taken else count, self.first_marker
+        values = self.program.run(arguments, on_device=staying)
+        return [*shared.present(values[:count]), *values[count:]]
+
+    def known_outputs(self, outputs: Iterable[str]) -> list[str]:
+        """The names that a caller has asked for."""
+        if isinstance(outputs, str) or not isinstance(outputs, Iterable):
+            raise InputError(f"`outputs` must be a list of names, not {outputs!r}")
+        names = list(outputs)
+        for name in names:
+            if not isinstance(name, str) or name not in self.output_types:
+                known = ", ".join(map(quoted, self.output_types))
+                raise InputError(f"the model has no output {quoted(str(name))}; it gives {known}")
+        return names
+
+    def named(self, values: list[Any], wanted: Sequence[str] | None) -> dict[str, Any]:
+        """The outputs, which come first among the program's results."""
+        if self._gives_sequences:
+            values = list(map(present, values, self.output_types.values()))
+        results = dict(zip(self.output_types, values, strict=False))
+        return results if wanted is None else {name: results[name] for name in wanted}
+
+
+def _shared_sizes(
+    carried: Sequence[Carried], inputs: Iterable[Type]
+) -> list[tuple[Dim, int, int, str]]:
+    symbols = dims.symbols_in(size for type_ in inputs for size in dims_of(type_))
+    places = {
+        size: (size, index, axis, item.state.input)
+        for index, item in enumerate(carried)
+        for axis, size in enumerate(item.type.shape)
+        if size in symbols
+    }
+    return list(places.values())
+
+
+def _lower(graph: Graph, options: Options) -> tuple[Program, _native.Gpu | None]:
+    level, seed = options.opt_level, options.seed
+    if options.gpu is None:
+        return compile_for_cpu(graph, threads=options.threads, opt_level=level, seed=seed), None
+    from ferrule.targets.cuda import compiler, loader  # noqa: PLC0415 (the CPU is spared the time)
+
+    program = compiler.compile_for_cuda(
+        graph, options.gpu, opt_level=level, precision=options.precision, seed=seed
+    )
+    return program, loader.gpu(options.gpu)

@@ -1,0 +1,193 @@
+"""Restating a graph that has state, so that a step costs what it touches.
+
+Values never change, so by default each step writes a new copy of its state. Two kinds are instead
+written in place, in memory that the session owns, and in such a way that a step that fails has
+changed nothing:
+
+- State that is only appended to lies at the start of a buffer with room to spare. A step writes
+  beyond its end, and succeeds by giving the new length.
+- Large state that is only scattered into has two copies, which take turns. A step brings the older
+  up to date with the last step's rows, and then writes its own.
+
+A length travels as the shape of an empty tensor, a *marker*, which also keeps its write alive.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ferrule import ops
+from ferrule.errors import quoted
+from ferrule.ir import (
+    INT64,
+    STRING,
+    UNKNOWN,
+    Builder,
+    Dim,
+    Graph,
+    Node,
+    State,
+    Symbol,
+    TensorType,
+    Value,
+    dims,
+)
+from ferrule.ir.copying import inline
+from ferrule.ops.basic.common import with_axis
+from ferrule.ops.basic.movement import Concat, Reshape, Slice
+from ferrule.ops.tensor.indexing import Scatter
+from ferrule.targets.program import NO_ROOM
+from ferrule.targets.rules.owned import Append, Overwrite
+
+_WORTH_TWO_COPIES = 1 << 16  # bytes; less is copied sooner than a step's rows are written twice
+
+
+class Update(enum.Enum):
+    """How a step changes a state, with the program's arguments for it and then its results."""
+
+    REPLACE = "the state; its next value"
+    APPEND = "the buffer and a marker; the next marker"
+    SCATTER = "the state, its older copy, the last indices and rows; this step's, and a marker"
+
+
+@dataclass(frozen=True)
+class Carried:
+    """One state, as a program takes it.
+
+    Attributes:
+        next_shape: In the same symbols as `type`, and others that data may decide.
+        axis: The one that is appended to.
+        rows: What each step scatters, with its first size left out.
+    """
+
+    state: State
+    type: TensorType
+    next_shape: Sequence[Dim]
+    update: Update = Update.REPLACE
+    axis: int = 0
+    rows: Sequence[int] = ()
+
+
+def with_state_in_place(graph: Graph) -> tuple[Graph, list[Carried]]:
+    """The graph to lower, and how it takes each state.
+
+    It takes the other inputs and then each state's arguments. It gives the other outputs, then each
+    state's results, and last the markers among those.
+    """
+    inputs, outputs = graph.inputs, graph.outputs
+    carried = [_plan(state, inputs[state.input], outputs[state.output]) for state in graph.state]
+    with Builder(Graph(graph.name)) as builder:
+        for symbol in graph.body.binds:
+            builder.graph.claim_symbol(symbol)
+        kept = {item.state.input for item in carried}
+        own = {name: value.type for name, value in inputs.items() if name not in kept}
+        arguments = dict(zip(own, builder.inputs(own), strict=True))
+        ports = [_Ports(builder, item) for item in carried]
+        arguments |= {port.carried.state.input: port.value for port in ports}
+        given = inline(graph.body, [arguments[name] for name in inputs])
+        results = dict(zip(outputs, given, strict=True))
+        _require_fit(builder, carried, [results[item.state.output] for item in carried])
+        for index, port in enumerate(ports):
+            port.finish(index, results[port.carried.state.output])
+        fed_back = {item.state.output for item in carried}
+        values = [value for name, value in results.items() if name not in fed_back]
+        values += [value for port in ports for value in port.results]
+        values += [value for port in ports for value in port.markers]
+        builder.outputs({str(index): value for index, value in enumerate(values)})
+    return builder.graph, carried
+
+
+def _plan(state: State, before: Value, after: Value) -> Carried:
+    common = state, before.tensor, after.shape
+    if (node := after.producer) is None or before.dtype == STRING:
+        return Carried(*common)
+    if isinstance(node.op, Concat) and node.inputs[0] is before:
+        length = before.shape[node.op.axis]
+        if isinstance(length, Symbol) and before.shape.count(length) == 1:
+            return Carried(*common, Update.APPEND, axis=node.op.axis)
+    node = _before_reshapes(after).producer
+    if node and node.op == Scatter("replace") and _before_reshapes(node.inputs[0]) is before:
+        rows = [size for size in node.output.shape[1:] if isinstance(size, int)]
+        is_large = dims.bounds(before.size)[1] * before.dtype.itemsize >= _WORTH_TWO_COPIES
+        if is_large and len(rows) == node.output.rank - 1 and after.shape == before.shape:
+            return Carried(*common, Update.SCATTER, rows=rows)
+    return Carried(*common)
+
+
+def _before_reshapes(value: Value) -> Value:
+    while value.producer and isinstance(value.producer.op, Reshape):
+        value = value.producer.inputs[0]
+    return value
+
+
+def _require_fit(builder: Builder, carried: Sequence[Carried], results: Sequence[Value]) -> None:
+    """The next values must be valid inputs: fixed sizes hold, and sizes of one name agree."""
+    sizes: dict[Dim, Dim] = {}
+    for item, result in zip(carried, results, strict=True):
+        pairs = zip(item.type.shape, result.shape, strict=True)
+        wanted = tuple(a if isinstance(a, int) else sizes.setdefault(a, b) for a, b in pairs)
+        name = quoted(item.state.input).replace("{", "{{").replace("}", "}}")
+        message = f"state {name} needs the shape {{}}, but its next value has {{}}"
+        fits = dims.all_of(*map(dims.equal, wanted, result.shape))
+        builder.require(fits, message, wanted, result.shape)
+
+
+class _Ports:
+    """The program's arguments and results for one state.
+
+    Attributes:
+        value: What the graph reads as the state.
+    """
+
+    def __init__(self, builder: Builder, carried: Carried) -> None:
+        self._builder, self.carried = builder, carried
+        self.results: list[Value] = []
+        self.markers: list[Value] = []
+        type_, axis = carried.type, carried.axis
+        if carried.update is Update.APPEND:
+            self._buffer = self._input(type_.with_shape(with_axis(type_.shape, axis, UNKNOWN)))
+            self._input(type_.with_shape((*type_.shape, 0)))
+            (self.value,) = builder.emit(Slice(axis, 0, type_.shape[axis], 1), [self._buffer])
+            return
+        self.value = self._input(type_)
+        if carried.update is Update.SCATTER:
+            self._older, indices = self._input(type_), self._input(TensorType(INT64, (UNKNOWN,)))
+            rows = self._input(type_.with_shape((*indices.shape, *carried.rows)))
+            self._last = indices, rows
+
+    def finish(self, index: int, result: Value) -> None:
+        """Have the step that gives `result` write in place."""
+        if self.carried.update is Update.REPLACE:
+            self.results.append(result)
+            return
+        node = _before_reshapes(result).producer
+        assert node is not None
+        if self.carried.update is Update.APPEND:
+            self._append(index, node)
+        else:
+            self._scatter(node)
+        column = ops.reshape(node.output, (*node.output.shape, 1))
+        self.markers.append(ops.narrow(column, column.rank - 1, 0, 0))
+
+    def _append(self, index: int, node: Node) -> None:
+        axis = self.carried.axis
+        node.op, length = Append(axis), node.output.shape[axis]
+        self._builder.require(
+            dims.less_equal(length, self._buffer.shape[axis]), NO_ROOM, index, length
+        )
+
+    def _scatter(self, node: Node) -> None:
+        target, *written = node.inputs
+        with Builder(self._builder.graph, before=node) as builder:
+            older = ops.reshape(self._older, target.shape)
+            (current,) = builder.emit(Overwrite(), [older, *self._last])
+        node.op, node.inputs = Overwrite(), (current, *written)
+        self.results += written
+
+    def _input(self, type_: TensorType) -> Value:
+        name, taken = self.carried.state.input, self._builder.graph.inputs
+        while name in taken:
+            name += "'"
+        return self._builder.input(name, type_)
