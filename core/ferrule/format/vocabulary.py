@@ -54,6 +54,7 @@ from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv, OverlapAdd
 from ferrule.ops.nn.normalization import LayerNorm, Softmax
 from ferrule.ops.nn.pooling import Pool
+from ferrule.ops.nn.recurrent import Recurrent
 from ferrule.ops.quantization.integer import IntegerConv, IntegerMatMul
 from ferrule.ops.quantization.linear import Dequantize
 from ferrule.ops.quantization.packed import PackedMatMul
@@ -143,6 +144,14 @@ VOCABULARY: Mapping[str, Entry] = {
         },
     ),
     "read_dims": Entry(ReadDims, {"signed": FLAG}),
+    "recurrent": Entry(
+        Recurrent,
+        {
+            "cell": choice("lstm", "gru", "gru_reset_before", "tanh", "relu"),
+            "order": choice("ifco", "iofc", "zrh", "rzh", "h"),
+            "direction": choice("forward", "reverse", "bidirectional").by_default("forward"),
+        },
+    ),
     "reduce": Entry(Reduce, {"reduction": _REDUCTION, "axes": AXES}),
     "reshape": Entry(Reshape, {"shape": DIMS}),
     "scatter": Entry(

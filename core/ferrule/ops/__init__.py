@@ -98,11 +98,12 @@ from ferrule.ops.nn.activations import (
 )
 from ferrule.ops.nn.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
 from ferrule.ops.nn.attention import attention
+from ferrule.ops.nn.cells import gru_cell, lstm_cell, recur, rnn_cell
 from ferrule.ops.nn.channel_norms import group_norm, local_response_norm
 from ferrule.ops.nn.convolution import conv, conv_transpose, overlap_add, patches
 from ferrule.ops.nn.normalization import batch_norm, layer_norm, log_softmax, softmax
 from ferrule.ops.nn.pooling import average_pool, pool
-from ferrule.ops.nn.recurrent import gru_cell, lstm_cell, recur, rnn_cell
+from ferrule.ops.nn.recurrent import recurrent
 from ferrule.ops.nn.unpooling import max_pool_with_indices
 from ferrule.ops.nn.window import Padding, window_padding
 from ferrule.ops.quantization.integer import integer_conv, integer_matmul
@@ -289,6 +290,7 @@ __all__ = [
     "quantize",
     "random",
     "recur",
+    "recurrent",
     "reduce",
     "relu",
     "remove_axes",

@@ -28,6 +28,7 @@ Kernel make_kernel(std::string_view name, Loader& loader, const Attributes& attr
       {"pool", make_pool},
       {"random", make_random},
       {"range", make_range},
+      {"recurrent", make_recurrent},
       {"reduce", make_reduce},
       {"scatter", make_scatter},
       {"softmax", make_softmax},

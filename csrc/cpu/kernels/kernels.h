@@ -92,6 +92,10 @@ KernelMaker make_pool;
 // A Window's, of 8-bit integers. It takes the greatest.
 KernelMaker make_integer_pool;
 
+// The dense float32 results and operands of the IR's op, with its attributes. In place of the
+// recurrent weights it has `weights`, as [directions, gates, 1, width, width].
+KernelMaker make_recurrent;
+
 // result [2]: the least and the greatest; source [size]: dense. Both float32.
 KernelMaker make_range;
 

@@ -114,6 +114,24 @@ struct QuantizedPanel {
 };
 constexpr int64_t kMaxQuantizedRows = 4;
 
+// What follows a recurrent layer's product with its state. A GRU that resets the state before the
+// candidate's product takes two passes.
+enum class Gating : uint8_t { kLstm, kGru, kGruGates, kGruCandidate, kTanh, kRelu };
+
+// One pass of one step, for some rows and some vectors of the `width` units.
+struct RecurrentStep {
+  int64_t rows, width, first_vector, end_vector;
+  bool backwards;           // the order in which the vectors are taken
+  const float* weights[4];  // for each gate, [vectors, width, lanes]
+  const float* inputs[4];   // for each gate, its part of the first row
+  int64_t input_stride;
+  const float* previous;
+  float* next;  // between a GRU's two passes it holds the update gate
+  int64_t previous_stride, next_stride;
+  float* memory;  // dense: an LSTM's, or between those passes the state that has been reset
+  const float* candidate_bias;
+};
+
 struct Routines {
   const char* name;
   platform::Features needs;
@@ -146,6 +164,8 @@ struct Routines {
   void (*scale_row)(const float* row, float factor, int64_t count, float* result);
   void (*layer_norm)(const float* row, const float* scale, const float* bias, int64_t count,
                      float epsilon, bool center, float* result);
+
+  void (*recur)(Gating gating, const RecurrentStep& step);
 
   // The elementwise expressions that have vector loops.
   const Idiom* idioms;

@@ -1,157 +1,229 @@
-"""Recurrent layers: the cells, and the loop that runs one over a sequence.
-
-A cell holds only what depends on the state. Its caller multiplies the whole input by the input
-weights and adds the biases beforehand, which is one large product in place of many small ones.
-"""
+"""The usual recurrent layers as one op. Any other is a loop over a cell, from `cells.py`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.ir import INT64, Value, dims, require
-from ferrule.ops.basic.casting import cast
-from ferrule.ops.basic.common import same_shape
-from ferrule.ops.basic.elementwise import sigmoid, tanh, where
-from ferrule.ops.basic.literals import to_dim
-from ferrule.ops.basic.movement import reshape
-from ferrule.ops.control.flow import for_loop
-from ferrule.ops.control.sequences import sequence, sequence_concat, sequence_insert
+from ferrule.ir import (
+    INT64,
+    Array,
+    Builder,
+    Dim,
+    Halves,
+    Kind,
+    Op,
+    TensorType,
+    Value,
+    dims,
+    register,
+    require,
+)
+from ferrule.ops.basic.casting import precise, recast, rounded
+from ferrule.ops.basic.common import common_dtype, same_shape
+from ferrule.ops.basic.elementwise import maximum, widen
+from ferrule.ops.basic.movement import narrow, reshape, transpose
 from ferrule.ops.linalg.products import matmul
-from ferrule.ops.tensor.indexing import gather
-from ferrule.ops.tensor.reduction import reduce
-from ferrule.ops.tensor.shaping import flip, split
+from ferrule.ops.nn import cells
+from ferrule.ops.tensor.shaping import pad, squeeze, stack
 
-Activation = Callable[[Value], Value]
-Cell = Callable[..., Sequence[Value]]
-"""From one step's input and the states to the next states, of which the first is the output."""
+CellName = Literal["lstm", "gru", "gru_reset_before", "tanh", "relu"]
+Direction = Literal["forward", "reverse", "bidirectional"]
+
+ORDERS: dict[str, tuple[str, ...]] = {
+    "lstm": ("ifco", "iofc"),
+    "gru": ("zrh", "rzh"),
+    "gru_reset_before": ("zrh", "rzh"),
+    "tanh": ("h",),
+    "relu": ("h",),
+}
+"""For each cell, how its gates may lie side by side, in the letters of `cells.py`."""
+
+_REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-def recur(
-    cell: Cell,
-    inputs: Value,
+@register
+@dataclass(frozen=True)
+class Recurrent(Op):
+    """A layer of `H` units with `G` gates, in `D` directions, over `T` steps of a batch of `B`.
+
+    Its operands are the inputs `[T, B, D, G * H]`, which have been multiplied by their weights and
+    given their biases; the recurrent weights `[D, H, G * H]`; the first hidden state `[D, B, H]`;
+    for an LSTM the first memory, likewise; for a GRU the bias `[D, H]` of the candidate's recurrent
+    product; and perhaps int64 lengths `[B]`, beyond which a row keeps its states and gives zeros.
+
+    Its results are the outputs `[T, B, D, H]`, and then each last state.
+    """
+
+    name = "recurrent"
+    halves = Halves.COMPUTED
+    cell: CellName
+    order: str
+    direction: Direction = "forward"
+
+    @property
+    def states(self) -> int:
+        """How many it has."""
+        return 2 if self.cell == "lstm" else 1
+
+    @property
+    def _floats(self) -> int:
+        """How many operands follow the recurrent weights, but for the lengths."""
+        return self.states + self.cell.startswith("gru")
+
+    def infer(
+        self, inputs: TensorType, weights: TensorType, *rest: TensorType
+    ) -> tuple[TensorType, ...]:
+        if self.order not in ORDERS[self.cell]:
+            raise ModelError(f"{self.order!r} is not an order of the gates of {self.cell}")
+        floats, lengths = rest[: self._floats], rest[self._floats :]
+        dtype = common_dtype(self, Kind.FLOAT, inputs, weights, *floats)
+        if (inputs.rank, weights.rank, len(floats)) != (4, 3, self._floats) or len(lengths) > 1:
+            raise ModelError(f"{self.cell} does not take {inputs}, {weights} and {len(rest)} more")
+        if lengths and common_dtype(self, Kind.INTEGER, *lengths) != INT64:
+            raise ModelError(f"lengths must be int64, not {lengths[0]}")
+        (steps, batch), width = inputs.shape[:2], weights.shape[1]
+        count, columns = len(_REVERSALS[self.direction]), len(self.order) * width
+        state = count, batch, width
+        wanted = [(steps, batch, count, columns), (count, width, columns), *[state] * self.states]
+        wanted += [(count, width)] * (self._floats - self.states) + [(batch,)]
+        for operand, shape in zip((inputs, weights, *rest), wanted, strict=False):
+            message = "a recurrent layer has an operand of shape {} where it needs {}"
+            require(same_shape(operand.shape, shape), message, operand.shape, shape)
+        return TensorType(dtype, (steps, batch, count, width)), *[
+            TensorType(dtype, state)
+        ] * self.states
+
+    def reference(self, inputs: Array, weights: Array, *rest: Array) -> tuple[Array, ...]:
+        steps, batch = inputs.shape[:2]
+        states = [precise(state).copy() for state in rest[: self.states]]
+        lengths = rest[self._floats] if len(rest) > self._floats else np.full(batch, steps)
+        outputs = np.zeros((*inputs.shape[:3], weights.shape[1]), states[0].dtype)
+        for index, reverse in enumerate(_REVERSALS[self.direction]):
+            matrices = dict(
+                zip(self.order, np.split(precise(weights[index]), len(self.order), 1), strict=True)
+            )
+            extra = precise(rest[self._floats - 1][index])
+            for time in reversed(range(steps)) if reverse else range(steps):
+                given = np.split(precise(inputs[time, :, index]), len(self.order), 1)
+                new = self._step(
+                    dict(zip(self.order, given, strict=True)),
+                    matrices,
+                    states[0][index],
+                    states[1][index] if self.states == 2 else extra,
+                )
+                live = time < lengths
+                outputs[time, live, index] = new[0][live]
+                for state, value in zip(states, new, strict=True):
+                    state[index, live] = value[live]
+        return tuple(rounded(result, inputs.dtype) for result in (outputs, *states))
+
+    def _step(
+        self, given: dict[str, Array], weights: dict[str, Array], hidden: Array, other: Array
+    ) -> list[Array]:
+        """`other` is an LSTM's memory, or a GRU's bias."""
+
+        def gate(name: str) -> Array:
+            return np.asarray(1 / (1 + np.exp(-(given[name] + hidden @ weights[name]))))
+
+        if self.cell == "lstm":
+            memory = gate("f") * other + gate("i") * np.tanh(given["c"] + hidden @ weights["c"])
+            return [gate("o") * np.tanh(memory), memory]
+        if self.cell in ("tanh", "relu"):
+            total = given["h"] + hidden @ weights["h"]
+            return [np.tanh(total) if self.cell == "tanh" else np.maximum(total, 0)]
+        if self.cell == "gru":
+            product = gate("r") * (hidden @ weights["h"] + other)
+        else:
+            product = (gate("r") * hidden) @ weights["h"] + other
+        return [(1 - gate("z")) * np.tanh(given["h"] + product) + gate("z") * hidden]
+
+    def decompose(self, inputs: Value, weights: Value, *rest: Value) -> tuple[Value, ...]:
+        def part(x: Value, axis: int, index: int) -> Value:
+            return squeeze(narrow(widen(x), axis, index, 1), [axis])
+
+        lengths = [reshape(x, [x.size, 1]) for x in rest[self._floats :]]
+        runs = []
+        for index, reverse in enumerate(_REVERSALS[self.direction]):
+            matrix, *own = (part(x, 0, index) for x in (weights, *rest[: self._floats]))
+            cell = self._cell(matrix, own[-1])
+            output, last = cells.loop_over(
+                cell, part(inputs, 2, index), own[: self.states], *lengths, reverse=reverse
+            )
+            runs.append((output, *last))
+        outputs, *states = zip(*runs, strict=True)
+        results = stack(outputs, 2), *(stack(state, 0) for state in states)
+        return tuple(recast(result, inputs.dtype) for result in results)
+
+    def _cell(self, matrix: Value, bias: Value) -> cells.Cell:
+        if self.cell == "lstm":
+            return cells.lstm_cell(matrix, order=self.order)
+        if self.cell.startswith("gru"):
+            return cells.gru_cell(matrix, bias, order=self.order, reset_after=self.cell == "gru")
+        return (
+            cells.rnn_cell(matrix)
+            if self.cell == "tanh"
+            else cells.rnn_cell(matrix, activation=lambda x: maximum(x, 0))
+        )
+
+    def cost(self, inputs: TensorType, weights: TensorType, *_: TensorType) -> Dim:
+        return dims.product(inputs.shape[:2]) * weights.size
+
+
+def recurrent(
+    cell: CellName,
+    x: Value,
+    weights: Value,
+    recurrence: Value,
+    biases: Sequence[Value],
     states: Sequence[Value],
     *,
+    order: str | None = None,
+    direction: Direction = "forward",
     lengths: Value | None = None,
-    reverse: bool = False,
 ) -> tuple[Value, list[Value]]:
-    """Run `cell` over `[steps, batch, ...]` from `states`, each of which is `[batch, width]`.
-
-    It returns the outputs, `[steps, batch, width]` in the order of the inputs, and the last states.
-    Beyond its entry in `lengths`, a sequence keeps its states and its outputs are zero.
-    """
-    steps, batch = inputs.shape[:2]
-    for state in states:
-        fits = same_shape(state.shape[:-1], (batch,))
-        require(fits, "a state of shape {} does not fit a batch of {}", state.shape, batch)
-    states = [reshape(state, [batch, state.shape[1]]) for state in states]
-    ends = None if lengths is None else _checked_lengths(lengths, inputs)
-
-    def step(index: Value, outputs: Value, *old: Value) -> list[Value]:
-        time = steps - 1 - index if reverse else index
-        results = zip(cell(gather(inputs, time), *old), old, strict=True)
-        new = [reshape(state, before.shape) for state, before in results]
-        if ends is None:
-            return [sequence_insert(outputs, new[0]), *new]
-        live = time < ends
-        kept = [where(live, *pair) for pair in zip(new, old, strict=True)]
-        return [sequence_insert(outputs, where(live, new[0], 0)), *kept]
-
-    outputs, *last = for_loop(steps, [sequence(), *states], step)
-    stacked = reshape(sequence_concat(outputs, 0, stack=True), [steps, *states[0].shape])
-    return flip(stacked, [0]) if reverse else stacked, last
-
-
-def _checked_lengths(lengths: Value, inputs: Value) -> Value:
-    steps, batch = inputs.shape[:2]
-    fits = same_shape(lengths.shape, (batch,))
-    require(fits, "sequence lengths of shape {} do not fit a batch of {}", lengths.shape, batch)
-    ends = reshape(cast(lengths, INT64), [batch, 1])
-    wrong = to_dim(reduce("sum", cast((ends < 0) | (ends > steps), INT64)), signed=False)
-    require(dims.equal(wrong, 0), "{} sequence length(s) lie outside 0 to {}", wrong, steps)
-    return ends
-
-
-def rnn_cell(recurrence: Value, *, activation: Activation = tanh) -> Cell:
-    """The plain cell, with one state. `recurrence` is `[width, width]` and multiplies it."""
-    return lambda step, hidden: [activation(step + matmul(hidden, recurrence))]
-
-
-def gru_cell(
-    recurrence: Value,
-    candidate_bias: Value | None = None,
-    *,
-    order: str = "zrh",
-    reset_after: bool = True,
-    gate: Activation = sigmoid,
-    candidate: Activation = tanh,
-) -> Cell:
-    """The gated recurrent unit, with one state.
+    """A recurrent layer over `[steps, batch, features]`; see `Recurrent`.
 
     Args:
-        recurrence: `[width, 3 * width]`.
-        candidate_bias: Added to the state's product for the candidate, so a later reset scales it.
-        order: How the update gate `z`, the reset gate `r` and the candidate `h` lie side by side.
-        reset_after: Whether the reset gate scales that product, not the state that goes into it.
-        gate: The activation of both gates.
-        candidate: The activation of the candidate.
+        cell: "lstm"; "gru", whose reset gate scales the candidate's recurrent product, or
+            "gru_reset_before", where it scales the state; or the activation of a plain layer.
+        x: The sequence.
+        weights: `[directions, gates * width, features]`.
+        recurrence: `[directions, gates * width, width]`.
+        biases: Those of the two products, each `[directions, gates * width]`.
+        states: The first hidden state, and an LSTM's first memory: `[directions, batch, width]`.
+        order: How the gates lie: one of `ORDERS`, and by default the first.
+        direction: Which way it runs. Of two directions, the first goes forward.
+        lengths: Each sequence's number of steps.
+
+    Returns:
+        The outputs, `[steps, batch, directions, width]`, and the last states.
     """
-    matrices = _gates(recurrence, order, "zrh")
-
-    def cell(step: Value, hidden: Value) -> list[Value]:
-        given = _gates(step, order, "zrh")
-        if reset_after:
-            fed_back = _gates(matmul(hidden, recurrence), order, "zrh")
-        else:
-            fed_back = {name: matmul(hidden, matrices[name]) for name in "zr"}
-        update, reset = (gate(given[name] + fed_back[name]) for name in "zr")
-        product = fed_back["h"] if reset_after else matmul(reset * hidden, matrices["h"])
-        product = product if candidate_bias is None else product + candidate_bias
-        proposed = candidate(given["h"] + (reset * product if reset_after else product))
-        return [(1 - update) * proposed + update * hidden]
-
-    return cell
-
-
-def lstm_cell(
-    recurrence: Value,
-    peepholes: Mapping[str, Value] | None = None,
-    *,
-    order: str = "ifco",
-    coupled: bool = False,
-    gate: Activation = sigmoid,
-    candidate: Activation = tanh,
-    output: Activation = tanh,
-) -> Cell:
-    """Long short-term memory, whose states are the output and the memory.
-
-    Args:
-        recurrence: `[width, 4 * width]`.
-        peepholes: By gate, a vector of the weights with which it sees the memory.
-        order: How the input, forget and output gates `i`, `f`, `o` and the candidate `c` lie.
-        coupled: Whether the forget gate is 1 less the input gate.
-        gate: The activation of the three gates.
-        candidate: The activation of the candidate.
-        output: The activation of the memory on its way out.
-    """
-
-    def cell(step: Value, hidden: Value, memory: Value) -> list[Value]:
-        sums = _gates(step + matmul(hidden, recurrence), order, "ifco")
-
-        def opening(name: str, seen: Value) -> Value:
-            return gate(sums[name] + peepholes[name] * seen if peepholes else sums[name])
-
-        admitted = opening("i", memory)
-        kept = 1 - admitted if coupled else opening("f", memory)
-        memory = kept * memory + admitted * candidate(sums["c"])
-        return [opening("o", memory) * output(memory), memory]
-
-    return cell
-
-
-def _gates(x: Value, order: str, names: str) -> dict[str, Value]:
-    """The equal parts of the last axis, by the letters of `order`."""
-    if sorted(order) != sorted(names):
-        raise ModelError(f"{order!r} is not an order of the gates {names!r}")
-    width = dims.floordiv(x.shape[-1], len(order))
-    return dict(zip(order, split(x, [width] * len(order), -1), strict=True))
+    if (x.rank, weights.rank, recurrence.rank) != (3, 3, 3):
+        raise ModelError(
+            f"a recurrent layer does not take {x.type}, {weights.type} and {recurrence.type}"
+        )
+    (count, columns, features), width = weights.shape, recurrence.shape[2]
+    outer, inner = biases
+    others = [*states]
+    if cell.startswith(
+        "gru"
+    ):  # the candidate is the last gate, and the reset comes before its bias
+        others.append(narrow(inner, 1, 2 * width, width))
+        inner = pad(narrow(inner, 1, 0, 2 * width), [0, 0], [0, width])
+    if lengths is not None:
+        others.append(reshape(cells.checked_lengths(lengths, x), [x.shape[1]]))
+    matrix = transpose(reshape(weights, [count * columns, features]), [1, 0])
+    inputs = matmul(x, matrix) + reshape(outer + inner, [count * columns])
+    operands = (
+        reshape(inputs, [*x.shape[:2], count, columns]),
+        transpose(recurrence, [0, 2, 1]),
+        *others,
+    )
+    op = Recurrent(cell, order or ORDERS[cell][0], direction)
+    outputs, *last = Builder.current().emit(op, operands)
+    return outputs, last

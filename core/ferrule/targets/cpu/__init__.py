@@ -11,10 +11,11 @@ from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv
 from ferrule.ops.nn.pooling import Pool
+from ferrule.ops.nn.recurrent import Recurrent
 from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
 from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.ops.tensor.reduction import Reduce
-from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges
+from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges, recurrent
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
 from ferrule.targets.cpu.products import matmul
@@ -65,6 +66,8 @@ def _own_rule(node: Node) -> Rule | None:
             return conv
         case Attention() if node.output.dtype == FLOAT32:
             return attention
+        case Recurrent() if recurrent.has_kernel(node):
+            return recurrent.recurrent
         case IntegerMatMul():
             return integer.matmul
         case IntegerConv():

@@ -6,6 +6,7 @@
 #include "cpu/micro/loops/dequantize.h"
 #include "cpu/micro/loops/idioms.h"
 #include "cpu/micro/loops/narrow.h"
+#include "cpu/micro/loops/recurrent.h"
 #include "cpu/micro/loops/reductions.h"
 #include "cpu/micro/loops/transpose.h"
 #include "cpu/micro/loops/weights.h"
@@ -33,6 +34,7 @@ extern constinit const Routines kRoutines = {
     .exponentiate = exponentiate,
     .scale_row = scale_row,
     .layer_norm = layer_norm,
+    .recur = recur,
     .idioms = kIdioms,
     .idiom_count = sizeof kIdioms / sizeof *kIdioms,
     .copy_bytes = copy_bytes,

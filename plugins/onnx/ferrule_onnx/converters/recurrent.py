@@ -132,6 +132,45 @@ class _Layer:
         parts = ops.split(ops.widen(operand), [1] * len(self.reversals), 0)
         return [ops.squeeze(part, [0]) for part in parts]
 
+    def uses(self, *functions: str) -> bool:
+        """Whether every direction has these activations, or the default ones, unclipped."""
+        given = [name.lower() for name in self.activations]
+        return self.clip is None and given in (
+            [],
+            [*functions] * len(self.reversals),
+            [*functions] * 2,
+        )
+
+    def run_usual(
+        self,
+        cell: Any,
+        order: str,
+        x: Value,
+        parts: Sequence[_Weights],
+        lengths: Value | None,
+        *initial: Value | None,
+    ) -> list[Value]:
+        """As one op: the output at every step, and each last state."""
+        steps, starts = self._starts(x, parts[0].width, initial)
+        weights, recurrence = (
+            ops.transpose(ops.stack(matrices, 0), [0, 2, 1])
+            for matrices in zip(*((part.input, part.recurrence) for part in parts), strict=True)
+        )
+        biases = zip(*((part.input_bias, part.recurrence_bias) for part in parts), strict=True)
+        direction: Any = self.direction
+        outputs, finals = ops.recurrent(
+            cell,
+            steps,
+            weights,
+            recurrence,
+            [ops.stack(bias, 0) for bias in biases],
+            [ops.stack(start, 0) for start in starts],
+            order=order,
+            direction=direction,
+            lengths=lengths,
+        )
+        return self._results(x, outputs, finals, lengths)
+
     def run(
         self,
         x: Value,
@@ -139,17 +178,8 @@ class _Layer:
         lengths: Value | None,
         *initial: Value | None,
     ) -> list[Value]:
-        """The output at every step, and each last state."""
-        steps = self._swap_layout(ops.widen(x))
-        shape = len(directions), steps.shape[1], directions[0].weights.width
-        starts = [
-            self.by_direction(
-                "an initial state",
-                ops.full(shape, 0, x.dtype) if state is None else self._swap_layout(state),
-                *shape[1:],
-            )
-            for state in initial
-        ]
+        """Likewise for any cell, as a loop for each direction."""
+        steps, starts = self._starts(x, directions[0].weights.width, initial)
         outputs, ends = [], []
         for direction, reverse, *states in zip(directions, self.reversals, *starts, strict=True):
             inputs = ops.matmul(steps, direction.weights.input) + direction.bias
@@ -158,8 +188,24 @@ class _Layer:
             )
             outputs.append(output)
             ends.append(last)
-        every = ops.move_axis(ops.stack(outputs, 1), 2, 0 if self.layout else 2)
         finals = [ops.stack(states, 0) for states in zip(*ends, strict=True)]
+        return self._results(x, ops.stack(outputs, 2), finals, lengths)
+
+    def _starts(
+        self, x: Value, width: Dim, initial: Sequence[Value | None]
+    ) -> tuple[Value, list[list[Value]]]:
+        """The steps, and each first state by direction."""
+        steps = self._swap_layout(ops.widen(x))
+        shape = len(self.reversals), steps.shape[1], width
+        given = (
+            ops.full(shape, 0, x.dtype) if s is None else self._swap_layout(s) for s in initial
+        )
+        return steps, [self.by_direction("an initial state", state, *shape[1:]) for state in given]
+
+    def _results(
+        self, x: Value, outputs: Value, finals: Sequence[Value], lengths: Value | None
+    ) -> list[Value]:
+        every = ops.transpose(outputs, [1, 0, 2, 3] if self.layout else [0, 2, 1, 3])
         if lengths is not None:  # as in ONNX Runtime, a sequence of no steps ends in zeros
             finals = [ops.where(ops.unsqueeze(lengths, [1]) > 0, state, 0) for state in finals]
         return [ops.cast(item, x.dtype) for item in (every, *map(self._swap_layout, finals))]
@@ -186,6 +232,8 @@ def rnn(
 ) -> list[Value]:
     layer, directions = _Layer.of(attributes), []
     parts = layer.weights(1, x, weights, recurrence, bias)
+    for name in filter(layer.uses, ("tanh", "relu")):
+        return layer.run_usual(name, "h", x, parts, sequence_lens, initial_h)
     for part, (activation,) in zip(parts, layer.functions("Tanh"), strict=True):
         cell = ops.rnn_cell(part.recurrence, activation=layer.clipped(activation))
         directions.append(_Direction(part, part.input_bias + part.recurrence_bias, cell))
@@ -206,6 +254,9 @@ def gru(
 ) -> list[Value]:
     layer, directions = _Layer.of(attributes), []
     parts = layer.weights(3, x, weights, recurrence, bias)
+    if layer.uses("sigmoid", "tanh"):
+        name = "gru" if linear_before_reset else "gru_reset_before"
+        return layer.run_usual(name, "zrh", x, parts, sequence_lens, initial_h)
     for part, (gate, candidate) in zip(parts, layer.functions("Sigmoid", "Tanh"), strict=True):
         gate_bias, candidate_bias = ops.split(part.recurrence_bias, [2 * part.width, part.width], 0)
         cell = ops.gru_cell(
@@ -237,6 +288,8 @@ def lstm(
 ) -> list[Value]:
     layer = _Layer.of(attributes)
     parts = layer.weights(4, x, weights, recurrence, bias)
+    if layer.uses("sigmoid", "tanh", "tanh") and peepholes is None and not input_forget:
+        return layer.run_usual("lstm", "iofc", x, parts, sequence_lens, initial_h, initial_c)
     directions = _lstm_directions(layer, parts, peepholes, input_forget)
     return layer.run(x, directions, sequence_lens, initial_h, initial_c)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 from ferrule import ModelError, UnsupportedError, ops
 from ferrule.frontend import ConverterMap
@@ -12,56 +12,13 @@ from ferrule.ir import Value
 
 converters = ConverterMap()
 
-_Cell = Callable[..., Sequence[Value]]
-
-
-@dataclass(frozen=True)
-class _Weights:
-    """Those of one direction of one layer. The matrices multiply from the right."""
-
-    input: Value
-    recurrence: Value
-    input_bias: Value
-    recurrence_bias: Value
-    projection: Value | None = None
-
-    @classmethod
-    def of(cls, parameters: Sequence[Value], *, has_biases: bool) -> _Weights:
-        items = [ops.move_axis(ops.widen(item), -1, 0) for item in parameters]
-        if not has_biases:
-            items[2:2] = [ops.full(items[0].shape[1:], 0, items[0].dtype)] * 2
-        return cls(*items)
-
-
-def _plain(weights: _Weights, activation: Callable[[Value], Value]) -> tuple[_Cell, Value]:
-    cell = ops.rnn_cell(weights.recurrence, activation=activation)
-    return cell, weights.input_bias + weights.recurrence_bias
-
-
-def _gru(weights: _Weights) -> tuple[_Cell, Value]:
-    width = weights.recurrence.shape[0]
-    gate_bias, candidate_bias = ops.split(weights.recurrence_bias, [2 * width, width], 0)
-    cell = ops.gru_cell(weights.recurrence, candidate_bias, order="rzh")
-    return cell, weights.input_bias + ops.pad(gate_bias, [0], [width])
-
-
-def _lstm(weights: _Weights) -> tuple[_Cell, Value]:
-    unprojected, projection = ops.lstm_cell(weights.recurrence, order="ifco"), weights.projection
-
-    def cell(*operands: Value) -> list[Value]:
-        hidden, memory = unprojected(*operands)
-        return [hidden if projection is None else ops.matmul(hidden, projection), memory]
-
-    return cell, weights.input_bias + weights.recurrence_bias
-
-
-_CELLS: dict[str, Callable[[_Weights], tuple[_Cell, Value]]] = {
-    "lstm": _lstm,
-    "gru": _gru,
-    "rnn_tanh": functools.partial(_plain, activation=ops.tanh),
-    "rnn_relu": functools.partial(_plain, activation=ops.relu),
+_CELLS: dict[str, tuple[Any, str]] = {
+    "lstm": ("lstm", "ifco"),
+    "gru": ("gru", "rzh"),
+    "rnn_tanh": ("tanh", "h"),
+    "rnn_relu": ("relu", "h"),
 }
-"""Each gives the cell, and the bias that can be added to all steps beforehand."""
+"""Ferrule's name for each, and the order of its gates."""
 
 
 @converters.add("ferrule::recur")
@@ -80,27 +37,63 @@ def recur(
     """The last layer's outputs, and each kind of state at the end of every layer and direction."""
     if train and dropout and layers > 1:
         raise UnsupportedError("dropout between layers is for training; call `eval()` on the model")
-    reversals = [False, True] if bidirectional else [False]
-    count, stray = divmod(len(parameters), layers * len(reversals))
+    directions = 2 if bidirectional else 1
+    count, stray = divmod(len(parameters), layers * directions)
     if stray:
         raise ModelError(f"{len(parameters)} parameters do not make {layers} layers")
-    states = [initial] if isinstance(initial, Value) else initial
-    steps = ops.move_axis(ops.widen(x), int(batch_first), 0)
-    ends = []
+    states = [ops.widen(state) for state in ([initial] if isinstance(initial, Value) else initial)]
+    steps, ends = ops.move_axis(ops.widen(x), int(batch_first), 0), []
     for layer in range(layers):
-        outputs = []
-        for index, reverse in enumerate(reversals, layer * len(reversals)):
-            weights = _Weights.of(parameters[index * count :][:count], has_biases=has_biases)
-            cell, bias = _CELLS[cell_name](weights)
-            starts = [ops.squeeze(ops.narrow(ops.widen(s), 0, index, 1), [0]) for s in states]
-            inputs = ops.matmul(steps, weights.input) + bias
-            output, last = ops.recur(cell, inputs, starts, reverse=reverse)
-            outputs.append(output)
-            ends.append(last)
-        steps = ops.concat(outputs, 2)
-    finals = (ops.stack(last, 0) for last in zip(*ends, strict=True))
+        own = parameters[layer * directions * count :][: directions * count]
+        stacked = [ops.stack(list(map(ops.widen, own[i::count])), 0) for i in range(count)]
+        if not has_biases:
+            stacked[2:2] = [ops.zeros(stacked[0].shape[:2], steps.dtype)] * 2
+        starts = [ops.narrow(state, 0, layer * directions, directions) for state in states]
+        outputs, last = _layer(cell_name, steps, starts, *stacked)
+        steps = ops.reshape(outputs, [*outputs.shape[:2], directions * outputs.shape[3]])
+        ends.append(last)
+    finals = (ops.concat(last, 0) for last in zip(*ends, strict=True))
     results = ops.move_axis(steps, 0, int(batch_first)), *finals
     return [ops.cast(result, x.dtype) for result in results]
+
+
+def _layer(
+    cell_name: str, x: Value, starts: Sequence[Value], *parameters: Value
+) -> tuple[Value, list[Value]]:
+    """The parameters are stacked by direction. A fifth is an LSTM's projection."""
+    weights, recurrence, *biases = parameters[:4]
+    if len(parameters) == 4:
+        (cell, order), both = _CELLS[cell_name], weights.shape[0] == 2
+        direction: Any = "bidirectional" if both else "forward"
+        return ops.recurrent(
+            cell, x, weights, recurrence, biases, starts, order=order, direction=direction
+        )
+    runs = [_projected(x, index, *starts, *parameters) for index in range(len(_split(weights)))]
+    outputs, *last = zip(*runs, strict=True)
+    return ops.stack(outputs, 2), [ops.stack(states, 0) for states in last]
+
+
+def _projected(x: Value, index: int, *stacked: Value) -> list[Value]:
+    """One direction's outputs and last states, by a loop."""
+    hidden, memory, *parameters = (_split(item)[index] for item in stacked)
+    weights, recurrence, bias, state_bias, projection = (
+        ops.move_axis(p, -1, 0) for p in parameters
+    )
+    unprojected = ops.lstm_cell(recurrence, order="ifco")
+
+    def cell(*operands: Value) -> list[Value]:
+        output, kept = unprojected(*operands)
+        return [ops.matmul(output, projection), kept]
+
+    inputs = ops.matmul(x, weights) + (bias + state_bias)
+    outputs, last = ops.recur(cell, inputs, [hidden, memory], reverse=index > 0)
+    return [outputs, *last]
+
+
+def _split(stacked: Value) -> list[Value]:
+    count = stacked.shape[0]
+    assert isinstance(count, int)
+    return [ops.squeeze(part, [0]) for part in ops.split(stacked, [1] * count, 0)]
 
 
 for _name in _CELLS:

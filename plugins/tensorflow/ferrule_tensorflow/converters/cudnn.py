@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import Dim, Value, dims, require
@@ -14,13 +16,11 @@ _BETWEEN_LAYERS = ("dropout", "seed", "seed2", "is_training")
 
 
 def _unpacked(parameters: Value, features: Dim, width: Dim, gates: int) -> list[Value]:
-    """The matrices for the input and the state, with the gates side by side, and their biases."""
+    """The matrices for the input and the state, and their biases, as of one direction."""
     total = gates * width
-    sizes = [total * features, total * width, total, total]
+    shapes = [(1, total, features), (1, total, width), (1, total), (1, total)]
     require_shape(parameters, [total * (features + width + 2)], "weights of one layer")
-    weights, recurrence, *biases = ops.split(parameters, sizes, 0)
-    matrices = ops.reshape(weights, [total, features]), ops.reshape(recurrence, [total, width])
-    return [*(ops.move_axis(matrix, 0, 1) for matrix in matrices), *biases]
+    return list(map(ops.reshape, ops.split(parameters, list(map(dims.product, shapes)), 0), shapes))
 
 
 @converters.add("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3", ignores=_BETWEEN_LAYERS)
@@ -49,15 +49,11 @@ def layer(
         require_rank(operand, 3)
     count, width = hidden.shape[axis], hidden.shape[2]
     require(dims.equal(count, 1), "a stack of {} cuDNN layers does not convert", count)
-    weights, recurrence, bias, state_bias = _unpacked(parameters, x.shape[2], width, len(order))
-    if rnn_mode == "lstm":
-        cell = ops.lstm_cell(recurrence, order=order)
-    else:
-        gate_bias, candidate_bias = ops.split(state_bias, [2 * width, width], 0)
-        cell = ops.gru_cell(recurrence, candidate_bias, order=order)
-        state_bias = ops.pad(gate_bias, [0], [width])
-    steps = ops.matmul(ops.move_axis(x, axis, 0), weights) + (bias + state_bias)
-    start = [ops.squeeze(state, [axis]) for state in states]
-    outputs, last = ops.recur(cell, steps, start, lengths=lengths)
-    last, scratch = [ops.unsqueeze(state, [axis]) for state in last], ops.zeros([0], x.dtype)
-    return [ops.move_axis(outputs, 0, axis), *last, *[scratch] * (4 - len(last))]
+    weights, recurrence, *biases = _unpacked(parameters, x.shape[2], width, len(order))
+    steps, *start = (ops.move_axis(operand, axis, 0) for operand in (x, *states))
+    cell: Any = rnn_mode
+    outputs, last = ops.recurrent(
+        cell, steps, weights, recurrence, biases, start, order=order, lengths=lengths
+    )
+    results = [ops.move_axis(item, 0, axis) for item in (ops.squeeze(outputs, [2]), *last)]
+    return results + [ops.zeros([0], x.dtype)] * (5 - len(results))

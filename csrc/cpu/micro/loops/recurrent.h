@@ -1,0 +1,128 @@
+// One step of a recurrent layer. A tile holds every gate of a few vectors of units for a few rows,
+// so the gates are applied in registers. A lone row takes more units, to keep the multipliers busy.
+// Each sum runs in the same order in every tile.
+#pragma once
+
+#include "cpu/micro/routines.h"
+#include "cpu/micro/simd/math.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+constexpr int gates_of(Gating gating) {
+  return gating == Gating::kLstm       ? 4
+         : gating == Gating::kGru      ? 3
+         : gating == Gating::kGruGates ? 2
+                                       : 1;
+}
+
+// For `lanes` units from `unit` on, of one row.
+template <Gating kGating>
+[[gnu::always_inline]] inline void apply_gates(const RecurrentStep& step, int64_t row, int64_t unit,
+                                               int64_t lanes, const Vec* sums) {
+  const auto read = [&](const float* start) { return load_first(start + unit, lanes); };
+  const auto write = [&](float* start, Vec x) { store_first(start + unit, x, lanes); };
+  const auto given = [&](int gate) { return read(step.inputs[gate] + row * step.input_stride); };
+  const auto mixed = [&](Vec update, Vec candidate) {
+    const Vec previous = read(step.previous + row * step.previous_stride);
+    return multiply_add(update, previous, unfused((1 - update) * tanh(candidate)));
+  };
+  float* const next = step.next + row * step.next_stride;
+  float* const memory = step.memory + row * step.width;
+  if constexpr (kGating == Gating::kLstm) {
+    const Vec added = unfused(sigmoid(given(0) + sums[0]) * tanh(given(2) + sums[2]));
+    const Vec kept = multiply_add(sigmoid(given(1) + sums[1]), read(memory), added);
+    write(memory, kept);
+    write(next, sigmoid(given(3) + sums[3]) * tanh(kept));
+  } else if constexpr (kGating == Gating::kGru) {
+    const Vec product = sums[2] + read(step.candidate_bias);
+    write(next, mixed(sigmoid(given(0) + sums[0]),
+                      multiply_add(sigmoid(given(1) + sums[1]), product, given(2))));
+  } else if constexpr (kGating == Gating::kGruGates) {
+    write(next, sigmoid(given(0) + sums[0]));
+    write(memory, sigmoid(given(1) + sums[1]) * read(step.previous + row * step.previous_stride));
+  } else if constexpr (kGating == Gating::kGruCandidate) {
+    write(next, mixed(read(next), given(0) + (sums[0] + read(step.candidate_bias))));
+  } else {
+    const Vec sum = given(0) + sums[0];
+    write(next, kGating == Gating::kTanh ? tanh(sum) : at_least(sum, Vec{}));
+  }
+}
+
+template <Gating kGating, int kRows, int kVectors>
+void recur_tile(const RecurrentStep& step, int64_t row, int64_t vector) {
+  constexpr int kGates = gates_of(kGating);
+  constexpr bool kReadsMemory = kGating == Gating::kGruCandidate;
+  const int64_t depth = step.width, stride = kReadsMemory ? depth : step.previous_stride;
+  const float* const left = (kReadsMemory ? step.memory : step.previous) + row * stride;
+  Vec sums[kRows][kVectors][kGates] = {};
+  for (int64_t k = 0; k < depth; ++k) {
+    Vec weights[kVectors * kGates];
+    unrolled<kVectors * kGates>([&](int i) {
+      weights[i] = load(step.weights[i % kGates] + ((vector + i / kGates) * depth + k) * kLanes);
+    });
+    unrolled<kRows>([&](int r) {
+      const Vec x = splat(left[r * stride + k]);
+      unrolled<kVectors * kGates>([&](int i) {
+        Vec& sum = sums[r][i / kGates][i % kGates];
+        kRows == 1 ? void(sum = multiply_add(x, weights[i], sum)) : accumulate(sum, x, weights[i]);
+      });
+    });
+  }
+  Vec totals[kRows * kVectors][kGates];  // a copy, so that the sums need no address
+  unrolled<kRows * kVectors * kGates>([&](int i) {
+    totals[i / kGates][i % kGates] = sums[i / kGates / kVectors][i / kGates % kVectors][i % kGates];
+  });
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int64_t unit = (vector + i % kVectors) * kLanes;
+    apply_gates<kGating>(step, row + i / kVectors, unit, lesser(step.width - unit, kLanes),
+                         totals[i]);
+  }
+}
+
+// Covers `rows` by tiles of at most kRows, and `vectors` by tiles of at most kVectors.
+template <Gating kGating, int kRows, int kVectors>
+void recur_block(const RecurrentStep& step, int64_t row, int64_t rows, int64_t vector,
+                 int64_t vectors) {
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) {
+      recur_block<kGating, kRows, kVectors / 2>(step, row, rows, vector,
+                                                lesser(vectors, kVectors / 2));
+      if (vectors <= kVectors / 2) return;
+      return recur_block<kGating, kRows, kVectors / 2>(step, row, rows, vector + kVectors / 2,
+                                                       vectors - kVectors / 2);
+    }
+  }
+  for (; rows >= kRows; row += kRows, rows -= kRows)
+    recur_tile<kGating, kRows, kVectors>(step, row, vector);
+  if constexpr (kRows > 1) {
+    if (rows > 0) recur_block<kGating, kRows - 1, kVectors>(step, row, rows, vector, vectors);
+  }
+}
+
+template <Gating kGating, int kRows, int kVectors>
+void recur_units(const RecurrentStep& step) {
+  const int64_t blocks = parts(step.end_vector - step.first_vector, kVectors);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int64_t vector =
+        step.first_vector + (step.backwards ? blocks - 1 - block : block) * kVectors;
+    recur_block<kGating, kRows, kVectors>(step, 0, step.rows, vector,
+                                          lesser(step.end_vector - vector, kVectors));
+  }
+}
+
+template <Gating kGating>
+void recur_with(const RecurrentStep& step) {
+  constexpr int kGates = gates_of(kGating), kVectors = kGates > 2 ? 1 : 4 / kGates;
+  constexpr int kRows = kLanes == 16 ? 6 : kGates == 3 ? 4 : 3;
+  if (step.rows == 1) return recur_units<kGating, 1, (kGates == 3 ? 4 : 8 / kGates)>(step);
+  recur_units<kGating, kRows, kVectors>(step);
+}
+
+inline void recur(Gating gating, const RecurrentStep& step) {
+  constexpr void (*kByGating[])(const RecurrentStep&) = {
+      recur_with<Gating::kLstm>,         recur_with<Gating::kGru>,  recur_with<Gating::kGruGates>,
+      recur_with<Gating::kGruCandidate>, recur_with<Gating::kTanh>, recur_with<Gating::kRelu>};
+  kByGating[static_cast<int>(gating)](step);
+}
+
+}  // namespace ferrule::cpu::FERRULE_ISA
