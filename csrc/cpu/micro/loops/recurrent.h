@@ -54,6 +54,12 @@ void recur_tile(const RecurrentStep& step, int64_t row, int64_t vector) {
   constexpr bool kReadsMemory = kGating == Gating::kGruCandidate;
   const int64_t depth = step.width, stride = kReadsMemory ? depth : step.previous_stride;
   const float* const left = (kReadsMemory ? step.memory : step.previous) + row * stride;
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int64_t own = row + i / kVectors, unit = (vector + i % kVectors) * kLanes;
+    unrolled<kGates>(
+        [&](int gate) { __builtin_prefetch(step.inputs[gate] + own * step.input_stride + unit); });
+    __builtin_prefetch(step.next + own * step.next_stride + unit, 1);
+  }
   Vec sums[kRows][kVectors][kGates] = {};
   for (int64_t k = 0; k < depth; ++k) {
     Vec weights[kVectors * kGates];
@@ -92,8 +98,10 @@ void recur_block(const RecurrentStep& step, int64_t row, int64_t rows, int64_t v
                                                        vectors - kVectors / 2);
     }
   }
-  for (; rows >= kRows; row += kRows, rows -= kRows)
+  // In tiles as even as can be, since one of few rows waits for its weights.
+  for (; rows > 0 && parts(rows, parts(rows, kRows)) == kRows; row += kRows, rows -= kRows) {
     recur_tile<kGating, kRows, kVectors>(step, row, vector);
+  }
   if constexpr (kRows > 1) {
     if (rows > 0) recur_block<kGating, kRows - 1, kVectors>(step, row, rows, vector, vectors);
   }
@@ -113,7 +121,7 @@ void recur_units(const RecurrentStep& step) {
 template <Gating kGating>
 void recur_with(const RecurrentStep& step) {
   constexpr int kGates = gates_of(kGating), kVectors = kGates > 2 ? 1 : 4 / kGates;
-  constexpr int kRows = kLanes == 16 ? 6 : kGates == 3 ? 4 : 3;
+  constexpr int kRows = (kLanes == 16 ? 24 : 12) / (kGates * kVectors);
   if (step.rows == 1) return recur_units<kGating, 1, (kGates == 3 ? 4 : 8 / kGates)>(step);
   recur_units<kGating, kRows, kVectors>(step);
 }
