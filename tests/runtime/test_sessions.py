@@ -1,5 +1,6 @@
 """Models that keep state between calls."""
 
+import copy
 import dataclasses
 import pickle
 import threading
@@ -169,6 +170,85 @@ def test_a_size_that_a_branch_hides_is_found_by_a_step(grows):
     assert_array_equal(session(ones(2)), [1] * 4 if grows else [2, 2])
 
 
+def test_an_axis_that_a_branch_may_grow_starts_empty_even_if_the_first_step_leaves_it():
+    def step(x, h):
+        (hn,) = ops.if_else(ops.reduce("sum", x) > 0, lambda: [ops.concat([h, x], 0)], lambda: [h])
+        return {"y": hn + 0, "hn": hn}
+
+    graph = graph_of(step, x=(LENGTH,), h=(UNKNOWN,))
+    session = ferrule.compile(graph, state={"h": "hn"}).session()
+    assert [session(x).tolist() for x in ([-1, -1], [3], [-1], [4])] == [[], [3], [3], [3, 4]]
+
+
+def test_a_guess_that_fails_is_named():
+    def step(x, h):
+        total = ops.reshape(ops.reduce("sum", x, [0]), [x.shape[1]])
+        (hn,) = ops.if_else(ops.reduce("sum", x) > 0, lambda: [h + total], lambda: [h])
+        return {"y": hn + 0, "hn": hn}
+
+    graph = graph_of(step, x=(LENGTH, BATCH), h=(UNKNOWN,))
+    with pytest.raises(ferrule.InputError, match=r"guessed to start with h\.0 = 5.*`shapes`"):
+        ferrule.compile(graph, state={"h": "hn"}).session()(ones(5, 3))
+    session = ferrule.compile(graph, state={"h": "hn"}, shapes={"h": ["batch"]}).session()
+    assert_array_equal(session(ones(5, 3)), [5, 5, 5])
+
+
+def summed(x):
+    return ops.reshape(ops.reduce("sum", x, [0]), x.shape[1:])
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, a, b: {"y": summed(x) + a, "an": b, "bn": summed(x)},
+        lambda x, a, b: {"y": a + b, "an": a * b + summed(x), "bn": a + b + summed(x)},
+        lambda x, a, b: {"y": a - b, "an": a + summed(x), "bn": b * 2 + a},
+    ],
+    ids=["delayed", "coupled", "derived"],
+)
+@pytest.mark.parametrize("lengths", [(5, 2, 1), (0, 2, 0)])
+def test_an_unnamed_batch_is_not_taken_for_a_length_or_an_axis_that_grows(step, batch, lengths):
+    graph = graph_of(step, x=(UNKNOWN, UNKNOWN, 2), a=(UNKNOWN, 2), b=(UNKNOWN, 2))
+    pairs, series = {"a": "an", "b": "bn"}, [{"x": ones(n, batch, 2)} for n in lengths]
+    session = ferrule.compile(graph, state=pairs).session()
+    due = by_hand(graph, pairs, dict.fromkeys(pairs, (batch, 2)), series)
+    for feeds, (outputs, _) in zip(series, due, strict=True):
+        assert_all_close(session.run(feeds), outputs)
+
+
+def test_axes_that_grow_from_each_other_start_empty():
+    def step(x, a, b):
+        return {"y": b * 1, "an": ops.concat([b, x], 0), "bn": ops.concat([a, -x], 0)}
+
+    graph = graph_of(step, x=(UNKNOWN,), a=(UNKNOWN,), b=(UNKNOWN,))
+    session = ferrule.compile(graph, state={"a": "an", "b": "bn"}).session()
+    assert [session([n]).tolist() for n in (1, 2, 3)] == [[], [-1], [1, -2]]
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_session_is_a_fork(duplicate):
+    graph = graph_of(
+        lambda x, past: dict.fromkeys("ab", ops.concat([past, x], 0)), x=(1,), past=(PAST,)
+    )
+    session = ferrule.compile(graph, state={"past": "b"}).session()
+    session([1])
+    twin = duplicate(session)
+    session([2]), twin([3])
+    assert [one([4]).tolist() for one in (session, twin)] == [[1, 2, 4], [1, 3, 4]]
+    with pytest.raises(ferrule.UnsupportedError, match="a session cannot be pickled"):
+        pickle.dumps(session)
+
+
+def test_many_threads_fork_one_session():
+    graph, pairs, _, series = state_cases.table()
+    session = ferrule.compile(graph, state=pairs).session()
+    session.run(series[0])
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: session.fork().run(series[1]), range(300)))
+    np.testing.assert_equal(results, [session.run(series[1])] * 300)
+
+
 def test_state_leaves_the_signature():
     graph = graph_of(lambda x, h, c: {"y": x + h + c, "hn": x, "cn": h}, x=(1,), h=(1,), c=(1,))
     graph.signature = Signature(
@@ -194,13 +274,13 @@ def test_the_first_value_is_saved_and_pickled(tmp_path):
     model = ferrule.compile(graph)
     model.session()(ones(2))
     model.save(path := tmp_path / "m.ferrule")
-    for copy in (
+    for same in (
         model,
         ferrule.load(path),
         ferrule.compile(path, outputs=["y"]),
         pickle.loads(pickle.dumps(model)),
     ):
-        session = copy.session()
+        session = same.session()
         assert_array_equal([session(ones(2)) for _ in range(2)], [[-6, -8], [-7, -9]])
     graph.state = [dataclasses.replace(graph.state[0], first=np.float32([5]))]
     with pytest.raises(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import InputError, quoted
-from ferrule.ir import Signature, Slot
+from ferrule.ir import Graph, Signature, Slot, Value
 from ferrule.runtime.frameworks import frontends
 
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None), np.generic)
@@ -25,15 +25,27 @@ class Fields(dict[Any, Any]):
             raise AttributeError(name) from None
 
 
-def without_slots(
-    signature: Signature, inputs: Collection[str], outputs: Collection[str]
-) -> Signature:
-    """A signature without these inputs and outputs, or the containers that only held them.
+def call_inputs(graph: Graph) -> dict[str, Value]:
+    """The inputs that a caller gives: all but the state."""
+    fed = {state.input for state in graph.state}
+    return {name: value for name, value in graph.inputs.items() if name not in fed}
+
+
+def call_outputs(graph: Graph) -> dict[str, Value]:
+    """The outputs that a caller gets: all but the state's next values."""
+    fed_back = {state.output for state in graph.state}
+    return {name: value for name, value in graph.outputs.items() if name not in fed_back}
+
+
+def call_signature(graph: Graph) -> Signature:
+    """A graph's signature without its state, or the containers that only held that.
 
     Where that leaves one item of a tuple of results, it comes back bare.
     """
-    if not inputs:
+    signature = graph.signature or Signature.flat(graph.inputs, graph.outputs)
+    if not graph.state:
         return signature
+    inputs, outputs = {s.input for s in graph.state}, {s.output for s in graph.state}
     parameters, results = _pruned(signature.parameters, inputs), _pruned(signature.results, outputs)
     if isinstance(results, tuple) and len(results) == 1 and results != signature.results:
         (results,) = results

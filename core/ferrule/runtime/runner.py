@@ -6,18 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import InputError, quoted
-from ferrule.ir import Dim, Graph, SequenceType, Signature, Type, dims
+from ferrule.ir import Dim, Graph, SequenceType, Type, dims
 from ferrule.ir.types import dims_of, holds_strings
-from ferrule.runtime.calling import without_slots
+from ferrule.runtime.calling import call_inputs, call_outputs, call_signature
 from ferrule.runtime.device_arrays import DeviceInputs
 from ferrule.runtime.feeds import Sizes, prepare, present
+from ferrule.runtime.held_state import Held, Layout
 from ferrule.runtime.options import Options
 from ferrule.targets.cpu import compile_for_cpu
-from ferrule.targets.state import Carried, Update, with_state_in_place
+from ferrule.targets.state import Carried, with_state_in_place
 
 if TYPE_CHECKING:
     from ferrule import _native
-    from ferrule.targets.program import Program
+    from ferrule.targets.program import Program, Timing
 
 
 class Runner:
@@ -26,8 +27,6 @@ class Runner:
     Attributes:
         input_types, output_types, signature: Without the state.
         checks: The conditions on sizes that the graph makes outside its branches and loops.
-        shared_sizes: For each size that inputs share with state, a state, its axis and its name.
-        first_marker: Where the markers start among the program's results.
     """
 
     def __init__(self, graph: Graph, options: Options) -> None:
@@ -37,19 +36,22 @@ class Runner:
         self.carried: Sequence[Carried] = ()
         for state in graph.state:
             state.check(inputs, outputs)
-        fed, fed_back = {s.input for s in graph.state}, {s.output for s in graph.state}
-        self.input_types = {name: x.type for name, x in inputs.items() if name not in fed}
-        self.output_types = {name: x.type for name, x in outputs.items() if name not in fed_back}
-        self.signature = without_slots(
-            graph.signature or Signature.flat(inputs, outputs), fed, fed_back
-        )
+        self.input_types = {name: x.type for name, x in call_inputs(graph).items()}
+        self.output_types = {name: x.type for name, x in call_outputs(graph).items()}
+        self.signature = call_signature(graph)
         self._gives_sequences = any(isinstance(t, SequenceType) for t in self.output_types.values())
         if graph.state:
             graph, self.carried = with_state_in_place(graph)
-        self.shared_sizes = _shared_sizes(self.carried, self.input_types.values())
+        self._shared_sizes = _shared_sizes(self.carried, self.input_types.values())
         self.program, self.gpu = _lower(graph, options)
-        markers = sum(item.update is not Update.REPLACE for item in self.carried)
-        self.first_marker = len(graph.output_names) - markers
+        self.layout = Layout(self.carried, self.gpu, len(self.output_types))
+
+    def sizes_in(self, held: Held) -> Sizes:
+        """The sizes that inputs share with some state."""
+        sizes: Sizes = {}
+        for symbol, place, axis, name in self._shared_sizes:
+            sizes[symbol] = self.layout.shape(held, place)[axis], name
+        return sizes
 
     def prepare(
         self, inputs: Mapping[str, object], sizes: Sizes
@@ -58,13 +60,15 @@ class Runner:
         shared = None if self.gpu is None else DeviceInputs(self.gpu)
         return prepare(self.input_types, inputs, shared, sizes), shared
 
-    def execute(self, arguments: list[Any], shared: DeviceInputs | None) -> list[Any]:
+    def execute(
+        self, arguments: list[Any], shared: DeviceInputs | None, timings: list[Timing] | None = None
+    ) -> list[Any]:
         """All of the program's results. State stays on a GPU, and so do outputs if an input is."""
         if shared is None or self._gives_strings:
-            return self.program.run(arguments)
+            return self.program.run(arguments, timings)
         count = len(self.output_types)
-        staying = 0 if shared.any_taken else count, self.first_marker
-        values = self.program.run(arguments, on_device=staying)
+        staying = 0 if shared.any_taken else count, self.layout.first_marker
+        values = self.program.run(arguments, timings, on_device=staying)
         return [*shared.present(values[:count]), *values[count:]]
 
     def known_outputs(self, outputs: Iterable[str]) -> list[str]:
@@ -89,6 +93,7 @@ class Runner:
 def _shared_sizes(
     carried: Sequence[Carried], inputs: Iterable[Type]
 ) -> list[tuple[Dim, int, int, str]]:
+    """Each such size, with a state that has it, its axis there and that state's name."""
     symbols = dims.symbols_in(size for type_ in inputs for size in dims_of(type_))
     places = {
         size: (size, index, axis, item.state.input)

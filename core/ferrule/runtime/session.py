@@ -4,32 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule.errors import DeviceError, InputError, quoted
-from ferrule.ir import STRING, Array, Symbol, dims
-from ferrule.ir.types import shape_text
-from ferrule.ops.basic.movement import concrete
+from ferrule.errors import DeviceError, InputError, UnsupportedError, quoted
+from ferrule.ir import Array, Symbol
 from ferrule.runtime.calling import answer, bind
 from ferrule.runtime.device_arrays import DeviceInputs
-from ferrule.runtime.feeds import Sizes
-from ferrule.runtime.first_state import first_sizes
-from ferrule.runtime.held_state import Appended, Held
+from ferrule.runtime.first_state import first_sizes, first_value, given_sizes
+from ferrule.runtime.held_state import Held
 from ferrule.runtime.runner import Runner
-from ferrule.targets.program import NoRoomError
-from ferrule.targets.state import Carried
+from ferrule.targets.program import NoRoomError, Timing
 
-_Step = tuple[list[Any], list[Held]]
-"""A program's results, and the state that follows."""
+_Step = tuple[Held, list[Any]]
+"""The state that a step started from, and its program's results."""
 
 
 class Session:
     """Calls a model and carries its state from each call to the next. `Model.session` makes one.
 
-    It shares the model's weights, and holds nothing but its state. It takes one caller at a time;
+    It shares the model's weights, and holds nothing but its state. It takes one step at a time;
     any number of sessions may run at once. A call that fails leaves it as it was.
     """
 
@@ -37,16 +33,15 @@ class Session:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._held: list[Held] | None = None  # until the first call has shown its sizes
+        self._held: Held | None = None  # until the first call has shown its sizes
         self._has_failed = False  # whether a step has started since the last that succeeded
         self._busy = threading.Lock()
 
     @property
     def state(self) -> dict[str, Array]:
         """A copy of what the next call will start from, by input name; empty before the first."""
-        with self._turn():
-            pairs = zip(self._runner.carried, self._held or (), strict=False)
-            return {item.state.input: np.array(held.value()) for item, held in pairs}
+        with self._busy:
+            return {} if self._held is None else _copied(self._runner, self._held)
 
     def run(
         self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
@@ -54,14 +49,7 @@ class Session:
         """Take one step. The arguments, the result and the errors are those of `Model.run`."""
         runner = self._runner
         wanted = None if outputs is None else runner.known_outputs(outputs)
-        with self._turn():
-            try:
-                step = self._first_step if self._held is None else self._next_step
-                values, self._held = step(inputs)
-                self._has_failed = False
-            except MemoryError:
-                raise DeviceError("there is not enough memory for the session's state") from None
-        return runner.named(values, wanted)
+        return runner.named(self._advance(inputs, None)[1], wanted)
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Take one step, called and answered as the model's source is, but without its state."""
@@ -69,107 +57,131 @@ class Session:
         return answer(self._runner.signature, feeds, self.run(feeds))
 
     def fork(self) -> Session:
-        """A session that starts where this one is, and goes on from there on its own."""
+        """A session that starts where this one is, and goes on from there on its own.
+
+        Many threads may fork one session at once.
+        """
         twin = Session(self._runner)
-        with self._turn():
-            twin._held = None if self._held is None else [held.copy() for held in self._held]
+        with self._busy:
+            try:
+                twin._held = None if self._held is None else self._runner.layout.copy(self._held)
+            except MemoryError:
+                raise _no_memory() from None
         return twin
 
     def reset(self) -> None:
         """Go back to the start."""
-        with self._turn():
+        with self._busy:
             self._held = None
+
+    def __copy__(self) -> Session:
+        return self.fork()
+
+    def __deepcopy__(self, _: object) -> Session:
+        return self.fork()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise UnsupportedError("a session cannot be pickled, though its model can")
 
     def __repr__(self) -> str:
         names = ", ".join(quoted(item.state.input) for item in self._runner.carried)
         return f"<Session with {f'state {names}' if names else 'no state'}>"
 
-    def _turn(self) -> threading.Lock:
-        if self._busy.locked():
+    def _advance(self, inputs: Mapping[str, object], timings: list[Timing] | None) -> _Step:
+        if not self._busy.acquire(blocking=False):
             raise InputError(
                 "a session takes one call at a time; give each thread its own, or a fork"
             )
-        return self._busy
-
-    def _next_step(self, inputs: Mapping[str, object]) -> _Step:
-        assert self._held is not None
-        sizes: Sizes = {
-            symbol: (self._held[index].shape[axis], name)
-            for symbol, index, axis, name in self._runner.shared_sizes
-        }
-        return self._step(self._held, *self._runner.prepare(inputs, sizes))
-
-    def _first_step(self, inputs: Mapping[str, object]) -> _Step:
-        """If a guessed size fails or does not stay, it is of an axis that grows from empty."""
-        runner, given = self._runner, dict(_given_sizes(self._runner.carried))
-        prepared = runner.prepare(inputs, given)
-        known = {symbol: size for symbol, (size, _) in given.items() if isinstance(symbol, Symbol)}
-        sizes, guesses = first_sizes(runner.carried, runner.checks, known)
-
-        def attempt(start: Mapping[Symbol, int]) -> tuple[_Step, list[Symbol]]:
-            self._has_failed = False
-            held = [Held.of(item, runner.gpu, _first(item, start)) for item in runner.carried]
-            step = self._step(held, *prepared)
-            shapes = zip(runner.carried, step[1], strict=True)
-            now = {
-                a: b
-                for item, one in shapes
-                for a, b in zip(item.type.shape, one.shape, strict=True)
-            }
-            return step, [symbol for symbol in guesses if now[symbol] != start[symbol]]
-
         try:
-            step, growing = attempt(sizes)
-        except InputError:
-            with contextlib.suppress(InputError):
-                if (
-                    guesses
-                    and (retried := attempt(sizes | dict.fromkeys(guesses, 0)))[1] == guesses
-                ):
-                    return retried[0]
+            runner, held = self._runner, self._held
+            if held is None:
+                step = _first_step(runner, inputs, timings)
+            else:
+                prepared = runner.prepare(inputs, runner.sizes_in(held))
+                if self._has_failed:
+                    held = runner.layout.recovered(held)
+                self._has_failed = True
+                step = _step(runner, held, prepared, timings)
+            self._held, self._has_failed = runner.layout.after(*step), False
+        except MemoryError:
+            raise _no_memory() from None
+        finally:
+            self._busy.release()
+        return step
+
+
+class Watched(NamedTuple):
+    """A step's outputs, and the state that it started from, by input name."""
+
+    outputs: dict[str, Any]
+    before: dict[str, Array]
+
+
+def watched_step(
+    session: Session, inputs: Mapping[str, object], timings: list[Timing] | None = None
+) -> Watched:
+    """`Session.run`, for the tools that look inside it. `timings` is as for `Program.run`."""
+    before, results = session._advance(inputs, timings)
+    return Watched(session._runner.named(results, None), _copied(session._runner, before))
+
+
+def _step(
+    runner: Runner,
+    held: Held,
+    prepared: tuple[list[Any], DeviceInputs | None],
+    timings: list[Timing] | None,
+) -> _Step:
+    inputs, shared = prepared
+    while True:
+        try:
+            return held, runner.execute(inputs + held, shared, timings)
+        except NoRoomError as error:
+            held = runner.layout.with_room(runner.layout.recovered(held), *error.args)
+
+
+def _first_step(
+    runner: Runner, inputs: Mapping[str, object], timings: list[Timing] | None
+) -> _Step:
+    """If a guessed size fails or does not stay, it is of an axis that grows from empty."""
+    layout, given = runner.layout, given_sizes(runner.carried)
+    prepared = runner.prepare(inputs, given)
+    known = {symbol: size for symbol, (size, _) in given.items() if isinstance(symbol, Symbol)}
+    sizes, guesses = first_sizes(runner.carried, runner.checks, known)
+
+    def attempt(empty: Iterable[Symbol]) -> tuple[_Step, list[Symbol]]:
+        start = sizes | dict.fromkeys(empty, 0)
+        if timings:
+            timings.clear()
+        held = layout.holding([first_value(item, start) for item in runner.carried])
+        after = layout.after(*(step := _step(runner, held, prepared, timings)))
+        now = {
+            symbol: size
+            for place, item in enumerate(runner.carried)
+            for symbol, size in zip(item.type.shape, layout.shape(after, place), strict=True)
+        }
+        return step, [symbol for symbol in guesses if now[symbol] != start[symbol]]
+
+    try:
+        step, growing = attempt(())
+    except InputError as error:
+        if not guesses:
             raise
-        return attempt(sizes | dict.fromkeys(growing, 0))[0] if growing else step
-
-    def _step(self, held: Sequence[Held], inputs: list[Any], shared: DeviceInputs | None) -> _Step:
-        runner = self._runner
-        while True:
-            for one in held if self._has_failed else ():
-                one.recover()
-            self._has_failed = True
-            try:
-                values = runner.execute(inputs + [x for one in held for x in one.arguments], shared)
-            except NoRoomError as error:
-                _make_room(held, *error.args)
-                continue
-            results = iter(values[len(runner.output_types) :])
-            markers = iter(values[runner.first_marker :])
-            return values, [one.after(results, markers) for one in held]
-
-
-def _make_room(held: Sequence[Held], index: int, length: int) -> None:
-    """Buffers of one length grow alike, as those of a model's layers do."""
-    short = held[index]
-    assert isinstance(short, Appended)
-    for one in held:
-        if isinstance(one, Appended) and one.length == short.length:
-            one.make_room(length)
-
-
-def _given_sizes(carried: Sequence[Carried]) -> Iterator[tuple[Any, tuple[int, str]]]:
-    for item in carried:
-        if item.state.first is not None:
-            for size, number in zip(item.type.shape, item.state.first.shape, strict=True):
-                yield size, (number, item.state.input)
-
-
-def _first(item: Carried, sizes: Mapping[Symbol, int]) -> Array:
-    shape = concrete(dims.substitute(size, sizes) for size in item.type.shape)
-    if (first := item.state.first) is None:
-        dtype = item.type.dtype
-        return np.full(shape, "", dtype) if dtype == STRING else np.zeros(shape, dtype)
-    if first.shape != shape:
+        with contextlib.suppress(InputError):
+            step, growing = attempt(guesses)
+            if growing == guesses:
+                return step
+        guessed = ", ".join(f"{symbol} = {sizes[symbol]}" for symbol in guesses)
         raise InputError(
-            f"state {quoted(item.state.input)} starts with shape {shape_text(first.shape)}, "
-            f"but other state makes it {shape_text(shape)}"
-        )
-    return np.require(first, None, ["C", "A"])
+            f"{error}\nThe state was guessed to start with {guessed}. "
+            "If that is wrong, compile with `shapes` that give it sizes, or the inputs' names."
+        ) from None
+    return attempt(growing)[0] if growing else step
+
+
+def _copied(runner: Runner, held: Held) -> dict[str, Array]:
+    pairs = zip(runner.carried, runner.layout.values(held), strict=True)
+    return {item.state.input: np.array(value) for item, value in pairs}
+
+
+def _no_memory() -> DeviceError:
+    return DeviceError("there is not enough memory for the session's state")

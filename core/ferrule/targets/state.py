@@ -15,7 +15,7 @@ A length travels as the shape of an empty tensor, a *marker*, which also keeps i
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from ferrule import ops
@@ -35,13 +35,18 @@ from ferrule.ir import (
     dims,
 )
 from ferrule.ir.copying import inline
+from ferrule.ir.expr import Call
 from ferrule.ops.basic.common import with_axis
 from ferrule.ops.basic.movement import Concat, Reshape, Slice
+from ferrule.ops.control.flow import If
 from ferrule.ops.tensor.indexing import Scatter
 from ferrule.targets.program import NO_ROOM
 from ferrule.targets.rules.owned import Append, Overwrite
 
 _WORTH_TWO_COPIES = 1 << 16  # bytes; less is copied sooner than a step's rows are written twice
+
+_Branches = Mapping[Dim, Sequence[Dim]]
+"""For each size that an `If` binds, that of either branch."""
 
 
 class Update(enum.Enum):
@@ -58,6 +63,7 @@ class Carried:
 
     Attributes:
         next_shape: In the same symbols as `type`, and others that data may decide.
+        choices: For each of those sizes, what branches and broadcasting choose it from.
         axis: The one that is appended to.
         rows: What each step scatters, with its first size left out.
     """
@@ -65,9 +71,16 @@ class Carried:
     state: State
     type: TensorType
     next_shape: Sequence[Dim]
+    choices: Sequence[set[Dim]]
     update: Update = Update.REPLACE
     axis: int = 0
     rows: Sequence[int] = ()
+
+
+def plan_state(graph: Graph) -> list[Carried]:
+    """How a program for the graph would take each state."""
+    inputs, outputs, branches = graph.inputs, graph.outputs, _sizes_in_branches(graph)
+    return [_plan(item, inputs[item.input], outputs[item.output], branches) for item in graph.state]
 
 
 def with_state_in_place(graph: Graph) -> tuple[Graph, list[Carried]]:
@@ -76,8 +89,7 @@ def with_state_in_place(graph: Graph) -> tuple[Graph, list[Carried]]:
     It takes the other inputs and then each state's arguments. It gives the other outputs, then each
     state's results, and last the markers among those.
     """
-    inputs, outputs = graph.inputs, graph.outputs
-    carried = [_plan(state, inputs[state.input], outputs[state.output]) for state in graph.state]
+    inputs, outputs, carried = graph.inputs, graph.outputs, plan_state(graph)
     with Builder(Graph(graph.name)) as builder:
         for symbol in graph.body.binds:
             builder.graph.claim_symbol(symbol)
@@ -92,15 +104,42 @@ def with_state_in_place(graph: Graph) -> tuple[Graph, list[Carried]]:
         for index, port in enumerate(ports):
             port.finish(index, results[port.carried.state.output])
         fed_back = {item.state.output for item in carried}
-        values = [value for name, value in results.items() if name not in fed_back]
-        values += [value for port in ports for value in port.results]
-        values += [value for port in ports for value in port.markers]
-        builder.outputs({str(index): value for index, value in enumerate(values)})
+        values = [(name, value) for name, value in results.items() if name not in fed_back]
+        values += [(port.carried.state.output, x) for port in ports for x in port.results]
+        values += [(port.carried.state.output, x) for port in ports for x in port.markers]
+        for name, value in values:
+            builder.output(_unused(name, builder.graph.output_names), value)
     return builder.graph, carried
 
 
-def _plan(state: State, before: Value, after: Value) -> Carried:
-    common = state, before.tensor, after.shape
+def _sizes_in_branches(graph: Graph) -> _Branches:
+    return {
+        size: [result.shape[axis] for result in results]
+        for node in graph.body.walk()
+        if isinstance(node.op, If)
+        for output, *results in zip(node.outputs, *(r.results for r in node.regions), strict=True)
+        if isinstance(output.type, TensorType)
+        for axis, size in enumerate(output.shape)
+        if size in node.binds
+    }
+
+
+def _choices(size: Dim, branches: _Branches) -> set[Dim]:
+    found, waiting = {size}, [size]
+    leaves = set()
+    while waiting:
+        size = waiting.pop()
+        if isinstance(size, Call) and size.function == "broadcast":
+            parts: Sequence[Dim] = size.arguments
+        elif not (parts := branches.get(size, ())):
+            leaves.add(size)
+        waiting += set(parts) - found
+        found.update(parts)
+    return leaves
+
+
+def _plan(state: State, before: Value, after: Value, branches: _Branches) -> Carried:
+    common = state, before.tensor, after.shape, [_choices(size, branches) for size in after.shape]
     if (node := after.producer) is None or before.dtype == STRING:
         return Carried(*common)
     if isinstance(node.op, Concat) and node.inputs[0] is before:
@@ -187,7 +226,11 @@ class _Ports:
         self.results += written
 
     def _input(self, type_: TensorType) -> Value:
-        name, taken = self.carried.state.input, self._builder.graph.inputs
-        while name in taken:
-            name += "'"
+        name = _unused(self.carried.state.input, self._builder.graph.inputs)
         return self._builder.input(name, type_)
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "'"
+    return name
