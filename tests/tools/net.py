@@ -1,5 +1,7 @@
 """A frontend with a framework of its own, which is NumPy. Its files hold a pickled model."""
 
+import contextlib
+import dataclasses
 import pickle
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap, SourceInput, SourceNode
-from ferrule.ir import FLOAT32, Symbol, TensorType
+from ferrule.ir import FLOAT32, State, Symbol, TensorType
 from ferrule.runtime.options import Options
 from ferrule.tools import page
 from ferrule.tools.inspection import Inspection
@@ -60,6 +62,44 @@ class Net(Toy):
         return {name: array for name, array in tensors.items() if name not in self.hidden}
 
 
+class Keeper(Net):
+    """Like a module with buffers, it keeps the state of a `SourceModel` itself."""
+
+    def __init__(self, hidden=(), *, shows_state=False):
+        super().__init__(hidden)
+        self.kept, self.shows_state = None, shows_state
+
+    @contextlib.contextmanager
+    def borrowing(self, model):
+        self.kept = {item.input: item.first for item in model.state}
+        yield
+        self.kept = None
+
+    def run(self, source, model, inputs, options):
+        assert self.kept.keys().isdisjoint(inputs)
+        tensors = Net().run(source, model, {**inputs, **self.kept}, options)
+        self.kept = {item.input: tensors[item.output] for item in model.state}
+        hidden = {*self.hidden}
+        if options.outputs is None and not self.shows_state:
+            hidden |= {item.output for item in model.state}
+        return {name: array for name, array in tensors.items() if name not in hidden}
+
+
+def recurrent(*, keeps=False):
+    """`y` shows the state of the step before, so a fault in `hn` reaches it a step late."""
+    source = model(
+        node("MatMul", "h u", "remembered"),
+        node("MatMul", "x w", "seen"),
+        node("Add", "remembered seen", "mixed"),
+        node("Tanh", "mixed", "hn"),
+        node("Neg", "remembered", "y"),
+        inputs={"x": rows(5), "h": rows(7)},
+        outputs=["y", "hn"],
+        constants={"w": noise(5, 7) / 2, "u": noise(7, 7, seed=1) / 3},
+    )
+    return dataclasses.replace(source, state=[State("h", "hn", noise(2, 7))] if keeps else [])
+
+
 def save(name, source):
     Path(name).write_bytes(b"TOY" + pickle.dumps(source))
 
@@ -110,7 +150,7 @@ def hostile(*more):
     return source
 
 
-def drawn(source):
+def drawn(source, **options):
     """The HTML of a source's page."""
-    inspection = Inspection(Subject(Source(source)), Options())
+    inspection = Inspection(Subject(Source(source, **options)), Options())
     return page.render(inspection, inspection.sizes({}))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -48,6 +48,13 @@ class ModelArguments:
             "--return",
             metavar="TENSOR",
             help="A source tensor to return in place of the outputs. May be repeated.",
+        ),
+    ] = None
+    state: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="INPUT=OUTPUT",
+            help="An input that is fed by an output of the step before. May be repeated. Or auto.",
         ),
     ] = None
     example: Annotated[
@@ -94,8 +101,13 @@ class ModelArguments:
 class InputArguments:
     """Where a run's inputs come from."""
 
-    archive: Annotated[
-        Path | None, typer.Option("--inputs", metavar="FILE.npz", help="Inputs, by name.")
+    archives: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--inputs",
+            metavar="FILE.npz",
+            help="Inputs, by name. With state, repeat it or give a folder, for a series of steps.",
+        ),
     ] = None
     files: Annotated[
         list[str] | None,
@@ -141,6 +153,15 @@ def parse_pairs(items: list[str] | None, option: str) -> dict[str, str]:
             )
         pairs[name] = rest
     return pairs
+
+
+def parse_state(items: list[str] | None) -> dict[str, str] | Literal["auto"] | None:
+    """The values of `--state`."""
+    if items and "auto" in items:
+        if set(items) != {"auto"}:
+            raise typer.BadParameter("give either auto or pairs", param_hint="--state")
+        return "auto"
+    return parse_pairs(items, "--state") or None
 
 
 def parse_sizes(items: list[str] | None) -> dict[str, int]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import io
+import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -33,6 +35,22 @@ def read_archive(path: Path) -> dict[str, Array]:
         return dict(loaded)
 
 
+def archives_in(paths: Iterable[Path]) -> list[Path]:
+    """Files as they are, and each folder's .npz files by name, in which 2 comes before 10."""
+    files = []
+    for path in paths:
+        found = sorted(path.glob("*.npz"), key=_counting_order) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"the folder {quoted(str(path))} holds no .npz file")
+        files += found
+    return files
+
+
+def _counting_order(path: Path) -> tuple[list[str | int], Path]:
+    parts = re.split(r"([0-9]+)", path.name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], path
+
+
 def read_array(path: Path) -> Array:
     """The array of an .npy file."""
     with _reading(path) as loaded:
@@ -58,7 +76,32 @@ def _reading(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def read_outputs(path: Path, ports: Sequence[Port]) -> dict[str, Any]:
+def by_step(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The results of one step as they are. Of several, `y` becomes `1/y`, `2/y` and so on."""
+    marked = zip(_step_marks(len(steps)), steps, strict=True)
+    return {mark + name: value for mark, results in marked for name, value in results.items()}
+
+
+def _step_marks(steps: int) -> list[str]:
+    return [f"{number}/" for number in range(1, steps + 1)] if steps > 1 else [""]
+
+
+def read_steps(path: Path, ports: Sequence[Port], steps: int) -> list[dict[str, Any]]:
+    """Each step's results, from a file that holds them `by_step`."""
+    marks = _step_marks(steps)
+    marked = [dataclasses.replace(port, name=mark + port.name) for mark in marks for port in ports]
+    saved = _read_outputs(path, marked)
+    if stray := [name for name in saved if not name.startswith(tuple(marks))]:
+        raise InputError(
+            f"{_shown(path)} has {quoted(stray[0])}, which is of none of {steps} steps"
+        )
+    return [
+        {name.removeprefix(mark): x for name, x in saved.items() if name.startswith(mark)}
+        for mark in marks
+    ]
+
+
+def _read_outputs(path: Path, ports: Sequence[Port]) -> dict[str, Any]:
     """The results that `write_arrays` saved. An empty sequence or optional leaves no trace."""
     if _is_single(path):
         if len(ports) != 1:

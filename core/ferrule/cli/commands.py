@@ -71,6 +71,7 @@ def _main(
     "model.onnx --inputs in.npz -o out.npz",
     "model.ferrule --input pixels=cat.npy --target cuda",
     "model.onnx --random --size length=128",
+    "vad.onnx --state h=hn --inputs chunks/ -o out.npz",
 )
 def _run(
     *,
@@ -85,7 +86,10 @@ def _run(
     json: Json = False,
     model: ModelArguments,
 ) -> None:
-    """Run a model once, and show or save its outputs."""
+    """Run a model once, and show or save its outputs.
+
+    A model with state takes a step for each file of inputs, starting from its first state.
+    """
     from ferrule.cli.run import run
 
     run(model, inputs, random=random, output=output, json=json)

@@ -37,9 +37,10 @@ def compile_to_file(model: ModelArguments, *, output: Path | None, json: bool) -
     if is_quiet:
         return
     seconds, size = time.perf_counter() - start, output.stat().st_size
-    sides = {"input": compiled.inputs, "output": compiled.outputs}
+    sides = {"input": compiled.inputs, "output": compiled.outputs, "state": compiled.state}
     if json:
-        ports = {f"{side}s": list(map(_described, items)) for side, items in sides.items()}
+        keys = zip(("inputs", "outputs", "state"), sides.values(), strict=True)
+        ports = {key: list(map(_described, items)) for key, items in keys}
         print_json({"saved": str(output), "bytes": size, "seconds": seconds, **ports})
         return
     rows = [

@@ -66,6 +66,12 @@ def _print_summary(summary: Summary) -> None:
         ["", "name", "type"],
         ([side, *port] for side, ports in sides.items() for port in ports.items()),
     )
+    if summary.state:
+        say()
+        print_table(
+            ["state", "type", "fed by", "in each step"],
+            ([name, x.type, x.output, x.update or "?"] for name, x in summary.state.items()),
+        )
     say()
     _print_operators(summary)
     if summary.costs and summary.costs.host_kernels:

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import typer
 
@@ -17,16 +16,19 @@ from ferrule.cli.arguments import (
     parse_pairs,
     parse_shape,
     parse_sizes,
+    parse_state,
 )
 from ferrule.cli.destinations import FileKind
 from ferrule.cli.display import note
-from ferrule.errors import InputError, printable
+from ferrule.errors import InputError, printable, quoted
 from ferrule.format import is_saved
 from ferrule.ir import Array, Value
+from ferrule.runtime.calling import call_inputs
 from ferrule.runtime.model import Model, load
 from ferrule.runtime.options import Options
 from ferrule.runtime.ports import Port, describe_port
-from ferrule.tools.inputs import choose_sizes, made_up
+from ferrule.tools.inputs import choose_sizes, state_sizes
+from ferrule.tools.series import Series, completed
 from ferrule.tools.subject import Progress, Source, Subject, compiled
 
 
@@ -45,6 +47,7 @@ class Job:
             trust=model.trust,
             outputs=model.outputs or None,
             frontend_options=parse_pairs(model.frontend_options, "--frontend-option"),
+            state=parse_state(model.state),
         )
         level = Options.opt_level if model.opt_level is None else model.opt_level
         try:
@@ -53,16 +56,21 @@ class Job:
             raise typer.BadParameter(str(error)) from None
 
     @functools.cached_property
-    def given(self) -> dict[str, Array]:
-        """The inputs that are in files."""
-        archive = arrays.read_archive(self._inputs.archive) if self._inputs.archive else {}
-        return archive | {name: arrays.read_array(Path(path)) for name, path in self._files.items()}
+    def archives(self) -> list[Path]:
+        """The .npz files of inputs, in order."""
+        return arrays.archives_in(self._inputs.archives or ())
+
+    @functools.cached_property
+    def given(self) -> list[dict[str, Array]]:
+        """The inputs that are in files: those of each archive, or of one call if there is none."""
+        single = {name: arrays.read_array(Path(path)) for name, path in self._files.items()}
+        return [arrays.read_archive(path) | single for path in self.archives] or [single]
 
     @functools.cached_property
     def subject(self) -> Subject:
         """The model, read."""
         example = arrays.read_archive(self._model.example) if self._model.example else None
-        return Subject(dataclasses.replace(self._source, example=example), self.given)
+        return Subject(dataclasses.replace(self._source, example=example), self.given[0])
 
     @property
     def options(self) -> Options:
@@ -76,7 +84,7 @@ class Job:
         """The model, compiled. A .ferrule file that is to stay as it is only has to be loaded."""
         given = self._model
         changes = given.shapes or given.outputs or given.frontend or given.frontend_options
-        if is_saved(given.path) and not changes and given.opt_level is None:
+        if is_saved(given.path) and not (changes or given.state) and given.opt_level is None:
             return load(
                 given.path,
                 target=given.target,
@@ -88,27 +96,39 @@ class Job:
         progress("Compiling")
         return compiled(graph, self.options)
 
-    def given_for(self, ports: Sequence[Port]) -> dict[str, Any]:
-        """The inputs that are in files, as a model with these ports takes them."""
-        given = self.subject.needed(self.given) if self._model.outputs else self.given
-        return arrays.restored(given, ports)
+    def given_for(self, ports: Sequence[Port], *, has_state: bool) -> Series:
+        """Each step's inputs that are in files, as a model with these ports takes them."""
+        if len(self.given) > 1 and not has_state:
+            raise InputError("the model has no state, so `--inputs` must be one file")
+        steps = map(self.subject.needed, self.given) if self._model.outputs else self.given
+        return [arrays.restored(given, ports) for given in steps]
 
-    def feeds(self, *, batch: int = 1, seed: int | None = 0) -> dict[str, Any]:
-        """The inputs that are given, and the rest made up. `--seed` outranks `seed`."""
-        graph = self.subject.graph
-        given = self.given_for(ports_of(graph.inputs))
-        if given.keys() - graph.inputs.keys():
+    def series(self, *, batch: int = 1, seed: int | None = 0, repeat: bool = True) -> Series:
+        """Each step's inputs: those given, and the rest made up. `--seed` outranks `seed`.
+
+        With `repeat`, a model with state that is given no series of inputs takes a few steps.
+        """
+        graph, inputs = self.subject.graph, call_inputs(self.subject.graph)
+        given = self.given_for(ports_of(inputs), has_state=bool(graph.state))
+        if given[0].keys() - inputs.keys():
             return given  # the run says which name is wrong
-        sizes = choose_sizes(self.subject, self._sizes, given, batch=batch)
-        feeds = made_up(graph, sizes, given, seed if self._model.seed is None else self._model.seed)
-        if names := [_described(name, feeds[name]) for name in feeds if name not in given]:
+        if held := self._sizes.keys() & {symbol.name for symbol in state_sizes(graph)}:
+            raise InputError(
+                f"{quoted(min(held))} is a size of the state, which only steps can set"
+            )
+        sizes = choose_sizes(self.subject, self._sizes, given[0], batch=batch)
+        seed = seed if self._model.seed is None else self._model.seed
+        is_series = len(given) > 1 or any(path.is_dir() for path in self._inputs.archives or ())
+        series = completed(graph, sizes, given, seed, repeat=repeat and not is_series)
+        lacking = [name for name in inputs if not all(name in step for step in given)]
+        if names := [_described(name, series[0][name]) for name in lacking]:
             note(f"Made up {', '.join(names)}.")
-        return feeds
+        return series
 
     def check_destination(self, path: Path | None, kind: FileKind) -> None:
         """Refuse, before any work is done, a file that cannot or must not be written."""
         if path is not None:
-            sources = [self._model.path, self._model.example, self._inputs.archive]
+            sources = [self._model.path, self._model.example, *self.archives]
             kind.check(path, filter(None, [*sources, *self._files.values()]))
 
 

@@ -45,8 +45,15 @@ def profile(
     job.check_destination(trace, _TRACE)
     is_quiet = is_standard_output(trace)
     with working(animated=False) as progress:
+        *earlier, feeds = job.series()
         timings = profiling.profile(
-            job.subject.graph, job.options, job.feeds(), runs=runs, warmup=warmup, progress=progress
+            job.subject.graph,
+            job.options,
+            feeds,
+            earlier=earlier,
+            runs=runs,
+            warmup=warmup,
+            progress=progress,
         )
     if trace:
         with unwinding_on_signals(), replacing(trace) as file:
@@ -59,6 +66,8 @@ def profile(
         print_json({"latency": timings.latency, **records})
     else:
         _print_profile(timings, display)
+    if job.subject.graph.state:
+        note(f"Each run is step {len(earlier) + 1} of a session.")
     if trace:
         note(f"Saved {printable(str(trace))}; open it at https://ui.perfetto.dev.")
 

@@ -17,6 +17,7 @@ from ferrule.cli.job import Job, ports_of
 from ferrule.cli.signals import unwinding_on_signals
 from ferrule.errors import InputError, printable, quoted
 from ferrule.format import is_standard_output
+from ferrule.runtime.calling import call_inputs
 from ferrule.tools.inputs import arrays_for
 from ferrule.tools.quantities import bytes_text, counted
 from ferrule.tools.quantization import quantize_graph
@@ -38,14 +39,14 @@ def quantize(
         raise typer.BadParameter("static needs --inputs to calibrate with", param_hint="--mode")
     if model.opt_level not in (None, 2):
         raise typer.BadParameter("the integer kernels need level 2", param_hint="--opt-level")
-    files = [file for path in inputs for file in _archives(path)]
-    job = Job(dataclasses.replace(model, opt_level=2), InputArguments(next(iter(files), None)))
+    files = arrays.archives_in(inputs)
+    job = Job(dataclasses.replace(model, opt_level=2), InputArguments(files[:1]))
     output = output or default_destination(model, ".int8")
     job.check_destination(output, MODEL_FILE)
     MODEL_FILE.check(output, files)
     with working() as progress:
         graph = job.subject.graph
-        samples = [_sample(job, file) for file in files] or [job.feeds()]
+        samples = [_sample(job, file) for file in files] or job.series()
         result = quantize_graph(
             graph, job.options, samples, static=static, exclude=exclude, progress=progress
         )
@@ -65,18 +66,10 @@ def quantize(
     note(f"Saved {printable(str(output))}, {bytes_text(size)}, with {layers} in int8.")
 
 
-def _archives(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    if files := sorted(path.glob("*.npz")):
-        return files
-    raise InputError(f"the folder {quoted(str(path))} holds no .npz file")
-
-
 def _sample(job: Job, file: Path) -> dict[str, Any]:
     graph, given = job.subject.graph, job.subject.needed(arrays.read_archive(file))
     try:
-        return arrays_for(graph, arrays.restored(given, ports_of(graph.inputs)))
+        return arrays_for(graph, arrays.restored(given, ports_of(call_inputs(graph))))
     except InputError as error:
         raise InputError(f"in {quoted(str(file))}, {error}") from None
 

@@ -19,7 +19,8 @@ from ferrule.ir import FLOAT64, Array, Kind, kind
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.types import shape_text
 from ferrule.runtime.model import Model
-from ferrule.tools.quantities import seconds_text
+from ferrule.tools.quantities import counted, seconds_text
+from ferrule.tools.series import Series, outputs_of
 
 _OUTPUTS = FileKind("-o", (".npz", ".npy"), arrays.STARTS)
 _VALUES_SHOWN = 4
@@ -28,7 +29,7 @@ _VALUES_SHOWN = 4
 def run(
     model: ModelArguments, inputs: InputArguments, *, random: bool, output: Path | None, json: bool
 ) -> None:
-    """Compile a model, run it once, and show or save its outputs."""
+    """Compile a model, run it once or through a series of steps, and show or save its outputs."""
     if inputs.sizes and not random:
         raise typer.BadParameter("it sizes the inputs that --random makes up", param_hint="--size")
     job = Job(model, inputs)
@@ -38,11 +39,11 @@ def run(
         compiled = job.compiled(progress)
         compile_seconds = time.perf_counter() - start
         if output and not any(port.containers for port in compiled.outputs):
-            arrays.check_room(output, len(compiled.outputs))
-        feeds = job.feeds(seed=None) if random else _given(job, compiled)
+            arrays.check_room(output, len(compiled.outputs) * len(job.given))
+        series = job.series(seed=None, repeat=False) if random else _given(job, compiled)
         progress("Running")
         start = time.perf_counter()
-        results = list(arrays.flattened(compiled.run(feeds)))
+        results = list(arrays.flattened(arrays.by_step(list(outputs_of(compiled, series)))))
         run_seconds = time.perf_counter() - start
     if output:
         arrays.write_arrays(output, results)
@@ -55,13 +56,16 @@ def run(
         return
     print_table(["output", "type", "shape", "range", "first values"], map(_row, summaries))
     saved = f"; saved to {printable(str(output))}" if output else ""
-    note(f"Ready in {seconds_text(compile_seconds)}, first run {seconds_text(run_seconds)}{saved}.")
+    ran = (
+        f"{counted(len(series), 'step')} from the first state in" if compiled.state else "first run"
+    )
+    note(f"Ready in {seconds_text(compile_seconds)}, {ran} {seconds_text(run_seconds)}{saved}.")
 
 
-def _given(job: Job, model: Model) -> dict[str, Any]:
-    if not job.given and any(not port.containers for port in model.inputs):
+def _given(job: Job, model: Model) -> Series:
+    if not job.given[0] and any(not port.containers for port in model.inputs):
         raise InputError("the model needs inputs; give --inputs, --input or --random")
-    return job.given_for(model.inputs)
+    return job.given_for(model.inputs, has_state=bool(model.state))
 
 
 def _summary(name: str, array: Array) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from ferrule.cli.arguments import InputArguments, ModelArguments
 from ferrule.cli.display import print_json, print_table, say, working
 from ferrule.cli.job import Job, ports_of
 from ferrule.errors import printable
+from ferrule.runtime.calling import call_inputs, call_outputs
 from ferrule.tools.difference import Difference
 from ferrule.tools.inputs import BATCH
 from ferrule.tools.verification import Report, compare
@@ -28,33 +29,37 @@ def verify(
     json: bool,
 ) -> None:
     """Compare a model with its source, and fail if they differ."""
-    if expected and not (inputs.archive or inputs.files):
+    if expected and not (inputs.archives or inputs.files):
         raise typer.BadParameter("it needs the inputs that gave them", param_hint="--expected")
     job = Job(model, inputs)
     with working() as progress:
         graph = job.subject.graph
         if expected:
-            saved = arrays.read_outputs(expected, ports_of(graph.outputs))
-            feeds = job.given_for(ports_of(graph.inputs))
+            series = job.given_for(ports_of(call_inputs(graph)), has_state=bool(graph.state))
+            saved = arrays.read_steps(expected, ports_of(call_outputs(graph)), len(series))
         else:
-            saved, feeds = None, job.feeds(batch=BATCH)
+            saved, series = None, job.series(batch=BATCH)
         report = compare(
-            job.subject, job.options, feeds, rtol=rtol, atol=atol, saved=saved, progress=progress
+            job.subject, job.options, series, rtol=rtol, atol=atol, saved=saved, progress=progress
         )
     if json:
-        outputs = {name: {"ok": error.ok, **vars(error)} for name, error in report.outputs.items()}
-        print_json({"ok": report.ok, **vars(report), "outputs": outputs})
+        errors = {"outputs": _records(report.outputs), "state": _records(report.state)}
+        print_json({"ok": report.ok, **vars(report), **errors})
     else:
         _print_report(report)
     if not report.ok:
         raise typer.Exit(1)
 
 
+def _records(errors: dict[str, Difference]) -> dict[str, object]:
+    return {name: {"ok": error.ok, **vars(error)} for name, error in errors.items()}
+
+
 def _print_report(report: Report) -> None:
-    rows = (_row(*item) for item in report.outputs.items())
+    rows = (_row(*item) for item in report.errors)
     print_table(["output", "status", *_NUMBERS], rows, numeric=_NUMBERS)
     say(f"\n{report.verdict}")
-    for name, error in report.outputs.items():
+    for name, error in report.errors:
         if not error.ok:
             say(f"  {printable(name)}: {error.problem}")
     if report.finding:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ferrule.errors import DeviceError, FerruleError, InputError, ModelError, quoted
 from ferrule.frontend import discovery
-from ferrule.frontend.driver import build_graph
+from ferrule.frontend.driver import build_graph, state_of
 from ferrule.frontend.plugin import Frontend, ReadOptions, Shapes
 from ferrule.frontend.schedule import Scheduler, needed_nodes
 from ferrule.frontend.screening import describe, normalize_source
@@ -18,7 +18,7 @@ from ferrule.frontend.selection import choose_frontend
 from ferrule.frontend.source import SourceGraph, SourceModel, SourceNode
 from ferrule.frontend.state import StateOption
 from ferrule.frontend.survey import chosen_outputs, unsupported_operators
-from ferrule.ir import Graph
+from ferrule.ir import Graph, State
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,18 @@ class Reading:
         """The source tensor behind each output."""
         return chosen_outputs(self.model, self.options.outputs)
 
+    @property
+    def state(self) -> list[State]:
+        """The source's own state, and the pairs that the options name or find."""
+        return state_of(self.model, self.options)
+
+    @property
+    def fed_back(self) -> dict[str, str]:
+        """The source tensor behind each output that feeds the state."""
+        return chosen_outputs(self.model, [item.output for item in self.state], option="state")
+
     def nodes(self) -> list[SourceNode]:
-        """The main graph's nodes that the outputs need, producers first."""
+        """The main graph's nodes that the outputs and the state need, producers first."""
         return needed_nodes(self._graph())
 
     def unsupported(self) -> dict[str, list[SourceNode]]:
@@ -74,7 +84,8 @@ class Reading:
         return {name: results[name] for name in wanted if name in results}
 
     def _graph(self) -> SourceGraph:
-        return dataclasses.replace(self.model.graph, outputs=list(self.outputs.values()))
+        outputs = list((self.outputs | self.fed_back).values())
+        return dataclasses.replace(self.model.graph, outputs=outputs)
 
     def _options(self, outputs: Sequence[str] | None, shapes: Shapes | None) -> ReadOptions:
         return dataclasses.replace(

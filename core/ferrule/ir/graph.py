@@ -50,7 +50,7 @@ class Graph:
         return Symbol(name, signed)
 
     def __str__(self) -> str:
-        return listing(self.name, self.body, self.output_names)
+        return listing(self.name, self.body, self.output_names, self.state)
 
     def __repr__(self) -> str:
         return f"<Graph {printable(self.name)}: {sum(1 for _ in self.body.walk())} nodes>"

@@ -11,15 +11,25 @@ from ferrule.errors import printable
 from ferrule.ir import dims
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.nodes import Block, Node, Value
+from ferrule.ir.state import State
 
 _MAX_ELEMENTS_SHOWN = 6
 _INDENT = "  "
 
 
-def listing(name: str, body: Block, output_names: Iterable[str]) -> str:
+def listing(name: str, body: Block, output_names: Iterable[str], state: Iterable[State]) -> str:
     """One line per node: its results and their types, its op, and where it came from."""
     printer = _Printer(body.parameters)
     lines = [f"graph {printable(name)}({printer.declare(body.parameters)}):"]
+    inputs = {value.name: value for value in body.parameters}
+    for item in state:
+        taken = printer.declare([inputs[item.input]]) if item.input in inputs else "?"
+        first = (
+            "zeros"
+            if item.first is None
+            else literal_text(Value.literal(item.first, item.first.dtype))
+        )
+        lines.append(f"{_INDENT}state {taken} = {first}, then {printable(item.output)}")
     lines += printer.block(body, _INDENT)
     outputs = zip(output_names, body.results, strict=True)
     returned = (f"{printable(key)}={printer.operand(value)}" for key, value in outputs)

@@ -14,15 +14,14 @@ from ferrule.errors import InputError, quoted
 from ferrule.ir import STRING, Array, Dim, Symbol, dims
 from ferrule.ir.types import shape_text
 from ferrule.ops.basic.movement import concrete
-from ferrule.runtime.feeds import Sizes
 from ferrule.targets.state import Carried
 
 _Choices = Mapping[Symbol, set[Dim]]
 """`Carried.choices`, for each size that is to be found."""
 
 
-def given_sizes(carried: Sequence[Carried]) -> Sizes:
-    """The sizes that the source's first values settle."""
+def given_sizes(carried: Sequence[Carried]) -> dict[Symbol, tuple[int, str]]:
+    """The sizes that the source's first values settle, each with the state that does."""
     return {
         size: (number, item.state.input)
         for item in carried
@@ -69,10 +68,10 @@ def first_sizes(
         for symbol in steady
         if all(choices[other] <= following.keys() for other in origins[symbol])
     ]
-    sizes = dict(known)
+    sizes, mentions = dict(known), {check: _symbols(check) for check in checks if following}
 
     def choose(symbol: Symbol, *preferred: int) -> None:
-        related = [check for check in checks if symbol in _symbols(check)]
+        related = [check for check, symbols in mentions.items() if symbol in symbols]
         candidates = [*preferred, *_offered(known, related), 1]
         allowed = (size for size in candidates if _allow(related, sizes | {symbol: size}))
         sizes[symbol] = next(allowed, candidates[0])

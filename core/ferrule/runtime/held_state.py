@@ -33,9 +33,7 @@ class Layout:
     def __init__(self, carried: Sequence[Carried], gpu: _native.Gpu | None, outputs: int) -> None:
         kinds = [_KINDS[item.update] for item in carried]
         starts = [0, *itertools.accumulate(kind.arguments for kind in kinds)]
-        self._forms = [
-            kind(*parts, gpu) for kind, *parts in zip(kinds, carried, starts, strict=False)
-        ]
+        self._forms = [kind(carried[at], starts[at], gpu) for at, kind in enumerate(kinds)]
         self.first_marker = outputs + sum(kind.results for kind in kinds)
         results, markers = (itertools.count(starts[-1] + n) for n in (outputs, self.first_marker))
         self._following = [at for form in self._forms for at in form.following(results, markers)]

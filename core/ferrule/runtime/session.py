@@ -13,6 +13,7 @@ from ferrule.errors import DeviceError, InputError, UnsupportedError, quoted
 from ferrule.ir import Array, Symbol
 from ferrule.runtime.calling import answer, bind
 from ferrule.runtime.device_arrays import DeviceInputs
+from ferrule.runtime.feeds import Sizes
 from ferrule.runtime.first_state import first_sizes, first_value, given_sizes
 from ferrule.runtime.held_state import Held
 from ferrule.runtime.runner import Runner
@@ -143,7 +144,8 @@ def _first_step(
     runner: Runner, inputs: Mapping[str, object], timings: list[Timing] | None
 ) -> _Step:
     """If a guessed size fails or does not stay, it is of an axis that grows from empty."""
-    layout, given = runner.layout, given_sizes(runner.carried)
+    layout = runner.layout
+    given: Sizes = dict(given_sizes(runner.carried).items())
     prepared = runner.prepare(inputs, given)
     known = {symbol: size for symbol, (size, _) in given.items() if isinstance(symbol, Symbol)}
     sizes, guesses = first_sizes(runner.carried, runner.checks, known)

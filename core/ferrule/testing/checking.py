@@ -72,6 +72,10 @@ def check(
     if free is None:
         free = {name: [None] * np.ndim(inputs[name]) for name in list(inputs)[:1]}
     reading = read_source(source, shapes=free, **options)
+    if reading.state:
+        raise InputError(
+            "`check` compares single calls; `ferrule.verify` compares steps with state"
+        )
     symbolic = reading.convert()
     cases = [(case, _oracle(reading, symbolic, case, expected)) for case in (inputs, *others)]
     trials = [(symbolic, cases)]

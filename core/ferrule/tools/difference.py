@@ -57,7 +57,7 @@ def measure(actual: object, expected: object, *, rtol: float, atol: float) -> Di
         return _incomparable(form, _form(expected))
     if isinstance(actual, list) and isinstance(expected, list):
         pairs = zip(actual, expected, strict=True)
-        return _together([measure(*pair, rtol=rtol, atol=atol) for pair in pairs])
+        return together([measure(*pair, rtol=rtol, atol=atol) for pair in pairs], "item", 0)
     if actual is None:
         return Difference()
     actual, expected = np.asarray(actual), np.asarray(expected)
@@ -81,8 +81,9 @@ def _incomparable(actual: str, expected: str) -> Difference:
     return Difference(0, 0, np.inf, np.inf, f"it is {actual}, but should be {expected}")
 
 
-def _together(items: Sequence[Difference]) -> Difference:
-    problems = (f"in item {i}, {item.problem}" for i, item in enumerate(items) if not item.ok)
+def together(items: Sequence[Difference], noun: str, first: int) -> Difference:
+    """The error of several results, which its problem calls `noun` and numbers from `first`."""
+    problems = (f"in {noun} {i}, {x.problem}" for i, x in enumerate(items, first) if not x.ok)
     return Difference(
         sum(item.size for item in items),
         sum(item.wrong for item in items),

@@ -24,12 +24,13 @@ def run_source(
     The results are copies too, since the source may use their memory again.
     """
     with reading.borrowing():
-        return _call(reading, feeds, outputs)
+        return call_source(reading, feeds, outputs)
 
 
-def _call(
+def call_source(
     reading: Reading, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None
 ) -> tuple[dict[str, Any], Finding | None]:
+    """`run_source`, for a source that has been borrowed."""
     copies = {name: copy.deepcopy(feed) for name, feed in feeds.items()}
     results = copy.deepcopy(reading.run(copies, outputs))
     for name, feed in feeds.items():
@@ -53,9 +54,9 @@ def _find_effect(
     for between in (None, None, {name: _doubled(feed) for name, feed in feeds.items()}):
         if between is not None:
             with contextlib.suppress(FerruleError):  # the model need not take them
-                if write := _call(reading, between)[1]:
+                if write := call_source(reading, between)[1]:
                     return write
-        results, write = _call(reading, feeds)
+        results, write = call_source(reading, feeds)
         if write:
             return write
         for name, result in results.items():

@@ -8,7 +8,16 @@ from typing import Literal, TypeAlias
 from ferrule.ir import Node, Origin
 
 Cause: TypeAlias = Literal[
-    "converter", "rewrite", "kernel", "fusion", "precision", "randomness", "write", "state"
+    "converter",
+    "rewrite",
+    "kernel",
+    "fusion",
+    "precision",
+    "randomness",
+    "write",
+    "state",
+    "session",
+    "drift",
 ]
 
 
@@ -20,6 +29,7 @@ class Finding:
         node: The source node at which they start to, if that could be told.
         problem: What is wrong with that node's result.
         rewrites: The fewest that together cause it. Earlier ones may only prepare for the last.
+        step: For a model with state, the step in which the fault enters, counted from 1.
     """
 
     cause: Cause
@@ -27,11 +37,13 @@ class Finding:
     node: Origin | None = None
     problem: str | None = None
     rewrites: tuple[str, ...] = ()
+    step: int | None = None
 
     def __str__(self) -> str:
         if self.node is None:
             return self.explanation
-        return f"{self.explanation}\nThe first to diverge is {self.node}: {self.problem}."
+        when = f", in step {self.step}" if self.step else ""
+        return f"{self.explanation}\nThe first to diverge is {self.node}{when}: {self.problem}."
 
 
 def origin_of(node: Node) -> Origin:

@@ -24,8 +24,10 @@ from ferrule.ir import (
     kind,
 )
 from ferrule.ir.types import dims_of, shape_text
-from ferrule.runtime.calling import bind
+from ferrule.runtime.calling import bind, call_inputs, call_signature
 from ferrule.runtime.feeds import prepare, present
+from ferrule.runtime.first_state import first_sizes, given_sizes
+from ferrule.targets.state import plan_state
 from ferrule.tools.subject import Example, Subject
 
 Sizes: TypeAlias = dict[Symbol, int]
@@ -37,24 +39,28 @@ _INNER_SIZES = (32, 64, 224, 256, 512, 16, 8, 4, 3, 2, 1)
 _ITEMS_IN_A_SEQUENCE = 2
 
 
-def feeds_for(subject: Subject, inputs: Example | None, seed: int | None) -> Mapping[str, object]:
-    """Inputs by name, from those or the arguments of a call. With none, they are made up."""
+def feeds_for(subject: Subject, inputs: Example) -> Mapping[str, object]:
+    """Inputs by name, from those or the arguments of a call."""
+    return _named(subject, inputs, call_signature(subject.graph))
+
+
+def example_feeds(subject: Subject, example: Example) -> dict[str, object]:
+    """The same from a call of the source, which takes any state that it does not keep."""
     graph = subject.graph
-    if inputs is None:
-        return made_up(graph, choose_sizes(subject, {}, {}, batch=BATCH), {}, seed or 0)
-    if isinstance(inputs, Mapping):
-        inputs = subject.needed(inputs)
-        if inputs.keys() <= graph.inputs.keys():
-            return inputs
-    signature = graph.signature or Signature.flat(graph.inputs, graph.outputs)
-    return (
-        bind(signature, (), inputs) if isinstance(inputs, Mapping) else bind(signature, inputs, {})
-    )
+    feeds = _named(subject, example, graph.signature or Signature.flat(graph.inputs, graph.outputs))
+    return {name: feeds[name] for name in call_inputs(graph) if name in feeds}
+
+
+def _named(subject: Subject, inputs: Example, signature: Signature) -> Mapping[str, object]:
+    if not isinstance(inputs, Mapping):
+        return bind(signature, inputs, {})
+    inputs = subject.needed(inputs)
+    return inputs if inputs.keys() <= subject.graph.inputs.keys() else bind(signature, (), inputs)
 
 
 def arrays_for(graph: Graph, feeds: Mapping[str, object]) -> dict[str, Any]:
     """The inputs in the model's own types."""
-    types = {name: value.type for name, value in graph.inputs.items()}
+    types = {name: value.type for name, value in call_inputs(graph).items()}
     return dict(zip(types, map(present, prepare(types, feeds), types.values()), strict=True))
 
 
@@ -64,7 +70,8 @@ def choose_sizes(
     """A value for each free size of the inputs.
 
     Those that are not `named`, and that no `given` array or pinned shape settles, are `batch` on a
-    first axis, and elsewhere the first of a few usual sizes that the model's checks allow.
+    first axis, and elsewhere the first of a few usual sizes that the model's checks allow. State
+    has the sizes that it starts with.
     """
     graph = subject.graph
     free = {symbol.name: symbol for symbol in graph.body.binds}
@@ -72,23 +79,35 @@ def choose_sizes(
         known = ", ".join(map(quoted, free)) or "none"
         raise InputError(f"the model has no free size {quoted(unknown[0])}; it has {known}")
     settled = _pinned(subject) | {free[name]: size for name, size in named.items()}
-    for symbol, size in _sizes_of(graph, given).items():
+    for symbol, size in sizes_of(graph, given).items():
         if named.get(symbol.name, size) != size:
             raise InputError(
                 f"{quoted(symbol.name)} is {size} in the inputs, so it cannot be {settled[symbol]}"
             )
         settled[symbol] = size
-    candidates = [
-        {symbol: settled.get(symbol, size) for symbol, size in guess.items()}
-        for guess in _guesses(graph, batch)
-    ]
-    sizes = next((sizes for sizes in candidates if not _objection(graph, sizes)), candidates[0])
-    if named and (objection := _objection(graph, sizes)):
+    carried, checks, of_state = plan_state(graph), list(graph.body.checks), state_sizes(graph)
+    settled = {symbol: size for symbol, (size, _) in given_sizes(carried).items()} | settled
+
+    def candidate(guess: Sizes) -> Sizes:
+        known = {
+            s: settled.get(s, n) for s, n in guess.items() if s in settled or s not in of_state
+        }
+        return first_sizes(carried, checks, known)[0]
+
+    guesses = list(_guesses(graph, batch))
+    allowed = (sizes for sizes in map(candidate, guesses) if not objection_to(graph, sizes))
+    sizes = next(allowed, None) or candidate(guesses[0])
+    if named and (objection := objection_to(graph, sizes)):
         raise InputError(f"the model cannot take these sizes: {objection}")
     return sizes
 
 
-def _sizes_of(graph: Graph, arrays: Mapping[str, Any]) -> Sizes:
+def state_sizes(graph: Graph) -> set[Symbol]:
+    """The free sizes that only state has."""
+    return set(graph.body.binds).difference(*(x.symbols() for x in call_inputs(graph).values()))
+
+
+def sizes_of(graph: Graph, arrays: Mapping[str, Any]) -> Sizes:
     """The free sizes that some inputs settle."""
     return _matched(
         (value.type, getattr(arrays.get(name), "shape", ())) for name, value in graph.inputs.items()
@@ -126,7 +145,8 @@ def _guesses(graph: Graph, batch: int) -> Iterator[Sizes]:
             }
 
 
-def _objection(graph: Graph, sizes: Sizes) -> str | None:
+def objection_to(graph: Graph, sizes: Sizes) -> str | None:
+    """Why a graph cannot take these sizes, if its checks show that."""
     for check in graph.body.checks.values():
         if evaluated(check.condition, sizes) == 0:
             return check.explain(dims.substitute(dim, sizes) for dim in check.dims())
@@ -150,7 +170,7 @@ def made_up(
     generator = np.random.default_rng(seed)
     return {
         name: _random(value.type, sizes, generator)
-        for name, value in graph.inputs.items()
+        for name, value in call_inputs(graph).items()
         if name not in given
     } | dict(given)
 

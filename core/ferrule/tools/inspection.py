@@ -13,16 +13,24 @@ from ferrule.errors import InputError, UnsupportedError, printable
 from ferrule.frontend.reading import Reading
 from ferrule.frontend.survey import refusal
 from ferrule.ir import Graph, Value, dims
+from ferrule.runtime.calling import call_inputs, call_outputs
 from ferrule.runtime.model import Model, program_of
 from ferrule.runtime.options import Options
 from ferrule.targets.program import Program
 from ferrule.targets.schedule import Schedule, Segment, Site
+from ferrule.targets.state import Update, plan_state
 from ferrule.tools.inputs import Sizes, choose_sizes, evaluated
 from ferrule.tools.kernels import Kernel, kernels_of, layer_of, macs_of, weight_bytes
 from ferrule.tools.quantities import bytes_text, count_text
 from ferrule.tools.subject import Subject, optimized
 
 Stage: TypeAlias = Literal["source", "imported", "optimized", "kernels"]
+
+_UPDATES = {
+    Update.REPLACE: "replaced",
+    Update.APPEND: "appended to in place",
+    Update.SCATTER: "scattered into in place",
+}
 
 
 @dataclass(frozen=True)
@@ -70,11 +78,25 @@ class Costs:
 
 
 @dataclass(frozen=True)
+class StateSummary:
+    """One state.
+
+    Attributes:
+        output: The one that feeds it.
+        update: How a step changes it, or `None` if the model cannot be converted.
+    """
+
+    type: str
+    output: str
+    update: str | None
+
+
+@dataclass(frozen=True)
 class Summary:
     """A model in figures.
 
     Attributes:
-        inputs, outputs: Their types, by name.
+        inputs, outputs: Their types, by name. The state is not among them.
         operators: At each stage, how often each op occurs, commonest first.
         unsupported: The source nodes of each operator that has no converter.
         costs: `None` if the model cannot be converted.
@@ -85,6 +107,7 @@ class Summary:
     metadata: dict[str, str]
     inputs: dict[str, str]
     outputs: dict[str, str]
+    state: dict[str, StateSummary]
     operators: dict[Stage, dict[str, int]]
     unsupported: dict[str, list[str]]
     costs: Costs | None
@@ -141,8 +164,14 @@ class Inspection:
             self.subject.name,
             reading.frontend.name if reading else None,
             dict(graph.metadata),
-            _types(graph.inputs),
-            _types(graph.outputs),
+            _types(call_inputs(graph)),
+            _types(call_outputs(graph)),
+            {
+                item.state.input: StateSummary(
+                    str(item.type), item.state.output, _UPDATES[item.update]
+                )
+                for item in plan_state(self.optimized)
+            },
             (_source_operators(reading) if reading else {}) | operators,
             {},
             self._costs(sizes),
@@ -178,12 +207,19 @@ class Inspection:
 
 def _source_summary(reading: Reading) -> Summary:
     model = reading.model
+    types = {name: str(item.type) if item.ranked else "?" for name, item in model.inputs.items()}
+    state = {
+        item.input: StateSummary(types.get(item.input, "?"), item.output, None)
+        for item in reading.state
+    }
+    fed_back = {item.output for item in state.values()}
     return Summary(
         reading.name,
         reading.frontend.name,
         dict(model.metadata),
-        {name: str(item.type) if item.ranked else "?" for name, item in model.inputs.items()},
-        dict.fromkeys(reading.outputs, "?"),
+        {name: type_ for name, type_ in types.items() if name not in state},
+        {name: "?" for name in reading.outputs if name not in fed_back},
+        state,
         _source_operators(reading),
         {op: [node.name for node in nodes] for op, nodes in reading.unsupported().items()},
         None,

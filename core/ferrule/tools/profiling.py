@@ -13,12 +13,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ferrule.ir import Graph, Origin
-from ferrule.runtime.feeds import prepare
 from ferrule.runtime.model import Model, program_of
 from ferrule.runtime.options import Options
+from ferrule.runtime.session import Session, watched_step
 from ferrule.targets.program import Timing
 from ferrule.tools.inputs import evaluated
 from ferrule.tools.kernels import Kernel, kernels_of, layer_of
+from ferrule.tools.series import Series, naming_step
 from ferrule.tools.subject import Progress, compiled, quietly
 
 _Key = TypeVar("_Key")
@@ -111,18 +112,26 @@ def profile(
     options: Options,
     feeds: Mapping[str, Any],
     *,
+    earlier: Series = (),
     runs: int | None = None,
     warmup: int = 3,
     progress: Progress = quietly,
 ) -> Profile:
-    """Compile and time a graph: `runs` times, or by default for about two seconds."""
+    """Compile and time a graph: `runs` times, or by default for about two seconds.
+
+    With state, each run is one step of a new fork of a session that has taken the `earlier` ones.
+    """
     progress("Compiling")
     model = compiled(graph, options)
     progress("Timing runs")
-    latency = _latency(lambda: model.run(feeds), runs, warmup)
+    session, series = model.session(), [*earlier, feeds]
+    for index, inputs in enumerate(earlier):
+        with naming_step(series, index):
+            session.run(inputs)
+    with naming_step(series, len(earlier)):
+        latency = _latency(session.fork if graph.state else lambda: model, feeds, runs, warmup)
     progress("Timing kernels")
-    arguments = prepare({name: value.type for name, value in graph.inputs.items()}, feeds)
-    timed = list(_timed_runs(model, arguments, min(latency.runs, _MAX_KERNEL_RUNS)))
+    timed = list(_timed_runs(model, session, feeds, min(latency.runs, _MAX_KERNEL_RUNS)))
     typical = sorted(timed, key=lambda run: sum(item.seconds for item in run))[len(timed) // 2]
     timeline = list(map(_work, typical))
     kernels = _per_kernel(typical, timeline, timed)
@@ -135,15 +144,18 @@ def profile(
     )
 
 
-def _latency(run: Callable[[], object], runs: int | None, warmup: int) -> Latency:
+def _latency(
+    ready: Callable[[], Model | Session], feeds: Mapping[str, Any], runs: int | None, warmup: int
+) -> Latency:
     def timed() -> float:
+        run = ready().run
         start = time.perf_counter()
-        run()
+        run(feeds)
         return time.perf_counter() - start
 
     first = timed()
     for _ in range(warmup):
-        run()
+        timed()
     times: list[float] = []
     deadline = time.perf_counter() + _SECONDS_OF_RUNS
     while len(times) < (runs or _MIN_RUNS) or (
@@ -154,12 +166,14 @@ def _latency(run: Callable[[], object], runs: int | None, warmup: int) -> Latenc
     return Latency(len(times), first, min(times), percentiles, max(times), statistics.fmean(times))
 
 
-def _timed_runs(model: Model, arguments: list[Any], runs: int) -> Iterator[list[_Launch]]:
+def _timed_runs(
+    model: Model, session: Session, feeds: Mapping[str, Any], runs: int
+) -> Iterator[list[_Launch]]:
     program = program_of(model)
     kernels: dict[object, Kernel] = {kernel.site: kernel for kernel in kernels_of(program)}
     for _ in range(runs):
         timings: list[Timing] = []
-        program.run(arguments, timings)
+        watched_step(session.fork(), feeds, timings)
         yield [
             _Launch(kernels[program.sites[site]], seconds, tuple(values))
             for site, seconds, values in timings

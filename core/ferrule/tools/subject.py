@@ -16,6 +16,7 @@ from ferrule.frontend.importing import import_model
 from ferrule.frontend.plugin import Shapes
 from ferrule.frontend.reading import Reading, read_source
 from ferrule.frontend.screening import describe
+from ferrule.frontend.state import StateOption
 from ferrule.ir import Graph
 from ferrule.ir.copying import copy_graph
 from ferrule.passes import optimize
@@ -45,6 +46,7 @@ class Source:
     trust: bool = False
     outputs: Sequence[str] | None = None
     frontend_options: Mapping[str, str] | None = None
+    state: StateOption = None
 
     def read(self, example: Example | None) -> Reading:
         """Have a frontend read it."""
@@ -56,6 +58,7 @@ class Source:
             trust=self.trust,
             outputs=self.outputs,
             frontend_options=self.frontend_options,
+            state=self.state,
         )
 
 
@@ -99,6 +102,7 @@ class Subject:
             shapes=shapes,
             outputs=self.source.outputs,
             frontend_options=self.source.frontend_options,
+            state=self.source.state,
         )
 
 

@@ -39,6 +39,9 @@ def render(inspection: Inspection, sizes: Sizes) -> str:
         "name": summary.name,
         "figures": summary.in_words(),
         "unsupported": {op: len(nodes) for op, nodes in summary.unsupported.items()},
+        "state": _shown(
+            [(name, x.type, x.output, x.update or "") for name, x in summary.state.items()]
+        ),
         "metadata": _shown(list(summary.metadata.items())),
         "stages": _stages(inspection, sizes),
     }

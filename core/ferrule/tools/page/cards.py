@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,8 +13,10 @@ from ferrule.frontend.schedule import captured_names
 from ferrule.frontend.source import Argument, SourceGraph, SourceNode
 from ferrule.ir import Block, Dim, Graph, Node, Origin, Value
 from ferrule.ir.printer import attribute_text, literal_text
+from ferrule.runtime.calling import call_inputs, call_outputs
 from ferrule.targets.program import Program
 from ferrule.targets.schedule import Action, Schedule, Segment
+from ferrule.targets.state import with_state_in_place
 from ferrule.tools.inputs import Sizes, evaluated
 from ferrule.tools.kernels import Kernel, kernels_of, macs_of, result_types
 from ferrule.tools.quantities import bytes_text
@@ -61,13 +63,19 @@ class _Deck:
             self._writers[tensor].append(len(self.cards))
         self.cards.append(card)
 
-    def add_inputs(self, types: Mapping[str, object], tensors: Iterable[Hashable]) -> None:
+    def add_inputs(
+        self, types: Mapping[str, object], tensors: Iterable[Hashable], state: Container[str]
+    ) -> None:
         for (name, type_), tensor in zip(types.items(), tensors, strict=True):
-            self.add(Card("port", name, str(type_), facts=[("is", "an input")]), (), [tensor])
+            what = "state" if name in state else "an input"
+            self.add(Card("port", name, str(type_), facts=[("is", what)]), (), [tensor])
 
-    def add_outputs(self, types: Mapping[str, object], tensors: Iterable[Hashable]) -> None:
+    def add_outputs(
+        self, types: Mapping[str, object], tensors: Iterable[Hashable], state: Container[str]
+    ) -> None:
         for (name, type_), tensor in zip(types.items(), tensors, strict=True):
-            self.add(Card("port", name, str(type_), facts=[("is", "an output")]), [tensor])
+            what = "the next step's state" if name in state else "an output"
+            self.add(Card("port", name, str(type_), facts=[("is", what)]), [tensor])
 
 
 def source_cards(reading: Reading, graph: Graph | None) -> list[Card]:
@@ -77,7 +85,7 @@ def source_cards(reading: Reading, graph: Graph | None) -> list[Card]:
     plain: Role = "movement" if graph else "op"  # a node that builds nothing works on sizes
     unsupported = {node for group in reading.unsupported().values() for node in group}
     inputs = _types(graph.inputs) if graph else {n: i.type for n, i in model.inputs.items()}
-    deck.add_inputs(inputs, inputs)
+    deck.add_inputs(inputs, inputs, {item.input for item in reading.state})
     for node in nodes:
         results = [types[name] for name in node.outputs if name in types]
         reads = [*node.reads(), *(n for inner in node.subgraphs() for n in captured_names(inner))]
@@ -87,8 +95,9 @@ def source_cards(reading: Reading, graph: Graph | None) -> list[Card]:
         card = Card(role, node.op_type, ", ".join(results), node.op_type, [node.origin])
         card.facts = list(_source_facts(node))
         deck.add(card, reads, filter(None, node.outputs))
-    outputs = _types(graph.outputs) if graph else dict.fromkeys(reading.outputs, "")
-    deck.add_outputs(outputs, reading.outputs.values())
+    tensors, typed = reading.outputs | reading.fed_back, _types(graph.outputs) if graph else {}
+    outputs = {name: typed.get(name, "") for name in tensors}
+    deck.add_outputs(outputs, tensors.values(), reading.fed_back)
     return deck.cards
 
 
@@ -124,9 +133,13 @@ def graph_cards(graph: Graph, sizes: Sizes) -> list[Card]:
             results = (value for region in node.regions for value in region.results)
             deck.add(card, [*node.inputs, *results], node.outputs)
 
-    deck.add_inputs(_types(graph.inputs), graph.body.parameters)
+    deck.add_inputs(
+        _types(graph.inputs), graph.body.parameters, {item.input for item in graph.state}
+    )
     add_block(graph.body, "")
-    deck.add_outputs(_types(graph.outputs), graph.body.results)
+    deck.add_outputs(
+        _types(graph.outputs), graph.body.results, {item.output for item in graph.state}
+    )
     return deck.cards
 
 
@@ -169,9 +182,11 @@ def kernel_cards(program: Program, graph: Graph, sizes: Sizes) -> list[Card]:
             elif step.site.nodes:  # the others only note a tensor's sizes
                 add_action(step, scope)
 
-    deck.add_inputs(_types(graph.inputs), program.schedule.parameters)
+    lowered = with_state_in_place(graph)[0] if graph.state else graph
+    inputs, outputs = _types(lowered.inputs), _types(lowered.outputs)
+    deck.add_inputs(inputs, program.schedule.parameters, inputs.keys() - call_inputs(graph))
     add_block(program.schedule, "")
-    deck.add_outputs(_types(graph.outputs), program.schedule.results)
+    deck.add_outputs(outputs, program.schedule.results, outputs.keys() - call_outputs(graph))
     return deck.cards
 
 

@@ -254,12 +254,16 @@ function drawSummary() {
   const unsupported = Object.entries(model.unsupported).map(([op, count]) =>
     button("pair unsupported", () => find(`op:${op.replace(/ v\d+$/, "")}`), span(op), span(count)),
   );
+  const carried = model.state.map(([name, type, output, update]) =>
+    element("div", "source", span(name), code(type), code(`fed by ${output}`), code(update)),
+  );
   byId("summary").replaceChildren(
     section("Model", model.figures.map(pair)),
     section("Unsupported operators", unsupported),
     section("Host kernels", operatorCounts(withRole("host"))),
     section("Inputs", ports("an input").map(link)),
     section("Outputs", ports("an output").map(link)),
+    section("State", carried),
     section("Operators", operatorCounts(cards)),
     section("Metadata", model.metadata.map(pair)),
   );

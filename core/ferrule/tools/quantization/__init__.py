@@ -8,16 +8,21 @@ from typing import Any, Literal
 
 from ferrule.errors import DeviceError, InputError, UnsupportedError
 from ferrule.frontend.plugin import Shapes
+from ferrule.frontend.state import StateOption
 from ferrule.ir import Graph
 from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
-from ferrule.tools.inputs import arrays_for, feeds_for
+from ferrule.tools.inputs import feeds_for
 from ferrule.tools.quantization.accuracy import Accuracy, layer_errors, output_errors
 from ferrule.tools.quantization.calibration import calibrate
 from ferrule.tools.quantization.encoding import quantized, with_choice
 from ferrule.tools.quantization.guards import guarded
 from ferrule.tools.quantization.layers import find_layers, matching
-from ferrule.tools.subject import Example, Progress, Source, Subject, optimized, quietly
+from ferrule.tools.series import Series, checked, samples_in, series_for
+from ferrule.tools.subject import Progress, Source, Subject, optimized, quietly
+
+_STEPS_FOR_A_LAYER = 8
+"""A layer that reads the state, or only feeds it, costs nothing in the first."""
 
 
 class QuantizedModel(Model):
@@ -48,6 +53,7 @@ def quantize(
     trust: bool = False,
     outputs: Sequence[str] | None = None,
     frontend_options: Mapping[str, str] | None = None,
+    state: StateOption = None,
     target: str = "cpu",
     threads: int | None = None,
     precision: str | None = None,
@@ -59,7 +65,8 @@ def quantize(
         source: As for `compile`.
         inputs: One sample, or a list or other iterable of them, to measure the errors on and to
             calibrate with. A sample is inputs by name, a tuple of the arguments of a call, or the
-            one argument. By default it is `example`, or else made up.
+            one argument. By default it is `example`, or else made up. For a model with state, the
+            samples are consecutive steps of a session.
         mode: How the range of a layer's input is found: "dynamic" measures it in each run, and
             "static" fixes it from `inputs`, which must then be given.
         exclude: Names or globs of layers to leave in float32.
@@ -70,6 +77,7 @@ def quantize(
         trust: As for `compile`.
         outputs: As for `compile`.
         frontend_options: As for `compile`.
+        state: As for `compile`.
         target: As for `compile`.
         threads: As for `compile`.
         precision: As for `compile`.
@@ -80,28 +88,17 @@ def quantize(
         raise InputError(f"`mode` must be 'dynamic' or 'static', not {mode!r}")
     if mode == "static" and inputs is None:
         raise InputError("mode='static' needs `inputs` to calibrate with")
-    given = [example] if inputs is None else _samples(inputs)
+    given = [] if inputs is None else samples_in(inputs)
     try:
-        origin = Source(source, frontend, example, shapes, trust, outputs, frontend_options)
-        subject = Subject(origin, given[0])
-        samples = [feeds_for(subject, sample, options.seed) for sample in given]
+        origin = Source(source, frontend, example, shapes, trust, outputs, frontend_options, state)
+        subject = Subject(origin, next(iter(given), None))
+        samples: Series = [feeds_for(subject, sample) for sample in given]
+        samples = samples or series_for(subject, None, options.seed)
         return quantize_graph(
             subject.graph, options, samples, static=mode == "static", exclude=exclude
         )
     except MemoryError:
         raise DeviceError("there is not enough memory to quantise the model") from None
-
-
-def _samples(inputs: object) -> Sequence[Example]:
-    is_array = hasattr(inputs, "__array__") or hasattr(inputs, "__dlpack__")
-    if is_array or isinstance(inputs, (Mapping, tuple)):
-        inputs = [inputs]
-    if isinstance(inputs, (str, bytes)) or not isinstance(inputs, Iterable):
-        raise InputError(f"`inputs` must be a sample or a list of them, not {inputs!r}")
-    samples = [item if isinstance(item, (Mapping, tuple)) else (item,) for item in inputs]
-    if not samples:
-        raise InputError("`inputs` holds no sample")
-    return samples
 
 
 def quantize_graph(
@@ -114,7 +111,7 @@ def quantize_graph(
     progress: Progress = quietly,
 ) -> QuantizedModel:
     """`quantize`, for a graph that has been imported. It is left unchanged."""
-    samples = [arrays_for(graph, sample) for sample in samples]
+    samples = checked(graph, samples)
     progress("Compiling")
     original = optimized(graph, options.opt_level)
     names = _chosen(original, exclude, static=static)
@@ -125,7 +122,8 @@ def quantize_graph(
     progress("Comparing with float32")
     errors = output_errors(result, original, samples, seeded)
     choices = optimized(with_choice(original, names, ranges), options.opt_level)
-    costs = layer_errors(choices, names, samples[0], seeded, progress)
+    first = samples[: _STEPS_FOR_A_LAYER if graph.state else 1]
+    costs = layer_errors(choices, names, first, seeded, progress)
     if ranges:  # only now, so that a sample with a NaN shows in the errors
         result = optimized(quantized(guarded(original, ranges), names, ranges), options.opt_level)
     return QuantizedModel(result, options, Accuracy(errors, costs))

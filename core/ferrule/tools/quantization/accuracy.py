@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
 from ferrule.tools.difference import element_errors
 from ferrule.tools.quantization.encoding import CHOICE
+from ferrule.tools.series import Series, outputs_of
 from ferrule.tools.subject import Progress
 
 _Arrays = Mapping[str, Any]
@@ -38,7 +40,8 @@ class Accuracy:
     Attributes:
         outputs: Each output's error over all the samples.
         layers: For each quantised layer, the greatest error of an output on the first sample when
-            that layer alone is quantised. The costliest comes first.
+            that layer alone is quantised. With state, it is on the first few. The costliest comes
+            first.
     """
 
     outputs: dict[str, float]
@@ -103,11 +106,11 @@ def _errors(pairs: Iterable[tuple[_Arrays, _Arrays]]) -> dict[str, float]:
     return {name: tally.error for name, tally in tallies.items()}
 
 
-def _repeatable(graph: Graph, options: Options) -> Callable[[_Arrays], _Arrays]:
+def _repeatable(graph: Graph, options: Options) -> Callable[[Series], Iterable[_Arrays]]:
     """A way to run a graph in which any random numbers are the same each time.
 
     They are read from tables, but for those in control flow: a loop may draw until it likes what it
-    gets. Such a graph is lowered anew for each run, which starts the seed's series again.
+    gets. Such a graph is lowered anew for each session, which starts the seed's series again.
     """
     for seed, node in enumerate(list(graph.body)):
         if isinstance(op := node.op, Random):
@@ -116,26 +119,30 @@ def _repeatable(graph: Graph, options: Options) -> Callable[[_Arrays], _Arrays]:
                 drawn = ops.gather(ops.constant(table), ops.iota(node.output.size) % _DRAWS)
                 replace(node, (ops.reshape(drawn, op.shape),))
     if any(isinstance(node.op, Random) for node in graph.body.walk()):
-        return lambda feeds: Model(graph, options).run(feeds)
-    return Model(graph, options).run
+        return lambda series: outputs_of(Model(graph, options), series)
+    return functools.partial(outputs_of, Model(graph, options))
 
 
 def output_errors(
     graph: Graph, original: Graph, samples: Sequence[_Arrays], options: Options
 ) -> dict[str, float]:
     """`Accuracy.outputs`."""
-    actual, expected = Model(graph, options).run, Model(original, options).run
-    return _errors((actual(sample), expected(sample)) for sample in samples)
+    actual, expected = (outputs_of(Model(one, options), samples) for one in (graph, original))
+    return _errors(zip(actual, expected, strict=True))
 
 
 def layer_errors(
-    graph: Graph, names: Sequence[str], sample: _Arrays, options: Options, progress: Progress
+    graph: Graph, names: Sequence[str], samples: Series, options: Options, progress: Progress
 ) -> dict[str, float]:
     """`Accuracy.layers`, from a graph that `with_choice` made, which is used up."""
     run = _repeatable(graph, options)
-    expected, costs = run({**sample, CHOICE: -1}), {}
+
+    def choosing(number: int) -> Iterable[_Arrays]:
+        return run([{**sample, CHOICE: number} for sample in samples])
+
+    expected, costs = list(choosing(-1)), {}
     for number, name in enumerate(names):
         progress(f"Trying layer {number + 1} of {len(names)}")
-        errors = _errors([(run({**sample, CHOICE: number}), expected)])
+        errors = _errors(zip(choosing(number), expected, strict=True))
         costs[name] = max(errors.values(), default=0.0)
     return dict(sorted(costs.items(), key=lambda item: -item[1]))

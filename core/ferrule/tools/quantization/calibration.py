@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from ferrule.ir.copying import copy_graph
 from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
 from ferrule.tools.quantization.layers import find_layers
+from ferrule.tools.series import outputs_of
 from ferrule.tools.subject import Progress
 
 STEPS = 255
@@ -77,7 +79,8 @@ def calibrate(
 ) -> dict[int, Range]:
     """The range of the input of each named layer, by its place in `find_layers`.
 
-    One that is inside control flow, or that the samples leave at 0, gets none.
+    One that is inside control flow, or that the samples leave at 0, gets none. The samples are
+    steps of one session.
     """
     probe = copy_graph(graph)
     watched = {
@@ -86,12 +89,13 @@ def calibrate(
         if layer.name in names and layer.input_axes and layer.node.block is probe.body
     }
     histograms = {layer.input: Histogram() for layer in watched.values()}
-    probe.body.results = histograms
-    probe.output_names, probe.signature = list(map(str, range(len(histograms)))), None
-    model = Model(probe, options)
-    for number, sample in enumerate(samples, 1):
+    probe.body.results = [*histograms, *(probe.outputs[item.output] for item in probe.state)]
+    probe.output_names, probe.signature = list(map(str, range(len(probe.body.results)))), None
+    fed_back = zip(probe.state, probe.output_names[len(histograms) :], strict=True)
+    probe.state = [dataclasses.replace(item, output=name) for item, name in fed_back]
+    for number, tensors in enumerate(outputs_of(Model(probe, options), samples), 1):
         progress(f"Calibrating on sample {number} of {len(samples)}")
-        for histogram, array in zip(histograms.values(), model.run(sample).values(), strict=True):
+        for histogram, array in zip(histograms.values(), tensors.values(), strict=True):
             histogram.add(array)
     ranges = {place: histograms[layer.input].best_range() for place, layer in watched.items()}
     return {place: found for place, found in ranges.items() if found}
