@@ -63,6 +63,17 @@ def candidates():
             yield Candidate(name, data, arrays, archive.words_in(data))
 
 
+def with_state():
+    graph, series = models.stateful()
+    state, steps = {"total": graph.state[0].first, "past": np.zeros((0, 2), np.float32)}, []
+    for feeds in series:
+        results = evaluate(graph, feeds | state)
+        state = {item.input: results.pop(item.output) for item in graph.state}
+        steps.append(feeds | results)
+    arrays = {name: np.stack([step[name] for step in steps]) for name in steps[0]}
+    return Candidate("state", data := file_of(graph), arrays, archive.words_in(data))
+
+
 def add(candidate):
     path = archive.PRESENT / f"{candidate.name}.ferrule"
     while path.exists():
@@ -76,7 +87,7 @@ def main():
     archive.PRESENT.mkdir(parents=True, exist_ok=True)
     if not (path := archive.PRESENT / "structured.ferrule").exists():
         path.write_bytes(file_of(models.structured()))
-    shown, choices = archive.archived_words(), list(candidates())
+    shown, choices = archive.archived_words(), [*candidates(), with_state()]
     while useful := [candidate for candidate in choices if candidate.words - shown]:
         best = max(useful, key=lambda item: (len(item.words - shown), -item.awkwardness))
         add(best)

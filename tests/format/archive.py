@@ -1,6 +1,7 @@
 """The files that every later release must run, and what of the format they show.
 
 Each `NAME.ferrule` has a `NAME.npz` with its inputs and, from the ops' references, its outputs.
+For a model with state, each of those has one more axis in front, for the steps of a session.
 Never change or remove one: users have files like it.
 """
 
@@ -18,9 +19,10 @@ PRESENT = FOLDER / f"format-{migrations.FORMAT}"
 
 
 def all_words():
-    """Every op, attribute, default, choice, element type and kind of dim."""
+    """Every op, attribute, default, choice, element type, kind of dim and field of state."""
     words = {*VOCABULARY, *(f"{dtype_name(as_dtype(name))} literal" for name in KINDS)}
     words |= {f"{tag} dim" for tag in ("size", "number", "sum", *dims.FUNCTIONS)}
+    words |= {f"state.{field}" for field in ("input", "output", "first", "first left out")}
     for op, entry in VOCABULARY.items():
         for name, form in entry.attributes.items():
             words.add(f"{op}.{name}")
@@ -35,6 +37,9 @@ def words_in(data):
     graph = take_apart(data)[0]["graph"]
     words = {f"{item['type']['tensor']['dtype']} literal" for item in graph.get("literals", [])}
     words |= {f"{tag} dim" for entry in graph.get("dims", []) for tag in entry}
+    for state in graph.get("state", []):
+        words |= {f"state.{field}" for field in state}
+        words |= set() if "first" in state else {"state.first left out"}
     for node in nodes_of(graph["body"]):
         op, attributes = node["op"], node.get("attributes", {})
         words.add(op)

@@ -15,6 +15,7 @@ from ferrule.ir import (
     SequenceType,
     Signature,
     Slot,
+    State,
     Symbol,
     TensorType,
     as_dtype,
@@ -56,6 +57,20 @@ def structured():
         "toy",
     )
     return builder.graph
+
+
+def stateful():
+    """State with a first value, and state that grows from none. Also the inputs of three steps."""
+    with Builder() as builder:
+        x = builder.input("x", TensorType(FLOAT32, (Symbol("length"), 2)))
+        total = builder.input("total", TensorType(FLOAT32, (2,)))
+        past = builder.input("past", TensorType(FLOAT32, (Symbol("seen"), 2)))
+        present = ops.concat([past, x + total], 0)
+        builder.output("y", ops.reduce("max", present, [0]) - total)
+        builder.output("sum", total + ops.reshape(ops.reduce("sum", x, [0]), [2]))
+        builder.output("present", present)
+    builder.graph.state = [State("total", "sum", np.float32([5, -7])), State("past", "present")]
+    return builder.graph, [{"x": noise(3, 2, seed=step)} for step in range(3)]
 
 
 def linear(rows=4, columns=3, seed=0):

@@ -22,13 +22,20 @@ def name_of(path):
     return f"{path.parent.name}/{path.stem}"
 
 
+def stepped(session, feeds):
+    rows = zip(*feeds.values(), strict=True)
+    steps = [session.run(dict(zip(feeds, row, strict=True))) for row in rows]
+    return {name: np.stack([step[name] for step in steps]) for name in steps[0]}
+
+
 @pytest.mark.parametrize("record", RECORDS, ids=name_of)
 @pytest.mark.usefixtures("isa")
 def test_an_archived_file_gives_its_recorded_outputs(record):
     with np.load(record) as file:
         arrays = {k: v.astype(STRING) if v.dtype.kind == "U" else v for k, v in file.items()}
     model = ferrule.load(record.with_suffix(".ferrule"))
-    results = model.run({port.name: arrays.pop(port.name) for port in model.inputs})
+    feeds = {port.name: arrays.pop(port.name) for port in model.inputs}
+    results = stepped(model.session(), feeds) if model.state else model.run(feeds)
     assert arrays
     with np.errstate(invalid="ignore"):  # NumPy 1 warns when it compares complex infinities
         for name, expected in arrays.items():

@@ -48,6 +48,33 @@ def test_what_is_no_model_is_named(tmp_path, function):
             function(tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"input": "absent"}, ferrule.ModelError, "`state` has 'absent', but the model's inputs"),
+        ({"output": 3}, ferrule.ModelError, "."),
+        ({"output": "present"}, ferrule.ModelError, "cannot take output 'present'"),
+        ({"input": "past", "output": "present"}, ferrule.ModelError, "cannot take its first value"),
+        ({"first": 0}, ferrule.ModelError, "the first value of a state is not a constant"),
+        ({"first": 99}, ferrule.ModelError, "99"),
+        ({"first": None}, ferrule.ModelError, "."),
+        ({"decay": 1}, ferrule.UnsupportedError, "decay"),
+    ],
+)
+def test_wrong_state_is_refused(change, error, message):
+    description, weights = archived("state")
+    description["graph"]["state"][0].update(change)
+    with pytest.raises(error, match=message):
+        ferrule.load(layout.put_together(description, weights))
+
+
+def test_an_input_is_not_state_twice():
+    description, weights = archived("state")
+    description["graph"]["state"] *= 2
+    with pytest.raises(ferrule.ModelError, match="'total'"):
+        ferrule.load(layout.put_together(description, weights))
+
+
 def test_a_source_of_another_type_is_an_input_error():
     with pytest.raises(ferrule.InputError, match="a path or bytes, not a Graph"):
         ferrule.load(models.linear()[0])

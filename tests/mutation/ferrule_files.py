@@ -66,6 +66,8 @@ def _original(path):
     if path.with_suffix(".npz").exists():
         with np.load(path.with_suffix(".npz")) as file:
             arrays = {k: v.astype(STRING) if v.dtype.kind == "U" else v for k, v in file.items()}
+    if "state" in layout.take_apart(path.read_bytes())[0]["graph"]:
+        arrays = {name: steps[0] for name, steps in arrays.items()}
     return Original(path.stem, path.read_bytes(), arrays)
 
 
@@ -116,6 +118,7 @@ class _Editor:
             self._op: 3,
             self._dim: 2,
             self._weight: 1,
+            self._state: 8 if "state" in self._graph else 0,
             self._anything: 4,
         }
         edits = self._chance.choices(list(odds), odds.values(), k=changes.how_many(self._chance))
@@ -162,6 +165,20 @@ class _Editor:
             at = self._chance.randrange(0, len(self.weights), 64) + 8 * self._chance.randrange(3)
             patch = (self._integer(0) % 2**64).to_bytes(8, "little")
             self.weights = self.weights[:at] + patch + self.weights[at + 8 :]
+
+    def _state(self):
+        """Pair other ends, or start from another value."""
+        chance, state = self._chance, self._graph["state"]
+        choices = {
+            "input": [item["name"] for item in self._graph["body"]["parameters"]],
+            "output": self._graph["outputs"],
+            "first": range(-1, 12),
+        }
+        if state and chance.random() < 0.8:
+            field = chance.choice(list(choices))
+            chance.choice(state)[field] = chance.choice(choices[field] or [""])
+        else:
+            changes.rearrange(chance, state)
 
     def _anything(self):
         if places := _places(self._graph):

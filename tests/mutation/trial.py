@@ -24,6 +24,7 @@ LOOP_SECONDS = 0.05
 """A valid loop need not end. It is interrupted after this much CPU time, and must then stop."""
 
 FREE_SIZE = 3
+STEPS = 3
 
 
 @dataclass
@@ -82,7 +83,9 @@ def _run(model, feeds):
     loops = any(isinstance(node.op, While) for node in model._graph.body.walk())
     try:
         with _interruption() if loops else contextlib.nullcontext():
-            results = model.run(feeds)
+            session = model.session()
+            for _ in range(STEPS if model.state else 1):
+                results = session.run(feeds)
     except LoopInterruptedError:
         return "interrupted"
     except (ferrule.InputError, ferrule.DeviceError, ferrule.UnsupportedError):
