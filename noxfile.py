@@ -29,6 +29,7 @@ ONNX = ["./plugins/onnx[images]", "onnx==1.24.0", "onnxruntime>=1.23"]
 TORCH = "torch==2.13.0"
 TORCH_WITH_VISION = ["torch==2.14.1", "torchvision==0.29.1"]
 HUB = ["huggingface_hub", "tokenizers>=1"]
+SILERO = "silero-vad==6.3"
 TENSORFLOW = [f"tensorflow{'-cpu' * (platform.machine() == 'x86_64')}==2.22.*", "keras"]
 ONEFLOW, FLOWVISION = "./plugins/oneflow[live]", "flowvision==0.2.1"
 CUDA_HEADERS = [f"nvidia-cuda-{part}>=13,<14" for part in ("cccl", "crt", "runtime")]
@@ -170,6 +171,8 @@ def models(session: nox.Session, plugin: str) -> None:
     if plugin == "oneflow":
         require_oneflow(session)
     install(session, core_wheel(session), f"./plugins/{plugin}", *needs[plugin], "pytest")
+    if plugin == "onnx":
+        install(session, "--no-deps", SILERO)  # only its model is read
     session.run("pytest", f"plugins/{plugin}", "-m", "pretrained", *session.posargs)
 
 

@@ -1,6 +1,7 @@
 """The examples and the pretrained models behind them. `nox -s models` runs the marked tests."""
 
 import os
+import re
 import subprocess
 import sys
 import wave
@@ -54,6 +55,21 @@ def test_the_voice_speaks_with_its_noise_on(tmp_path):
     first = speech(1)
     assert np.std(first) > 500
     assert first == speech(1) != speech(2)
+
+
+@pytest.mark.pretrained
+def test_speech_is_detected_between_pauses(tmp_path):
+    run_example("speak.py", tmp_path / "speech.wav", "--seed", "1")
+    with wave.open(str(tmp_path / "speech.wav")) as file:
+        spoken, rate = np.frombuffer(file.readframes(-1), np.int16), file.getframerate()
+    speech = np.interp(np.arange(0, len(spoken), rate / 16000), np.arange(len(spoken)), spoken)
+    pause, length = np.random.default_rng(0).normal(0, 100, 16000), len(speech) / 16000
+    with wave.open(str(tmp_path / "stream.wav"), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes(np.concatenate([pause, speech, pause, speech]).astype(np.int16).tobytes())
+    printed = run_example("detect_speech.py", tmp_path / "stream.wav")
+    times = list(map(float, re.findall(r"([\d.]+) s", printed)))
+    assert times == pytest.approx([1, 1 + length, 2 + length, 2 + 2 * length], abs=0.3)
 
 
 def tokens(batch, length):
