@@ -16,7 +16,8 @@ STEPS = [noise(2, 5, seed=step) for step in range(11)]
 
 
 @pytest.fixture(autouse=True)
-def _files(ferrule, install):
+def _files(install, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     install(net=offering(Net()))
     save("m.toy", recurrent())
     Path("steps").mkdir()
@@ -60,7 +61,7 @@ def test_a_file_keeps_its_state_for_every_command(ferrule):
     assert ferrule("inspect", "m.ferrule", "--json").json["state"] == {
         "h": {"type": "float32[batch, 7]", "output": "hn", "update": "replaced"}
     }
-    assert "state h ok" in ferrule("verify", "m.ferrule").words
+    assert "state 'h' ok" in ferrule("verify", "m.ferrule").words
     assert ferrule("verify", "m.ferrule", "--inputs", "steps", "--json").json["steps"] == 11
     assert "step 4 of a session" in ferrule("profile", "m.ferrule", "--runs", "2").errors
     assert ferrule("quantize", "m.ferrule", "--mode", "static", "--inputs", "steps").status == 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ferrule.errors import DeviceError, InputError, printable
+from ferrule.errors import DeviceError, InputError, printable, quoted
 from ferrule.frontend.plugin import Shapes
 from ferrule.frontend.state import StateOption
 from ferrule.runtime.calling import call_outputs
@@ -81,7 +81,10 @@ class Report:
     @property
     def errors(self) -> list[tuple[str, Difference]]:
         """Those of the outputs and then of the state, with their captions."""
-        return [*self.outputs.items(), *((f"state {name}", x) for name, x in self.state.items())]
+        return [
+            *self.outputs.items(),
+            *((f"state {quoted(name)}", x) for name, x in self.state.items()),
+        ]
 
     def __bool__(self) -> bool:
         return self.ok

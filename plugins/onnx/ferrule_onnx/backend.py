@@ -4,7 +4,7 @@
 
     outputs = backend.prepare(model, threads=2).run([images])
 
-Keywords of `prepare` are those of `ferrule.compile`.
+Keywords of `prepare` are those of `ferrule.compile`, but for `state`.
 """
 
 from __future__ import annotations
@@ -37,6 +37,8 @@ class FerruleRep(BackendRep):
     """A prepared model. If an input has no declared rank, it is compiled for each that it gets."""
 
     def __init__(self, model: ModelProto, options: Mapping[str, Any]) -> None:
+        if options.get("state") is not None:
+            raise ferrule.InputError("ONNX's backends keep no state; use `ferrule.compile`")
         self._model, self._options = model, options
         inputs = read_model(model).inputs
         self._names = list(inputs)

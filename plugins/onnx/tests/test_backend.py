@@ -34,6 +34,11 @@ def test_an_input_without_a_rank_takes_any():
         assert_close(list(prepared.run(x)), [-x])
 
 
+def test_state_is_refused():
+    with pytest.raises(ferrule.InputError, match="keep no state"):
+        backend.prepare(parse_model("g (float x) => (float y) { y = Neg(x) }"), state={"x": "y"})
+
+
 def test_run_node():
     clip = helper.make_node("Clip", ["x", "", "high"], ["y"])
     assert_close(list(backend.run_node(clip, [X, np.float32(0)])), [np.minimum(X, 0)])

@@ -120,3 +120,22 @@ def test_a_code_that_is_off_by_one_is_not_taken_for_rounding(monkeypatch, shift)
         ),
     )
     assert ferrule.verify(model, {"x": noise(9)}).finding.problem.startswith("9 of 9")
+
+
+@pytest.mark.parametrize("outputs", [None, ["y"]])
+def test_a_decoder_whose_first_step_is_another_branch_is_followed_through_its_steps(outputs):
+    decoder = parse_model("""g (
+        float[b, n, 4] x, float[b, 1, t] mask, float[b, p, 4] past_0, bool cached
+    ) => (float[b, 1, 4] y, float[b, q, 4] present_0) {
+        present_0 = If(cached) <
+            then_branch = later () => (joined) { joined = Concat<axis = 1>(past_0, x) },
+            else_branch = first () => (same) { same = Identity(x) }
+        >
+        y = MatMul(mask, present_0)
+    }""")
+    series = [
+        {"x": noise(3, new, 4), "mask": noise(3, 1, total), "cached": np.array(new < total)}
+        for new, total in [(5, 5), (1, 6), (0, 6), (2, 8)]
+    ]
+    report = ferrule.verify(decoder, series, state="auto", outputs=outputs)
+    assert (report.ok, report.steps, report.state["past_0"].size) == (True, 4, 3 * 25 * 4)
