@@ -98,7 +98,6 @@ void Code::load(const std::string& image, const std::vector<std::string>& names)
     driver.call(driver.function_attribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
                 entry.function);
     entry.awaits_turn = compiled_for >= kOverlappingCapability;
-    if (std::getenv("FERRULE_TMP_NO_PDL")) entry.awaits_turn = false;
   }
 }
 
