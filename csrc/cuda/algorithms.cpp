@@ -1,6 +1,9 @@
 #include "cuda/algorithms.h"
 
+#include <cmath>
 #include <limits>
+
+#include "scalar/casts.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -43,6 +46,11 @@ struct Running {
   Stream& stream;
 };
 
+template <class T>
+float widened(const Tensor& number) {
+  return scalar::widen(*reinterpret_cast<const T*>(number.memory.get()));
+}
+
 // Memory to run a problem's algorithms on. Its inputs are all the same bytes.
 class Trial {
  public:
@@ -58,18 +66,25 @@ class Trial {
   }
 
   // A ReLU that is a plain maximum would turn NaN into 0, and neither library promises otherwise.
-  bool keeps_nan(const Algorithm& algorithm) {
-    constexpr uint8_t kNan = 0xff;  // as every byte of a float of any size
-    stream_.fill(*inputs_, kNan);
+  // cuDNN's is also documented to clip at the largest float.
+  bool keeps_nan_and_infinity(const Algorithm& algorithm) {
+    constexpr uint8_t kNan = 0xff, kHuge = 0x7b;  // as every byte of a float of any size
+    return std::isnan(first_result(algorithm, kNan)) &&
+           first_result(algorithm, kHuge) != std::numeric_limits<float>::max();
+  }
+
+ private:
+  float first_result(const Algorithm& algorithm, uint8_t input_byte) {
+    stream_.fill(*inputs_, input_byte);
     run(algorithm);
     const TensorPointer first = stream_.fetched(std::make_shared<Tensor>(
         Tensor{.dtype = layout_.dtype, .shape = {}, .memory = result_->memory, .on_device = true}));
     stream_.wait();
-    return std::ranges::any_of(std::span(first->memory.get(), first->bytes()),
-                               [](std::byte part) { return part != std::byte{0}; });
+    if (first->dtype == DType::kFloat16) return widened<scalar::Float16>(*first);
+    if (first->dtype == DType::kBFloat16) return widened<scalar::BFloat16>(*first);
+    return widened<float>(*first);
   }
 
- private:
   void run(const Algorithm& algorithm) {
     const TensorPointer workspace =
         stream_.make_tensor(DType::kUInt8, {algorithm.workspace_bytes() + kWorkspaceAlignment});
@@ -101,10 +116,11 @@ AlgorithmPointer Chooser::first_fit(const Problem& problem) {
   for (const auto& make : candidates(problem)) {
     try {
       const AlgorithmPointer algorithm = make();
-      if (!problem.epilogue.has_relu || Trial(problem, stream_).keeps_nan(*algorithm)) {
+      if (!problem.epilogue.has_relu ||
+          Trial(problem, stream_).keeps_nan_and_infinity(*algorithm)) {
         return algorithm;
       }
-      reason = "its ReLU drops NaN";
+      reason = "its ReLU drops NaN or infinity";
       break;  // a slower algorithm would cost more than a ReLU of our own
     } catch (const Declined& declined) {
       reason = declined.what();

@@ -226,13 +226,22 @@ class ConvChooser : public Chooser {
            heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
                            kMaxConfigurations)) {
         if (!is_fit(configuration, problem)) continue;
-        found.push_back(
-            [=, this] { return std::make_shared<ConvAlgorithm>(*api_, handle_, configuration); });
+        found.push_back([=, this] { return planned(configuration); });
       }
       // The fallback engines are slow, and worth having only for the sums.
       if (!found.empty() || problem.epilogue != Epilogue{}) break;
     }
     return found;
+  }
+
+  // An engine that the heuristics offer may fail to make its plan with any status. Nothing has been
+  // queued, and a fault of the device itself will recur at the next launch.
+  AlgorithmPointer planned(const Descriptor& configuration) const {
+    try {
+      return std::make_shared<ConvAlgorithm>(*api_, handle_, configuration);
+    } catch (const DeviceError& error) {
+      throw Declined(error.what());
+    }
   }
 
   std::shared_ptr<const Cudnn> api_;

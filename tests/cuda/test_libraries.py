@@ -73,6 +73,21 @@ def test_a_profile_shows_how_much_the_library_does(standin, name, setting, metho
         assert methods_after_a_run(*block(name)) == {method}
 
 
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(
+    ("setting", "precision"),
+    [("relu_clips_infinity", None), *(("relu_clips_nan", each) for each in PRECISIONS)],
+)
+def test_a_relu_with_an_upper_limit_is_not_used(standin, name, setting, precision):
+    with standin.changed(**{setting: True}):
+        assert "unfused" in methods_after_a_run(*block(name), precision=precision)
+
+
+def test_an_engine_that_fails_to_make_its_plan_is_passed_over(standin):
+    with standin.changed(fail_plans=True):
+        assert methods_after_a_run(*block("conv")) == {"tiled"}
+
+
 def test_layers_of_one_shape_are_planned_once(standin):
     def build(x):
         for seed in range(5):

@@ -20,6 +20,9 @@ DEFAULTS = {
     "fail_next_capture": False,
     "no_heuristics": False,  # cuBLASLt and cuDNN offer no algorithm
     "relu_drops_nan": False,  # in their epilogues
+    "relu_clips_nan": False,  # to the largest float
+    "relu_clips_infinity": False,
+    "fail_plans": False,  # cuDNN has an internal error for each engine
     "decline_launches": False,  # they, and a copy of rows, refuse what is valid
     "seed": 0,  # for the order of blocks, warps and lanes
 }

@@ -307,6 +307,7 @@ cudnnStatus_t cudnnBackendFinalize(void* handle) {
       const Descriptor& chosen =
           own.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
       require(chosen.engine >= tensor_cores, unsupported, "an engine with an unfit note is used");
+      if (setting("fail_plans")) throw Error{CUDNN_STATUS_INTERNAL_ERROR, {}};
       derive(own, chosen, chosen.engine);
     }
     own.finalized = true;

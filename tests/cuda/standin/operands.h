@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cfloat>
 #include <cmath>
 #include <vector>
 
@@ -71,6 +72,8 @@ inline float round_to_tf32(float value) {
 
 // With the setting `relu_drops_nan` it is a plain maximum.
 inline float relu(float value) {
+  if (std::isnan(value) && setting("relu_clips_nan")) return FLT_MAX;
+  if (value > FLT_MAX && setting("relu_clips_infinity")) return FLT_MAX;
   return value > 0 || (std::isnan(value) && !setting("relu_drops_nan")) ? value : 0;
 }
 
