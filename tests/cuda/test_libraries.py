@@ -83,6 +83,13 @@ def test_a_relu_with_an_upper_limit_is_not_used(standin, name, setting, precisio
         assert "unfused" in methods_after_a_run(*block(name), precision=precision)
 
 
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_tiled_kernels_take_16_bits(standin, name, precision):
+    with standin.changed(no_heuristics=True):
+        assert methods_after_a_run(*block(name), precision=precision) == {"tiled"}
+
+
 def test_an_engine_that_fails_to_make_its_plan_is_passed_over(standin):
     with standin.changed(fail_plans=True):
         assert methods_after_a_run(*block("conv")) == {"tiled"}

@@ -70,9 +70,11 @@ void matmul(View<Result, 3> result, View<const T, 3> left, View<const T, 3> righ
   using Wide = scalar::Wide<T>;
   multiply_tiles<Wide>(
       result.shape, left.shape[2],
-      [&](Index matrix, Index row, Index step) { return scalar::widen(left(matrix, row, step)); },
+      [&](Index matrix, Index row, Index step) {
+        return left.template read<Wide, 1>({{matrix, row, step}}).at[0];
+      },
       [&](Index matrix, Index step, Index column) {
-        return scalar::widen(right(matrix, step, column));
+        return right.template read<Wide, 1>({{matrix, step, column}}).at[0];
       },
       [&](Index matrix, Index row, Index column, Wide sum) {
         const auto rounded = scalar::convert<Result>(sum);
@@ -96,7 +98,8 @@ void conv(View<T, kAxes + 2> result, View<const T, kAxes + 2> image,
         return window.template read<1>(image, at, step / channels, Wide{0}).at[0];
       },
       [&](Index group, Index step, Index filter) {
-        return scalar::widen(weights.data[(group * filters + filter) * depth + step]);
+        const T weight = weights.data[(group * filters + filter) * depth + step];
+        return scalar::widen(weight);
       },
       [&](Index group, Index place, Index filter, Wide sum) {
         const auto rounded = scalar::convert<T>(sum);
