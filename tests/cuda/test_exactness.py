@@ -66,9 +66,17 @@ def biased_image(x):
     return ops.cast(sums, FLOAT32) + ops.constant(noise(4, 1, 1))
 
 
+def selected(x):
+    image = ops.reshape(x, [1, 4, 4, 4])
+    sums = ops.conv(ops.sign(ops.cast(image, HALF)), ops.constant(whole(4, 4, 1, 1)))
+    return ops.pool("max", ops.where(sums < 0, image, image * 3), [2, 2])
+
+
 @pytest.mark.xfail(
     raises=AssertionError, strict=True, reason="it is taken for the 16-bit product's epilogue"
 )
-@pytest.mark.parametrize("build", [residual, float32_bias, scaled, scaled_depthwise, biased_image])
+@pytest.mark.parametrize(
+    "build", [residual, float32_bias, scaled, scaled_depthwise, biased_image, selected]
+)
 def test_what_a_mixed_model_computes_in_float32_is_not_rounded(build):
     assert_array_equal(*results_of(build, noise(4, 16)))
