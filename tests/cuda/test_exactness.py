@@ -26,9 +26,6 @@ def whole(*shape, seed=0):
     return small(*shape, dtype="float16", low=-2, high=3, seed=seed)
 
 
-@pytest.mark.xfail(
-    raises=AssertionError, strict=True, reason="it shares the longer one's 16-bit memory"
-)
 def test_a_concatenation_stays_exact_where_a_longer_one_goes_to_a_product():
     def build(x, y):
         longer = ops.concat([x, y, x], 1)
@@ -72,9 +69,6 @@ def selected(x):
     return ops.pool("max", ops.where(sums < 0, image, image * 3), [2, 2])
 
 
-@pytest.mark.xfail(
-    raises=AssertionError, strict=True, reason="it is taken for the 16-bit product's epilogue"
-)
 @pytest.mark.parametrize(
     "build", [residual, float32_bias, scaled, scaled_depthwise, biased_image, selected]
 )

@@ -25,6 +25,7 @@ def compile_for_cuda(
     capability = loader.card(ordinal).compute_capability
     rules = _CudaRuleSet(_own_rule, _leads, fuse=opt_level >= 2)
     allowed = _allowed_by(precision) | rounding.in_one_half_type(graph)
+    graph = rounding.with_casts_kept(graph)
     if rules.fuse:
         graph = merged_products(graph)
     graph, own_types = rounding.widened_products(rules.restated(graph, fold=opt_level >= 1))

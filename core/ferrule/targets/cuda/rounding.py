@@ -21,7 +21,7 @@ from ferrule.ops.nn.convolution import Conv
 from ferrule.ops.nn.normalization import LayerNorm, Softmax
 from ferrule.ops.nn.pooling import Pool
 from ferrule.ops.tensor.reduction import Reduce
-from ferrule.targets.expansion import Expansion, expanded
+from ferrule.targets.expansion import Expansion, expanded, restating
 from ferrule.targets.fusion import Group
 
 # Shallower products, such as those that make rotary angles, gain nothing from the tensor cores.
@@ -62,6 +62,43 @@ def in_one_half_type(graph: Graph) -> dict[type, DType]:
         if isinstance(node.op, (Conv, Attention)):
             found.setdefault(type(node.op), set()).add(node.output.dtype)
     return {op: dtype for op, (dtype, *others) in found.items() if is_half(dtype) and not others}
+
+
+def with_casts_kept(graph: Graph) -> Graph:
+    """`graph` with an explicit rounding wherever it takes a 16-bit product on to float32.
+
+    Once all is float32, what the model computes from there would pass for the product's epilogue,
+    and be stored in 16 bits.
+    """
+    if not _exits(graph):
+        return graph
+    with restating(graph, fold=False) as copy:
+        for node in _exits(copy):
+            with Builder(copy, before=node) as builder, builder.origins(*node.origins):
+                node.inputs = tuple(
+                    builder.emit(Cast(x.dtype), [x])[0] if is_half(x.dtype) else x
+                    for x in node.inputs
+                )
+    return copy
+
+
+def _exits(graph: Graph) -> set[Node]:
+    """Where elementwise chains that go from a 16-bit product to float32 leave 16 bits."""
+    passed: dict[Value, set[Node]] = {}  # for each value on a chain, the exits behind it
+    found: set[Node] = set()
+    for node in graph.body.walk():
+        chained = [x for x in node.inputs if x in passed]
+        if isinstance(node.op, _PRODUCTS) and is_half(node.output.dtype):
+            passed[node.output] = set()
+        elif chained and isinstance(node.op, (Elementwise, Where, Cast)):
+            exits = {earlier for x in chained for earlier in passed[x]}
+            if not is_half(node.output.dtype) and any(is_half(x.dtype) for x in chained):
+                exits.add(node)
+            if node.output.dtype == FLOAT32:
+                found |= exits
+            else:
+                passed[node.output] = exits
+    return found
 
 
 def widened_products(graph: Graph) -> tuple[Graph, dict[Node, DType]]:

@@ -19,7 +19,7 @@ def concat(target: RuleLowering, op: Concat, group: Group) -> View:
     A list that grows, and is joined anew after each part, as in a DenseNet, is so written once.
     """
     node, parts = group.last, [target.view(part) for part in group.last.inputs]
-    longest = _longest_extension(node, op.axis)
+    longest = _longest_extension(target, node, op.axis)
     whole, written = _result(target, longest, shared_order(parts))
     start: Dim = 0
     for index, part in enumerate(parts):
@@ -40,7 +40,7 @@ def place_in_concatenation(target: RuleLowering, value: Value, order: Order) -> 
     joiners = [user for user in value.users if not isinstance(user.op, Conv)]
     if not joiners or any(user.op != Concat(axis) for user in joiners):
         return None
-    node = _longest_extension(joiners[0], axis)
+    node = _longest_extension(target, joiners[0], axis)
     shape = node.output.shape
     # Any size that the value does not share may be one that nothing has bound yet.
     if (
@@ -64,13 +64,14 @@ def _result(target: RuleLowering, node: Node, order: Order) -> tuple[View, int]:
     return target.joined[node]
 
 
-def _longest_extension(node: Node, axis: int) -> Node:
+def _longest_extension(target: RuleLowering, node: Node, axis: int) -> Node:
     """Of the concatenations that start with the same parts and have a known size, the longest."""
     longest, shape, readers = node, node.output.shape, node.inputs[0].users
     for other in readers if len(readers) <= _MAX_READERS else ():
         if (
             other.op == node.op
             and other.block is node.block
+            and target.stored_type(other.output) == target.stored_type(node.output)
             and len(other.inputs) > len(longest.inputs)
             and other.inputs[: len(node.inputs)] == node.inputs
             and isinstance(size := other.output.shape[axis], int)
