@@ -43,24 +43,14 @@ class Program {
   void* handle_ = nullptr;
 };
 
-void launch(const Driver& driver, Code::Entry entry, unsigned blocks, std::span<int64_t> words,
+void launch(const Driver& driver, void* entry, unsigned blocks, std::span<int64_t> words,
             void* stream) {
-  CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1, {}}};
-  const CUlaunchConfig config = {.gridDimX = blocks,
-                                 .gridDimY = 1,
-                                 .gridDimZ = 1,
-                                 .blockDimX = kThreads,
-                                 .blockDimY = 1,
-                                 .blockDimZ = 1,
-                                 .sharedMemBytes = 0,
-                                 .hStream = stream,
-                                 .attrs = &overlap,
-                                 .numAttrs = entry.awaits_turn ? 1u : 0u};
   size_t bytes = words.size_bytes();
   std::array<void*, 5> extra = {reinterpret_cast<void*>(CU_LAUNCH_PARAM_BUFFER_POINTER),
                                 words.data(), reinterpret_cast<void*>(CU_LAUNCH_PARAM_BUFFER_SIZE),
                                 &bytes, nullptr};
-  driver.call(driver.launch, &config, entry.function, nullptr, extra.data());
+  driver.call(driver.launch, entry, blocks, 1u, 1u, unsigned{kThreads}, 1u, 1u, 0u, stream, nullptr,
+              extra.data());
 }
 
 }  // namespace
@@ -92,12 +82,7 @@ void Code::load(const std::string& image, const std::vector<std::string>& names)
   driver.call(driver.load_module, &module, image.c_str());
   modules_.push_back(module);
   for (const std::string& name : names) {
-    Entry& entry = entries_[name];
-    driver.call(driver.find_function, &entry.function, module, name.c_str());
-    int compiled_for = 0;
-    driver.call(driver.function_attribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
-                entry.function);
-    entry.awaits_turn = compiled_for >= kOverlappingCapability;
+    driver.call(driver.find_function, &entries_[name], module, name.c_str());
   }
 }
 

@@ -22,11 +22,6 @@ std::string compile(const Nvrtc& nvrtc, const std::string& source,
 // is made first, and its code is loaded before it is planned.
 class Code : public std::enable_shared_from_this<Code> {
  public:
-  struct Entry {
-    void* function;
-    bool awaits_turn;  // as device/overlap.h has it, so that it may be started early
-  };
-
   explicit Code(GpuPointer gpu) : gpu_(std::move(gpu)) {}
   Code(const Code&) = delete;
   ~Code();
@@ -40,7 +35,7 @@ class Code : public std::enable_shared_from_this<Code> {
  private:
   GpuPointer gpu_;
   std::vector<void*> modules_;
-  std::map<std::string, Entry> entries_;
+  std::map<std::string, void*> entries_;
 };
 
 }  // namespace ferrule::cuda

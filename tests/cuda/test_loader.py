@@ -73,12 +73,11 @@ def test_a_driver_that_lacks_newer_functions_is_called_old(monkeypatch, tmp_path
     assert "driver is for CUDA 12.4, but" in problems()["driver"]
 
 
-@pytest.mark.parametrize(("capability", "overlaps"), [(130, True), (85, False)])
-def test_a_gpu_that_nvrtc_does_not_know_gets_ptx(standin, capability, overlaps):
+@pytest.mark.parametrize("capability", [130, 85])
+def test_a_gpu_that_nvrtc_does_not_know_gets_ptx(standin, capability):
     x = noise(4)
-    with standin.changed(capability=capability), standin.counting() as change:
+    with standin.changed(capability=capability):
         assert_allclose(exponential()(x), np.exp(x), 1e-6)
-    assert change["overlapping_launches"] == overlaps
 
 
 @pytest.mark.parametrize(

@@ -166,13 +166,6 @@ def test_outputs_too_large_to_stage_come_back_beside_the_others():
     np.testing.assert_equal(model(x, y), (x + 1, y, y + 1, x + 2))
 
 
-@pytest.mark.parametrize(("capability", "overlaps"), [(80, False), (90, True)])
-def test_a_kernel_starts_early_only_if_its_code_waits(standin, capability, overlaps):
-    with standin.changed(capability=capability), standin.counting() as change:
-        compiled(ops.exp, noise(4))(noise(4))
-    assert change["overlapping_launches"] == overlaps
-
-
 def test_a_failed_capture_costs_only_time(standin, encoder):
     assert_encodes(*encoder)
     with standin.changed(fail_next_capture=True), standin.counting() as change:

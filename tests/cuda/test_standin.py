@@ -113,8 +113,7 @@ class Program(Driver):
         kernel = self.make("cuModuleGetFunction", self.module, name.encode())
         parameters, size = words(address, RAMP.ctypes.data), words(parameter_bytes)
         extra = words(1, parameters.ctypes.data, 2, size.ctypes.data, 0)
-        config = np.r_[integers(blocks, 1, 1, 256, 1, 1, 0, 0).view(np.uint64), words(stream, 0, 0)]
-        self("cuLaunchKernelEx", config, kernel, None, extra)
+        self("cuLaunchKernel", kernel, blocks, 1, 1, 256, 1, 1, 0, stream, None, extra)
 
     def ramps(self, stream):
         return self.upload(np.tile(RAMP, 2), stream)

@@ -14,8 +14,6 @@ constexpr int CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75;
 constexpr int CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76;
 constexpr int CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115;
 constexpr int CU_EVENT_DISABLE_TIMING = 2;
-constexpr int CU_FUNC_ATTRIBUTE_PTX_VERSION = 5;
-constexpr int CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6;
 constexpr int CU_MEM_ALLOCATION_TYPE_PINNED = 1;
 constexpr int CU_MEM_LOCATION_TYPE_DEVICE = 1;
 constexpr int CU_MEMHOSTALLOC_DEVICEMAP = 2;
@@ -61,29 +59,6 @@ struct CUDA_MEMCPY2D {
   size_t dstPitch;
   size_t WidthInBytes;
   size_t Height;
-};
-
-struct CUlaunchAttributeValue {
-  alignas(8) int programmaticStreamSerializationAllowed;
-  unsigned char reserved[60];
-};
-
-struct CUlaunchAttribute {
-  int id;
-  CUlaunchAttributeValue value;
-};
-
-struct CUlaunchConfig {
-  unsigned gridDimX;
-  unsigned gridDimY;
-  unsigned gridDimZ;
-  unsigned blockDimX;
-  unsigned blockDimY;
-  unsigned blockDimZ;
-  unsigned sharedMemBytes;
-  void* hStream;
-  CUlaunchAttribute* attrs;
-  unsigned numAttrs;
 };
 
 struct Driver : Checked<Driver> {
@@ -132,8 +107,9 @@ struct Driver : Checked<Driver> {
   Function<int(void**, const void*)> load_module{library, "cuModuleLoadData"};
   Function<int(void*)> unload_module{library, "cuModuleUnload"};
   Function<int(void**, void*, const char*)> find_function{library, "cuModuleGetFunction"};
-  Function<int(int*, int, void*)> function_attribute{library, "cuFuncGetAttribute"};
-  Function<int(const CUlaunchConfig*, void*, void**, void**)> launch{library, "cuLaunchKernelEx"};
+  Function<int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
+               void**, void**)>
+      launch{library, "cuLaunchKernel"};
 
   Function<int(void*, int)> begin_capture{library, "cuStreamBeginCapture_v2"};
   Function<int(void*, void**)> end_capture{library, "cuStreamEndCapture"};

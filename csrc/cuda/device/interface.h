@@ -35,7 +35,4 @@ struct FaultSlot {
   Fault* record;
 };
 
-// The first compute capability at which a kernel may start before the one ahead of it has ended.
-constexpr int kOverlappingCapability = 90;
-
 }  // namespace ferrule::cuda

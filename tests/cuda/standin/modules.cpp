@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <span>
 
 #include "grid.h"
 #include "image.h"
@@ -19,7 +18,6 @@ constexpr unsigned largest_grid = 0x7fffffff;
 struct Module {
   int device;
   void* library;  // null once unloaded
-  int compiled_for;
   Range image = {};
   Range shared = {};
 };
@@ -57,7 +55,7 @@ Module open_image(const void* image) {
   const bool is_of_family = header.is_virtual || header.capability / 10 == capability / 10;
   require(is_of_family && header.capability <= capability, CUDA_ERROR_NO_BINARY_FOR_GPU,
           "code for sm_%lu on a device of sm_%lu", header.capability, capability);
-  return {current_device(), open_library(library), static_cast<int>(header.capability)};
+  return {current_device(), open_library(library)};
 }
 
 void locate_segments(Module& module) {
@@ -92,19 +90,6 @@ std::string read_parameters(const Kernel& kernel, void** separate, void** extra)
           "%s takes %zu bytes of parameters, and is given %zu", kernel.name.c_str(), expected,
           bytes);
   return {buffer, bytes};
-}
-
-// The kernels that the stand-in runs never overlap, so it checks only that this one can wait.
-void check_attributes(const CUlaunchConfig& config, const Kernel& kernel) {
-  for (const CUlaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
-    require(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            CUDA_ERROR_INVALID_VALUE, "the stand-in lacks the launch attribute %d", attribute.id);
-    if (!attribute.value.programmaticStreamSerializationAllowed) continue;
-    require(kernel.module->compiled_for >= 90, CUDA_ERROR_INVALID_VALUE,
-            "%s may start early, but code for sm_%d cannot wait for the kernel ahead",
-            kernel.name.c_str(), kernel.module->compiled_for);
-    ++counter("overlapping_launches");
-  }
 }
 
 }  // namespace
@@ -147,20 +132,12 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* 
   });
 }
 
-CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream handle, void** parameters, void** extra) {
   return call([&] {
-    require(attribute == CU_FUNC_ATTRIBUTE_PTX_VERSION, CUDA_ERROR_INVALID_VALUE,
-            "the stand-in knows only a function's PTX version");
-    *value = kernels[function].module->compiled_for;
-  });
-}
-
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
-                          void** extra) {
-  return call([&] {
-    Stream& stream = current_stream(config->hStream);
+    Stream& stream = current_stream(handle);
     const Kernel& kernel = kernels[function];
-    const unsigned grid_x = config->gridDimX, block_x = config->blockDimX;
     const char* name = kernel.name.c_str();
     const std::shared_ptr<Module> module = kernel.module;
     require(module->library && module->device == stream.device, CUDA_ERROR_INVALID_HANDLE,
@@ -171,11 +148,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
             CUDA_ERROR_INVALID_VALUE, "%s has blocks of %u threads", name, block_x);
     require(kernel.limits.parameter_bytes <= largest_parameters, CUDA_ERROR_INVALID_VALUE,
             "%s has more than 4 KB of parameters", name);
-    require(config->gridDimY == 1 && config->gridDimZ == 1 && config->blockDimY == 1 &&
-                config->blockDimZ == 1 && block_x % warp_size == 0 && config->sharedMemBytes == 0,
+    require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 &&
+                block_x % warp_size == 0 && shared_bytes == 0,
             CUDA_ERROR_NOT_SUPPORTED,
             "the stand-in has only one dimension, whole warps and static shared memory");
-    check_attributes(*config, kernel);
     const Launch launch{kernel.entry,  read_parameters(kernel, parameters, extra),
                         grid_x,        block_x,
                         module->image, module->shared};

@@ -126,7 +126,7 @@ class Writer:
     ) -> Launch:
         """A kernel with this body, and few enough registers that `resident` blocks fit an SM."""
         bounds = f"{THREADS}, {resident}" if resident else THREADS
-        body = "".join(f"  {statement}\n" for statement in ["await_turn();", *statements])
+        body = "".join(f"  {statement}\n" for statement in statements)
         rest = f"(const Words<{self._first_size + len(self._sizes)}> w) {{\n{body}}}\n"
         name = "k" + hashlib.sha256(f"{bounds}{rest}".encode()).hexdigest()[:24]
         source = f'extern "C" __global__ void __launch_bounds__({bounds}) {name}{rest}'
