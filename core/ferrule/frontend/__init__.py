@@ -4,6 +4,7 @@ from ferrule.errors import printable, quoted
 from ferrule.frontend.converters import Converter, ConverterMap, choose
 from ferrule.frontend.driver import Context, Subgraph
 from ferrule.frontend.example import Example
+from ferrule.frontend.offering import needed_state, with_state
 from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
 from ferrule.frontend.resizing import SizeGuards, traced_values
 from ferrule.frontend.schedule import captured_names, needed_nodes
@@ -17,8 +18,10 @@ from ferrule.frontend.source import (
     SourceModel,
     SourceNode,
 )
+from ferrule.frontend.state import state_pairs
+from ferrule.frontend.tracing.cells import Cell
 from ferrule.frontend.tracing.framework import Framework
-from ferrule.frontend.tracing.rehearsal import Rehearsal
+from ferrule.frontend.tracing.rehearsal import KeptStateError, Rehearsal
 from ferrule.frontend.tracing.silence import silenced
 from ferrule.frontend.tracing.snapshot import Snapshot
 from ferrule.frontend.tracing.unknown import Unknown
@@ -28,6 +31,7 @@ from ferrule.frontend.versions import FileVersions
 
 __all__ = [
     "Argument",
+    "Cell",
     "Context",
     "Converter",
     "ConverterMap",
@@ -35,6 +39,7 @@ __all__ = [
     "FileVersions",
     "Framework",
     "Frontend",
+    "KeptStateError",
     "ReadOptions",
     "Reference",
     "Rehearsal",
@@ -53,9 +58,12 @@ __all__ = [
     "hookimpl",
     "input_types",
     "needed_nodes",
+    "needed_state",
     "printable",
     "quoted",
     "screen_file",
     "silenced",
+    "state_pairs",
     "traced_values",
+    "with_state",
 ]

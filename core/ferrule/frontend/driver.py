@@ -17,7 +17,7 @@ from ferrule.frontend.shapes import input_types
 from ferrule.frontend.source import Argument, Reference, SourceGraph, SourceModel, SourceNode
 from ferrule.frontend.state import apart_from, chosen_state
 from ferrule.frontend.survey import by_operator, chosen_outputs, refusal, unsupported_operators
-from ferrule.ir import Builder, Graph, Origin, Signature, State, TensorType, Value
+from ferrule.ir import Builder, Graph, Origin, Signature, State, TensorType, Type, Value
 from ferrule.limits import MAX_SOURCE_NESTING
 from ferrule.ops.basic.casting import converting
 
@@ -42,7 +42,7 @@ def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: 
             source.inputs, outputs, signature.frontend if signature else None
         )
     driver.survey(source)
-    types = input_types(model.inputs, options.shapes, source.inputs)
+    types = _input_types(model, options, source.inputs)
     with Builder(
         Graph(name, metadata=dict(model.metadata), signature=signature, state=state)
     ) as builder:
@@ -55,7 +55,22 @@ def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: 
 
 def state_of(model: SourceModel, options: ReadOptions) -> list[State]:
     """A source's own state, and the pairs that the options name or find."""
-    return chosen_state(options.state, model.state, model.graph.inputs, chosen_outputs(model, None))
+    state = chosen_state(
+        options.state, model.state, model.graph.inputs, chosen_outputs(model, None)
+    )
+    defaults = {name: declared.default for name, declared in model.inputs.items()}
+    return [
+        dataclasses.replace(item, first=defaults.get(item.input)) if item.first is None else item
+        for item in state
+    ]
+
+
+def _input_types(model: SourceModel, options: ReadOptions, names: Sequence[str]) -> dict[str, Type]:
+    """A glob in `shapes` is for the inputs that the user knows of, not for a source's own state."""
+    own = {item.input for item in model.state if item.input not in options.shapes}
+    others = {name: declared for name, declared in model.inputs.items() if name not in own}
+    types = input_types(others, options.shapes, [name for name in names if name not in own])
+    return {name: model.inputs[name].type if name in own else types[name] for name in names}
 
 
 @dataclass(frozen=True)

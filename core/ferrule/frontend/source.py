@@ -101,10 +101,12 @@ class SourceInput:
     """The declared type of an input. Each size is an int, a `Symbol` or `UNKNOWN`.
 
     Without `ranked` the shape in `type` means nothing, and the user must give one in `shapes`.
+    `default` is the value that it starts from if the `state` option makes it state.
     """
 
     type: Type
     ranked: bool = True
+    default: Array | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

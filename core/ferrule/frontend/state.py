@@ -28,13 +28,19 @@ def check_option(option: object) -> None:
         )
 
 
+def state_pairs(
+    option: StateOption, inputs: Collection[str], outputs: Collection[str]
+) -> Mapping[str, str]:
+    """The output for each input that the option names, or finds by the usual names of a cache."""
+    return _cache_pairs(inputs, outputs) if option == "auto" else option or {}
+
+
 def chosen_state(
     option: StateOption, own: Sequence[State], inputs: Collection[str], outputs: Collection[str]
 ) -> list[State]:
     """A source's `own` state, and the pairs that the option names or finds among the rest."""
     known = {item.input: item for item in own}
-    pairs = _cache_pairs(inputs, outputs) if option == "auto" else option or {}
-    for name, output in pairs.items():
+    for name, output in state_pairs(option, inputs, outputs).items():
         if name not in known or (option != "auto" and known[name].output != output):
             known[name] = State(name, output, known[name].first if name in known else None)
     return list(known.values())

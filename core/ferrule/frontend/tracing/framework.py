@@ -27,6 +27,8 @@ class Framework:
         registries: The attributes that it keeps others in. Paths leave them out.
         atoms: Its immutable types, whose values are equal if their `repr`s are.
         unknown: What stands for a value that differs from call to call.
+        carries_state: Whether its frontend carries tensors and numbers in Python objects from call
+            to call, given state="auto". Refusals then advise that option.
     """
 
     packages: Collection[str] = ()
@@ -37,6 +39,7 @@ class Framework:
     registries: Collection[str] = ()
     atoms: tuple[type, ...] = ()
     unknown: type[Unknown] = Unknown
+    carries_state: bool = False
 
     def __init__(self) -> None:
         self._libraries: dict[str, bool] = {}

@@ -35,6 +35,7 @@ class Holder:
         write: Sets a place, or deletes it if the value is `ABSENT`.
         refill: For a container that may grow, sets all that is in it.
         is_keyed: Whether a place keeps its key when others come and go.
+        store: What has the places in it: the owner, or for globals their table.
     """
 
     framework: Framework
@@ -44,8 +45,10 @@ class Holder:
     write: Callable[[Any, Any], object]
     refill: Callable[[dict[Any, Any]], object] | None = None
     is_keyed: bool = True
+    store: object = None
 
     def __post_init__(self) -> None:
+        self.store = self.store if self.owner is None else self.owner
         self.before = self.read()
 
     def changed(self) -> list[Any]:
@@ -147,7 +150,7 @@ def entries(
         else:
             table[key] = value
 
-    return Holder(framework, path, owner, read, write)
+    return Holder(framework, path, owner, read, write, store=table)
 
 
 def _array(framework: Framework, path: str, array: Any) -> Holder | None:

@@ -26,6 +26,16 @@ _T = TypeVar("_T")
 _MAX_CALLS = 8
 
 
+class KeptStateError(UnsupportedError):
+    """A model's results may depend on what it kept from an earlier call.
+
+    Attributes:
+        paths: Where it keeps that.
+    """
+
+    paths: Sequence[str] = ()
+
+
 class Rehearsal:
     """Some calls of a model within one trace, each starting from what the last has left.
 
@@ -62,12 +72,11 @@ class Rehearsal:
             if not self.needed:
                 raise
         except Exception as error:
-            streams = [path for watch in self._watches for path in watch.used_streams()]
-            if paths := self.needed or [*sorted(self.unknown), *streams]:
-                raise self.refusal(paths) from error
+            if paths := self.needed or [*sorted(self.unknown), *self._used_streams()]:
+                raise self.refusal_of(paths) from error
             raise
         if self.needed:
-            raise self.refusal(self.needed)
+            raise self.refusal_of(self.needed)
 
     def settle(self, call: Callable[[], Iterable[int]]) -> None:
         """Repeat a watched call, making unknown what it changes, until it changes nothing else.
@@ -79,7 +88,7 @@ class Rehearsal:
             self.unknown |= self._watches[-1].snapshot.widen(self.needed, written)
             if len(self.unknown) == known:
                 return
-        raise self.refusal(sorted(self.unknown))
+        raise self.refusal_of(sorted(self.unknown))
 
     def call(self, function: Callable[[], _T]) -> _T:
         """Make a call under a watch. It may not swallow an error of the framework's."""
@@ -122,13 +131,29 @@ class Rehearsal:
         found = digests(graph, {name: name.encode() for name in graph.inputs}, graph.constants)
         count = len(found) // len(results)
         if found != found[:count] * len(results) or len(set(map(repr, results))) > 1:
-            raise self.refusal(self.changed)
+            raise self.refusal_of(self.changed)
+
+    def refusal_of(self, paths: Sequence[str]) -> KeptStateError:
+        """The `refusal` for what these calls have kept. No frontend carries an iterator."""
+        can_carry = self._framework.carries_state and set(paths).isdisjoint(self._used_streams())
+        return self.refusal(paths, can_carry=can_carry)
 
     @staticmethod
-    def refusal(paths: Iterable[str]) -> UnsupportedError:
-        """The error for a model that has state in these places."""
-        return UnsupportedError(
-            f"the model keeps state in {', '.join(map(quoted, dict.fromkeys(paths)))}: what one "
-            "call leaves there may change the results of the next, and a compiled model keeps "
-            "nothing between calls. Take the state as an input and return its new value"
+    def refusal(paths: Iterable[str], *, can_carry: bool = False) -> KeptStateError:
+        """The error for a model that has state in these places. `can_carry` advises the option."""
+        paths = list(dict.fromkeys(paths))
+        advice = (
+            'Pass state="auto" and call the model through a session, or take'
+            if can_carry
+            else "Ferrule cannot carry this state, so take"
         )
+        error = KeptStateError(
+            f"the model keeps state in {', '.join(map(quoted, paths))}: what one call leaves there "
+            f"may change the results of the next. {advice} the state as an input and return its "
+            "new value"
+        )
+        error.paths = paths
+        return error
+
+    def _used_streams(self) -> list[str]:
+        return [path for watch in self._watches for path in watch.used_streams()]

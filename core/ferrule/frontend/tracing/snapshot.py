@@ -10,9 +10,10 @@ import sys
 import threading
 import types
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, cast
 
+from ferrule.frontend.tracing.cells import Cell
 from ferrule.frontend.tracing.framework import Framework
 from ferrule.frontend.tracing.holders import (
     ABSENT,
@@ -99,6 +100,20 @@ class Snapshot:
                 paths += [holder.path] if holder.changes_as_a_whole() else map(holder.name, keys)
         return list(dict.fromkeys(paths))
 
+    def changed_cells(self) -> list[Cell]:
+        """Where those writes were, as far as they were to cells."""
+        return _cells((holder, key) for holder in self.holders for key in holder.changed())
+
+    def cells_holding(self, objects: Collection[int]) -> list[Cell]:
+        """The cells that held an object with one of these ids, by itself or in a tuple."""
+
+        def has_one(value: object) -> bool:
+            if issubclass(type(value), tuple):
+                return any(map(has_one, cast("tuple[object, ...]", value)))
+            return id(value) in objects
+
+        return _cells((holder, key) for holder, key, value in self.places() if has_one(value))
+
     def additions(self) -> Snapshot:
         """A snapshot of what has been put in the places since."""
         result = Snapshot(self._framework)
@@ -155,6 +170,10 @@ class Snapshot:
     def _keep(self, holder: Holder) -> None:
         self.holders.append(holder)
         self._found(holder)
+
+
+def _cells(places: Iterable[tuple[Holder, object]]) -> list[Cell]:
+    return list(dict.fromkeys(filter(None, (Cell.of(*place) for place in places))))
 
 
 def _replace(holder: Holder, key: object, unknown: Unknown) -> None:
