@@ -28,10 +28,10 @@ class OnnxFrontend(Frontend):
         model_proto = getattr(sys.modules.get("onnx"), "ModelProto", None)
         return model_proto is not None and isinstance(source, model_proto)
 
-    def read(self, source: object, options: ReadOptions) -> SourceModel:  # noqa: ARG002
+    def read(self, source: object, options: ReadOptions) -> SourceModel:
         from ferrule_onnx.reader import read_model  # noqa: PLC0415
 
-        return read_model(source)
+        return read_model(source, options.state)
 
     def converters(self) -> ConverterMap:
         from ferrule_onnx.opsets import known_converters  # noqa: PLC0415

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
+from typing import Literal, cast
 
 from google.protobuf.message import DecodeError, Message
 
 from ferrule import ModelError
-from ferrule.frontend import SourceInput, SourceModel, quoted
+from ferrule.frontend import SourceInput, SourceModel, quoted, state_pairs
 from ferrule_onnx.declarations import read_declaration
 from ferrule_onnx.graphs import GraphReader, Scope
 from ferrule_onnx.opsets import read_opsets
@@ -19,15 +21,20 @@ from ferrule_onnx.wire import WireError, text, without_weights
 
 _FIRST_IR_WITH_OPSETS = 3
 
+_State = Mapping[str, str] | Literal["auto"] | None
 
-def read_model(source: object) -> SourceModel:
-    """Read a model, all but its weights. The types that it gives other than inputs are ignored."""
+
+def read_model(source: object, state: _State = None) -> SourceModel:
+    """Read a model, all but its weights. The types that it gives other than inputs are ignored.
+
+    An input that has an initializer is a weight, unless the `state` option makes it state.
+    """
     if isinstance(source, Message) and source.DESCRIPTOR.full_name == "onnx.ModelProto":
-        return _source_model(cast("ModelProto", source), None)
+        return _source_model(cast("ModelProto", source), None, state)
     if isinstance(source, bytes) or (isinstance(source, Path) and source.is_file()):
         source = Storage(source)
     if isinstance(source, Storage):
-        return _source_model(parse(source), source)
+        return _source_model(parse(source), source, state)
     what = "a folder" if isinstance(source, Path) else f"a {type(source).__qualname__}"
     raise ModelError(f"an ONNX model is a file, bytes or an onnx.ModelProto, not {what}")
 
@@ -41,17 +48,22 @@ def parse(storage: Storage) -> ModelProto:
         raise ModelError(f"{storage.name} is truncated, corrupt or not ONNX: {error}") from None
 
 
-def _source_model(model: ModelProto, storage: Storage | None) -> SourceModel:
+def _source_model(model: ModelProto, storage: Storage | None, state: _State) -> SourceModel:
     if not model.HasField("graph"):
         name = storage.name if storage else "the model"
         raise ModelError(f"{name} is truncated, corrupt or not ONNX: it has no graph")
     implied = {"": 1} if 0 < model.ir_version < _FIRST_IR_WITH_OPSETS else {}
     scope = Scope(implied | read_opsets(model.opset_import))
     graph = GraphReader(model.functions, storage).graph(model.graph, scope)
+    fed = state_pairs(state, [text(item.name) for item in model.graph.input], graph.outputs)
     inputs: dict[str, SourceInput] = {}
     for item in model.graph.input:
-        if (name := text(item.name)) not in graph.constants:
+        if (name := text(item.name)) not in graph.constants or name in fed:
             with about(f"input {quoted(name)}"):
-                inputs[name] = read_declaration(item.type)
+                declared = read_declaration(item.type)
+            if name in graph.constants:
+                declared = dataclasses.replace(declared, default=graph.constants[name].copy())
+                graph = dataclasses.replace(graph, inputs=[*graph.inputs, name])
+            inputs[name] = declared
     metadata = {text(item.key): text(item.value) for item in model.metadata_props}
     return SourceModel(graph, inputs, metadata)
