@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -20,6 +21,7 @@ from ferrule_tensorflow.programs import Input, Program, declared_input, translat
 from ferrule_tensorflow.tensors import Sizes, to_array, to_tensor
 from ferrule_tensorflow.tracing import TensorFlow, trace, trace_eager
 from ferrule_tensorflow.translation import Loader
+from ferrule_tensorflow.variables import Variable
 
 _TABLE_TYPES = (tf.string, tf.int64, tf.int32, tf.float32, tf.float64, tf.bool)
 
@@ -116,21 +118,32 @@ def trace_model(
         lambda: trace_eager(function, model, *positional, **named), lambda result: result[0]
     )
     if has_kept:
-        _rehearse(Rehearsal(model, TensorFlow()), function, (positional, named))
+        variables = _captured_variables(concrete)
+        written = translate(concrete_program(concrete), ReadOptions(state="auto")).written
+        rehearsal = Rehearsal(model, TensorFlow())
+        _rehearse(rehearsal, function, (positional, named), [variables[x] for x in written])
     return concrete
 
 
-def _rehearse(rehearsal: Rehearsal, function: Callable[..., Any], arguments: Any) -> None:
+def _rehearse(
+    rehearsal: Rehearsal, function: Callable[..., Any], arguments: Any, written: Sequence[Any]
+) -> None:
+    """The `written` variables count among each call's inputs and results."""
     autograph, results = tf.__internal__.autograph, list[object]()
 
     def calls(own: Any, other: Any) -> list[Any]:
         converted = autograph.tf_convert(function, autograph.control_status_ctx())
-        given = rehearsal.perform(
-            lambda: converted(*own[0], **own[1]), lambda: converted(*other[0], **other[1])
-        )
+
+        def call(positional: Any, named: Any, values: Sequence[Any]) -> object:
+            for variable, value in zip(written, values, strict=True):
+                variable.assign(value)
+            return converted(*positional, **named), [x.read_value() for x in written]
+
+        given = rehearsal.perform(lambda: call(*own), lambda: call(*other))
         results.extend(map(TREES.marked, given))
         return list(filter(TREES.is_tensor, TREES.leaves(given)))
 
+    arguments = *arguments, list(map(_spec, written))
     with rehearsal.undo:
         concrete = trace(tf.function(calls, autograph=False), arguments, arguments)
     rehearsal.judge(translate(concrete_program(concrete), ReadOptions()).graph, results)
@@ -183,6 +196,7 @@ def bound_program(
     )
     stand_ins = dict(zip(names, filter(TREES.is_tensor, TREES.leaves(returned)), strict=True))
     outputs = _paired(stand_ins, returned, concrete.outputs)
+    variables = _captured_variables(concrete)
     return Program(
         library.graph(graph_def.node),
         library,
@@ -192,6 +206,8 @@ def bound_program(
         Signature(parameters, results, "tensorflow"),
         dict(_captured_state(concrete)),
         [operation.name for operation in concrete.graph.control_outputs],
+        {key: Variable(x.name.removesuffix(":0"), _sizes(x)) for key, x in variables.items()},
+        functools.partial(_keeping_values, variables),
     )
 
 
@@ -229,11 +245,25 @@ def _captures(concrete: Any) -> Iterator[tuple[Any, Any]]:
     return zip(concrete.inputs[len(concrete.inputs) - len(values) :], values, strict=True)
 
 
-def _captured_state(concrete: Any) -> Iterator[tuple[str, list[Loader]]]:
+def _captured_variables(concrete: Any) -> dict[str, Any]:
+    """The variables, by the operations that stand for their handles."""
     variables = {id(variable.handle): variable for variable in concrete.variables}
+    return {x.op.name: variables[id(y)] for x, y in _captures(concrete) if id(y) in variables}
+
+
+@contextlib.contextmanager
+def _keeping_values(variables: Mapping[str, Any], written: Sequence[str]) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for name in written:
+            undo.callback(variables[name].assign, variables[name].numpy())
+        yield
+
+
+def _captured_state(concrete: Any) -> Iterator[tuple[str, list[Loader]]]:
+    variables = _captured_variables(concrete)
     for placeholder, value in _captures(concrete):
-        if value.dtype != tf.resource or id(value) in variables:
-            tensor = variables.get(id(value), value)
+        if value.dtype != tf.resource or placeholder.op.name in variables:
+            tensor = variables.get(placeholder.op.name, value)
             yield placeholder.op.name, [functools.partial(to_array, tensor)]
         else:
             loaders = [functools.partial(_table_column, value, column) for column in (0, 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import sys
 from collections.abc import Mapping
@@ -51,6 +52,12 @@ class TensorFlowFrontend(Frontend):
 
         assert isinstance(model, TensorFlowModel)
         return model.run(inputs, options.outputs)
+
+    def borrowing(self, model: SourceModel) -> contextlib.AbstractContextManager[object]:
+        from ferrule_tensorflow.programs import TensorFlowModel
+
+        assert isinstance(model, TensorFlowModel)
+        return model.program.borrowing(model.written)
 
     def owns(self, value: object) -> bool:
         tf = sys.modules.get("tensorflow")

@@ -1,4 +1,4 @@
-"""The ops that Ferrule refuses on principle: a compiled model is a function of its inputs."""
+"""The ops that Ferrule refuses on principle. Those of `WRITES` pass if they can be followed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from ferrule import UnsupportedError
 from ferrule.frontend import printable
 from ferrule_tensorflow.operations import Operation
+from ferrule_tensorflow.writes import WRITES
 
 TOUCHES_FILES = "touches files"
 RUNS_PYTHON = "runs Python"
@@ -27,15 +28,19 @@ _OPS = {
     """,
     RUNS_PYTHON: "EagerPyFunc PyFunc PyFuncStateless",
     CHANGES_STATE: """
-        Assign AssignAdd AssignAddVariableOp AssignSub AssignSubVariableOp AssignVariableOp
-        CountUpTo LookupTableImportV2 LookupTableInsertV2 LookupTableRemoveV2 ResourceCountUpTo
-        ResourceScatterAdd ResourceScatterNdUpdate ResourceScatterUpdate ResourceStridedSliceAssign
-        RngReadAndSkip ScatterAdd ScatterNdUpdate ScatterUpdate StridedSliceAssign
+        Assign AssignAdd AssignSub CountUpTo LookupTableImportV2 LookupTableInsertV2
+        LookupTableRemoveV2 ResourceCountUpTo ResourceScatterDiv ResourceScatterMul RngReadAndSkip
+        ScatterAdd ScatterNdUpdate ScatterUpdate StridedSliceAssign
     """,
 }
 
 REASONS = {op: reason for reason, names in _OPS.items() for op in names.split()}
 """Why each op is refused."""
+
+
+def changes_state(op: str) -> bool:
+    """Whether an op is known to write to a variable or a table."""
+    return op in WRITES or REASONS.get(op) == CHANGES_STATE
 
 
 def reason_to_refuse(operation: Operation) -> str | None:
@@ -45,10 +50,10 @@ def reason_to_refuse(operation: Operation) -> str | None:
     arguments = operation.definition.input_arg if operation.definition else ()
     if any(argument.is_ref for argument in arguments) and not operation.op.startswith("Ref"):
         return REASONS.get(operation.op, CHANGES_STATE)
-    return REASONS.get(operation.op)
+    return CHANGES_STATE if operation.op in WRITES else REASONS.get(operation.op)
 
 
-def refuse(operations: Iterable[Operation], what: str = "the model") -> None:
+def refuse(operations: Iterable[Operation], what: str = "the model", advice: str = "") -> None:
     """Raise one error that names every refused op among `operations`, if there is any."""
     lines: dict[str, str] = {}
     for operation in operations:
@@ -57,4 +62,4 @@ def refuse(operations: Iterable[Operation], what: str = "the model") -> None:
             lines.setdefault(operation.op, line)
     if lines:
         heading = f"{what} has operators that Ferrule refuses:"
-        raise UnsupportedError("\n".join([heading, *lines.values()]))
+        raise UnsupportedError("\n".join(filter(None, [heading, *lines.values(), advice])))

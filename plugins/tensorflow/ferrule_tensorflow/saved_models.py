@@ -6,6 +6,7 @@ Following those two on paper tells which entry of the checkpoint each handle sta
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,11 +20,12 @@ from ferrule.frontend import FileVersions, ReadOptions, SourceNode, printable, q
 from ferrule.ir import Array, Signature, Slot
 from ferrule_tensorflow.formats import SAVED_MODEL_FILES
 from ferrule_tensorflow.graph_defs import parse, plain_session
-from ferrule_tensorflow.operations import Endpoint, Library
+from ferrule_tensorflow.operations import Endpoint, Library, Operation
 from ferrule_tensorflow.programs import Input, Program, choose_signature, declared_input
-from ferrule_tensorflow.refusals import CHANGES_STATE, REASONS, reason_to_refuse, refuse
+from ferrule_tensorflow.refusals import CHANGES_STATE, changes_state, reason_to_refuse, refuse
 from ferrule_tensorflow.tensors import decode_shape, to_array
 from ferrule_tensorflow.translation import Loader, Translation
+from ferrule_tensorflow.variables import Variable
 
 _INITIALIZERS = ("Assign", "AssignVariableOp", "InitializeTableV2", "LookupTableImportV2")
 
@@ -49,15 +51,24 @@ def saved_model_program(path: Path, options: ReadOptions) -> Program:
     inputs = {name: _input(name, info) for name, info in sorted(signature.inputs.items())}
     outputs = {name: _endpoint(name, info) for name, info in sorted(signature.outputs.items())}
     tags = list(meta_graph.meta_info_def.tags)
+    loaded = _Loaded(path.parent, tags, None if options.trust else start_up)
+    state = _initial_state(start_up, _Checkpoint(path.parent, versions))
+    handles = (item for item in operations.values() if item.op == "VarHandleOp")
     return Program(
         operations,
         library,
         inputs,
         outputs,
-        functools.partial(_run, path.parent, tags, None if options.trust else start_up),
+        loaded.run,
         Signature(_slots(inputs), _slots(outputs), "tensorflow"),
-        _initial_state(start_up, _Checkpoint(path.parent, versions)),
+        state,
+        variables={item.name: _variable(item) for item in handles if item.name in state},
+        borrowing=loaded.borrowing,
     )
+
+
+def _variable(handle: Operation) -> Variable:
+    return Variable(handle.name, decode_shape(handle.attributes["shape"].shape))
 
 
 def _for_serving(meta_graphs: Sequence[Any]) -> Any:
@@ -144,7 +155,7 @@ def _initial_state(start_up: Translation, checkpoint: _Checkpoint) -> dict[str, 
         elif tensors and (handle := producers.get(tensors[0])) is not None:
             if node.op_type in _INITIALIZERS and all(name in loaders for name in tensors[1:]):
                 state[handle] = [loaders[name] for name in tensors[1:]]
-            elif node.op_type in _INITIALIZERS or REASONS.get(node.op_type) == CHANGES_STATE:
+            elif node.op_type in _INITIALIZERS or changes_state(node.op_type):
                 state.pop(handle, None)
     return state
 
@@ -158,22 +169,44 @@ def _restored(
             yield str(tensor), functools.partial(read, key, part)
 
 
-def _run(
-    folder: Path,
-    tags: Sequence[str],
-    to_vet: Translation | None,
-    feeds: Mapping[str, Any],
-    fetches: Sequence[str],
-) -> Sequence[Any]:
-    if to_vet is not None:
+class _Loaded:
+    """Runs a SavedModel in TensorFlow. It is loaded for each run, or once within `borrowing`."""
+
+    def __init__(self, folder: Path, tags: Sequence[str], to_vet: Translation | None) -> None:
+        self._folder, self._tags, self._to_vet = folder, tags, to_vet
+        self._closing: contextlib.ExitStack | None = None
+        self._session: Any = None
+
+    def run(self, feeds: Mapping[str, Any], fetches: Sequence[str]) -> Sequence[Any]:
+        """A `Runner`."""
+        if self._closing is None:
+            with self.borrowing(()):
+                return self.run(feeds, fetches)
+        self._session = self._session or self._load(self._closing)
+        return list(self._session.run(list(fetches), feeds))
+
+    @contextlib.contextmanager
+    def borrowing(self, _written: Sequence[str]) -> Iterator[None]:
+        """A `Borrowing`."""
+        outer = self._closing, self._session
+        try:
+            with contextlib.ExitStack() as closing:
+                self._closing, self._session = closing, None
+                yield
+        finally:
+            self._closing, self._session = outer
+
+    def _load(self, closing: contextlib.ExitStack) -> Any:
         refuse(
             (
                 operation
-                for operation in to_vet.reached
+                for operation in (self._to_vet.reached if self._to_vet else ())
                 if operation.op != "RestoreV2" and reason_to_refuse(operation) != CHANGES_STATE
             ),
             "without trust=True TensorFlow may not load this model, whose start-up",
         )
-    with plain_session(tf.Graph()) as session:
-        tf.compat.v1.saved_model.load(session, tags, str(folder))
-        return list(session.run(list(fetches), feeds))
+        session = plain_session(tf.Graph())
+        closing.callback(session.close)
+        with session.graph.as_default():
+            tf.compat.v1.saved_model.load(session, self._tags, str(self._folder))
+        return session

@@ -2,7 +2,7 @@
 
 The translation starts at the wanted tensors and follows data and control edges, so the rest of a
 graph is never looked at. Calls are inlined, identities become aliases, and the bodies of control
-flow become subgraphs. A variable's handle stands for its value, since nothing may change that.
+flow become subgraphs. A variable's handle stands for its value, as `writes` describes.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ferrule import ModelError, UnsupportedError
@@ -24,6 +24,7 @@ from ferrule_tensorflow.frames import rebuild_control_flow
 from ferrule_tensorflow.nodes import Parts, flatten, part_counts, source_node
 from ferrule_tensorflow.operations import Body, Endpoint, Library, Operation
 from ferrule_tensorflow.tensors import decode_shape, decode_tensor
+from ferrule_tensorflow.writes import ASSIGN, Values, Writes, current
 
 Loader = Callable[[], Array]
 
@@ -65,6 +66,12 @@ class Constants(Mapping[str, Array]):
     def __len__(self) -> int:
         return len(self.loaders)
 
+    def without(self, names: Container[str]) -> Constants:
+        """The others."""
+        result = Constants()
+        result.loaders = {name: load for name, load in self.loaders.items() if name not in names}
+        return result
+
 
 @dataclass(frozen=True)
 class _Scope:
@@ -75,6 +82,7 @@ class _Scope:
     nodes: list[SourceNode] = field(default_factory=list)
     prefix: str = ""
     depth: int = 0
+    values: Values = field(default_factory=ChainMap)
 
     def parts(self, endpoint: Endpoint) -> Parts:
         outputs = self.outputs[endpoint.operation]
@@ -83,12 +91,32 @@ class _Scope:
         return outputs[endpoint.port]
 
 
+@dataclass(frozen=True)
+class _Region:
+    """A body as a graph, how many parts each of its results has, and the variables at its end."""
+
+    graph: SourceGraph
+    counts: Sequence[int]
+    values: Values
+
+    @property
+    def written(self) -> list[str]:
+        """The handles that it writes to."""
+        return list(self.values.maps[0])
+
+    def giving(self, outputs: Iterable[str]) -> SourceGraph:
+        """The graph with these outputs, where a handle gives its variable's value."""
+        return dataclasses.replace(self.graph, outputs=current(self.values, tuple(outputs)))
+
+
 class Translation:
     """The nodes for the tensors of one graph that have been asked for so far.
 
     Attributes:
         nodes: Those of the main graph, producers first.
         reached: Every operation that would run, in bodies too, under its full name.
+        writes: Those of them that write to the variables of `bind_variable`.
+        values: What those variables hold afterwards.
     """
 
     def __init__(
@@ -103,6 +131,7 @@ class Translation:
         self.constants = Constants()
         self.nodes = self._main.nodes
         self.reached: list[Operation] = []
+        self.writes, self.values = Writes(), self._main.values
 
     def bind_input(self, operation: str, name: str) -> None:
         """Let the input called `name` take the place of an operation."""
@@ -112,6 +141,13 @@ class Translation:
     def bind_constant(self, operation: str, *parts: Loader) -> None:
         """Let a tensor, a variable's value, or a table's keys and values take its place."""
         self._main.outputs[operation] = [self._constant(operation, parts)]
+
+    def bind_variable(self, operation: str, value: Loader) -> str:
+        """The same for a variable whose writes are to be followed. Returns its handle."""
+        self.bind_constant(operation, value)
+        (handle,) = self._main.parts(Endpoint(operation))
+        self.writes.add_handle(handle)
+        return handle
 
     def run(self, operations: Iterable[str]) -> None:
         """Translate these operations, and all that they depend on."""
@@ -181,9 +217,22 @@ class Translation:
             return self._branch(scope, operation, inputs)
         if op in _LOOPS:
             return self._loop(scope, operation, inputs)
+        operands = [current(scope.values, parts) for parts in inputs]
+        if self.writes.note(operation, inputs):
+            (scope.values[inputs[0][0]],) = self._written(scope, operation, operands)
+            return []
         outputs = self._new_tensors(operation.name, part_counts(operation))
-        scope.nodes.append(source_node(operation, operation.name, inputs, outputs))
+        scope.nodes.append(source_node(operation, operation.name, operands, outputs))
         return outputs
+
+    def _written(self, scope: _Scope, operation: Operation, operands: Sequence[Parts]) -> Parts:
+        """What a variable holds after a write. An assignment does not read what it held."""
+        (result,) = self._new_tensors(operation.name, [1])
+        if operation.op == ASSIGN:
+            scope.nodes.append(SourceNode(operation.name, "Snapshot", operands[1], result))
+        else:
+            scope.nodes.append(source_node(operation, operation.name, operands, [result]))
+        return result
 
     def _as_traced(
         self, scope: _Scope, caller: str, body: Body, arguments: Sequence[Parts]
@@ -215,6 +264,7 @@ class Translation:
             scope.nodes,
             scope.prefix if was_frame else f"{caller}/",
             scope.depth + 1,
+            scope.values,
         )
         for name, argument in zip(body.parameters, arguments, strict=True):
             inner.outputs[name] = [argument]
@@ -228,12 +278,14 @@ class Translation:
         body: Body,
         arguments: Sequence[Parts],
         inputs: Sequence[str] = (),
-    ) -> tuple[SourceGraph, list[int]]:
-        """A body as a graph, and how many parts each of its results has."""
-        inner = dataclasses.replace(scope, nodes=[])
+    ) -> _Region:
+        inner = dataclasses.replace(scope, nodes=[], values=scope.values.new_child())
         results = self._inline(inner, name, body, arguments)
         graph = SourceGraph(inputs, mark_factors(fold_dilations(inner.nodes)), flatten(results))
-        return graph, list(map(len, results))
+        region = _Region(graph, list(map(len, results)), inner.values)
+        if body.operations is scope.operations:  # a frame has no list of its effects
+            self.writes.lose(region.written)
+        return region
 
     def _branch(self, scope: _Scope, operation: Operation, inputs: Sequence[Parts]) -> list[Parts]:
         name, is_if = operation.name, operation.op.endswith("If")
@@ -242,19 +294,20 @@ class Translation:
         )
         if is_if and (known := self._known_truth(inputs[0])) is not None:
             return self._inline(scope, name, bodies[0 if known else 1], inputs[1:])
-        graphs, counts = zip(
-            *(
-                self._subgraph(scope, f"{name}/{i}", body, inputs[1:])
-                for i, body in enumerate(bodies)
-            ),
-            strict=True,
-        )
-        if any(other != counts[0] for other in counts):
+        regions = [
+            self._subgraph(scope, f"{name}/{i}", x, inputs[1:]) for i, x in enumerate(bodies)
+        ]
+        if any(region.counts != regions[0].counts for region in regions):
             raise ModelError(f"the branches of node {quoted(name)} give different results")
-        outputs = self._new_tensors(name, counts[0])
+        self.writes.lose(output for region in regions for output in region.graph.outputs)
+        written = list(dict.fromkeys(handle for region in regions for handle in region.written))
+        graphs = tuple(region.giving([*region.graph.outputs, *written]) for region in regions)
+        outputs = self._new_tensors(name, regions[0].counts)
+        after = flatten(self._new_tensors(f"{name}/written", [1] * len(written)))
         attributes = {"branches": Argument(graphs), "lists": _list_positions(outputs)}
-        op_type = "If" if is_if else "Case"
-        self._add_control(scope, SourceNode(name, op_type, inputs[0], flatten(outputs), attributes))
+        op_type, results = "If" if is_if else "Case", [*flatten(outputs), *after]
+        self._add_control(scope, SourceNode(name, op_type, inputs[0], results, attributes))
+        scope.values.update(zip(written, after, strict=True))
         return outputs
 
     def _known_truth(self, condition: Parts) -> bool | None:
@@ -267,16 +320,29 @@ class Translation:
         name, counts = operation.name, list(map(len, inputs))
         parameters = self._new_tensors(f"{name}/variable", counts)
         names = flatten(parameters)
+        given = dict(zip(names, flatten(inputs), strict=True))
+        for parameter, argument in given.items():
+            self.writes.add_handle(parameter, like=argument)
         test, step = self._bodies(operation, "cond", "body")
-        condition, _ = self._subgraph(scope, f"{name}/cond", test, parameters, names)
-        body, result_counts = self._subgraph(scope, f"{name}/body", step, parameters, names)
-        if result_counts != counts:
+        condition = self._subgraph(scope, f"{name}/cond", test, parameters, names)
+        body = self._subgraph(scope, f"{name}/body", step, parameters, names)
+        if body.counts != counts:
             raise ModelError(f"the body of node {quoted(name)} does not return what it takes")
         outputs = self._new_tensors(name, counts)
-        attributes = {"condition": condition, "body": body, "lists": _list_positions(outputs)}
-        node = SourceNode(name, "While", flatten(inputs), flatten(outputs), attributes)
-        self._add_control(scope, node)
-        returned = dict(zip(names, body.outputs, strict=True))
+        attributes = {
+            "condition": condition.graph,
+            "body": body.giving(body.graph.outputs),
+            "lists": _list_positions(outputs),
+        }
+        operands = current(scope.values, tuple(given.values()))
+        self._add_control(scope, SourceNode(name, "While", operands, flatten(outputs), attributes))
+        returned = dict(zip(names, body.graph.outputs, strict=True))
+        self.writes.lose(end for pair in returned.items() if pair[0] != pair[1] for end in pair)
+        self.writes.lose(condition.written)
+        self.writes.lose_doubles(body.written, names)
+        for parameter, result in zip(names, flatten(outputs), strict=True):
+            if parameter in body.written:
+                scope.values[given[parameter]] = result
         return [
             before if all(returned[part] == part for part in parameter) else after
             for before, parameter, after in zip(inputs, parameters, outputs, strict=True)

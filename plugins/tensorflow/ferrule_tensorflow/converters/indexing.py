@@ -83,28 +83,28 @@ def gather_nd(x: Value, indices: Value, *, bad_indices_policy: str = "") -> Valu
     return ops.gather(rows, offsets)
 
 
-def _scatter(
+def scatter(
     combine: Combine, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = ""
 ) -> Value:
     rows, offsets, count = _addressed(x, indices, bad_indices_policy)
     return ops.reshape(ops.narrow(put_rows(rows, offsets, updates, combine), 0, 0, count), x.shape)
 
 
-_COMBINES: dict[str, Combine] = {
+COMBINES: dict[str, Combine] = {
     "Update": "replace",
     "Add": "add",
     "Min": "minimum",
     "Max": "maximum",
 }
-for _name, _combine in _COMBINES.items():
-    converters.add(f"TensorScatter{_name}")(functools.partial(_scatter, _combine))
+for _name, _combine in COMBINES.items():
+    converters.add(f"TensorScatter{_name}")(functools.partial(scatter, _combine))
 
 
 @converters.add("TensorScatterSub")
 def scatter_subtract(
     x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = ""
 ) -> Value:
-    return _scatter("add", x, indices, -updates, bad_indices_policy=bad_indices_policy)
+    return scatter("add", x, indices, -updates, bad_indices_policy=bad_indices_policy)
 
 
 @converters.add("ScatterNd")
@@ -112,7 +112,7 @@ def scatter_nd(
     indices: Value, updates: Value, shape: Value, *, bad_indices_policy: str = ""
 ) -> Value:
     start = ops.zeros(sizes_in(shape), updates.dtype)
-    return _scatter("add", start, indices, updates, bad_indices_policy=bad_indices_policy)
+    return scatter("add", start, indices, updates, bad_indices_policy=bad_indices_policy)
 
 
 @converters.add("Where")

@@ -1,7 +1,11 @@
-"""Reading variables and tables. A handle arrives as the value, or as the keys and the values."""
+"""Variables and tables. A handle arrives as the value, or as the keys and the values.
+
+A write to a variable gives its next value.
+"""
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 
@@ -10,7 +14,15 @@ import numpy as np
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import STRING, DType, Value
-from ferrule_tensorflow.converters.indexing import gather, gather_nd
+from ferrule_tensorflow.converters.indexing import (
+    COMBINES,
+    gather,
+    gather_nd,
+    scatter,
+    scatter_subtract,
+)
+from ferrule_tensorflow.converters.slicing import update_slice
+from ferrule_tensorflow.operands import Combine, checked_indices, put_rows, require_shape
 
 converters = ConverterMap()
 
@@ -44,6 +56,38 @@ def resource_gather(variable: Value, indices: Value, *, batch_dims: int) -> Valu
 
 
 converters.add("ResourceGatherNd", ignores=["dtype"])(gather_nd)
+
+
+@converters.add("AssignAddVariableOp", ignores=["dtype"])
+def assign_add(variable: Value, change: Value) -> Value:
+    require_shape(change, variable.shape, "update")
+    return variable + change
+
+
+@converters.add("AssignSubVariableOp", ignores=["dtype"])
+def assign_subtract(variable: Value, change: Value) -> Value:
+    require_shape(change, variable.shape, "update")
+    return variable - change
+
+
+def _scatter_rows(combine: Combine, variable: Value, indices: Value, updates: Value) -> Value:
+    shape = [*indices.shape, *variable.shape[1:]]
+    updates = updates if updates.rank else ops.broadcast_to(updates, shape)
+    return put_rows(variable, checked_indices(indices, variable.shape[0]), updates, combine)
+
+
+@converters.add("ResourceScatterSub")
+def subtract_rows(variable: Value, indices: Value, updates: Value) -> Value:
+    return _scatter_rows("add", variable, indices, -updates)
+
+
+for _name, _combine in COMBINES.items():
+    converters.add(f"ResourceScatter{_name}")(functools.partial(_scatter_rows, _combine))
+    converters.add(f"ResourceScatterNd{_name}", ignores=["use_locking"])(
+        functools.partial(scatter, _combine)
+    )
+converters.add("ResourceScatterNdSub", ignores=["use_locking"])(scatter_subtract)
+converters.add("ResourceStridedSliceAssign")(update_slice)
 
 
 @converters.add("LookupTableSizeV2")
