@@ -75,3 +75,10 @@ def special_case(
         lambda: special(*(pinned(index, x) for index, x in enumerate(inputs))),
         lambda: general(*inputs),
     )
+
+
+@converters.add("ferrule::first_call")
+def first_call(has_started: Value, *inputs: Value, first: Subgraph, later: Subgraph) -> list[Value]:
+    """Run the trace of the first call or that of the others. The last result is true."""
+    results = ops.if_else(has_started, lambda: later(*inputs), lambda: first(*inputs))
+    return [*results, ops.constant(True)]

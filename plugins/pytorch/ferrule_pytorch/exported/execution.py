@@ -30,35 +30,46 @@ class ProgramModel(SourceModel):
         borrowing: Surrounds such calls, and undoes what they change in the model's Python.
         program: The program that the source nodes were read from.
         tensor_names: The source tensor for each of that program's nodes.
+        result_form: The structure, element types and ranks of that program's results.
     """
 
     call: Callable[[Sequence[torch.Tensor]], list[Any]]
     borrowing: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     program: ExportedProgram
     tensor_names: Mapping[str, str]
+    result_form: object
 
     def run(self, inputs: Mapping[str, Array], wanted: Sequence[str] | None) -> dict[str, Array]:
-        """Outputs from the user's own model, and other tensors from its program."""
+        """Outputs from the user's own model, and other tensors from its program.
+
+        A model that keeps state takes one step, and shows nothing but its results.
+        """
         assert self.signature is not None
-        outputs = set(self.output_names or ())
+        outputs = set(self.output_names or ()) - {item.output for item in self.state}
         names = outputs if wanted is None else set(wanted)
         results: dict[str, Any] = {}
         with torch.no_grad():
-            if inner := names - outputs:
+            if (inner := names - outputs) and not self.state:
                 results |= self._intermediates(self._tensors(inputs), inner)
-            if names & outputs:
+            if names & outputs or self.state:
                 leaves = self.call(tensors := self._tensors(inputs))
-                for name, tensor in zip(self.graph.inputs, tensors, strict=True):
+                for name, tensor in zip(self._given, tensors, strict=True):
                     _pass_on_writes(tensor, inputs[name])
                 places = zip(trees.leaves(self.signature.results), leaves, strict=True)
                 results |= {slot.name: leaf for slot, leaf in places if isinstance(slot, Slot)}
             return {name: _as_array(value) for name, value in results.items() if name in names}
 
+    @property
+    def _given(self) -> list[str]:
+        """The inputs that a caller gives."""
+        kept = {item.input for item in self.state}
+        return [name for name in self.graph.inputs if name not in kept]
+
     def _tensors(self, inputs: Mapping[str, Array]) -> list[torch.Tensor]:
         """Copies, since PyTorch cannot share the memory of every array."""
-        if missing := [name for name in self.graph.inputs if name not in inputs]:
+        if missing := [name for name in self._given if name not in inputs]:
             raise InputError(f"PyTorch runs the whole model, so it needs {quoted(missing[0])} too")
-        return [to_tensor(np.array(inputs[name])) for name in self.graph.inputs]
+        return [to_tensor(np.array(inputs[name])) for name in self._given]
 
     def _intermediates(self, inputs: Sequence[torch.Tensor], names: set[str]) -> dict[str, Any]:
         nodes = {node for node, name in self.tensor_names.items() if name in names}
@@ -70,7 +81,12 @@ class ProgramModel(SourceModel):
 def run_program(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> list[Any]:
     """The leaves of a program's results, with its guards left unchecked."""
     results = _Interpreter(program.graph_module).run(*_arguments(program, inputs))
-    specs = zip(program.graph_signature.output_specs, results, strict=True)
+    specs = list(zip(program.graph_signature.output_specs, results, strict=True))
+    if written := written_targets(program):  # a functional program leaves the writes to its caller
+        specs = [(spec, x.clone() if isinstance(x, torch.Tensor) else x) for spec, x in specs]
+        for spec, result in specs:
+            if spec.target in written:
+                state_of(program)[spec.target].data.copy_(result)
     return [result for spec, result in specs if spec.kind is OutputKind.USER_OUTPUT]
 
 

@@ -12,8 +12,16 @@ from torch.export.exported_program import _get_shape_env
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from ferrule import InputError, UnsupportedError
-from ferrule.frontend import ConverterMap, ReadOptions, Rehearsal, SourceGraph, SourceModel, quoted
-from ferrule.ir import Array, Signature
+from ferrule.frontend import (
+    ConverterMap,
+    ReadOptions,
+    Rehearsal,
+    SourceGraph,
+    SourceModel,
+    quoted,
+    with_state,
+)
+from ferrule.ir import Array, Signature, State
 from ferrule_pytorch.exported.decompositions import decomposed
 from ferrule_pytorch.exported.execution import ProgramModel, run_program, state_of
 from ferrule_pytorch.exported.graphs import GraphReader, type_of
@@ -21,6 +29,7 @@ from ferrule_pytorch.exported.writes import (
     beyond_functional_form,
     carried_tensors,
     changed_inputs,
+    sharing_memory,
     writes_to_inputs,
 )
 from ferrule_pytorch.interop.tensors import memory_of, to_array
@@ -47,7 +56,9 @@ def read_program(
             )
     if exported.were_loaded:
         assumptions.restore_symbols(exported.shape_env)
-    reader.decompose()
+    carried = reader.decompose()
+    if carried and options.state != "auto":
+        raise Rehearsal.refusal(map(reader.name_of, carried), can_carry=True)
     sizes = reader.sizes(options.shapes)
     for place, size in sizes.traced.items():
         if size.is_Integer and exported.requested[place] != int(size):
@@ -55,7 +66,7 @@ def read_program(
     found = [*assumptions.guards(sizes), *assumptions.ranges(program, sizes)]
     if exported.were_loaded:
         found += assumptions.saved_guards(program._guards_code, parameters, sizes)
-    return reader.model(sizes, list(map(assumptions.without_artificial_minimum, found)))
+    return reader.model(sizes, list(map(assumptions.without_artificial_minimum, found)), carried)
 
 
 def cannot_free(place: Place, sizes: InputSizes, symbol: Any, line: str = "") -> UnsupportedError:
@@ -93,7 +104,8 @@ class ProgramReader:
     """Reads a program whose inputs and outputs, constants aside, are the `VALUE`s of two trees.
 
     The paths of its modules start with `root`, which the user's do not. `paths` says how the
-    model reaches tensors that are in no module, by their ids.
+    model reaches tensors that are in no module, by their ids. `threaded` names more inputs, which
+    come last and are in no tree; so do their next values among the outputs.
 
     Attributes:
         original: The program as it was given.
@@ -109,28 +121,36 @@ class ProgramReader:
         converters: ConverterMap,
         root: str = "",
         paths: Mapping[int, str] | None = None,
+        threaded: Sequence[str] = (),
     ) -> None:
         self.structure, self._paths = results, paths or {}
         self.program = self.original = program
         self._converters, self._root = converters, root
         self._parameters, self._input_names = trees.named_parameters(parameters)
         self._results, self._output_names = trees.named_results(results)
+        self._input_names += threaded
 
-    def decompose(self) -> None:
-        """Leave only operators that have converters, and refuse the writes that would be lost."""
+    def decompose(self) -> list[str]:
+        """Leave only operators that have converters, and refuse the writes that would be lost.
+
+        Returns:
+            The targets of the weights through which one call may change a later one's results.
+        """
         inputs = self._inputs()
         if names := beyond_functional_form(self.original):
             if given := [inputs[name] for name in names if name in inputs]:
                 raise writes_to_inputs(given)
             specs = self.original.graph_signature.input_specs
-            raise Rehearsal.refusal(self._name(x.target) for x in specs if x.arg.name in names)
+            raise Rehearsal.refusal(self.name_of(x.target) for x in specs if x.arg.name in names)
         self.program = decomposed(self.original, self._converters)
         if names := changed_inputs(self.program):
             raise writes_to_inputs(self._inputs()[name] for name in names)
-        if names := carried_tensors(self.program):
-            raise Rehearsal.refusal(map(self._name, names))
+        carried = carried_tensors(self.program)
+        if shared := [x for x in carried if x in sharing_memory(self.program).values()]:
+            raise Rehearsal.refusal(map(self.name_of, shared))
+        return carried
 
-    def _name(self, target: Any) -> str:
+    def name_of(self, target: Any) -> str:
         """What the user calls a weight."""
         tensor = state_of(self.original).get(target)
         return self._paths.get(id(tensor)) or str(target).removeprefix(self._root)
@@ -142,13 +162,15 @@ class ProgramReader:
         examples = {name: values[node] for node, name in self._inputs().items()}
         return InputSizes(examples, _get_shape_env(self.program.graph_module), shapes)
 
-    def model(self, sizes: InputSizes, assumed: Sequence[Assumption]) -> ProgramModel:
-        """The model, which checks what is `assumed` in every run."""
+    def model(
+        self, sizes: InputSizes, assumed: Sequence[Assumption], carried: Sequence[str] = ()
+    ) -> ProgramModel:
+        """The model, which checks what is `assumed` in every run. `carried` weights are state."""
         weight_names, weights = self._weights()
         names = self._inputs() | weight_names
         reader = GraphReader(self.program.graph_module, names, self._root)
         graph = reader.read()
-        specs = zip(self.program.graph_signature.output_specs, graph.outputs, strict=True)
+        specs = list(zip(self.program.graph_signature.output_specs, graph.outputs, strict=True))
         results = [output for spec, output in specs if spec.kind is OutputKind.USER_OUTPUT]
         # Decomposing may find a number to be a constant, but the signature is settled before.
         declared = self.original.graph_signature.output_specs
@@ -159,7 +181,7 @@ class ProgramReader:
             if not isinstance(argument, ConstantArgument)
         ]
         nodes = [*assumptions.assertion_nodes(assumed, sizes), *graph.nodes]
-        return ProgramModel(
+        model = ProgramModel(
             SourceGraph(self._input_names, nodes, outputs, {**graph.constants, **weights}),
             sizes.inputs,
             output_names=self._output_names,
@@ -167,7 +189,15 @@ class ProgramReader:
             call=functools.partial(run_program, self.original),
             program=self.program,
             tensor_names=reader.names,
+            result_form=self.form(),
         )
+        following = {spec.target: output for spec, output in specs if spec.target in carried}
+        state = [
+            State(name, following[spec.target], weights[name].copy())
+            for spec in self.program.graph_signature.input_specs
+            if spec.target in following and (name := weight_names.get(spec.arg.name))
+        ]
+        return with_state(model, state) if state else model
 
     def form(self) -> object:
         """The structure, element types and ranks of the results."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -69,11 +69,16 @@ class Computation:
 
 
 class Terms:
-    """Makes each term once. Only terms from the same `Terms` can be compared."""
+    """Makes each term once. Only terms from the same `Terms` can be compared.
+
+    Attributes:
+        sources: The term that gives each number which data decides.
+    """
 
     def __init__(self) -> None:
         self._made: dict[object, Term] = {}
         self.pointwise: set[str] = set()
+        self.sources: dict[sympy.Basic, Term] = {}
 
     def __iter__(self) -> Iterator[Term]:
         """Every term, after its operands."""
@@ -89,6 +94,21 @@ class Terms:
         """The term, as it stands."""
         key = op, arguments, shape, dtype
         return self._made.setdefault(key, Term(*key))
+
+    def within(self, results: Iterable[Any]) -> set[Any]:
+        """The terms and symbols that some results are made of."""
+        found: set[Any] = set()
+        waiting = list(results)
+        while waiting:
+            item = waiting.pop()
+            if not isinstance(item, (Term, sympy.Basic)) or item in found:
+                continue
+            found.add(item)
+            if isinstance(item, Term):
+                waiting += (*item.leaves(), *item.shape)
+            else:
+                waiting += (*item.free_symbols, self.sources.get(item))
+        return found
 
     def of(
         self,
@@ -191,8 +211,9 @@ class Evaluation:
         if isinstance(example, (torch.Tensor, *_SYMBOLIC)):
             new = [x for x in free_unbacked_symbols(example) if x not in self._from_data]
             for index, symbol in enumerate(new):
-                source = id(self._terms.make(op, *arguments))
-                self._from_data[symbol] = sympy.Symbol(f"{source}.{index}", **symbol.assumptions0)
+                source = self._terms.make(op, *arguments)
+                named = sympy.Symbol(f"{id(source)}.{index}", **symbol.assumptions0)
+                self._from_data[symbol], self._terms.sources[named] = named, source
         if isinstance(example, (int, float, *_SYMBOLIC)):
             return self._size(example)
         if not isinstance(example, torch.Tensor):

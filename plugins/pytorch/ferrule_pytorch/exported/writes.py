@@ -13,7 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from ferrule import UnsupportedError
 from ferrule.frontend import quoted
 from ferrule_pytorch.exported.execution import state_of, written_targets
-from ferrule_pytorch.exported.terms import Term, Terms
+from ferrule_pytorch.exported.terms import Computation, Term, Terms
 
 
 def writes_to_inputs(names: Iterable[str]) -> UnsupportedError:
@@ -31,7 +31,7 @@ def beyond_functional_form(program: ExportedProgram) -> list[str]:
     Those are the ones reshaped in place, and weights that share their memory with another.
     """
     bases = {node: node for node in program.graph.find_nodes(op="placeholder")}
-    itself, shared, found = set(bases), _sharing_memory(program), []
+    itself, shared, found = set(bases), sharing_memory(program), []
     for node in program.graph.nodes:
         op, first = node.target, next(iter(node.all_input_nodes), None)
         if not isinstance(op, torch._ops.OpOverload) or first not in bases:
@@ -66,7 +66,7 @@ def changed_inputs(program: ExportedProgram) -> list[str]:
 
 
 def carried_tensors(program: ExportedProgram) -> list[str]:
-    """The weights through which one call of a functional program may change the next one's results.
+    """The weights through which one call of a functional program may change a later one's results.
 
     A scratch buffer is not among them: the results are the same terms whether it holds what it
     did at first, or what a call with other inputs of other sizes has left.
@@ -78,12 +78,18 @@ def carried_tensors(program: ExportedProgram) -> list[str]:
     left = terms.of(program, _renamed, first, call="earlier").writes
     expected = terms.of(program, lambda size: size, first)
 
-    def matters(name: str) -> bool:
-        actual = terms.of(program, lambda size: size, first | {name: left[name]})
-        return (actual.results, actual.assertions) != (expected.results, expected.assertions)
+    others = {x: terms.of(program, lambda size: size, first | {x: left[x]}) for x in written}
+    shared = sharing_memory(program).values()
+    carried: list[str] = []
 
-    shared = _sharing_memory(program).values()
-    return [name for name in written if name in shared or matters(name)]
+    def lasting(call: Computation) -> object:
+        return call.results, call.assertions, [call.writes[name] for name in carried]
+
+    while True:
+        found = [x for x in written if x in shared or lasting(others[x]) != lasting(expected)]
+        if found == carried:
+            return carried
+        carried = found
 
 
 def _opaque(terms: Terms, name: str, tensor: torch.Tensor) -> Term:
@@ -95,7 +101,7 @@ def _renamed(size: sympy.Basic) -> sympy.Basic:
     return size.xreplace({x: sympy.Symbol(f"earlier {x}", **x.assumptions0) for x in symbols})
 
 
-def _sharing_memory(program: ExportedProgram) -> dict[str, object]:
+def sharing_memory(program: ExportedProgram) -> dict[str, object]:
     """The placeholders of the weights whose memory is also used under another name, and targets."""
     state = state_of(program)
     placeholders = program.graph.find_nodes(op="placeholder")

@@ -25,10 +25,12 @@ class _PyTorch(Framework):
     internals = ("sympy", "torch._dynamo", "torch._ops", "torch._subclasses", "torch.fx")
     relays = ("abc", "functools", "numpy._core.numeric")
     models = (torch.nn.Module,)
-    bookkeeping = ("training", "_flat_weights", "_flat_weight_refs")  # `borrowed` puts these back
+    # `borrowed` puts the first three back, and the TorchScript interpreter only reads the last.
+    bookkeeping = ("training", "_flat_weights", "_flat_weight_refs", "_interpreted_source")
     registries = ("_parameters", "_buffers", "_modules", "_c")
     atoms = (torch.dtype, torch.device, *NUMBERS)
     unknown = TorchUnknown
+    carries_state = True
 
     def is_traced(self, value: object) -> bool:
         return issubclass(type(value), FakeTensor)

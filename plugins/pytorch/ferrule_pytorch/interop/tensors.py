@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -82,3 +83,9 @@ def memory_of(tensor: torch.Tensor) -> object:
     if tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg():
         return id(tensor)
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def untraced(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a function where no tracer sees it."""
+    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+        return function(*arguments)

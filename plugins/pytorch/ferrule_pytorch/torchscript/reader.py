@@ -49,13 +49,13 @@ class _Interpreted(torch.nn.Module):
         super().__init__()
         is_module = isinstance(program, torch.jit.ScriptModule)
         function = _forward_of(program) if is_module else program
-        self._stored = program._c if is_module else None
+        stored = program._c if is_module else None
         self._graph, self._permits = function.inlined_graph, permits
-        tensors = stored_tensors(self._graph, self._stored)
+        tensors = stored_tensors(self._graph, stored)
         self._names = {id(tensor): name for name, tensor in tensors.items()}
         self.numbers = {name: tensor.item() for name, tensor in tensors.items() if not tensor.ndim}
         self.attributes: dict[str, Any] = {}
-        self._keep_alive = lambda: tensors  # as an attribute, export would replace them
+        self._interpreted_source = lambda: (stored, tensors)  # export would replace plain tensors
         self.formals: list[torch.Argument] = function.schema.arguments[is_module:]
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.detach().cpu())
@@ -80,8 +80,9 @@ class _Interpreted(torch.nn.Module):
             state.admit(_as_declared(item, formal.type))
             for item, formal in zip(given, self.formals, strict=True)
         ]
-        if self._stored is not None:
-            arguments.insert(0, state.admit(self._stored))
+        stored, _ = self._interpreted_source()
+        if stored is not None:
+            arguments.insert(0, state.admit(stored))
         result = Interpreter(state, memory, self._permits).run(self._graph, arguments)
         state.finish()
         for name in [name for name in self.numbers if memory[self.get_buffer(name)].written]:

@@ -51,7 +51,9 @@ def check_path(
     call: Call,
     reader: ProgramReader,
     inputs: Sequence[torch.Tensor],
+    *,
     compare: bool,
+    is_first: bool,
 ) -> None:
     """Refuse a trace whose model caught an error of the tracer's, or is seen to evade it.
 
@@ -72,11 +74,15 @@ def check_path(
     if not call.watch.raised and not compare:
         return
     expected = None
-    with tracer_settings(), weights_kept(program), eagerly(exporter.model) as watch:
+    given, state = exporter.split([x.clone() for x in inputs])
+    with (
+        tracer_settings(),
+        weights_kept(program),
+        exporter.carrier.lending(state, is_first) as turn,
+        eagerly(exporter.model) as watch,
+    ):
         try:
-            leaves = trees.leaves(
-                exporter.example.call(exporter.model, [x.clone() for x in inputs])
-            )
+            leaves = trees.leaves(exporter.example.call(exporter.model, given)) + turn.following()
             expected = [x.clone() for x in leaves if isinstance(x, torch.Tensor)]
         except Exception:  # the example's elements need not be ones that the model takes
             compare = False

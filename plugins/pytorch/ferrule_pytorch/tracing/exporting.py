@@ -17,6 +17,7 @@ from ferrule_pytorch.interop.diagnostics import tracer_settings, tracing_failure
 from ferrule_pytorch.interop.framework import PYTORCH
 from ferrule_pytorch.interop.trees import trees
 from ferrule_pytorch.tracing.borrowing import borrowed
+from ferrule_pytorch.tracing.carrier import Carrier
 from ferrule_pytorch.tracing.examples import TorchExample
 from ferrule_pytorch.tracing.fast_paths import eager_paths
 from ferrule_pytorch.tracing.patching import patched
@@ -35,7 +36,7 @@ class Call:
     """What one call did.
 
     Attributes:
-        results: The tensors and sizes that it returned.
+        results: The tensors and sizes that it returned, and then the next value of each state.
         structure: Its results as a plain tree, with `trees.VALUE` for each of those.
         watch: What it reached and raised.
         written: The ids of the kept tensors whose changes the program does not fully show.
@@ -51,12 +52,18 @@ class Exporter:
     """Exports a *script*: a function of tensors that makes one or more `call`s of the model.
 
     Attributes:
+        carrier: The state that each call is given after the example's tensors, and gives back.
+        tensors: An example of each input.
         was_training: Whether a module has been found in training mode.
         rehearsal: The calls of the last script.
     """
 
-    def __init__(self, model: Callable[..., Any], example: TorchExample) -> None:
+    def __init__(
+        self, model: Callable[..., Any], example: TorchExample, carrier: Carrier | None = None
+    ) -> None:
         self.model, self.example = model, example
+        self.carrier = carrier or Carrier(model, ())
+        self.tensors = example.tensors | self.carrier.examples()
         self.was_training = False
         self.rehearsal = Rehearsal(model, PYTORCH)
 
@@ -78,6 +85,7 @@ class Exporter:
             with (
                 self.rehearsal.refusing_state(),
                 tracer_settings(),
+                self.carrier.preserving(),
                 borrowed(self.model) as training,
                 patched(symbolic_shapes, "make_symbol", _open_to_zero),
                 eager_paths(),
@@ -94,8 +102,13 @@ class Exporter:
         self.was_training |= bool(training)
         return _without_failed_calls(program)
 
-    def call(self, inputs: Sequence[torch.Tensor]) -> Call:
-        """Call the model from a script. What it changes stays changed until the script ends."""
+    def call(self, inputs: Sequence[torch.Tensor], is_first: bool = False) -> Call:
+        """Call the model from a script. What it changes stays changed until the script ends.
+
+        The carrier's state is not among that. A call that `is_first` finds it as the model has it.
+        """
+        inputs, state = self.split(inputs)
+        turn = self.rehearsal.undo.enter_context(self.carrier.lending(state, is_first))
         watch, given = self.rehearsal.watch(), Snapshot(PYTORCH)
         writes = TracedWrites(self.rehearsal.undo)
         self.rehearsal.undo.callback(given.restore)
@@ -118,7 +131,14 @@ class Exporter:
         structure = trees.plain(results, _result_leaf)
         values = [leaf for leaf in trees.leaves(results) if _result_leaf(leaf) is trees.VALUE]
         written = [key for key in writes.unrecorded() if key in watch.snapshot.reached]
-        return Call(values, structure, watch, written)
+        following = turn.following()
+        turn.finish(watch.snapshot)
+        return Call(values + following, structure, watch, written)
+
+    def split(self, inputs: Sequence[torch.Tensor]) -> tuple[Sequence[torch.Tensor], ...]:
+        """The inputs that the model takes, and those that are state."""
+        count = len(self.example.tensors)
+        return inputs[:count], inputs[count:]
 
 
 class _Script(torch.nn.Module):

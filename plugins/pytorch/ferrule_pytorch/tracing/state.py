@@ -49,9 +49,13 @@ def kept_state(
     inputs: Sequence[torch.Tensor],
     changed: Sequence[str],
     converters: ConverterMap,
+    from_the_start: bool = False,
 ) -> Sequence[str]:
-    """Those of the `changed` places through which one call may change a later one's results."""
-    proof = _Proof(exporter, trace, inputs, converters)
+    """Those of the `changed` places through which one call may change a later one's results.
+
+    `from_the_start` is for a model whose first call has a trace of its own: that call comes first.
+    """
+    proof = _Proof(exporter, trace, inputs, converters, from_the_start)
     try:
         if proof.repeats():
             remembered = [name for name in changed if name not in exporter.rehearsal.unknown]
@@ -70,9 +74,10 @@ class _Proof:
         trace: Trace,
         inputs: Sequence[torch.Tensor],
         converters: ConverterMap,
+        from_the_start: bool,
     ) -> None:
         self._exporter, self._trace, self._converters = exporter, trace, converters
-        self._inputs = list(inputs)
+        self._inputs, self._from_the_start = list(inputs), from_the_start
         self._shapes = {name: x.type.shape for name, x in trace.sizes.inputs.items()}  # type: ignore[union-attr]
         self._free = [
             [axis for axis, dim in enumerate(shape) if not isinstance(dim, int)]
@@ -146,7 +151,8 @@ class _Proof:
         return decomposed(self._exporter.export(script, inputs, free), self._converters)
 
     def _call(self, inputs: Sequence[torch.Tensor]) -> Call:
-        self._calls.append(self._exporter.call([_given(x, len(self._calls)) for x in inputs]))
+        given = [_given(x, len(self._calls)) for x in inputs]
+        self._calls.append(self._exporter.call(given, self._from_the_start and not self._calls))
         return self._calls[-1]
 
     def _call_again(

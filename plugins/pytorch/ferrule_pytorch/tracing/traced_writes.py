@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from ferrule import UnsupportedError
 from ferrule_pytorch.interop.diagnostics import users_line
-from ferrule_pytorch.interop.tensors import to_array
+from ferrule_pytorch.interop.tensors import to_array, untraced
 from ferrule_pytorch.interop.unknowns import written_by
 
 _SHOW_VALUES = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr")
@@ -45,7 +45,7 @@ class TracedWrites(TorchFunctionMode):
             key
             for key, (tensor, old) in self._before.items()
             if key in self._shown or tensor.numel() == 1
-            if key in self._written or _really(_contents, tensor) != old
+            if key in self._written or untraced(_contents, tensor) != old
         ]
 
     def __torch_function__(
@@ -75,8 +75,8 @@ class TracedWrites(TorchFunctionMode):
             return
         among.add(id(tensor))
         if id(tensor) not in self._before:
-            self._before[id(tensor)] = tensor, (old := _really(_contents, tensor))
-            self._undo.callback(_really, _put_back, tensor, old)
+            self._before[id(tensor)] = tensor, (old := untraced(_contents, tensor))
+            self._undo.callback(untraced, _put_back, tensor, old)
 
 
 def _through_data(tensor: torch.Tensor, *new: torch.Tensor) -> torch.Tensor | None:
@@ -95,9 +95,3 @@ def _contents(tensor: torch.Tensor) -> bytes:
 def _put_back(tensor: torch.Tensor, old: bytes) -> None:
     if _contents(tensor) != old:
         tensor.data.copy_(torch.frombuffer(bytearray(old), dtype=tensor.dtype).view(tensor.shape))
-
-
-def _really(function: Callable[..., Any], *arguments: object) -> Any:
-    """Call a function where no tracer sees it."""
-    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
-        return function(*arguments)
