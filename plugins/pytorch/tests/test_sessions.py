@@ -100,13 +100,19 @@ def windows_of_two_lengths(self, x):
     return self.keys.sum(0) + self.values.sum(0)
 
 
-@streaming({"legacy", "<started>"}, FREE)
+@streaming({"legacy"}, FREE)
 def starts_without_a_shape(self, x):
     self.legacy = torch.cat([self.legacy, x])
     return self.legacy.cumsum(0)
 
 
 @streaming({"nothing", "<started>"}, FREE)
+def cache_that_starts_otherwise(self, x):
+    self.nothing = x * 2 if self.nothing is None else torch.cat([self.nothing, x])
+    return self.nothing.cumsum(0)
+
+
+@streaming({"nothing"}, FREE)
 def cache_that_starts_as_none(self, x):
     self.nothing = x if self.nothing is None else torch.cat([self.nothing, x])
     return self.nothing.cumsum(0)

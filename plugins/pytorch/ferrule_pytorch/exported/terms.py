@@ -252,6 +252,8 @@ class Evaluation:
         match term.op:
             case op if op in _RESHAPES and first.dtype == term.dtype:
                 return self._reshaped(first, term)
+            case "aten::cat" if len(parts := [x for x in first if x.op != "empty"]) == 1:
+                return parts[0] if parts[0].dtype == term.dtype else term
             case "aten::expand":
                 return self._spread(first, term)
             case "aten::copy":

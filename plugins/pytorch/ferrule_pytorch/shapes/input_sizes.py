@@ -32,6 +32,11 @@ class Place(NamedTuple):
         return sympy.Symbol(str(self), integer=True, nonnegative=self.axis is not None or None)
 
 
+def sizes_of(tensors: Mapping[str, Any]) -> dict[Place, int]:
+    """The sizes of some inputs, which are tensors or arrays by name."""
+    return {Place(name, i): size for name, x in tensors.items() for i, size in enumerate(x.shape)}
+
+
 def requested_shapes(types: Mapping[str, TensorType], shapes: Shapes) -> dict[str, Shape]:
     """The shape of each input once the `shapes` option is applied."""
     inputs = {name: SourceInput(type_) for name, type_ in types.items()}

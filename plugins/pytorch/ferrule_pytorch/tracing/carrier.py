@@ -10,8 +10,9 @@ import torch
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Snapshot, quoted
-from ferrule.ir import Shape
+from ferrule.ir import Array, Shape
 from ferrule_pytorch.interop.framework import PYTORCH
+from ferrule_pytorch.interop.tensors import to_array
 from ferrule_pytorch.tracing.forms import Contents, Form
 from ferrule_pytorch.tracing.sharing import Sharing
 
@@ -20,14 +21,16 @@ class Carrier:
     """Makes some cells of a model into inputs and outputs, one of each for each slot.
 
     Attributes:
-        at_first: What each cell holds now.
+        at_first: What the first call finds in each cell: `start`, or else what it holds now.
         sharing: What the calls have shown of the memory of the state.
     """
 
-    def __init__(self, model: object, forms: Sequence[Form]) -> None:
+    def __init__(
+        self, model: object, forms: Sequence[Form], start: Sequence[object] | None = None
+    ) -> None:
         self._model, self.forms = model, forms
         self.slots = [slot for form in forms for slot in form.slots]
-        self.at_first = self.contents()
+        self.at_first = self.contents() if start is None else list(map(Contents.of, start))
         self._copies = [[_copied(leaf) for leaf in each.leaves] for each in self.at_first]
         self.sharing = Sharing()
         self.note_sharing(self.at_first)
@@ -39,6 +42,16 @@ class Carrier:
     def examples(self) -> dict[str, torch.Tensor]:
         """A tensor for each slot."""
         return {slot.name: torch.zeros(slot.example, dtype=slot.dtype) for slot in self.slots}
+
+    def first_values(self) -> dict[str, Array] | None:
+        """A copy of what the first call finds in each slot, if it finds every cell in form."""
+        values: dict[str, Array] = {}
+        for form, contents in zip(self.forms, self.at_first, strict=True):
+            if (leaves := form.match(contents)) is None:
+                return None
+            for slot, leaf in zip(form.slots, leaves, strict=True):
+                values[slot.name] = to_array(slot.tensor(leaf))
+        return values
 
     def contents(self) -> list[Contents]:
         """What is in each cell."""

@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -62,6 +62,15 @@ class Case:
 
     trace: Trace
     regions: list[sympy.Basic] = field(default_factory=list)
+
+    def assumptions(self, unless: sympy.Basic = sympy.false) -> list[Assumption]:
+        """The trace's guards, which do not matter where it stands for another, or `unless`."""
+        elsewhere = sympy.Or(*self.regions[1:], unless)
+        return [replace(guard, unless=elsewhere) for guard in self.trace.guards]
+
+    def covers(self, at: Mapping[Place, int]) -> bool:
+        """Whether it holds at these sizes."""
+        return any(_holds(region, _values(at)) for region in self.regions)
 
 
 def find_cases(first: Trace, trace_at: Callable[[Mapping[Place, int]], Trace]) -> list[Case]:

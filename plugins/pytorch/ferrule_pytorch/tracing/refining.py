@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ferrule.ir import Dim, Symbol
+from ferrule.ir import Array, Dim, Symbol
 from ferrule_pytorch.exported.terms import Term, Terms
 from ferrule_pytorch.shapes.input_sizes import Place
 from ferrule_pytorch.tracing.cases import Trace
@@ -49,11 +49,13 @@ class Sketch:
             names = found
         return [x for x in self._forms if not x.slots or names & {slot.name for slot in x.slots}]
 
-    def may_start_at(self, shapes: Mapping[str, Sequence[int]]) -> bool:
-        """Whether some slots may have these shapes. Only a size that grows may be any."""
+    def may_start_from(self, values: Mapping[str, Array]) -> bool:
+        """Whether some slots may have these values. Only a size that grows may be any."""
         named: dict[Dim, int] = {}
-        for slot in (slot for slot in self._slots if slot.name in shapes):
-            for axis, (dim, size) in enumerate(zip(slot.shape, shapes[slot.name], strict=True)):
+        for slot in (slot for slot in self._slots if slot.name in values):
+            for axis, (dim, size) in enumerate(
+                zip(slot.shape, values[slot.name].shape, strict=True)
+            ):
                 if isinstance(dim, int):
                     fits = dim == size
                 else:

@@ -1,8 +1,7 @@
 """Reading a module or function that keeps state.
 
 The cells that may hold state become inputs and outputs. What is left is traced like any other
-model, and so must be proved to keep nothing more. If the cells start in another form than later
-calls find them in, as when they start as `None`, the first call gets a trace of its own.
+model, and so must be proved to keep nothing more.
 """
 
 from __future__ import annotations
@@ -10,29 +9,22 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-import torch
-
 from ferrule import FerruleError, UnsupportedError
 from ferrule.frontend import (
     KeptStateError,
     ReadOptions,
-    SourceGraph,
-    SourceNode,
     quoted,
     with_state,
 )
 from ferrule.ir import Array, State
 from ferrule_pytorch.exported.execution import ProgramModel
-from ferrule_pytorch.interop.tensors import element_type, to_array
 from ferrule_pytorch.tracing.carrier import Carrier, changing_form
 from ferrule_pytorch.tracing.exporting import Exporter
+from ferrule_pytorch.tracing.first_call import with_a_first_call
 from ferrule_pytorch.tracing.forms import Form
 from ferrule_pytorch.tracing.refining import Sketch
 from ferrule_pytorch.tracing.survey import Survey, survey
 from ferrule_pytorch.tracing.tracer import Tracer
-
-_STARTED = "<started>"
 
 
 def read_with_state(
@@ -80,47 +72,22 @@ def _read(
             break
         forms = sketch.refined()
     exporter = exporter_of(sketch.needed() if prunes else forms)
+    model, values = _from_the_start(exporter, options, sketch)
     carrier = exporter.carrier
-    if (values := _first_values(carrier, sketch)) is not None:
-        model = Tracer(exporter, options).read()
-    else:
-        model = _with_a_first_call(exporter, options)
-        values = [_placeholder(x.shape, x.dtype) for x in carrier.slots] + [np.array(False)]
     carrier.sharing.check()
     return _offered(dataclasses.replace(model, borrowing=carrier.keeping_elements), carrier, values)
 
 
-def _first_values(carrier: Carrier, sketch: Sketch) -> list[Array] | None:
-    """What the slots hold now, unless the cells are not yet as later calls find them."""
-    values: dict[str, Array] = {}
-    for form, contents in zip(carrier.forms, carrier.at_first, strict=True):
-        if (leaves := form.match(contents)) is None:
-            return None
-        for slot, leaf in zip(form.slots, leaves, strict=True):
-            values[slot.name] = to_array(slot.tensor(leaf))
-    fits = sketch.may_start_at({name: value.shape for name, value in values.items()})
-    return list(values.values()) if fits else None
-
-
-def _placeholder(shape: Sequence[object], dtype: torch.dtype) -> Array:
-    return np.zeros([size if isinstance(size, int) else 0 for size in shape], element_type(dtype))
-
-
-def _with_a_first_call(exporter: Exporter, options: ReadOptions) -> ProgramModel:
-    """A model that chooses between two traces by one more state, which comes last."""
-    opening = Tracer(exporter, options, is_first=True)
-    first = opening.read()
-    left = list(dict.fromkeys(opening.left_behind))
-    later = Tracer(exporter, options, left_by_the_first=left).read()
-    if first.result_form != later.result_form:
-        raise UnsupportedError(
-            "its first call returns results of another structure, type or rank than later calls"
-        )
-    inputs = [*later.graph.inputs, _STARTED]
-    outputs = [f"result {index}" for index in range(len(later.graph.outputs) + 1)]
-    attributes = {"first": first.graph, "later": later.graph}
-    node = SourceNode("state", "ferrule::first_call", [_STARTED, *inputs[:-1]], outputs, attributes)
-    return dataclasses.replace(later, graph=SourceGraph(inputs, [node], outputs))
+def _from_the_start(
+    exporter: Exporter, options: ReadOptions, sketch: Sketch
+) -> tuple[ProgramModel, list[Array]]:
+    """The model, and the first values of its last inputs."""
+    values = exporter.carrier.first_values()
+    if values is not None and sketch.may_start_from(values):
+        model = (tracer := Tracer(exporter, options)).read()
+        if tracer.covers(values):
+            return model, list(values.values())
+    return with_a_first_call(exporter, options)
 
 
 def _offered(model: ProgramModel, carrier: Carrier, values: Sequence[Array]) -> ProgramModel:

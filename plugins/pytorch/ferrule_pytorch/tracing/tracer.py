@@ -19,12 +19,12 @@ from ferrule.frontend import (
     SourceGraph,
     SourceNode,
 )
-from ferrule.ir import UNKNOWN, Dim, Shape
+from ferrule.ir import UNKNOWN, Array, Dim, Shape
 from ferrule_pytorch.exported.execution import ProgramModel, written_targets
 from ferrule_pytorch.exported.programs import ProgramReader, cannot_free
 from ferrule_pytorch.interop.diagnostics import users_line
 from ferrule_pytorch.shapes.assumptions import ARTIFICIAL_MINIMUM
-from ferrule_pytorch.shapes.input_sizes import InputSizes, Place
+from ferrule_pytorch.shapes.input_sizes import InputSizes, Place, sizes_of
 from ferrule_pytorch.tracing.cases import Case, Trace, find_cases
 from ferrule_pytorch.tracing.eager import check_path
 from ferrule_pytorch.tracing.examples import resized
@@ -40,6 +40,7 @@ class Tracer:
     The state of the exporter's carrier is last among the inputs and outputs. Any other is refused.
 
     Attributes:
+        cases: The traces that `read` has made.
         left_behind: What the calls have changed besides that state.
     """
 
@@ -54,6 +55,7 @@ class Tracer:
         self._exporter, self._options = exporter, options
         self._is_first, self._left_by_the_first = is_first, left_by_the_first
         self._shapes = exporter.example.shapes(options.shapes) | exporter.carrier.shapes()
+        self.cases: list[Case] = []
         self.left_behind: list[str] = []
 
     def sketch(self) -> Trace:
@@ -83,14 +85,18 @@ class Tracer:
     def read(self) -> ProgramModel:
         """The first trace, and one for each size 0 or 1 at which the model does something else."""
         first = self.at_the_example(functools.partial(self._trace, self._shapes, is_general=True))
-        general, *special = find_cases(first, self._trace_special)
-        elsewhere = sympy.Or(*general.regions[1:])
-        assumed = [dataclasses.replace(guard, unless=elsewhere) for guard in general.trace.guards]
-        model = general.trace.reader.model(general.trace.sizes, assumed)
+        general, *special = self.cases = find_cases(first, self._trace_special)
+        model = general.trace.reader.model(general.trace.sizes, general.assumptions())
         # A tensor within a branch could not be asked for.
         if set(self._options.outputs or ()) <= set(model.output_names or ()):
             model = functools.reduce(self._with_special_case, special, model)
         return model
+
+    def covers(self, state: Mapping[str, Array]) -> bool:
+        """Whether what has been read takes this state, at the example's other sizes."""
+        return any(
+            case.covers({**self.cases[0].trace.at, **sizes_of(state)}) for case in self.cases
+        )
 
     def _trace_special(self, at: Mapping[Place, int]) -> Trace:
         """With the sizes of 0 and 1 pinned."""
@@ -149,11 +155,7 @@ class Tracer:
         )
         if carried := reader.decompose():
             raise Rehearsal.refusal(map(reader.name_of, carried), can_carry=True)
-        at = {
-            Place(name, axis): size
-            for name, tensor in zip(shapes, inputs, strict=True)
-            for axis, size in enumerate(tensor.shape)
-        }
+        at = sizes_of(dict(zip(shapes, inputs, strict=True)))
         return Trace(reader, reader.sizes(shapes), at), call, changed
 
     def _trace(
