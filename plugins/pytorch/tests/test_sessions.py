@@ -13,7 +13,6 @@ from torch.testing import assert_close
 import ferrule
 import test_state
 from ferrule.frontend.reading import read_source
-from ferrule.targets.state import Update, with_state_in_place
 from harness import noise
 from test_state import Keeper, cases
 
@@ -302,11 +301,50 @@ def test_harmless_writes_are_no_state(step):
     assert names(Keeper(step), example=noise(3, 4)) == set()
 
 
-def test_a_cache_is_appended_to_in_place():
-    graph = ferrule.import_model(
-        Streamer(attention), example=noise(1, 4), shapes={"*": ("n", 4)}, state="auto"
-    )
-    assert [item.update for item in with_state_in_place(graph)[1]] == [Update.APPEND] * 2
+class Attention(nn.Module):
+    """Causal attention over a cache that is kept in one of the usual ways."""
+
+    def __init__(self, way):
+        super().__init__()
+        self.way, self.position = way, 0
+        length = 0 if way == "empty" else 4096
+        self.register_buffer("cache", None if way == "none" else torch.zeros(1, 2, length, 2))
+        self.eval()
+
+    def forward(self, x):
+        new = x.view(1, x.shape[0], 2, 2).transpose(1, 2)
+        start, self.position = self.position, self.position + x.shape[0]
+        places = torch.arange(x.shape[0]) + start
+        if self.way == "slice":
+            self.cache[:, :, start : self.position] = new
+            keys = self.cache[:, :, : self.position]
+        elif self.way == "index":
+            keys = self.cache.index_copy_(2, places, new)
+        else:
+            keys = self.cache = new if self.cache is None else torch.cat([self.cache, new], 2)
+        mask = torch.arange(keys.shape[2]) <= places[:, None]
+        return nn.functional.scaled_dot_product_attention(new, keys, keys, mask)
+
+
+@pytest.mark.parametrize(
+    ("way", "update"),
+    [("none", "APPEND"), ("empty", "APPEND"), ("slice", "SCATTER"), ("index", "SCATTER")],
+)
+def test_a_cache_is_written_in_place(way, update, tmp_path):
+    inputs = steps(FREE)
+    model = ferrule.compile(Attention(way), example=inputs[1], shapes={"*": ("n", 4)}, state="auto")
+    updates = {item.state.input: item.update.name for item in model.session()._runner.carried}
+    assert updates == {"position": "REPLACE", "cache": update}
+    check_sessions(model, inputs, eagerly(Attention(way), inputs), tmp_path)
+
+
+def test_a_full_cache_is_an_error():
+    net = Streamer(preallocated_cache)
+    session = ferrule.compile(net, example=noise(3, 4), shapes=FREE, state="auto").session()
+    session(noise(60, 4))
+    with pytest.raises(ferrule.InputError):
+        session(noise(5, 4))
+    assert session.state["count"] == 60
 
 
 def test_a_session_starts_where_the_module_is():

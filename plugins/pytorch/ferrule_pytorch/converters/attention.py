@@ -16,7 +16,7 @@ _KEY_PADDING_MASK = 1
 """The `mask_type` of a `[batch, keys]` mask. The others broadcast to the scores as they are."""
 
 
-@converters.add("aten::scaled_dot_product_attention")
+@converters.add("aten::scaled_dot_product_attention", "ferrule::attention")
 def scaled_dot_product_attention(
     query: Value,
     key: Value,

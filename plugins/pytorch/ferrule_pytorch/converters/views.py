@@ -107,9 +107,14 @@ def slice_scatter(
 ) -> Value:
     first, count = ops.slice_bounds(x.shape[dim], start, stop, step)
     part = ops.broadcast_to(ops.cast(part, x.dtype), replaced(x.shape, dim, count))
-    if step == 1:
+    if step == 1 and not _is_a_cache_write(x, first):
         return _spliced(x, dim, first, part)
     return put_slices(x, dim, ops.iota(count) * step + first, part)
+
+
+def _is_a_cache_write(x: Value, start: Dim) -> bool:
+    """A write at a moving place in a tensor of fixed size, which a session can do in place."""
+    return isinstance(x.size, int) and not isinstance(start, int)
 
 
 def _spliced(x: Value, axis: int, start: Dim, part: Value) -> Value:
@@ -132,7 +137,10 @@ def select(x: Value, dim: int, index: Dim) -> Value:
 @converters.add("aten::select_scatter")
 def select_scatter(x: Value, part: Value, dim: int, index: Dim) -> Value:
     part = ops.broadcast_to(ops.cast(part, x.dtype), replaced(x.shape, dim))
-    return _spliced(x, dim, _position(index, x.shape[dim]), ops.unsqueeze(part, [dim]))
+    position, part = _position(index, x.shape[dim]), ops.unsqueeze(part, [dim])
+    if _is_a_cache_write(x, position):
+        return put_slices(x, dim, ops.from_dims([position]), part)
+    return _spliced(x, dim, position, part)
 
 
 @converters.add(*_and_copies("split_with_sizes"), "aten::unsafe_split_with_sizes")

@@ -132,6 +132,8 @@ class _Interpreter(fx.Interpreter):
             case "ferrule::recur":
                 cell, x, states, *settings = args
                 return getattr(torch, cell)(x, states if cell == "lstm" else states[0], *settings)
+            case "ferrule::attention":
+                return torch.nn.functional.scaled_dot_product_attention(*args, **kwargs)
             case "ferrule::ctc_loss":
                 return torch.nn.functional.ctc_loss(*args)
         return super().call_function(target, args, kwargs)

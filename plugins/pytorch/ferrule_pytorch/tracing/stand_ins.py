@@ -2,7 +2,8 @@
 
 It finds the shapes of `aten::lstm` and its kin by running them step by step, which pins the length
 and takes time in proportion to it. It cannot find those of `ctc_loss` at all, and torchvision tells
-it that `nms` keeps at least two boxes.
+it that `nms` keeps at least two boxes. Its attention asks whether a length is 0, which it cannot
+tell if data decides that length, as it does for the filled part of a cache.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.overrides import TorchFunctionMode
 
 _REDUCTIONS = ("none", "mean", "sum")
@@ -33,6 +35,17 @@ def _nms_shape(boxes: Tensor, *_: object) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
+def _attention_shape(query: Tensor, key: Tensor, value: Tensor, *_: object, **named: Any) -> Tensor:
+    heads = 3 if named["enable_gqa"] else 2
+    batch = torch.broadcast_shapes(*(x.shape[:-heads] for x in (query, key, value)))
+    return query.new_empty((*batch, *query.shape[-heads:-1], value.shape[-1]))
+
+
+torch.library.define(
+    "ferrule::attention",
+    "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, float dropout_p, bool is_causal,"
+    " *, float? scale, bool enable_gqa) -> Tensor",
+)
 torch.library.define(
     "ferrule::recur",
     "(str cell, Tensor x, Tensor[] states, Tensor[] parameters, bool has_biases, int layers,"
@@ -44,6 +57,7 @@ torch.library.define(
     " str reduction, bool zero_infinity) -> Tensor",
 )
 torch.library.define("ferrule::nms", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+torch.library.register_fake("ferrule::attention", _attention_shape)
 torch.library.register_fake("ferrule::nms", _nms_shape)
 torch.library.register_fake("ferrule::recur", _recur_shapes)
 torch.library.register_fake("ferrule::ctc_loss", _ctc_loss_shape)
@@ -72,7 +86,27 @@ def _ctc_loss(
     return torch.ops.ferrule.ctc_loss(log_probs, targets, *lengths, blank, name, zero_infinity)
 
 
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    attend: Any = torch.nn.functional.scaled_dot_product_attention
+    if has_free_unbacked_symbols([*query.shape, *key.shape]):
+        attend = torch.ops.ferrule.attention
+    return attend(
+        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+    )
+
+
 _BY_NAME: Mapping[str, Callable[..., Any]] = {
+    "scaled_dot_product_attention": _attention,
     "ctc_loss": _ctc_loss,
     **{cell: functools.partial(_recur, cell) for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
 }
