@@ -403,6 +403,32 @@ def test_a_large_counter_is_exact():
     assert_close([session(x) for x in inputs], eagerly(net, inputs), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    "advance",
+    [
+        lambda n: (n * 6364136223846793005 + 12345) % (2**61 - 1),
+        lambda n: n + 2**61,
+        lambda n: (n + 7) ** 3,
+        lambda n: (n + 1) << 20,
+    ],
+    ids=["product", "sum", "power", "shift"],
+)
+def test_a_counter_that_outgrows_64_bits_is_an_error(advance):
+    def step(self, x):
+        self.count = advance(self.count)
+        return x + self.count % 7
+
+    net, x = Streamer(step), noise(3, 4)
+    session = ferrule.compile(net, example=x, state="auto").session()
+
+    def agree():
+        for _ in range(6):
+            assert_close(session(x), net(x))
+
+    with pytest.raises(ferrule.InputError, match="outgrows 64 bits"):
+        agree()
+
+
 class Delay(nn.Module):
     """Its results read `older`, and only `older` reads `newer`."""
 

@@ -12,6 +12,11 @@ from collections.abc import Callable, Sequence
 from ferrule import ops
 from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import BOOL, FLOAT64, INT64, Dim, Expr, Operand, Value, dims, require
+from ferrule_pytorch.semantics.integers import (
+    require_power_fits,
+    require_product_fits,
+    require_sum_fits,
+)
 from ferrule_pytorch.semantics.promotion import converted, result_type
 
 converters = ConverterMap()
@@ -78,6 +83,10 @@ def _promoted(numbers: Sequence[Operand], context: Context) -> list[Value]:
 
 
 def _arithmetic(name: str, *numbers: Operand, context: Context) -> Value:
+    if name in ("add", "sub"):
+        require_sum_fits(numbers)
+    elif name == "mul":
+        require_product_fits(*numbers)
     is_logic = name in ("and_", "or_", "xor", "sym_not") and result_type(context) == BOOL
     values = [converted(x, BOOL) for x in numbers] if is_logic else _promoted(numbers, context)
     return ops.cast(_ARITHMETIC[name](*values), result_type(context))
@@ -147,6 +156,7 @@ def round_(number: Operand, digits: int | None = None, *, context: Context) -> V
 
 @converters.add("python::pow")
 def power(base: Operand, exponent: Operand, *, context: Context) -> Value:
+    require_power_fits(1, base, exponent)
     if isinstance(base, Expr) and isinstance(exponent, int) and exponent >= 0:
         return converted(dims.product([base] * exponent), result_type(context))
     a, b = _promoted([base, exponent], context)
@@ -155,6 +165,7 @@ def power(base: Operand, exponent: Operand, *, context: Context) -> Value:
 
 @converters.add("python::lshift")
 def shift_left(number: Dim, bits: Dim) -> Value:
+    require_power_fits(number, 2, bits)
     value = ops.from_dims(number)
     return value * 2**bits if isinstance(bits, int) else value << bits
 
@@ -167,7 +178,9 @@ def shift_right(number: Dim, bits: Dim) -> Value:
 
 @converters.add("python::sym_sum")
 def sym_sum(*terms: Dim | Sequence[Dim]) -> Value:
-    return ops.from_dims(sum(sum(term) if isinstance(term, Sequence) else term for term in terms))
+    flat = [x for term in terms for x in (term if isinstance(term, Sequence) else [term])]
+    require_sum_fits(flat)
+    return ops.from_dims(sum(flat))
 
 
 @converters.add("python::sym_ite")

@@ -117,6 +117,6 @@ def _cannot_carry(
         )
     return UnsupportedError(
         f"the model keeps state in {', '.join(map(quoted, paths))}, which Ferrule cannot carry: "
-        f"{reason}Keep the state in tensors that no Python branch reads, or take it as an input "
-        "and return its new value"
+        f"{reason}Keep the state in tensors, and use torch.where in place of a branch on it; or "
+        "take it as an input and return its new value"
     )
