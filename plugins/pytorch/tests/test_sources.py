@@ -137,7 +137,7 @@ def test_tensors_and_arrays_share_their_memory(dtype):
 def test_a_call_copies_neither_inputs_nor_outputs(monkeypatch):
     x = noise(5, 3, dtype=torch.bfloat16).requires_grad_()
     model = ferrule.compile(torch.relu, example=x)
-    program, addresses = model._program, []
+    program, addresses = model._runner.program, []
 
     class Watched:
         def run(self, arguments):
@@ -145,7 +145,7 @@ def test_a_call_copies_neither_inputs_nor_outputs(monkeypatch):
             addresses.extend(array.ctypes.data for array in (*arguments, *results))
             return results
 
-    monkeypatch.setattr(model, "_program", Watched())
+    monkeypatch.setattr(model._runner, "program", Watched())
     result = model(x)
     assert addresses == [x.data_ptr(), result.data_ptr()]
     assert_close(result, x.relu())
