@@ -12,6 +12,12 @@ import tensorflow as tf
 from ferrule import ModelError
 from ferrule.frontend import quoted
 
+IMPLEMENTS = "api_implements"
+"""The attribute in which a function says what it computes."""
+
+RECURRENT = "ferrule::recurrent"
+"""There, followed by a cell's name, it marks a whole recurrent layer. It is also that op's type."""
+
 
 class Endpoint(NamedTuple):
     """One output of an operation."""
@@ -87,6 +93,7 @@ class Body:
         parameters: The names under which its operations read its arguments.
         effects: Operations that run even if no result needs them.
         shapes: By parameter, the `TensorShapeProto` that it was traced at, if that is recorded.
+        implements: What a function says that it computes.
     """
 
     operations: Mapping[str, Operation]
@@ -94,6 +101,7 @@ class Body:
     results: Sequence[Endpoint]
     effects: Sequence[str] = ()
     shapes: Mapping[str, Any] = field(default_factory=dict)
+    implements: str = ""
 
 
 class Library:
@@ -127,6 +135,9 @@ class Library:
             [parse(function.ret.get(item.name, "")) for item in function.signature.output_arg],
             [*sorted(function.control_ret.values()), *stateful],
             dict(_traced_shapes(function)),
+            function.attr[IMPLEMENTS].s.decode(errors="replace")
+            if IMPLEMENTS in function.attr
+            else "",
         )
 
     def _operations(

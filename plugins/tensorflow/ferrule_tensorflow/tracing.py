@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from ferrule import FerruleError, ModelError
 from ferrule.frontend import Framework, Rehearsal, Snapshot, printable
+from ferrule_tensorflow.keras_recurrent import whole_recurrent_layers
 
 _PACKAGES = "absl astunparse ferrule_tensorflow gast google keras optree tensorflow wrapt"
 _BOOKKEEPING = """
@@ -63,7 +64,8 @@ def trace_eager(
     """
     rehearsal, variables = Rehearsal(model, TensorFlow()), _count_variables(model)
     with rehearsal.undo:
-        concrete = rehearsal.call(lambda: trace(tf.function(function), *positional, **named))
+        with whole_recurrent_layers(TensorFlow().exempt):
+            concrete = rehearsal.call(lambda: trace(tf.function(function), *positional, **named))
         if not rehearsal.changed or _count_variables(model) <= variables:
             return concrete, bool(rehearsal.changed)
         rehearsal.undo.pop_all()

@@ -22,7 +22,7 @@ from ferrule_tensorflow.converters.checks import TAKEN
 from ferrule_tensorflow.dilation import fold_dilations
 from ferrule_tensorflow.frames import rebuild_control_flow
 from ferrule_tensorflow.nodes import Parts, flatten, part_counts, source_node
-from ferrule_tensorflow.operations import Body, Endpoint, Library, Operation
+from ferrule_tensorflow.operations import RECURRENT, Body, Endpoint, Library, Operation
 from ferrule_tensorflow.tensors import decode_shape, decode_tensor
 from ferrule_tensorflow.writes import ASSIGN, Values, Writes, current
 
@@ -210,6 +210,8 @@ class Translation:
         if op in _CALLS or op in self._library:
             callee = operation.attributes["f"].func.name if op in _CALLS else op
             body = self._function(callee)
+            if body.implements.startswith(RECURRENT):
+                return self._recurrent(scope, operation.name, body, inputs)
             if self._checks_calls:
                 inputs = self._as_traced(scope, operation.name, body, inputs)
             return self._inline(scope, operation.name, body, inputs)
@@ -233,6 +235,16 @@ class Translation:
         else:
             scope.nodes.append(source_node(operation, operation.name, operands, [result]))
         return result
+
+    def _recurrent(
+        self, scope: _Scope, name: str, body: Body, arguments: Sequence[Parts]
+    ) -> list[Parts]:
+        """It has a result for each state, and the outputs. What its body captures comes last."""
+        outputs = self._new_tensors(name, [1] * len(body.results))
+        operands = flatten(arguments[: 3 + len(outputs)])
+        cell = {"cell": body.implements.removeprefix(RECURRENT).strip()}
+        scope.nodes.append(SourceNode(name, RECURRENT, operands, flatten(outputs), cell))
+        return outputs
 
     def _as_traced(
         self, scope: _Scope, caller: str, body: Body, arguments: Sequence[Parts]

@@ -1,4 +1,4 @@
-"""cuDNN's recurrent layers, which Keras emits for an LSTM or GRU when it traces beside a GPU."""
+"""Whole recurrent layers: those of `keras_recurrent`, and cuDNN's, which Keras uses on a GPU."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import Dim, Value, dims, require
 from ferrule_tensorflow.operands import require_rank, require_shape
+from ferrule_tensorflow.operations import RECURRENT
 
 converters = ConverterMap()
 
-_GATES = {"lstm": "ifco", "gru": "rzh"}
+_CUDNN_GATES = {"lstm": "ifco", "gru": "rzh"}
+_KERAS_GATES = {"lstm": "ifco", "gru": "zrh", "gru_reset_before": "zrh", "tanh": "h", "relu": "h"}
 _BETWEEN_LAYERS = ("dropout", "seed", "seed2", "is_training")
 
 
@@ -24,7 +26,7 @@ def _unpacked(parameters: Value, features: Dim, width: Dim, gates: int) -> list[
 
 
 @converters.add("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3", ignores=_BETWEEN_LAYERS)
-def layer(
+def cudnn_layer(
     x: Value,
     hidden: Value,
     memory: Value,
@@ -43,7 +45,7 @@ def layer(
     """
     if direction != "unidirectional" or input_mode != "linear_input" or num_proj:
         raise UnsupportedError("only a layer of one direction, as Keras makes them, converts")
-    order, axis = choose("rnn_mode", rnn_mode, _GATES), 0 if time_major else 1
+    order, axis = choose("rnn_mode", rnn_mode, _CUDNN_GATES), 0 if time_major else 1
     states = [hidden, memory] if rnn_mode == "lstm" else [hidden]
     for operand in (x, *states):
         require_rank(operand, 3)
@@ -57,3 +59,21 @@ def layer(
     )
     results = [ops.move_axis(item, 0, axis) for item in (ops.squeeze(outputs, [2]), *last)]
     return results + [ops.zeros([0], x.dtype)] * (5 - len(results))
+
+
+@converters.add(RECURRENT)
+def keras_layer(
+    steps: Value, kernel: Value, recurrence: Value, bias: Value, *states: Value, cell: Any
+) -> list[Value]:
+    """The outputs and the last states. A GRU's `bias` may have a row for each product."""
+    order = choose("cell", cell, _KERAS_GATES)
+    for matrix in (kernel, recurrence, *states):
+        require_rank(matrix, 2)
+    weights = [ops.unsqueeze(ops.move_axis(item, 0, 1), [0]) for item in (kernel, recurrence)]
+    if bias.rank == 2:
+        biases = ops.split(bias, [1, 1], 0)
+    else:
+        biases = [ops.unsqueeze(item, [0]) for item in (bias, ops.zeros(bias.shape, bias.dtype))]
+    start = [ops.unsqueeze(state, [0]) for state in states]
+    outputs, last = ops.recurrent(cell, steps, weights[0], weights[1], biases, start, order=order)
+    return [ops.squeeze(outputs, [2]), *(ops.squeeze(state, [0]) for state in last)]
