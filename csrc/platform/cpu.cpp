@@ -39,7 +39,8 @@ unsigned saved_registers() {
 // Not by `__builtin_cpu_supports`, which under some runtime libraries finds nothing.
 Features detect_features() {
   constexpr unsigned kYmm = 0x06, kZmm = 0xe0, kZen5 = 0x1a;
-  constexpr unsigned kAvxVnniBit = 1u << 4, kAmxBits = 1u << 22 | 1u << 24 | 1u << 25;
+  constexpr unsigned kAvxVnniBit = 1u << 4, kBf16Bit = 1u << 5;
+  constexpr unsigned kAmxBits = 1u << 22 | 1u << 24 | 1u << 25;
   const Leaf basic(1), extended(7);
   if (!has(basic.c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) || !has(extended.b, bit_AVX2) ||
       !has(saved_registers(), kYmm)) {
@@ -53,6 +54,7 @@ Features detect_features() {
   }
   found |= kAvx512;
   if (has(extended.c, bit_AVX512VNNI)) found |= kAvx512Vnni;
+  if (has(Leaf(7, 1).a, kBf16Bit)) found |= kAvx512Bf16;
   if (has(extended.d, kAmxBits)) found |= kAmx;
   const unsigned family = (basic.a >> 8 & 0xf) + (basic.a >> 20 & 0xff);
   if (Leaf(0).b == signature_AMD_ebx && family >= kZen5) found |= kSpareAdders;
@@ -64,10 +66,13 @@ int64_t detect_l2_bytes() { return int64_t{Leaf(0x8000'0006).c >> 16} << 10; }
 #else
 
 Features detect_features() {
+  Features found = 0;
 #if defined(__aarch64__) && defined(__linux__)
-  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) return kNeonDot;
+  constexpr unsigned long kBf16Bit = 1 << 14;  // HWCAP2_BF16, which older headers lack
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) found |= kNeonDot;
+  if (getauxval(AT_HWCAP2) & kBf16Bit) found |= kNeonBf16;
 #endif
-  return 0;
+  return found;
 }
 
 int64_t detect_l2_bytes() { return 0; }

@@ -16,6 +16,8 @@ enum Feature : Features {
   kAmx = 1 << 4,          // for both bytes and bfloat16; see `enable_amx`
   kSpareAdders = 1 << 5,  // vectors are added in other units than they are multiplied in
   kNeonDot = 1 << 6,
+  kAvx512Bf16 = 1 << 7,
+  kNeonBf16 = 1 << 8,
 };
 
 Features cpu_features();

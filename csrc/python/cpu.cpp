@@ -54,11 +54,12 @@ void bind_cpu(py::module_& module) {
       .def_property_readonly(
           "routines", [](const cpu::Loader& loader) { return loader.catalog.routines().name; })
       .def("microkernel",
-           [](const cpu::Loader& loader, const std::string& left) {
+           [](const cpu::Loader& loader, const std::string& left) -> const char* {
              const auto is_general = [](const cpu::Microkernel& kernel) {
                return kernel.max_weight == 0;
              };
-             return loader.catalog.find(dtype_named(left), is_general)->name;
+             const cpu::Microkernel* kernel = loader.catalog.find(dtype_named(left), is_general);
+             return kernel ? kernel->name : nullptr;
            })
       .def("kernels",
            [](std::shared_ptr<cpu::Loader> loader) -> KernelLoader {

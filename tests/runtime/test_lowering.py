@@ -84,7 +84,7 @@ def test_the_environment_caps_the_instruction_set(monkeypatch):
         f"int8_{name}" for name in _native.instruction_sets()
     ]
     monkeypatch.setenv("FERRULE_ISA", "sse9")
-    with pytest.raises(ferrule.InputError, match="one of baseline, neon_dot, avx2, "):
+    with pytest.raises(ferrule.InputError, match="one of baseline, neon_dot, neon_bf16, avx2, "):
         machine.loader()
 
 

@@ -73,7 +73,10 @@ class ModelArguments:
     target: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")] = "cpu"
     precision: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="tf32 or float16, on CUDA. By default, the model's own."),
+        typer.Option(
+            metavar="NAME",
+            help="bfloat16, or on CUDA also tf32 or float16. By default, the model's own.",
+        ),
     ] = None
     threads: Annotated[
         int | None, typer.Option(metavar="N", help="The most threads to use. By default, all.")

@@ -101,7 +101,8 @@ def _slowest(works: Sequence[Work]) -> list[Work]:
 
 
 def _label(work: Work) -> str:
-    return f"{work.kernel} (host)" if work.on_host else work.kernel
+    label = f"{work.kernel} [{work.method}]" if work.method else work.kernel
+    return f"{label} (host)" if work.on_host else label
 
 
 def _figures(work: Work, total: float) -> list[str]:

@@ -131,7 +131,10 @@ class Model:
 def _lower(graph: Graph, options: Options) -> tuple[Program, _native.Gpu | None]:
     level, seed = options.opt_level, options.seed
     if options.gpu is None:
-        return compile_for_cpu(graph, threads=options.threads, opt_level=level, seed=seed), None
+        program = compile_for_cpu(
+            graph, threads=options.threads, opt_level=level, precision=options.precision, seed=seed
+        )
+        return program, None
     from ferrule.targets.cuda import compiler, loader  # noqa: PLC0415 (the CPU is spared the time)
 
     program = compiler.compile_for_cuda(
@@ -204,8 +207,9 @@ def compile(  # noqa: A001
         threads: The most that one run may use. By default, the cores that the process's affinity
             and cgroup quota allow.
         opt_level: 0 for no rewrites and no fusion, 1 for folding and clean-up, 2 for everything.
-        precision: By default the model's own types, exactly. On a GPU, "tf32" or "float16" lets
-            products and convolutions round their float32 operands to that for the tensor cores.
+        precision: By default the model's own types, exactly. "bfloat16" lets products,
+            convolutions and attention round their operands to that, and so the tensors between
+            them. A GPU also takes "tf32" and "float16".
         seed: Makes random ops repeat: models with one seed give the same series of results.
     """
     # A process that only loads files is spared the time that importing these takes.

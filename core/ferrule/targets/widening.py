@@ -36,12 +36,17 @@ def may_be_widened(node: Node) -> bool:
     return node.op.halves is not Halves.STORED and any(is_half_tensor(x.type) for x in values)
 
 
-def widen_halves(graph: Graph, has_kernel: Callable[[Node], object]) -> None:
+def widen_halves(
+    graph: Graph,
+    has_kernel: Callable[[Node], object],
+    stand_in: Callable[[Node, Value], Value | None],
+) -> None:
     """Give each tensor of 16-bit floats the type that it is held in, and cast where that changes.
 
     Args:
         graph: The graph, which is changed in place.
         has_kernel: Whether the target computes a node from operands in 16 bits, as they are.
+        stand_in: A float32 constant in place of a node's, if the target does not widen that now.
     """
     computing = {
         node
@@ -60,7 +65,9 @@ def widen_halves(graph: Graph, has_kernel: Callable[[Node], object]) -> None:
             if not is_half_tensor(value.type):
                 return value
             reaches_kernel = value.is_constant and not all(x.is_constant for x in node.inputs)
-            return widened_constant(value) if reaches_kernel else ops.cast(value, FLOAT32)
+            if not reaches_kernel:
+                return ops.cast(value, FLOAT32)
+            return widened_constant(value) if (kept := stand_in(node, value)) is None else kept
         return ops.cast(value, stored_types[value]) if value in wide else value
 
     for node in [node for block in graph.body.blocks() for node in (*block, block.terminator)]:

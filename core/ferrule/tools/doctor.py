@@ -52,8 +52,9 @@ def _cpu() -> Iterator[Item]:
         cap = ", capped by FERRULE_ISA" if os.environ.get("FERRULE_ISA") else ""
         sets = f"{loader.routines} (of {', '.join(_native.instruction_sets())}{cap})"
         yield Item("cpu", "instruction set", "ok", sets)
-        yield Item("cpu", "float32 products", "ok", loader.microkernel("float32"))
-        yield Item("cpu", "8-bit products", "ok", loader.microkernel("uint8"))
+        for name, dtype in (("float32", "float32"), ("bfloat16", "bfloat16"), ("8-bit", "uint8")):
+            kernel = loader.microkernel(dtype) or "as in float32"
+            yield Item("cpu", f"{name} products", "ok", kernel)
     cores = f"{os.cpu_count()} cores, of which affinity allows {_native.schedulable_cores()}"
     threads = _native.default_threads()
     quota = " and the cgroup quota fewer" if threads < _native.schedulable_cores() else ""

@@ -18,7 +18,7 @@ from ferrule.runtime.model import Model, program_of
 from ferrule.runtime.options import Options
 from ferrule.targets.program import Timing
 from ferrule.tools.inputs import evaluated
-from ferrule.tools.kernels import Kernel, kernels_of, layer_of
+from ferrule.tools.kernels import Kernel, kernels_of, layer_of, methods_of
 from ferrule.tools.subject import Progress, compiled, quietly
 
 _Key = TypeVar("_Key")
@@ -48,6 +48,7 @@ class Work:
     """What one or more kernels do in a run.
 
     Attributes:
+        method: The microkernel or algorithm that ran, if there was a choice.
         layer: The name of the main source node.
         sources: All the source nodes.
         launches: More than one to a kernel if it stands in a loop.
@@ -56,6 +57,7 @@ class Work:
     """
 
     kernel: str
+    method: str
     layer: str
     sources: tuple[Origin, ...]
     on_host: bool
@@ -124,7 +126,8 @@ def profile(
     arguments = prepare({name: value.type for name, value in graph.inputs.items()}, feeds)
     timed = list(_timed_runs(model, arguments, min(latency.runs, _MAX_KERNEL_RUNS)))
     typical = sorted(timed, key=lambda run: sum(item.seconds for item in run))[len(timed) // 2]
-    timeline = list(map(_work, typical))
+    methods = methods_of(program_of(model))
+    timeline = [_work(launch, methods.get(launch.kernel.site, "")) for launch in typical]
     kernels = _per_kernel(typical, timeline, timed)
     kinds = _grouped((kernel.site.label, work) for kernel, work in kernels.items())
     return Profile(
@@ -166,11 +169,12 @@ def _timed_runs(model: Model, arguments: list[Any], runs: int) -> Iterator[list[
         ]
 
 
-def _work(launch: _Launch) -> Work:
+def _work(launch: _Launch, method: str) -> Work:
     kernel, site = launch.kernel, launch.kernel.site
     sizes = dict(zip(kernel.symbols, launch.values, strict=True))
     return Work(
         kernel.label,
+        method,
         layer_of(site),
         site.origins,
         site.on_host,
@@ -210,6 +214,7 @@ def _total(works: Sequence[Work], kernel: str) -> Work:
     layers = {work.layer for work in works}
     return Work(
         kernel,
+        ", ".join(dict.fromkeys(work.method for work in works if work.method)),
         works[0].layer if len(layers) == 1 else "",
         tuple(dict.fromkeys(origin for work in works for origin in work.sources)),
         any(work.on_host for work in works),

@@ -76,7 +76,7 @@ def default_rtol(graph: Graph, precision: str | None) -> float:
         if isinstance(value.type, TensorType)
     }
     if precision is not None:  # TF32 has the ten bits of float16
-        names.add("float16")
+        names.add("float16" if precision == "tf32" else precision)
     coarse = [epsilon_of(as_dtype(name)) for name in names & {"float16", "bfloat16"}]
     return max([_RTOL, *(_ROUNDINGS_ALLOWED * epsilon for epsilon in coarse)])
 

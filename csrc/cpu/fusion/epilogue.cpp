@@ -19,13 +19,24 @@ Epilogue::Planned Epilogue::plan(const Signature& signature) const {
   if (rows.innermost().size != rows.count())
     throw std::logic_error("a result's rows are not evenly spaced");
   const int64_t row_stride = rows.count() > 1 ? rows.innermost().strides[0] : result.shape.back();
-  planned.prototype_ = {nullptr, row_stride, 0, nullptr, nullptr, clamps_, low_, high_};
-  planned.element_size_ = size_of(result.dtype);
+  planned.first_ = first_operand(signature);
+  const DType addend =
+      has_addend_ ? signature.operands[planned.first_ + has_bias_].dtype : DType::kFloat32;
+  planned.prototype_ = {.data = nullptr,
+                        .row_stride = row_stride,
+                        .columns = 0,
+                        .addend_stride = row_stride,
+                        .clamps = clamps_,
+                        .low = low_,
+                        .high = high_,
+                        .rounds = result.dtype == DType::kBFloat16,
+                        .addend_is_rounded = addend == DType::kBFloat16};
+  planned.element_size_ = size_of(result.dtype), planned.addend_size_ = size_of(addend);
+  planned.has_program_ = !program_->empty();
   planned.has_bias_ = has_bias_;
   planned.has_addend_ = has_addend_;
   const auto others = std::span(signature.operands).last(program_->operands() - 1);
-  planned.first_ = first_operand(signature);
-  if (!program_->empty()) {
+  if (planned.has_program_ || planned.rounds()) {
     std::vector<Layout> operands = {result};
     operands.insert(operands.end(), others.begin(), others.end());
     planned.loop_.emplace(program_, operands, true);
@@ -36,17 +47,17 @@ Epilogue::Planned Epilogue::plan(const Signature& signature) const {
 Output Epilogue::Planned::output(const Frame& frame, int64_t row, int64_t column,
                                  int64_t columns) const {
   Output output = prototype_;
-  const int64_t offset = (row * output.row_stride + column) * element_size_;
-  output.data = frame.data[0] + offset;
+  const int64_t offset = row * output.row_stride + column;
+  output.data = frame.data[0] + offset * element_size_;
   output.columns = columns;
-  if (has_bias_) output.bias = frame.data[first_] + column * element_size_;
-  if (has_addend_) output.addend = frame.data[first_ + has_bias_] + offset;
+  if (has_bias_) output.bias = frame.data[first_] + column * sizeof(float);
+  if (has_addend_) output.addend = frame.data[first_ + has_bias_] + offset * addend_size_;
   return output;
 }
 
 void Epilogue::Planned::finish(const Frame& frame, std::byte* scratch, Region region,
                                const Strip* sums) const {
-  if (loop_) {
+  if (has_program_ || (rounds() && sums != nullptr)) {
     loop_->run({frame.data[0], frame.data.subspan(first_ + has_bias_ + has_addend_), sums}, scratch,
                region);
   } else if (sums != nullptr) {

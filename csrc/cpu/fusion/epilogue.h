@@ -1,5 +1,4 @@
 // What a product of any type does to its sums before they leave the cache.
-//
 #pragma once
 
 #include <optional>
@@ -11,7 +10,8 @@ namespace ferrule::cpu {
 // In order, each optional: add a bias to each column, add a tensor laid out like the result, clamp
 // (these three in registers, and for float sums only), and run a FusedProgram, which may end in
 // another type. What these steps read are the kernel's last operands. The attributes, besides the
-// program's, are has_bias, has_addend, clamps, low and high.
+// program's, are has_bias, has_addend, clamps, low and high. After a bfloat16 product, the addend
+// and the result may be stored in that type.
 class Epilogue {
  public:
   Epilogue(const Routines& routines, const Attributes& attributes);
@@ -19,7 +19,8 @@ class Epilogue {
   // The epilogue for a result of a known layout, which is seen as a matrix by its last axis.
   class Planned {
    public:
-    bool has_program() const { return loop_.has_value(); }
+    bool has_program() const { return has_program_; }
+    bool rounds() const { return prototype_.rounds; }  // to a result in bfloat16
     int64_t scratch_bytes() const { return loop_ ? loop_->scratch_bytes() : 0; }
 
     // For sums that are made in the result's own memory: its block from a row and column on.
@@ -35,8 +36,8 @@ class Epilogue {
 
     Output prototype_;
     size_t first_;
-    int64_t element_size_;
-    bool has_bias_, has_addend_;
+    int64_t element_size_, addend_size_;
+    bool has_bias_, has_addend_, has_program_;
     std::optional<FusedLoop> loop_;
   };
 

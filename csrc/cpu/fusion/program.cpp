@@ -1,6 +1,7 @@
 #include "cpu/fusion/program.h"
 
 #include <algorithm>
+#include <array>
 
 #include "cpu/fusion/functions.h"
 #include "cpu/fusion/idioms.h"
@@ -27,12 +28,21 @@ std::vector<Instruction> instructions_of(const Attributes& attributes,
   return instructions;
 }
 
+// Rows that run on from one another are taken as one.
+inline void run_loop(ElementLoop loop, std::span<const Strip> strips, Region block) {
+  bool is_one_run = true;
+  for (const Strip& strip : strips) is_one_run &= strip.row_stride == strip.step * block.columns;
+  is_one_run ? loop(strips.data(), 1, block.rows * block.columns)
+             : loop(strips.data(), block.rows, block.columns);
+}
+
 }  // namespace
 
-FusedProgram::FusedProgram(const Routines& routines, const Attributes& attributes) {
-  std::vector<DType> dtypes;
+FusedProgram::FusedProgram(const Routines& routines, const Attributes& attributes)
+    : routines_(routines) {
   for (const std::string& name : attributes.get<std::vector<std::string>>("dtypes"))
-    dtypes.push_back(dtype_named(name));
+    dtypes_.push_back(dtype_named(name));
+  const std::span<const DType> dtypes = dtypes_;
   if (dtypes.size() > kMaxValues) throw std::logic_error("a fused program is too long");
   std::vector<Instruction> instructions = instructions_of(attributes, dtypes);
   match_idioms(routines, instructions, dtypes);
@@ -66,9 +76,11 @@ FusedLoop::FusedLoop(std::shared_ptr<const FusedProgram> program, std::span<cons
     : program_(std::move(program)) {
   std::vector<Layout> layouts;
   for (int value = 0; const Layout& operand : operands) {
-    if (value == 0 || operand.varies()) {
+    const DType computed = value == 0 ? program_->dtypes_.back() : program_->dtypes_[value];
+    const bool is_rounded = operand.dtype == DType::kBFloat16 && computed == DType::kFloat32;
+    if (value == 0 || operand.varies() || is_rounded) {
       layouts.push_back(operand);
-      tensors_.push_back({value, size_of(operand.dtype)});
+      tensors_.push_back({value, size_of(operand.dtype), is_rounded});
     }
     ++value;
   }
@@ -93,12 +105,15 @@ void FusedLoop::run(const Data& data, std::byte* scratch, Region region) const {
   const auto set = [&](int value, std::byte* start, int64_t row_stride, int64_t step) {
     starts[value] = start, row_strides[value] = row_stride, steps[value] = step;
   };
+  const auto strip_of = [&](int value) {
+    return Strip{starts[value], row_strides[value], steps[value]};
+  };
   for (int value = 1; value < program.operands_; ++value) set(value, data.others[value - 1], 0, 0);
 
   const auto run_block = [&](Region block) {
     const StridedIterator::Offsets offsets = rows_.offsets(block.row);
     for (size_t i = 0; i < tensors_.size(); ++i) {
-      const auto [value, size] = tensors_[i];
+      const auto [value, size, is_rounded] = tensors_[i];
       const int64_t row_stride = inner_rows_.strides[i], step = columns_.strides[i];
       std::byte* const start = (i == 0 ? data.result : data.others[value - 1]) +
                                (offsets[i] + block.column * step) * size;
@@ -106,32 +121,39 @@ void FusedLoop::run(const Data& data, std::byte* scratch, Region region) const {
       // Loops take only steps of 0 and 1, and are slow on short rows unless those run on.
       const bool choppy =
           block.columns < kShortRow && block.rows > 1 && row_stride != step * block.columns;
+      std::byte* const slot = scratch + (program.slots_ + i) * kSlotBytes;
       if (i > 0 && (choppy || (step != 0 && step != 1))) {
-        set(value, scratch + (program.slots_ + i) * kSlotBytes, block.columns, 1);
+        // Halves go to the end of the slot, so that their floats can have its start.
+        set(value, slot + is_rounded * kBlock * sizeof(float), block.columns, 1);
         copy_block(starts[value], {block.columns, 1}, start, {row_stride, step}, block.rows,
                    block.columns, size);
       }
+      if (i > 0 && is_rounded) {
+        run_loop(program.routines_.from_bfloat16,
+                 std::array{Strip{slot, block.columns, 1}, strip_of(value)}, block);
+        set(value, slot, block.columns, 1);
+      }
     }
-    std::byte* const result = starts[0];
+    const Strip result = strip_of(0);
+    const bool rounds = tensors_[0].is_rounded;
     if (const Strip* sums = data.sums) {
       const int64_t offset =
           (block.row - region.row) * sums->row_stride + block.column - region.column;
       set(0, sums->data + offset * sizeof(int32_t), sums->row_stride, 1);
     }
     for (const FusedProgram::Step& step : program.steps_) {
-      &step == &program.steps_.back()
-          ? set(step.result, result, inner_rows_.strides[0], 1)
+      &step == &program.steps_.back() && !rounds
+          ? set(step.result, result.data, result.row_stride, 1)
           : set(step.result, scratch + (step.result - program.operands_) * kSlotBytes,
                 block.columns, 1);
       Strip strips[1 + kMaxArguments];
-      bool is_one_run = true;
-      for (size_t i = 0; i <= step.arguments.size(); ++i) {
-        const int value = i == 0 ? step.result : step.arguments[i - 1];
-        strips[i] = {starts[value], row_strides[value], steps[value]};
-        is_one_run &= row_strides[value] == steps[value] * block.columns;
-      }
-      is_one_run ? step.loop(strips, 1, block.rows * block.columns)
-                 : step.loop(strips, block.rows, block.columns);
+      for (size_t i = 0; i <= step.arguments.size(); ++i)
+        strips[i] = strip_of(i == 0 ? step.result : step.arguments[i - 1]);
+      run_loop(step.loop, std::span(strips, 1 + step.arguments.size()), block);
+    }
+    if (rounds) {
+      const Strip last = strip_of(program.empty() ? 0 : program.steps_.back().result);
+      run_loop(program.routines_.to_bfloat16, std::array{result, last}, block);
     }
   };
 

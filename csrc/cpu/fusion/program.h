@@ -18,6 +18,7 @@ namespace ferrule::cpu {
 //   functions  each one of the IR's, "where" or "cast"
 //   arguments  three value numbers for each function, with -1 for those it does not take
 //   dtypes     the type of each value
+// A float32 operand or result may be stored as bfloat16, which its layout then says.
 class FusedProgram {
  public:
   FusedProgram(const Routines& routines, const Attributes& attributes);
@@ -35,6 +36,8 @@ class FusedProgram {
     int result;
   };
 
+  const Routines& routines_;
+  std::vector<DType> dtypes_;
   std::vector<Step> steps_;
   int operands_, slots_ = 0;
 };
@@ -73,6 +76,7 @@ class FusedLoop {
   struct Tensor {
     int value;
     int64_t element_size;
+    bool is_rounded;  // it is stored as bfloat16, and computed with as float32
   };
 
   std::shared_ptr<const FusedProgram> program_;

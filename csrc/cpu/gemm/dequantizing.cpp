@@ -34,7 +34,7 @@ void Dequantizing::multiply(const Worker& worker, const GemmStep& step, const Ge
                                 loaded_.zeros.blocks > 1 ? width : 0,
                                 loaded_.bits,
                                 loaded_.block};
-  PanelProduct product = product_of(worker.frame, step, table_of(worker, step.block));
+  PanelProduct product = product_of(worker, step, table_of(worker, step.block));
   if (shape_.rows <= kMaxQuantizedRows)
     return problem_->routines.multiply_quantized(product.table, shape_.depth, panel,
                                                  product.output);

@@ -20,11 +20,15 @@ int64_t rows_in_cache(const GemmShape& shape) {
 
 Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t tile_rows,
                int64_t max_rows)
-    : problem_(std::move(problem)), shape_(problem_->shape), passes_(passes) {
+    : problem_(std::move(problem)),
+      shape_(problem_->shape),
+      passes_(passes),
+      weight_size_(size_of(problem_->right.dtype())),
+      widens_(weight_size_ < size_of(problem_->kernel.right)) {
   const int64_t width = problem_->right.width(), panels = shape_.groups * problem_->right.count();
   const int64_t cached = platform::l2_cache_bytes() / sizeof(float), columns = panels * width;
   streams_rows_ = panels > 1 && passes.count() == 1 && shape_.batch == 1 &&
-                  shape_.total_depth() <= cached / 2 / columns &&
+                  shape_.total_depth() * weight_size_ <= platform::l2_cache_bytes() / 2 / columns &&
                   shape_.rows > 2 * cached / columns;
   if (streams_rows_)
     max_rows = std::min(max_rows, std::max(kStreamedFloats / columns, kMinStreamedRows));
@@ -40,6 +44,7 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
                .shares_rows = shape_.rows * kColumnsWorthARow > shape_.columns};
   table_ = layout_.add<const void*>(blocking_.max_rows * shape_.segments);
   of_epilogue_ = layout_.add<std::byte>(problem_->epilogue.scratch_bytes());
+  widened_ = layout_.add<float>(widens_ ? passes[0].total_depth() * width : 0);
 }
 
 Direct::Direct(std::shared_ptr<const Problem> problem, int threads)
@@ -69,10 +74,14 @@ int64_t Direct::column_of(int64_t panel) const {
   return panel < each ? panel * width : panel / each * shape_.columns + panel % each * width;
 }
 
-const float* Direct::weights_of(const Frame& frame, const GemmStep& step) const {
+int64_t Direct::group_of(int64_t panel) const {
+  return shape_.groups == 1 ? 0 : panel / problem_->right.count();
+}
+
+const std::byte* Direct::weights_of(const Frame& frame, const GemmStep& step) const {
   const Panels& right = problem_->right;  // in which the groups' panels follow one another
-  return right.at<float>(frame, step.block.matrix, step.panel) +
-         passes_[step.pass].panel_row * right.width();
+  return right.at<std::byte>(frame, step.block.matrix, step.panel) +
+         passes_[step.pass].panel_row * right.width() * weight_size_;
 }
 
 Prefetch Direct::prefetch_for(const Frame& frame, const GemmStep& step,
@@ -86,30 +95,38 @@ Prefetch Direct::prefetch_for(const Frame& frame, const GemmStep& step,
     // Every other panel takes a part of the addend, if there is one.
     const int64_t streams = output.addend ? 2 : 1, stream = step.panel % streams;
     const int64_t parts = (blocking_.panels + streams - 1 - stream) / streams;
-    const int64_t bytes = rows * output.row_stride * sizeof(float) / parts;
+    const bool is_rounded = stream == 0 ? output.rounds : output.addend_is_rounded;
+    const int64_t bytes =
+        rows * output.row_stride * (is_rounded ? sizeof(uint16_t) : sizeof(float)) / parts;
     const void* const start = stream == 0 ? output.data : output.addend;
     return {static_cast<const std::byte*>(start) + step.panel / streams * bytes, bytes};
   }
   if (next.block.rows == 0) return {};
-  const int64_t floats = passes_[next.pass].total_depth() * problem_->right.width();
-  return {weights_of(frame, next), floats * int64_t{sizeof(float)}};
+  const int64_t weights = passes_[next.pass].total_depth() * problem_->right.width();
+  return {weights_of(frame, next), weights * weight_size_};
 }
 
 RowTable Direct::table_of(const Worker& worker, RowBlock block) const {
   return {table_.in(worker.scratch), block.rows, block.rows, shape_.segments, 0};
 }
 
-PanelProduct Direct::product_of(const Frame& frame, const GemmStep& step, RowTable table) const {
+PanelProduct Direct::product_of(const Worker& worker, const GemmStep& step, RowTable table) const {
+  const Frame& frame = worker.frame;
   const Passes::Pass pass = passes_[step.pass];
   const int64_t column = column_of(step.panel);
-  const int64_t group = shape_.groups == 1 ? 0 : step.panel / problem_->right.count();
+  const void* panel = weights_of(frame, step);
+  if (widens_) {
+    widen(problem_->routines, problem_->right.dtype(), weights_of(frame, step),
+          pass.total_depth() * problem_->right.width(), widened_.in(worker.scratch));
+    panel = widened_.in(worker.scratch);
+  }
   Output output = problem_->epilogue.output(frame, step.block.matrix * shape_.rows + step.block.row,
                                             column, column_of(step.panel + 1) - column);
   if (step.pass + 1 < passes_.count()) output = {output.data, output.row_stride, output.columns};
   return {.table = {table.pointers + pass.segment * table.stride, table.stride, table.rows,
-                    pass.segments, group * shape_.depth + pass.start},
+                    pass.segments, group_of(step.panel) * shape_.depth + pass.start},
           .depth = pass.depth,
-          .panel = weights_of(frame, step),
+          .panel = panel,
           .panel_stride = problem_->right.width(),
           .resumes = step.pass > 0,
           .output = output};
@@ -120,7 +137,7 @@ void Direct::load(const Worker& worker, RowBlock block, int64_t) const {
 }
 
 void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
-  PanelProduct product = product_of(worker.frame, step, table_of(worker, step.block));
+  PanelProduct product = product_of(worker, step, table_of(worker, step.block));
   product.prefetch = prefetch_for(worker.frame, step, next);
   if (!ones_.empty()) {
     const int64_t row = step.block.matrix * shape_.rows + step.block.row;
@@ -131,10 +148,15 @@ void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep
 }
 
 void Direct::finish(const Worker& worker, RowBlock block, int64_t first, int64_t end) const {
-  if (!problem_->epilogue.has_program()) return;
+  if (problem_->epilogue.has_program()) run_program(worker, block, first, end);
+}
+
+void Direct::run_program(const Worker& worker, RowBlock block, int64_t first, int64_t end,
+                         const Strip* sums) const {
   problem_->epilogue.finish(worker.frame, of_epilogue_.in(worker.scratch),
                             {block.matrix * shape_.rows + block.row, block.rows, column_of(first),
-                             column_of(end) - column_of(first)});
+                             column_of(end) - column_of(first)},
+                            sums);
 }
 
 // They are [row][panel][pass][width], so the passes of one row and panel are themselves a panel.

@@ -1,5 +1,7 @@
 // The plain float32 product, which reads the left matrix where it lies. The quicker methods derive
 // from it, and leave to it the rows that they cannot serve.
+//
+// Weights of 16 bits stay so in memory. A step widens its pass of a panel into the cache.
 #pragma once
 
 #include "cpu/gemm/problem.h"
@@ -33,19 +35,25 @@ class Direct : public Method {
          int64_t max_rows);
 
   int64_t column_of(int64_t panel) const;
-  const float* weights_of(const Frame& frame, const GemmStep& step) const;
+  int64_t group_of(int64_t panel) const;
+  const std::byte* weights_of(const Frame& frame,
+                              const GemmStep& step) const;  // as they are stored
   Prefetch prefetch_for(const Frame& frame, const GemmStep& step, const GemmStep& next) const;
   RowTable table_of(const Worker& worker, RowBlock block) const;
 
   // A step for the rows of a table that has every segment.
-  PanelProduct product_of(const Frame& frame, const GemmStep& step, RowTable table) const;
+  PanelProduct product_of(const Worker& worker, const GemmStep& step, RowTable table) const;
 
-  // The epilogue's program, on the whole result.
+  // The epilogue's program: on the panels [first, end) of a block, or on the whole result.
+  void run_program(const Worker& worker, RowBlock block, int64_t first, int64_t end,
+                   const Strip* sums = nullptr) const;
   void finish_all(const Frame& frame) const;
 
   const std::shared_ptr<const Problem> problem_;
   const GemmShape& shape_;
   const Passes passes_;
+  const int64_t weight_size_;
+  const bool widens_;
   Blocking blocking_;
   ScratchLayout layout_;
 
@@ -58,6 +66,7 @@ class Direct : public Method {
 
   ScratchArray<const void*> table_;
   ScratchArray<std::byte> of_epilogue_;
+  ScratchArray<float> widened_;
   std::vector<float> ones_;  // one for each pass, if the depth is split
 };
 

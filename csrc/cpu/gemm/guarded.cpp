@@ -109,9 +109,8 @@ void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmSte
   State& state = *state_.in(worker.scratch);
   const int64_t rows = step.block.rows, admitted = state.admitted;
   const int64_t* const places = places_.in(worker.scratch);
-  PanelProduct product =
-      product_of(worker.frame, step,
-                 {rejected_.in(worker.scratch), rows, rows - admitted, shape_.segments, 0});
+  PanelProduct product = product_of(
+      worker, step, {rejected_.in(worker.scratch), rows, rows - admitted, shape_.segments, 0});
 
   // Each microkernel prefetches its share of the next panel.
   const Prefetch whole = prefetch_for(worker.frame, step, next);

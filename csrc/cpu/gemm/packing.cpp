@@ -8,7 +8,7 @@
 namespace ferrule::cpu {
 namespace {
 
-constexpr int64_t kQuad = 4, kWidestPanel = 64, kBytesPerTask = 32 << 10;
+constexpr int64_t kPair = 2, kQuad = 4, kWidestPanel = 64, kBytesPerTask = 32 << 10;
 
 // Plain matrices, cut into the parts that become panels.
 struct Parts {
@@ -83,6 +83,76 @@ void pack_quads(const Parts& parts, const uint8_t* source, int64_t columns, uint
   std::memcpy(panel + bytes, sums, parts.width * sizeof *sums);
 }
 
+// Rows of a part on their way to or from a panel of pairs, which may take them from two segments.
+template <class T>
+struct Stage {
+  static constexpr int64_t kRows = 32;
+
+  // Calls `body(offset, staged, count)` for each run of the rows from `first` on that is in one
+  // segment. The offset is in bytes from the plain matrices.
+  void for_each_run(const Parts& parts, int64_t part, int64_t first, auto body) {
+    const int64_t end = std::min(first + kRows, parts.segments * parts.depth);
+    for (int64_t k = first, count; k < end; k += count) {
+      count = std::min(end - k, parts.depth - k % parts.depth);
+      body(parts.start(part, k / parts.depth) + k % parts.depth * parts.steps.row * parts.size,
+           rows[k - first], count);
+    }
+  }
+
+  T rows[kRows][kWidestPanel] = {};
+};
+
+// The nearest bfloat16 to a float. Ties go away from 0, so that the float's own low half, taken as
+// signed, is always the rest. A NaN must not be carried into another number.
+uint32_t without_carry(uint32_t bits) {
+  return (bits & 0x7fff'ffff) > 0x7f80'0000 ? (bits | 0x0040'0000) & ~0x8000u : bits;
+}
+uint32_t upper_half(uint32_t bits) { return (without_carry(bits) + 0x8000) >> 16; }
+uint32_t upper_half(uint16_t bits) { return bits; }
+
+// T is the bits of a plain element. Only floats have `rests`, which are laid out as the panel is.
+template <class T>
+void pack_pairs(const Parts& parts, int64_t part, const std::byte* source, int64_t depth,
+                uint32_t* panel, uint32_t* rests) {
+  for (int64_t first = 0; first < depth; first += Stage<T>::kRows) {
+    Stage<T> stage;
+    stage.for_each_run(parts, part, first, [&](int64_t offset, T* staged, int64_t count) {
+      copy_block(staged, {kWidestPanel, 1}, source + offset, parts.steps, count,
+                 parts.columns(part), sizeof(T));
+    });
+    for (int64_t k = 0; k < std::min(Stage<T>::kRows, depth - first); k += kPair) {
+      const T *even = stage.rows[k], *odd = stage.rows[k + 1];
+      const int64_t width = parts.width, at = (first + k) / kPair * width;
+      for (int64_t c = 0; c < width; ++c)
+        panel[at + c] = upper_half(even[c]) | upper_half(odd[c]) << 16;
+      for (int64_t c = 0; sizeof(T) == sizeof(float) && c < width; ++c)
+        rests[at + c] = (without_carry(even[c]) & 0xffff) | without_carry(odd[c]) << 16;
+    }
+  }
+}
+
+template <class T>
+void unpack_pairs(const Parts& parts, int64_t part, const uint32_t* panel, const uint32_t* rests,
+                  std::byte* target) {
+  const int64_t depth = parts.segments * parts.depth;
+  for (int64_t first = 0; first < depth; first += Stage<T>::kRows) {
+    Stage<T> stage;
+    for (int64_t k = 0; k < std::min(Stage<T>::kRows, depth - first); ++k) {
+      const int64_t at = (first + k) / kPair * parts.width, shift = k % kPair * 16;
+      for (int64_t c = 0; c < parts.width; ++c) {
+        uint32_t bits = panel[at + c] >> shift & 0xffff;
+        if (sizeof(T) == sizeof(float))
+          bits = (bits << 16) + static_cast<int16_t>(rests[at + c] >> shift);
+        stage.rows[k][c] = static_cast<T>(bits);
+      }
+    }
+    stage.for_each_run(parts, part, first, [&](int64_t offset, const T* staged, int64_t count) {
+      copy_block(target + offset, parts.steps, staged, {kWidestPanel, 1}, count,
+                 parts.columns(part), sizeof(T));
+    });
+  }
+}
+
 Layout transposed(const Layout& layout, const Dims& order) {
   Layout result = layout;
   for (size_t i = 0; i < order.size(); ++i)
@@ -93,18 +163,20 @@ Layout transposed(const Layout& layout, const Dims& order) {
 }  // namespace
 
 PanelFormat PanelFormat::of(const Microkernel& kernel, int64_t columns) {
-  if (kernel.interleave > 1) return {kernel.panel_width, kernel.interleave, kernel.depth_unit};
-  return {std::min(kernel.panel_width, round_up(std::max<int64_t>(columns, 1), kFloatsPerLine))};
+  const int64_t needed = round_up(std::max<int64_t>(columns, 1), kFloatsPerLine);
+  return {kernel.sums == DType::kInt32 ? kernel.panel_width : std::min(kernel.panel_width, needed),
+          kernel.interleave, kernel.depth_unit};
 }
 
 int64_t PanelFormat::panel_bytes(const Layout& plain) const {
   const int64_t depth = round_up(plain.shape.end()[-3] * plain.shape.end()[-2], depth_unit);
-  const int64_t size = size_of(plain.dtype);
+  const int64_t size = size_of(stored_type(plain.dtype));
   return (depth * size + (size == 1 ? sizeof(uint32_t) : 0)) * width;
 }
 
 int64_t PanelFormat::bytes(const Layout& plain) const {
-  return saturating_multiply(Parts(plain, width).count(), panel_bytes(plain));
+  const int64_t planes = stored_type(plain.dtype) == plain.dtype ? 1 : 2;
+  return saturating_multiply(Parts(plain, width).count(), planes * panel_bytes(plain));
 }
 
 void PanelFormat::pack(const Layout& plain, const std::byte* source, std::byte* packed,
@@ -116,6 +188,15 @@ void PanelFormat::pack(const Layout& plain, const std::byte* source, std::byte* 
   parallel_for(threads, tasks, [&](int64_t task, int) {
     for (int64_t part = count * task / tasks; part < count * (task + 1) / tasks; ++part) {
       std::byte* const panel = packed + part * each;
+      if (interleave == kPair) {
+        auto* const words = reinterpret_cast<uint32_t*>(panel);
+        const int64_t depth = round_up(parts.segments * parts.depth, depth_unit);
+        parts.size == sizeof(float)
+            ? pack_pairs<uint32_t>(parts, part, source, depth, words,
+                                   words + count * each / sizeof *words)
+            : pack_pairs<uint16_t>(parts, part, source, depth, words, nullptr);
+        continue;
+      }
       if (parts.size == 1) {
         pack_quads(parts, reinterpret_cast<const uint8_t*>(source + parts.start(part, 0)),
                    parts.columns(part), flip_to_signed(plain.dtype), panel,
@@ -134,6 +215,14 @@ void PanelFormat::unpack(const std::byte* packed, const Layout& plain, std::byte
   const Parts parts(plain, width);
   const std::byte flip{flip_to_signed(plain.dtype)};
   for (int64_t part = 0; part < parts.count(); ++part, packed += panel_bytes(plain)) {
+    if (interleave == kPair) {
+      const auto* const words = reinterpret_cast<const uint32_t*>(packed);
+      const int64_t plane = parts.count() * panel_bytes(plain) / sizeof *words;
+      parts.size == sizeof(float)
+          ? unpack_pairs<uint32_t>(parts, part, words, words + plane, target)
+          : unpack_pairs<uint16_t>(parts, part, words, nullptr, target);
+      continue;
+    }
     for (int64_t k = 0; k < parts.segments * parts.depth; ++k) {
       std::byte* const row = target + parts.start(part, k / parts.depth) +
                              k % parts.depth * parts.steps.row * parts.size;
@@ -159,6 +248,13 @@ Memory PanelFormat::load(Weights& weights, Loader& loader, const Dims& order) co
   };
   return weights.packed({key, bytes(transposed(weights.layout(), order)), forwards, backwards},
                         loader.store);
+}
+
+void widen(const Routines& routines, DType dtype, const std::byte* halves, int64_t count,
+           float* floats) {
+  const Strip strips[] = {{reinterpret_cast<std::byte*>(floats), 0, 1},
+                          {const_cast<std::byte*>(halves), 0, 1}};
+  (dtype == DType::kFloat16 ? routines.from_float16 : routines.from_bfloat16)(strips, 1, count);
 }
 
 Panels::Panels(PanelFormat format, Layout plain, const Dims& matrices, const std::byte* packed,

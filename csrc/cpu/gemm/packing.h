@@ -17,12 +17,16 @@ struct Loader {
 
 // Plain matrices [..., segments, depth, columns] become [..., panels], each as `Microkernel`
 // describes it. Bytes are made signed, and after each panel of them come its columns' int32 sums.
+//
+// Pairs are of bfloat16. What rounding takes from float32 weights is kept after all the panels,
+// where no product reads it, so that they can be unpacked as they were.
 struct PanelFormat {
   int64_t width, interleave = 1, depth_unit = 1;
 
   // That of a microkernel. A lone panel of floats is no wider than it need be.
   static PanelFormat of(const Microkernel& kernel, int64_t columns);
 
+  DType stored_type(DType plain) const { return interleave == 2 ? DType::kBFloat16 : plain; }
   int64_t panel_bytes(const Layout& plain) const;
   int64_t bytes(const Layout& plain) const;
   void pack(const Layout& plain, const std::byte* source, std::byte* packed, int threads) const;
@@ -37,6 +41,10 @@ struct PanelFormat {
 constexpr uint8_t flip_to_signed(DType dtype) { return dtype == DType::kUInt8 ? 0x80 : 0; }
 constexpr uint8_t flip_to_unsigned(DType dtype) { return dtype == DType::kInt8 ? 0x80 : 0; }
 
+// Of float16 or bfloat16 numbers that lie side by side.
+void widen(const Routines& routines, DType dtype, const std::byte* halves, int64_t count,
+           float* floats);
+
 // Where a planned product finds its panels.
 class Panels {
  public:
@@ -45,6 +53,7 @@ class Panels {
   Panels(PanelFormat format, Layout plain, const Dims& matrices, const std::byte* packed,
          size_t operand = 0);
 
+  DType dtype() const { return format_.stored_type(plain_.dtype); }
   int64_t width() const { return format_.width; }
   int64_t count() const { return count_; }  // in one matrix
   int64_t panel_bytes() const { return panel_bytes_; }

@@ -13,6 +13,9 @@ std::shared_ptr<Weights> weights_of(const Attributes& attributes, const std::str
 }
 
 const Microkernel* plain_kernel(const Catalog& catalog, const Attributes& attributes) {
+  if (attributes.has("rounds") && attributes.flag("rounds")) {
+    if (const Microkernel* kernel = catalog.find(DType::kBFloat16)) return kernel;
+  }
   if (!attributes.has("max_weight"))
     return catalog.find(DType::kFloat32, [](const Microkernel& kernel) { return !kernel.guard; });
   return catalog.find(DType::kUInt8,
@@ -33,7 +36,7 @@ Selector::Selector(Loader& loader, const Attributes& attributes)
   format_ = PanelFormat::of(*kernel_, weights_->layout().shape.back());
   if (attributes.has("bits")) {
     load_quantized(loader, attributes);
-  } else if (kernel_->sums == DType::kFloat32 && loader.allows_quick_methods) {
+  } else if (kernel_->left == DType::kFloat32 && loader.allows_quick_methods) {
     load_floats(loader, attributes);
   }
   panels_ = format_.load(*weights_, loader);
@@ -59,16 +62,24 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
     winograd_ = Winograd::find_form(routines_, attributes.get<Dims>("window"),
                                     attributes.get<Dims>("strides"), depth);
   }
+  const bool widens = layout.dtype != DType::kFloat32;
   // Winograd's method saves most, so its layers keep the plain microkernel's width of panel.
   const Microkernel* const guarded =
       loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
         return kernel.guard && total_depth >= kMinGuardedDepth && columns >= kMinGuardedColumns &&
+               !(widens && kernel.pack_right) &&
                (!winograd_ || kernel.panel_width == format_.width);
       });
   if (guarded) format_.width = guarded->panel_width;
 
-  const PanelPacking matrix = {format_.load(*weights_, loader).get(), format_.width, total_depth,
-                               columns};
+  if (!guarded && !winograd_) return;
+  Memory floats = format_.load(*weights_, loader);
+  if (widens) {
+    const int64_t count = format_.bytes(layout) / size_of(layout.dtype);
+    const Memory halves = std::exchange(floats, allocate(count * sizeof(float)));
+    widen(routines_, layout.dtype, halves.get(), count, reinterpret_cast<float*>(floats.get()));
+  }
+  const PanelPacking matrix = {floats.get(), format_.width, total_depth, columns};
   if (guarded) guarded_ = Guarded::load(loader, *guarded, matrix, {segments, depth});
   if (winograd_ && !Winograd::load(loader, matrix, *winograd_)) winograd_.reset();
 }
@@ -92,6 +103,9 @@ Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem
   const double plain = Direct::cost(*problem);
   if (kernel_->sums == DType::kInt32)
     return {std::make_unique<IntegerProduct>(problem, signature, is_symmetric_), plain};
+  if (kernel_->left == DType::kBFloat16)
+    return {std::make_unique<Rounded>(problem, signature.operands[1].dtype),
+            Rounded::cost(*problem)};
   if (quantized_) return {std::make_unique<Dequantizing>(problem, *quantized_), plain};
   const double guarded = guarded_ ? Guarded::cost(problem->shape, *guarded_->kernel) : plain;
   if (guarded < plain) return {std::make_unique<Guarded>(problem, *guarded_), guarded};

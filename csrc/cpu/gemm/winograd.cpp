@@ -117,6 +117,7 @@ Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded,
   sum_stride_ = staggered(tiles * blocking_.stripe * width_);
   state_ = layout_.add<State>(1);
   inputs_ = layout_.add<float>(channel_passes_ * points * input_stride_);
+  taps_ = layout_.add<float>(widens_ && !transformed_ ? shape_.segments * weight_stride_ : 0);
   weights_ = layout_.add<float>(transformed_ ? 0 : points * weight_stride_);
   sums_ = layout_.add<float>(points * sum_stride_);
   pixels_ = layout_.add<const void*>(points);
@@ -181,13 +182,26 @@ void Winograd::multiply(const Worker& worker, const GemmStep& step, const GemmSt
   const RowTable table = {rejected_pixels_.in(worker.scratch), max_outputs_, state.rejected,
                           shape_.segments, 0};
   for (int64_t pass = 0; table.rows > 0 && pass < passes_.count(); ++pass) {
-    PanelProduct product = product_of(worker.frame, {{}, step.panel, pass}, table);
+    PanelProduct product = product_of(worker, {{}, step.panel, pass}, table);
     product.output.rows = rejected_places_.in(worker.scratch);
     product.prefetch = prefetch_for(
         worker.frame, step,
         pass + 1 < passes_.count() ? GemmStep{step.block, step.panel, pass + 1} : next);
     problem_->kernel.multiply(product);
   }
+}
+
+// `count` weights of each tap.
+void Winograd::transform_weights(const Worker& worker, const std::byte* taps, int64_t count) const {
+  const int64_t tap_stride = shape_.depth * width_;
+  float* const widened = taps_.in(worker.scratch);
+  for (int64_t tap = 0; widens_ && tap < shape_.segments; ++tap) {
+    widen(problem_->routines, problem_->right.dtype(), taps + tap * tap_stride * weight_size_,
+          count, widened + tap * weight_stride_);
+  }
+  form_.transform_weights(widens_ ? widened : reinterpret_cast<const float*>(taps),
+                          widens_ ? weight_stride_ : tap_stride, count, weights_.in(worker.scratch),
+                          weight_stride_);
 }
 
 // The products take turns to prefetch the weights that come next, or else the image.
@@ -201,21 +215,22 @@ void Winograd::multiply_points(const Worker& worker, const GemmStep& step,
   float* const sums = sums_.in(worker.scratch) + step.panel % blocking_.stripe * width_;
   for (int64_t pass = 0, k = 0; pass < channel_passes_; ++pass, k += pass_depth_) {
     const int64_t depth = std::min(pass_depth_, shape_.depth - k), count = depth * width_;
-    const float *weights = weights_.in(worker.scratch), *coming;
+    const int64_t size = transformed_ ? sizeof(float) : weight_size_;
+    const float* weights = weights_.in(worker.scratch);
+    const std::byte* coming;
     if (transformed_) {
-      weights = transformed_ + (step.panel * tap_stride + k * width_) * points,
-      coming = weights + count;
+      weights = transformed_ + (step.panel * tap_stride + k * width_) * points;
+      coming = reinterpret_cast<const std::byte*>(weights + count);
     } else {
-      const float* const taps = weights_of(worker.frame, step) + k * width_;
-      form_.transform_weights(taps, tap_stride, count, weights_.in(worker.scratch), weight_stride_);
-      coming = pass + 1 < channel_passes_ ? taps + count : weights_of(worker.frame, next);
+      const std::byte* const taps = weights_of(worker.frame, step) + k * width_ * size;
+      transform_weights(worker, taps, count);
+      coming = pass + 1 < channel_passes_ ? taps + count * size : weights_of(worker.frame, next);
     }
     for (int64_t point = 0; point < points; ++point) {
       const int64_t turn = (step.panel * channel_passes_ + pass) * points + point;
       Prefetch prefetch;
       if (streams_weights_ && (transformed_ || point < shape_.segments)) {
-        prefetch = {coming + point * (transformed_ ? count : tap_stride),
-                    count * int64_t{sizeof(float)}};
+        prefetch = {coming + point * (transformed_ ? count : tap_stride) * size, count * size};
       } else if (!streams_weights_ && turn / turns < std::ssize(state.coming)) {
         const auto [start, bytes] = state.coming[turn / turns];
         prefetch = {static_cast<const std::byte*>(start) + bytes / turns * (turn % turns),

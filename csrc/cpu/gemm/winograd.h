@@ -51,6 +51,7 @@ class Winograd final : public Direct {
 
   void reject(const Worker& worker, State& state, int64_t output, int64_t place) const;
   void plan_prefetches(const Worker& worker, State& state) const;
+  void transform_weights(const Worker& worker, const std::byte* taps, int64_t count) const;
   void multiply_points(const Worker& worker, const GemmStep& step, const GemmStep& next) const;
 
   const WinogradForm& form_;
@@ -65,7 +66,7 @@ class Winograd final : public Direct {
   bool streams_weights_;
 
   ScratchArray<State> state_;
-  ScratchArray<float> inputs_, weights_, sums_;
+  ScratchArray<float> inputs_, taps_, weights_, sums_;
   ScratchArray<const void*> pixels_, rows_, rejected_pixels_;
   ScratchArray<int64_t> places_, rejected_places_;
 };

@@ -3,6 +3,8 @@
 // queries through the keys, and rescales its sums whenever a greater score turns up. All that it
 // touches stays in the cache however many keys there are. The operands are read through their
 // strides, so the transposes around attention cost nothing.
+//
+// With a PairedAttention, queries, keys and values are rounded as they are copied into the cache.
 #include <cmath>
 
 #include "cpu/gemm/driver.h"
@@ -19,8 +21,10 @@ constexpr int64_t kMaxKeys = 192, kMaxQueries = 320;
 
 class Attention final : public Method {
  public:
-  Attention(const Routines& routines, const Signature& signature, const Attributes& attributes)
+  Attention(const Routines& routines, const PairedAttention* paired, const Signature& signature,
+            const Attributes& attributes)
       : routines_(routines),
+        paired_(paired),
         width_(routines.panel_width),
         scale_(static_cast<float>(attributes.get<double>("scale"))),
         zero_nan_(attributes.get<std::string>("zero_rows") == "nan"),
@@ -33,12 +37,15 @@ class Attention final : public Method {
       steps_[i] = {operands[i].strides[rank - 2], operands[i].strides[rank - 1]};
     queries_ = operands[kQuery].shape[rank - 2], depth_ = operands[kQuery].shape[rank - 1];
     keys_ = operands[kValue].shape[rank - 2], features_ = operands[kValue].shape[rank - 1];
+    words_ = paired ? ceil_div(depth_, 2) : depth_;
     block_keys_ = round_up(even_part(std::max<int64_t>(keys_, 1), kMaxKeys), routines.tile_rows);
     max_queries_ = round_up(std::min(queries_, kMaxQueries), width_);
-    held_keys_ = layout_.add<float>(block_keys_ * depth_);
+    staged_ = layout_.add<float>(
+        paired ? std::max(block_keys_, width_) * std::max(depth_, features_) : 0);
+    held_keys_ = layout_.add<float>(block_keys_ * words_);
     held_values_ = layout_.add<float>(block_keys_ * staggered(features_));
     scores_ = layout_.add<float>(block_keys_ * width_);
-    held_queries_ = layout_.add<float>(max_queries_ * depth_);
+    held_queries_ = layout_.add<float>(max_queries_ * words_);
     sums_ = layout_.add<float>(max_queries_ * features_);
     greatest_ = layout_.add<float>(max_queries_), totals_ = layout_.add<float>(max_queries_);
     ahead_ = layout_.add<const float*>(
@@ -46,7 +53,9 @@ class Attention final : public Method {
         (ceil_div(depth_, kFloatsPerLine) + ceil_div(features_, kFloatsPerLine)));
   }
 
-  std::string_view name() const override { return "flash_attention"; }
+  std::string_view name() const override {
+    return paired_ ? "flash_attention_bf16" : "flash_attention";
+  }
   int64_t scratch_bytes() const override { return layout_.bytes(); }
 
   Blocking blocking() const override {
@@ -64,10 +73,15 @@ class Attention final : public Method {
   void load(const Worker& worker, RowBlock block, int64_t) const override {
     const Task task = task_of(worker.frame, block);
     for_each_panel(task, [&](int64_t first, int64_t count) {
-      float* const panel = held_queries_.in(worker.scratch) + first * depth_;
-      if (count < width_) std::fill_n(panel, depth_ * width_, 0.0f);
-      routines_.transpose(row(task, kQuery, first), steps_[kQuery].row, count, depth_, panel,
-                          width_);
+      float* const panel = held_queries_.in(worker.scratch) + first * words_;
+      if (count < width_) std::fill_n(panel, words_ * width_, 0.0f);
+      const float* rows = row(task, kQuery, first);
+      int64_t stride = steps_[kQuery].row;
+      if (paired_) {
+        paired_->pair_columns(rows, stride, count, depth_, staged_.in(worker.scratch), words_);
+        rows = staged_.in(worker.scratch), stride = words_;
+      }
+      routines_.transpose(rows, stride, count, words_, panel, width_);
     });
   }
 
@@ -139,38 +153,48 @@ class Attention final : public Method {
   }
 
   // Keys and values are copied, since in place their rows would all fall into a few cache sets.
+  void hold(const float* rows, Steps steps, int64_t count, int64_t columns, BlockLoop pair,
+            float* held, int64_t stride, std::byte* scratch) const {
+    if (!pair) return copy_block(held, {stride, 1}, rows, steps, count, columns, sizeof(float));
+    if (steps.column == 1) return pair(rows, steps.row, count, columns, held, stride);
+    copy_block(staged_.in(scratch), {columns, 1}, rows, steps, count, columns, sizeof(float));
+    pair(staged_.in(scratch), columns, count, columns, held, stride);
+  }
+
   void attend(const Task& task, int64_t key, int64_t keys, int64_t lines,
               std::byte* scratch) const {
-    copy_block(held_keys_.in(scratch), {depth_, 1}, row(task, kKey, key), steps_[kKey], keys,
-               depth_, sizeof(float));
-    copy_block(held_values_.in(scratch), {staggered(features_), 1}, row(task, kValue, key),
-               steps_[kValue], keys, features_, sizeof(float));
+    hold(row(task, kKey, key), steps_[kKey], keys, depth_,
+         paired_ ? paired_->pair_columns : nullptr, held_keys_.in(scratch), words_, scratch);
+    hold(row(task, kValue, key), steps_[kValue], keys, features_,
+         paired_ ? paired_->pair_rows : nullptr, held_values_.in(scratch), staggered(features_),
+         scratch);
+    const auto take_step = paired_ ? paired_->attend : routines_.attend;
     for_each_panel(task, [&](int64_t first, int64_t count) {
       if (has_bias_) {
         routines_.transpose(row(task, kBias, first) + key, steps_[kBias].row, count, keys,
                             scores_.in(scratch), width_);
       }
       const int64_t fetched = lines * first / task.queries;
-      routines_.attend({.queries = held_queries_.in(scratch) + first * depth_,
-                        .columns = count,
-                        .depth = depth_,
-                        .keys = held_keys_.in(scratch),
-                        .values = held_values_.in(scratch),
-                        .count = keys,
-                        .features = features_,
-                        .key_stride = depth_,
-                        .value_stride = staggered(features_),
-                        .scores = scores_.in(scratch),
-                        .scale = scale_,
-                        .has_bias = has_bias_,
-                        .greatest = greatest_.in(scratch) + first,
-                        .totals = totals_.in(scratch) + first,
-                        .sums = sums_.in(scratch) + first * features_,
-                        .is_first = key == 0,
-                        .is_last = key + keys == keys_,
-                        .total_of_nothing = zero_masked_ || keys_ == 0 ? 1.0f : 0.0f,
-                        .ahead = ahead_.in(scratch) + fetched,
-                        .ahead_count = lines * (first + count) / task.queries - fetched});
+      take_step({.queries = held_queries_.in(scratch) + first * words_,
+                 .columns = count,
+                 .depth = words_,
+                 .keys = held_keys_.in(scratch),
+                 .values = held_values_.in(scratch),
+                 .count = keys,
+                 .features = features_,
+                 .key_stride = words_,
+                 .value_stride = staggered(features_),
+                 .scores = scores_.in(scratch),
+                 .scale = scale_,
+                 .has_bias = has_bias_,
+                 .greatest = greatest_.in(scratch) + first,
+                 .totals = totals_.in(scratch) + first,
+                 .sums = sums_.in(scratch) + first * features_,
+                 .is_first = key == 0,
+                 .is_last = key + keys == keys_,
+                 .total_of_nothing = zero_masked_ || keys_ == 0 ? 1.0f : 0.0f,
+                 .ahead = ahead_.in(scratch) + fetched,
+                 .ahead_count = lines * (first + count) / task.queries - fetched});
     });
   }
 
@@ -185,17 +209,20 @@ class Attention final : public Method {
   }
 
   const Routines& routines_;
+  const PairedAttention* paired_;
   int64_t width_;
   float scale_;
   bool zero_nan_, zero_masked_, has_bias_;
   StridedIterator heads_;
   Steps steps_[kBias + 1] = {};
   int64_t queries_, keys_, depth_, features_;
+  int64_t words_;  // that hold a query or a key
   int64_t block_keys_, max_queries_;
 
   // The queries, and the three after them, have a panel for each of a block's panels of queries.
   ScratchLayout layout_;
-  ScratchArray<float> held_keys_, held_values_, scores_, held_queries_, sums_, greatest_, totals_;
+  ScratchArray<float> staged_, held_keys_, held_values_, scores_, held_queries_, sums_, greatest_,
+      totals_;
   ScratchArray<const float*> ahead_;
 };
 
@@ -203,9 +230,12 @@ class Attention final : public Method {
 
 Kernel make_attention(Loader& loader, const Attributes& attributes) {
   const Routines& routines = loader.catalog.routines();
-  return [&routines, attributes](const Signature& signature) {
+  const bool rounds = attributes.has("rounds") && attributes.flag("rounds");
+  const Microkernel* const kernel = rounds ? loader.catalog.find(DType::kBFloat16) : nullptr;
+  return [&routines, paired = kernel ? kernel->attention : nullptr,
+          attributes](const Signature& signature) {
     return Driver::launch(std::make_shared<const Driver>(
-        std::make_unique<Attention>(routines, signature, attributes), signature.threads));
+        std::make_unique<Attention>(routines, paired, signature, attributes), signature.threads));
   };
 }
 

@@ -221,7 +221,7 @@ Kernel make_depth_first(Loader& loader, const Attributes& attributes) {
       const int64_t places = product(std::span(result.shape).subspan(2, result.rank() - 3));
       stages.push_back({result.count() > 0 ? links[i].planner(own) : Layer{}, operand,
                         links[i].operands, result.shape[1], places,
-                        places * result.shape.back() * int64_t{sizeof(float)}});
+                        places * result.shape.back() * size_of(result.dtype)});
       operand += links[i].operands, parameter += links[i].parameters;
     }
     return DepthFirst(std::move(stages), signature.operands[0].shape[0], signature.threads)

@@ -58,7 +58,7 @@ KernelMaker make_layer_norm;
 
 // result [..., S, E], query [..., S, D], key [..., T, D], value [..., T, E], and perhaps bias
 // [..., S, T]: float32, with the last axes of result, query and bias dense. The attributes are the
-// op's.
+// op's, and `rounds`, if its products may round their operands to bfloat16.
 KernelMaker make_attention;
 
 // result [batch..., rows..., columns]: dense; left [batch..., rows..., depth] with its last axis
@@ -80,7 +80,7 @@ KernelMaker make_depthwise;
 // points; the image's zero point []; then an Epilogue's.
 KernelMaker make_integer_depthwise;
 
-// The result of each of its `layers`, which is dense float32, and then each one's other operands
+// The result of each of its `layers`, which is dense, and then each one's other operands
 // and parameters in turn. A layer has the attributes of a "conv" with constant weights, a
 // "depthwise" or an "elementwise", that name as `kernel`, and the counts of its `operands` and
 // `parameters`.

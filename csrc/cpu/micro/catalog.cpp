@@ -16,13 +16,20 @@ struct InstructionSet {
 };
 
 constexpr InstructionSet kSets[] = {
-    {"baseline", 0},     {"neon_dot", kNeonDot},       {"avx2", kAvx2}, {"avx_vnni", kAvxVnni},
-    {"avx512", kAvx512}, {"avx512_vnni", kAvx512Vnni}, {"amx", kAmx},
+    {"baseline", 0},
+    {"neon_dot", kNeonDot},
+    {"neon_bf16", kNeonBf16},
+    {"avx2", kAvx2},
+    {"avx_vnni", kAvxVnni},
+    {"avx512", kAvx512},
+    {"avx512_vnni", kAvx512Vnni},
+    {"avx512_bf16", kAvx512Bf16},
+    {"amx", kAmx},
 };
 
 Features available() {
   const Features real = cpu_features();
-  return FERRULE_EMULATE && (real & kAvx2) ? real | kAvx512 | kAmx : real;
+  return FERRULE_EMULATE && (real & kAvx2) ? real | kAvx512 | kAvx512Bf16 | kAmx : real;
 }
 
 Features allowed_by(std::string_view name) {
@@ -62,7 +69,8 @@ const Microkernel* Catalog::find(DType left,
                                  const std::function<bool(const Microkernel&)>& accepts) const {
   for (size_t i = std::size(kAllMicrokernels); i-- > 0;) {
     const Microkernel& kernel = *kAllMicrokernels[i];
-    if (kernel.left != left || (kernel.needs & ~features_) != 0 || !accepts(kernel)) continue;
+    if (kernel.left != left || (kernel.needs & ~features_) != 0) continue;
+    if (accepts && !accepts(kernel)) continue;
     if (!(kernel.needs & kAmx) || FERRULE_EMULATE || enable_amx()) return &kernel;
   }
   return nullptr;

@@ -22,7 +22,8 @@ class Catalog {
   const Routines& routines() const;
 
   // The quickest for a type of left matrix that `accepts`, or null.
-  const Microkernel* find(DType left, const std::function<bool(const Microkernel&)>& accepts) const;
+  const Microkernel* find(DType left,
+                          const std::function<bool(const Microkernel&)>& accepts = {}) const;
 
  private:
   platform::Features features_;

@@ -33,10 +33,14 @@ struct Output {
   void* data;
   int64_t row_stride, columns;
   const void* bias = nullptr;    // one for each column
-  const void* addend = nullptr;  // laid out like `data`
-  bool clamps = false;           // to [low, high], keeping NaN
+  const void* addend = nullptr;  // a matrix, as `data` is
+  int64_t addend_stride = 0;
+  bool clamps = false;  // to [low, high], keeping NaN
   float low = 0, high = 0;
   const int64_t* rows = nullptr;  // for a microkernel: where each row goes, if they are scattered
+
+  // Whether `data` and `addend` are bfloat16, which only microkernels for that type take.
+  bool rounds = false, addend_is_rounded = false;
 };
 
 // Memory to bring into the cache during a product, as far as there is time.
@@ -86,6 +90,8 @@ struct LeftPacking {
   bool* admitted = nullptr;
 };
 
+struct PairedAttention;
+
 struct Microkernel {
   const char* name;
   platform::Features needs;
@@ -100,6 +106,7 @@ struct Microkernel {
 
   // If it does not read the left matrix in place. A packed row takes `left_bytes` for each element,
   // and a guarded microkernel's one cache line more. Packed integers are less by `left_offset`.
+  // A bfloat16 microkernel is given floats here; see gemm/rounded.h.
   void (*pack_left)(const LeftPacking& rows) = nullptr;
   int64_t left_bytes = 0;
   uint32_t left_offset = 0;
@@ -123,6 +130,8 @@ struct Microkernel {
     int64_t row_unit;
   };
   const Guard* guard = nullptr;
+
+  const PairedAttention* attention = nullptr;  // if it can do that in its type too
 
   // A thread calls these around its products.
   void (*enter)() = nullptr;

@@ -52,6 +52,17 @@ struct AttentionStep {
   int64_t ahead_count;
 };
 
+// Writes a block of floats in another form.
+using BlockLoop = void (*)(const float* source, int64_t source_stride, int64_t rows,
+                           int64_t columns, float* target, int64_t target_stride);
+
+// Attention whose products take words of two bfloat16 terms. In its steps, queries and keys have
+// their columns in pairs, values have their rows in pairs, and `depth` counts words.
+struct PairedAttention {
+  void (*attend)(const AttentionStep& step);
+  BlockLoop pair_columns, pair_rows;  // an odd one out is paired with 0
+};
+
 // One of Winograd's algorithms, for a window with these taps and a tile with these outputs along
 // two axes. Each transform reads or writes a vector for each point, `point_stride` apart.
 struct WinogradForm {
@@ -120,8 +131,10 @@ struct Routines {
   int64_t lanes, tile_rows, panel_width;  // those of the plain float32 microkernel
 
   void (*attend)(const AttentionStep& step);
-  void (*transpose)(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
-                    float* target, int64_t target_stride);
+  BlockLoop transpose;
+
+  // Casts between float32 and the types that it may be stored in.
+  ElementLoop from_float16, from_bfloat16, to_bfloat16;
 
   // The threshold is `share` times the column's root mean square.
   void (*summarize_columns)(const PanelPacking& panel, float share, ColumnSummary* columns);

@@ -81,15 +81,16 @@ def _device_options(
     name, settings = (providers[0], options[0]) if isinstance(providers[0], str) else providers[0]
     if name not in (CPU, CUDA):
         raise ferrule.UnsupportedError(f"Ferrule has {CPU} and {CUDA}, not {quoted(name)}")
+    precision = settings.get("precision")  # Ferrule's own option, for either provider
     if name == CPU:
-        return {"target": "cpu"}
+        return {"target": "cpu", "precision": precision}
     # ONNX Runtime rounds to TF32 unless it is told not to, and Ferrule only if it is told to.
     use_tf32 = str(settings.get("use_tf32", 0))
     if use_tf32.lower() not in _SWITCHES:
         raise ferrule.InputError(f"`use_tf32` must be 0 or 1, not {quoted(use_tf32)}")
     return {
         "target": f"cuda:{settings.get('device_id', 0)}",
-        "precision": "tf32" if _SWITCHES[use_tf32.lower()] else None,
+        "precision": precision or ("tf32" if _SWITCHES[use_tf32.lower()] else None),
     }
 
 

@@ -167,6 +167,12 @@ def test_tf32_is_used_only_on_request(settings, precision, compiles):
     assert [options["precision"] for options in compiles] == [precision]
 
 
+def test_a_provider_may_allow_bfloat16(compiles):
+    providers = [(CPU, {"precision": "bfloat16"})]
+    ferrule_onnx.InferenceSession(parsed(LAYER).SerializeToString(), None, providers)
+    assert [options["precision"] for options in compiles] == ["bfloat16"]
+
+
 def test_the_available_providers_work():
     providers = ferrule_onnx.get_available_providers()
     session = ferrule_onnx.InferenceSession(parsed(NO_RANK).SerializeToString(), None, providers)

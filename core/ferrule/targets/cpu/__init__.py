@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ferrule import _native
-from ferrule.ir import FLOAT32, Block, Graph, Node
+from ferrule.ir import FLOAT32, Block, Graph, Node, Value
 from ferrule.ir.dtypes import is_narrow
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
@@ -17,32 +17,37 @@ from ferrule.ops.tensor.reduction import Reduce
 from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
-from ferrule.targets.cpu.products import matmul
+from ferrule.targets.cpu.precision import NarrowWeights, Precision
+from ferrule.targets.cpu.products import attention, matmul
 from ferrule.targets.fusion import Group
 from ferrule.targets.program import Program
 from ferrule.targets.rules import RuleSet
-from ferrule.targets.rules.attention import attention
 from ferrule.targets.rules.context import Rule
 
 __all__ = ["compile_for_cpu"]
 
 
 def compile_for_cpu(
-    graph: Graph, *, threads: int | None, opt_level: int, seed: int | None
+    graph: Graph, *, threads: int | None, opt_level: int, precision: str | None, seed: int | None
 ) -> Program:
     """Lower a graph, and load it here. Its constants move into the program, and stay readable."""
     width = machine.threads_for(threads)
     fuse = opt_level >= 2
     rules = _CpuRuleSet(_own_rule, _leads, fuse)
-    lowering = CpuLowering(rules, seed, machine.loader(width, quick_methods=fuse), fuse=fuse)
-    graph = rules.restated(graph, fold=opt_level >= 1)
-    return lowering.program(graph, _native.cpu_device(), width)
+    loader = machine.loader(width, quick_methods=fuse)
+    restated = rules.restated(graph, fold=opt_level >= 1)
+    choices = Precision(
+        graph, restated, rules.narrow_weights, loader, allowed=precision is not None
+    )
+    lowering = CpuLowering(rules, seed, loader, choices, fuse=fuse)
+    return lowering.program(restated, _native.cpu_device(), width)
 
 
 @dataclass(frozen=True)
 class _CpuRuleSet(RuleSet):
     """Puts the kernels for quantised models before the shared rules."""
 
+    narrow_weights: NarrowWeights = field(default_factory=NarrowWeights)
     _ranges: ranges.Ranges = field(default_factory=ranges.Ranges)
 
     def find(self, node: Node) -> Rule | None:
@@ -52,6 +57,9 @@ class _CpuRuleSet(RuleSet):
             case Reduce() if self.fuse and ranges.is_end_of_range(node):
                 return self._ranges.end
         return super().find(node)
+
+    def stand_in(self, node: Node, constant: Value) -> Value | None:
+        return self.narrow_weights.stand_in(node, constant)
 
     def groups(self, block: Block) -> dict[Node, Group]:
         return grouping.cpu_groups(block, self.fuses, self.leads) if self.fuse else {}

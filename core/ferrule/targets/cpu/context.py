@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ferrule import _native
-from ferrule.ir import Dim, Value
+from ferrule.ir import Dim, DType, Node, Value
+from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.targets.cpu import depth_first
+from ferrule.targets.cpu.precision import Precision
 from ferrule.targets.cpu.weights import Constants
 from ferrule.targets.rules.context import RuleLowering, Rules
 from ferrule.targets.schedule import Call, KernelSpec
@@ -26,10 +28,17 @@ class CpuLowering(RuleLowering):
     """Calls the kernels that csrc/cpu/kernels/kernels.h describes."""
 
     def __init__(
-        self, rules: Rules, seed: int | None, loader: _native.CpuLoader, *, fuse: bool
+        self,
+        rules: Rules,
+        seed: int | None,
+        loader: _native.CpuLoader,
+        precision: Precision,
+        *,
+        fuse: bool,
     ) -> None:
         super().__init__(rules, seed)
         self.constants = Constants(loader, self.strings)
+        self.precision = precision
         self._loader, self._fuse = loader, fuse
         self._latest: Call | None = None
         self._layers: list[Call] = []  # what the latest call is made of
@@ -59,8 +68,14 @@ class CpuLowering(RuleLowering):
     def place(self, value: Value, layout: WeightLayout) -> View:
         return self.constants.dense(value, layout)
 
-    def right_matrix(self, value: Value, layout: WeightLayout) -> RightMatrix:
-        """A value that `layout` makes `[matrices..., segments, depth, columns]`."""
+    def stored_type(self, value: Value) -> DType:
+        rounds = value.producer is not None and isinstance(value.producer.op, Elementwise)
+        return self.precision.stored_type(value) if rounds else value.dtype
+
+    def right_matrix(self, product: Node, layout: WeightLayout) -> RightMatrix:
+        """A product's weights, which `layout` makes `[matrices..., segments, depth, columns]`."""
+        value = self.precision.weights.stored(product.inputs[1])
         if value.is_constant:
-            return RightMatrix([], {"weights": self.constants.weights(value, layout)})
+            weights = self.constants.weights(value, layout)
+            return RightMatrix([], {"weights": weights, "rounds": self.precision.rounds(product)})
         return RightMatrix([self.weight_view(value, layout)], {})

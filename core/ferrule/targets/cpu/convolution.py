@@ -26,7 +26,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         by_taps = WeightLayout((filters, dims.product(window)), (1, 0))
         kernel, matrix = "depthwise", RightMatrix([cpu.dense_weight(weights, by_taps)], {})
     else:
-        kernel, matrix = "conv", cpu.right_matrix(weights, as_filters(weights, op.groups))
+        kernel, matrix = "conv", cpu.right_matrix(group.leader, as_filters(weights, op.groups))
         is_shallow = dims.less(depth, _FEW_CHANNELS) == 1
         if is_shallow and op.groups == op.dilations[-1] == 1 and window[-1] != 1:
             image = _with_taps_as_channels(cpu, op, image, window[-1], group.last.output.shape[-1])

@@ -52,9 +52,9 @@ def continues(layers: Sequence[Call], later: Call) -> bool:
     if (_layer_of(earlier), _layer_of(later)) not in pairs:
         return False
     (result,), image = earlier.results, later.operands[0]
-    if result != image or image.rank < _MIN_RANK or image.dtype != FLOAT32:
-        return False
     value, reader = earlier.site.nodes[-1].output, later.site.nodes[0]
+    if result != image or image.rank < _MIN_RANK or value.dtype != FLOAT32:
+        return False
     return value.users == {reader: 1} and reader.inputs[0] is value
 
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from ferrule.ir import FLOAT32, Dim
+from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.concatenation import place_in_concatenation
-from ferrule.targets.rules.context import RuleLowering
 from ferrule.targets.rules.elementwise import Epilogue
 from ferrule.targets.views import Order, View
 
@@ -21,12 +21,16 @@ class CpuEpilogue(Epilogue):
     """
 
     def __init__(
-        self, cpu: RuleLowering, group: Group, order: Order, *, spaces_rows: bool = False
+        self, cpu: CpuLowering, group: Group, order: Order, *, spaces_rows: bool = False
     ) -> None:
-        super().__init__(cpu, group, order, group.last.output.dtype)
+        assert group.leader is not None
+        super().__init__(cpu, group, order, cpu.precision.result_type(group))
         bias, addend, low, high = None, None, -math.inf, math.inf
         if self._head.dtype == FLOAT32:
-            bias, addend = self.take_bias(), self.take_addend()
+            bias = self.take_bias(FLOAT32)
+            addend = self.take_addend(
+                None if cpu.precision.takes_rounded(group.leader) else FLOAT32
+            )
             low, high = self.take_bound("maximum", low), self.take_bound("minimum", high)
         if spaces_rows and addend is None:
             place = place_in_concatenation(cpu, group.last.output, order)

@@ -26,7 +26,7 @@ def matmul(cpu: CpuLowering, _: IntegerMatMul, group: Group) -> View:
     assert group.leader is not None
     (left, right, left_zero, right_zero), shape = group.leader.inputs, group.leader.output.shape
     layout, known = as_matrices(right, shape), _known_of(right, right_zero)
-    matrix, last = cpu.right_matrix(right, layout), len(shape) - 1
+    matrix, last = cpu.right_matrix(group.leader, layout), len(shape) - 1
     batch_axes = range(len(layout.shape) - 3)
     operands = [
         batched(cpu.dense_rows(cpu.view(left)), shape[:-2]),
@@ -48,7 +48,7 @@ def conv(cpu: CpuLowering, op: IntegerConv, group: Group) -> View:
         centered = _by_taps(np.asarray(weights.constant), np.asarray(weights_zero.constant))
         kernel, operands = "integer_depthwise", [cpu.view(ops.constant(centered)), cpu.view(x_zero)]
     else:
-        matrix = cpu.right_matrix(weights, as_filters(weights, op.groups))
+        matrix = cpu.right_matrix(group.leader, as_filters(weights, op.groups))
         attributes |= _known_of(weights, weights_zero) | matrix.attributes
         zeros = cpu.view(weights_zero).broadcast_to(weights.shape[:1])
         kernel, operands = "integer_conv", [cpu.view(x_zero), zeros, *matrix.operands]

@@ -1,12 +1,14 @@
-"""The rule for matrix products."""
+"""The rules for matrix products and attention."""
 
 from __future__ import annotations
 
 from ferrule.ir import FLOAT32, Shape, Value
 from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.attention import Attention
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.epilogue import CpuEpilogue
 from ferrule.targets.fusion import Group
+from ferrule.targets.rules import attention as shared
 from ferrule.targets.rules.attention import batched
 from ferrule.targets.views import View
 from ferrule.targets.weight_layout import WeightLayout
@@ -21,10 +23,15 @@ def matmul(cpu: CpuLowering, _: MatMul, group: Group) -> View:
         operands = [cpu.view(left), cpu.dense_rows(cpu.view(right))]
         cpu.call("plain_matmul", [result], [batched(view, shape[:-2]) for view in operands])
         return result
-    matrix = cpu.right_matrix(right, as_matrices(right, shape))
+    matrix = cpu.right_matrix(group.leader, as_matrices(right, shape))
     rows = batched(cpu.dense_rows(cpu.view(left)), shape[:-2])
     epilogue = CpuEpilogue(cpu, group, range(len(shape)))
     return epilogue.call("matmul", [rows, *matrix.operands], (), **matrix.attributes)
+
+
+def attention(cpu: CpuLowering, op: Attention, group: Group) -> View:
+    """Its tensors are stored in float32, whatever it multiplies in."""
+    return shared.attention(cpu, op, group, rounds=cpu.precision.rounds(group.last))
 
 
 def as_matrices(right: Value, result: Shape) -> WeightLayout:

@@ -7,7 +7,8 @@ from ferrule.ir.dtypes import is_half, is_narrow
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv
-from ferrule.targets.cuda import attention, building, loader, products, rounding
+from ferrule.targets import rounding
+from ferrule.targets.cuda import attention, building, loader, products
 from ferrule.targets.cuda.context import CudaLowering, conversion
 from ferrule.targets.cuda.merging import merged_products
 from ferrule.targets.program import Program

@@ -14,9 +14,9 @@ from ferrule.ir.nodes import Return
 from ferrule.ops.basic.casting import Cast
 from ferrule.targets.cuda import loader
 from ferrule.targets.cuda.kernels import KERNELS, Call
-from ferrule.targets.cuda.rounding import Rounding, before_conversion
 from ferrule.targets.cuda.source import Launch
 from ferrule.targets.fusion import Group
+from ferrule.targets.rounding import Rounding, before_conversion
 from ferrule.targets.rules.context import RuleLowering, Rules
 from ferrule.targets.schedule import KernelSpec
 from ferrule.targets.views import Storage, View

@@ -12,9 +12,9 @@ from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.cuda.context import CudaLowering
 from ferrule.targets.cuda.epilogue import LibraryEpilogue
-from ferrule.targets.cuda.rounding import is_deep
 from ferrule.targets.cuda.source import Writer
 from ferrule.targets.fusion import Group, operands_of
+from ferrule.targets.rounding import is_deep
 from ferrule.targets.rules.attention import batched
 from ferrule.targets.rules.elementwise import Epilogue
 from ferrule.targets.rules.movement import padded

@@ -114,9 +114,13 @@ class RuleSet:
             # Decompositions may bring 16-bit floats, and which kernels there are depends on types.
             expand_all(copy, lambda node: None if may_be_widened(node) else self._expansion(node))
             if any(map(may_be_widened, copy.body.walk())):
-                widen_halves(copy, self.own)
+                widen_halves(copy, self.own, self.stand_in)
                 expand_all(copy, self._expansion)
         return copy
+
+    def stand_in(self, node: Node, constant: Value) -> Value | None:  # noqa: ARG002
+        """What stands for a node's 16-bit constant in float32, if its kernel does the widening."""
+        return None
 
     def _expansion(self, node: Node) -> Expansion | None:
         """How to restate a node that has no kernel as it stands."""

@@ -29,8 +29,9 @@ def attention_views(target: RuleLowering, node: Node) -> tuple[View, list[View]]
     return target.allocate(target.stored_type(node.output), shape, order), operands
 
 
-def attention(target: RuleLowering, op: Attention, group: Group) -> View:
+def attention(target: RuleLowering, op: Attention, group: Group, **attributes: object) -> View:
     """One kernel."""
     result, operands = attention_views(target, group.last)
-    target.call("attention", [result], operands, (), scale=op.scale, zero_rows=op.zero_rows)
+    attributes |= {"scale": op.scale, "zero_rows": op.zero_rows}
+    target.call("attention", [result], operands, (), **attributes)
     return result

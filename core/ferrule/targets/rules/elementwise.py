@@ -66,13 +66,13 @@ class Epilogue:
         self._nodes, self._head = list(group.nodes), group.leader.output
         self.result = self._allocate(self._head.dtype if dtype is None else dtype)
 
-    def take_bias(self) -> View | None:
-        """What is added next, if that is one dense row repeated."""
-        return self._take_addition(is_bias)
+    def take_bias(self, dtype: DType | None = None) -> View | None:
+        """What is added next, if that is one dense row repeated, and stored as any given type."""
+        return self._take_addition(is_bias, dtype)
 
-    def take_addend(self) -> View | None:
-        """What is added next, if that is dense."""
-        return self._take_addition(lambda view: view.is_dense)
+    def take_addend(self, dtype: DType | None = None) -> View | None:
+        """What is added next, if that is dense, and stored as any given type."""
+        return self._take_addition(lambda view: view.is_dense, dtype)
 
     def take_bound(self, function: str, default: float) -> float:
         """The constant of a `minimum` or `maximum` that comes next."""
@@ -122,9 +122,11 @@ class Epilogue:
         self._nodes.remove(node)
         self._head = node.output
 
-    def _take_addition(self, fits: Callable[[View], bool]) -> View | None:
+    def _take_addition(self, fits: Callable[[View], bool], dtype: DType | None) -> View | None:
         found = self._next("add")
         if found is None or not fits(view := self._view(found[1])):
+            return None
+        if dtype is not None and view.dtype != dtype:
             return None
         self._advance(found[0])
         return view

@@ -1,68 +1,7 @@
 // The plain float32 microkernel.
-//
-// Each step loads one row of the packed panel and broadcasts one number from each row of the left
-// matrix, which is read where it lies and never packed. A panel stays in the cache while all the
-// rows pass by it, and the next is prefetched meanwhile, because in a real model weights are cold.
-#include "cpu/micro/simd/tile.h"
+#include "cpu/micro/gemm/in_place.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
-namespace {
-
-constexpr int kStepsPerPrefetch = kLanes == 16 ? 1 : 2;
-// AVX2's steps are so short that the loop's own instructions count.
-constexpr int kUnrolledSteps = kLanes == 8 ? 4 : kStepsPerPrefetch;
-constexpr int kStepsWorthAPrefetch = 64;  // of a tile's own part of the result
-
-struct Tiles {
-  static constexpr int64_t kMaxPace = kLineBytes / kStepsPerPrefetch;
-  static constexpr int64_t height(int vectors) { return tile_height(vectors); }
-
-  template <int kRows, int kVectors, bool kWhole>
-  static void multiply(const PanelProduct& product, int64_t row, int64_t end_row,
-                       PrefetchCursor& shared_cursor) {
-    const RowTable& table = product.table;
-    const int64_t begin = table.offset, end = begin + product.depth;
-    const int64_t stride = kVectors == kTileVectors ? kPanelWidth : product.panel_stride;
-    const bool is_long = product.depth * table.segments >= kStepsWorthAPrefetch;
-    PrefetchCursor cursor = shared_cursor;
-    for (; row < end_row; row += kRows) {
-      Tile<kRows, kVectors, kWhole, true> tile;
-      tile.row = row, tile.column = 0;
-      tile.last_lanes = product.output.columns - (kVectors - 1) * kLanes;
-      tile.clear();
-      if (is_long) tile.prefetch(product.output);
-      const float* panel = floats(product.panel);
-      const void* const* pointers = table.pointers + row;
-      for (int64_t segment = table.segments; segment > 0; --segment, pointers += table.stride) {
-        const float* left[kRows];
-        for (int r = 0; r < kRows; ++r) left[r] = floats(pointers[r]);
-        const auto step = [&](int64_t k) {
-          tile.add_products([&](int r) { return left[r][k]; }, panel);
-          panel += stride;
-        };
-        int64_t k = begin;
-        for (; k + kUnrolledSteps <= end; k += kUnrolledSteps) {
-#pragma GCC unroll 4
-          for (int i = 0; i < kUnrolledSteps; ++i) {
-            if (i % kStepsPerPrefetch == 0) cursor.advance(kStepsPerPrefetch);
-            step(k + i);
-          }
-        }
-#pragma GCC unroll 1
-        for (; k < end; ++k, cursor.address += cursor.pace) step(k);
-      }
-      tile.finish(product.output, product.resumes);
-    }
-    shared_cursor = cursor;
-  }
-};
-
-void multiply(const PanelProduct& product) {
-  const RowTable& table = product.table;
-  Tiler<Tiles, kTileVectors>::cover(product, table.rows, table.segments * product.depth);
-}
-
-}  // namespace
 
 extern constinit const Microkernel kMicrokernel = {
     .name = FERRULE_ISA_NAME,
@@ -72,7 +11,7 @@ extern constinit const Microkernel kMicrokernel = {
     .sums = DType::kFloat32,
     .tile_rows = kTileRows,
     .panel_width = kPanelWidth,
-    .multiply = multiply,
+    .multiply = multiply_in_place<FloatTerms>,
 };
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -124,7 +124,6 @@ void multiply_square(const PanelProduct& product, int64_t row, int64_t column,
   };
   Tile<1, kVectors, false, true> tile;
   tile.row = row, tile.column = column;
-  tile.last_lanes = lesser(product.output.columns - column - (kVectors - 1) * kLanes, kLanes);
   const int64_t end = lesser(row + kSquareSide, product.packed.rows),
                 pace = parts(end - row, chunks);
 
@@ -138,14 +137,7 @@ void multiply_square(const PanelProduct& product, int64_t row, int64_t column,
     take_rows(0), multiply_by_rows(), next.take_turn();
     for (int64_t i = 0; i < pace && tile.row < end; ++i, ++tile.row) tile.prefetch(product.output);
   }
-
-  alignas(kLineBytes) float sums[2][2 * kTileWords];  // by column, and then by row
-  store_tile<0>(sums[0]), store_tile<2>(sums[0] + kTileWords);
-  store_tile<1>(sums[1]), store_tile<3>(sums[1] + kTileWords);
-  for (tile.row = row; tile.row < end; ++tile.row) {
-    tile.for_each([&](Vec& sum, int, int v) { sum = load(sums[v] + (tile.row - row) * kLanes); });
-    tile.finish(product.output, product.resumes);
-  }
+  finish_square<kVectors>(product, row, column);
 }
 
 [[gnu::flatten]] void multiply(const PanelProduct& given) {

@@ -4,6 +4,7 @@
 // across lanes and no masks, and its result is already the panel that the second product takes.
 #pragma once
 
+#include "cpu/micro/routines.h"
 #include "cpu/micro/simd/math.h"
 #include "cpu/micro/simd/tile.h"
 
@@ -28,19 +29,19 @@ template <int kVectors, class Body>
 }
 
 // Adds `left[row][k] * panel[k]` over `k`.
+template <class Terms>
 [[gnu::always_inline]] inline void add_products(auto& tile, const float* left, int64_t row_step,
                                                 int64_t depth_step, const float* panel,
                                                 int64_t depth) {
   left += tile.row * row_step;
 #pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k, left += depth_step, panel += kPanelWidth) {
-    tile.for_each([&](Vec& sum, int r, int v) {
-      sum = multiply_add(splat(left[r * row_step]), tile.read(panel, v), sum);
-    });
+    tile.template add_products<Terms>([&](int r) { return read<float>(left + r * row_step); },
+                                      panel);
   }
 }
 
-template <int kVectors>
+template <class Terms, int kVectors>
 class Attending {
  public:
   explicit Attending(const AttentionStep& step) : step_(step) {}
@@ -69,7 +70,7 @@ class Attending {
     cover_rows<kVectors>(step_.count, [&](auto& tile) {
       prefetch(step_.depth);
       tile.clear();
-      add_products(tile, step_.keys, step_.key_stride, 1, step_.queries, step_.depth);
+      add_products<Terms>(tile, step_.keys, step_.key_stride, 1, step_.queries, step_.depth);
       tile.for_each([&](Vec& sum, int r, int v) {
         float* const score = at(step_.scores, tile.row + r, v);
         sum = sum * step_.scale + (step_.has_bias ? load(score) : Vec{});
@@ -79,6 +80,15 @@ class Attending {
     });
   }
 
+  // A word of weights, from this key on, takes the place of scores that have been read.
+  void keep(int64_t key, int v, const Vec* weights) const {
+    if constexpr (Terms::kPerWord == 1) {
+      store(at(step_.scores, key, v), weights[0]);
+    } else {
+      store(at(step_.scores, key / 2, v), Terms::words(weights[0], weights[1]));
+    }
+  }
+
   void exponentiate(int v) {
     const Vec shift = greatest_[v] == -kInfinity ? Vec{} : greatest_[v];
     const auto exponent = [&](int64_t key) { return load(at(step_.scores, key, v)) - shift; };
@@ -86,13 +96,14 @@ class Attending {
     int64_t key = 0;
     for (; key + kBundled <= step_.count; key += kBundled) {
       const Bundle e = exp2_bounded(bundle_of([&](int i) { return exponent(key + i); }), kLog2E);
-      for (int i = 0; i < kBundled; ++i) store(at(step_.scores, key + i, v), e.at[i]);
+      for (int i = 0; i < kBundled; i += Terms::kPerWord) keep(key + i, v, e.at + i);
       total += (e.at[0] + e.at[1]) + (e.at[2] + e.at[3]);
     }
-    for (; key < step_.count; ++key) {
-      const Vec e = exp2_bounded(exponent(key), kLog2E);
-      store(at(step_.scores, key, v), e);
-      total += e;
+    for (; key < step_.count; key += Terms::kPerWord) {
+      Vec e[Terms::kPerWord] = {};
+      for (int i = 0; i < lesser(Terms::kPerWord, step_.count - key); ++i)
+        total += e[i] = exp2_bounded(exponent(key + i), kLog2E);
+      keep(key, v, e);
     }
     if (!step_.is_first) {
       decay_[v] = exp2_bounded(load(step_.greatest + v * kLanes) - shift, kLog2E);
@@ -107,9 +118,9 @@ class Attending {
   // Each block is summed on its own, so that rounding errors grow slowly with the number of keys.
   void weigh() {
     cover_rows<kVectors>(step_.features, [&](auto& tile) {
-      prefetch(step_.count);
+      prefetch(words_);
       tile.clear();
-      add_products(tile, step_.values, 1, step_.value_stride, step_.scores, step_.count);
+      add_products<Terms>(tile, step_.values, 1, step_.value_stride, step_.scores, words_);
       tile.for_each([&](Vec& sum, int r, int v) {
         float* const held = at(step_.sums, tile.row + r, v);
         if (!step_.is_first) sum += load(held) * decay_[v];
@@ -121,20 +132,21 @@ class Attending {
   static constexpr int64_t kPaceUnit = 256;
 
   const AttentionStep step_;
+  const int64_t words_ = parts(step_.count, Terms::kPerWord);  // of each query's weights
   const int64_t pace_ = step_.ahead_count * tile_height(kVectors) * kPaceUnit /
-                        (step_.count * (step_.depth + step_.features) + 1);
+                        (step_.count * step_.depth + words_ * step_.features + 1);
   int64_t prefetched_ = 0;
   Vec greatest_[kVectors];
   Vec decay_[kVectors] = {};  // what brings earlier blocks to this one's shift
   Vec factor_[kVectors];
 };
 
-template <int kVectors = kTileVectors>
+template <class Terms, int kVectors = kTileVectors>
 void attend(const AttentionStep& step) {
   if constexpr (kVectors > 1) {
-    if (step.columns <= (kVectors - 1) * kLanes) return attend<kVectors - 1>(step);
+    if (step.columns <= (kVectors - 1) * kLanes) return attend<Terms, kVectors - 1>(step);
   }
-  Attending<kVectors>(step).run();
+  Attending<Terms, kVectors>(step).run();
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

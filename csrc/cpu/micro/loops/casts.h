@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/micro/loops/elementwise.h"
+#include "cpu/micro/simd/halves.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
@@ -115,31 +116,32 @@ void quantize(const Strip* strips, int64_t rows, int64_t columns) {
   quantize_with<Byte, kFront, Operands...>(strips, zero, rows, columns);
 }
 
-#if defined(__F16C__)
 template <class Result, class Operand>
-void convert_halves(const Strip* strips, int64_t rows, int64_t columns) {
-  constexpr bool kWidens = sizeof(Result) == sizeof(float);
+[[gnu::always_inline]] inline void convert(const Strip* strips, int64_t rows, int64_t columns,
+                                           auto function) {
+  const Strip result = strips[0], operand = strips[1];
   for (int64_t row = 0; row < rows; ++row) {
-    Result* to = reinterpret_cast<Result*>(strips[0].data) + row * strips[0].row_stride;
-    const Operand* from =
-        reinterpret_cast<const Operand*>(strips[1].data) + row * strips[1].row_stride;
-    int64_t i = 0;
-    for (; strips[1].step == 1 && i + 8 <= columns; i += 8) {
-      if constexpr (kWidens) {
-        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(read<__m128i>(from + i)));
-      } else {
-        write(to + i, _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
-      }
+    Result* const to = reinterpret_cast<Result*>(result.data) + row * result.row_stride;
+    const Operand* const from = reinterpret_cast<Operand*>(operand.data) + row * operand.row_stride;
+    if (operand.step == 0) {
+      const Result element = function(load_first(from, 1))[0];
+      for (int64_t i = 0; i < columns; ++i) to[i] = element;
+      continue;
     }
-    for (; i < columns; ++i) {
-      if constexpr (kWidens) {
-        to[i] = _cvtsh_ss(from[i * strips[1].step]);
-      } else {
-        to[i] = _cvtss_sh(from[i * strips[1].step], _MM_FROUND_TO_NEAREST_INT);
-      }
-    }
+    for_each_vector(columns, [&](int64_t i, int64_t lanes) {
+      store_first(to + i, function(load_first(from + i, lanes)), lanes);
+    });
   }
 }
-#endif
+
+template <Vec (*kWiden)(Halves)>
+[[gnu::flatten]] void widen_halves(const Strip* strips, int64_t rows, int64_t columns) {
+  convert<float, uint16_t>(strips, rows, columns, [](Halves x) { return kWiden(x); });
+}
+
+template <Halves (*kRound)(Vec)>
+[[gnu::flatten]] void round_to_halves(const Strip* strips, int64_t rows, int64_t columns) {
+  convert<uint16_t, float>(strips, rows, columns, [](Vec x) { return kRound(x); });
+}
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -153,9 +153,11 @@ constexpr Idiom kIdioms[] = {
     idiom<to_float, f32, i8>("float32(a)"),
     idiom<to_byte<u8>, u8, f32>("uint8(a)"),
     idiom<to_byte<i8>, i8, f32>("int8(a)"),
-#if defined(__F16C__)
-    {"float32(a)", {DType::kFloat16}, convert_halves<float, uint16_t>},
-    {"float16(a)", {DType::kFloat32}, convert_halves<uint16_t, float>},
+    {"float32(a)", {DType::kBFloat16}, widen_halves<from_bfloat16>},
+    {"float32(a)", {DType::kFloat16}, widen_halves<from_float16>},
+    {"bfloat16(a)", {DType::kFloat32}, round_to_halves<to_bfloat16>},
+#if defined(FERRULE_ROUNDS_TO_FLOAT16)
+    {"float16(a)", {DType::kFloat32}, round_to_halves<to_float16>},
 #endif
 };
 #undef FERRULE_QUANTIZERS

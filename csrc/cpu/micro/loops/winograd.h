@@ -200,10 +200,12 @@ template <class Y, class X>
         [&](int point) { return load(points + point * point_stride + i); },
         [&](int index, Vec sum) {
           if (places[index] < 0) return;
-          const int64_t at = places[index] * output.row_stride + i;
+          const int64_t place = places[index];
           sum += bias;
-          if (output.addend) sum += load_first(floats(output.addend) + at, lanes);
-          store_first(floats(output.data) + at, at_most(at_least(sum, low), high), lanes);
+          if (output.addend)
+            sum += load_first(floats(output.addend) + place * output.addend_stride + i, lanes);
+          store_first(floats(output.data) + place * output.row_stride + i,
+                      at_most(at_least(sum, low), high), lanes);
         });
   });
 }

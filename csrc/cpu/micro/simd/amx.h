@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cpu/micro/simd/integers.h"
+#include "cpu/micro/simd/tile.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
@@ -105,5 +106,20 @@ inline void add_byte_product() {
 }
 
 #endif
+
+// Finishes the floats in tiles 0 to 3, which are the quarters of a square of sums, row by row.
+template <int kVectors, bool kRounds = false>
+void finish_square(const PanelProduct& product, int64_t row, int64_t column) {
+  alignas(kLineBytes) float sums[2][2 * kTileWords];  // by column, and then by row
+  store_tile<0>(sums[0]), store_tile<2>(sums[0] + kTileWords);
+  store_tile<1>(sums[1]), store_tile<3>(sums[1] + kTileWords);
+  Tile<1, kVectors, false, true, kRounds> tile;
+  tile.column = column;
+  tile.last_lanes = lesser(product.output.columns - column - (kVectors - 1) * kLanes, kLanes);
+  for (tile.row = row; tile.row < lesser(row + 2 * kTileSide, product.packed.rows); ++tile.row) {
+    tile.for_each([&](Vec& sum, int, int v) { sum = load(sums[v] + (tile.row - row) * kLanes); });
+    tile.finish(product.output, product.resumes);
+  }
+}
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/micro/microkernel.h"
-#include "cpu/micro/simd/vec.h"
+#include "cpu/micro/simd/halves.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
@@ -25,10 +25,17 @@ inline const float* row_of(const RowTable& table, int64_t segment, int64_t row) 
   return floats(table.pointers[segment * table.stride + row]) + table.offset;
 }
 
+// What a word of 32 bits holds, and how the products of two vectors of words are added to sums.
+struct FloatTerms {
+  static constexpr int kPerWord = 1;
+
+  [[gnu::always_inline]] static void add(Vec& sum, Vec a, Vec b) { accumulate(sum, a, b); }
+};
+
 // kRows by kVectors sums, which the compiler keeps in registers once every loop over them is
 // unrolled. Unless kWhole, the last vector of each row has fewer than kLanes columns. Only a tile
-// that kScatters heeds `Output::rows`.
-template <int kRows, int kVectors, bool kWhole, bool kScatters = false>
+// that kScatters heeds `Output::rows`, and only one that kRounds takes tensors in bfloat16.
+template <int kRows, int kVectors, bool kWhole, bool kScatters = false, bool kRounds = false>
 struct Tile {
   Vec sums[kRows][kVectors];
   int64_t row, column, last_lanes;
@@ -56,47 +63,68 @@ struct Tile {
   }
 
   // One step of the sums: `left(r)` times a row of a panel.
+  template <class Terms = FloatTerms>
   [[gnu::always_inline]] void add_products(auto left, const float* row_of_panel) {
     Vec right[kVectors];
     for (int v = 0; v < kVectors; ++v) right[v] = load(row_of_panel + v * kLanes);
-    for_each([&](Vec& sum, int r, int v) { accumulate(sum, splat(left(r)), right[v]); });
+    for_each([&](Vec& sum, int r, int v) { Terms::add(sum, splat(left(r)), right[v]); });
   }
 
   // Brings what `finish` will touch into the cache.
   [[gnu::always_inline]] void prefetch(const Output& output) {
-    unrolled<kRows>([&](int r) {
-      const int64_t start = start_of(output, r) + column;
-      for (int64_t i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(float)) {
-        __builtin_prefetch(floats(output.data) + start + i, 1);
-        if (output.addend != nullptr) __builtin_prefetch(floats(output.addend) + start + i);
-      }
-    });
+    const auto each_line = [&](const void* matrix, int64_t stride, bool is_rounded, auto fetch) {
+      const int64_t size = kRounds && is_rounded ? sizeof(uint16_t) : sizeof(float);
+      unrolled<kRows>([&](int r) {
+        const char* start =
+            static_cast<const char*>(matrix) + (place(output, r) * stride + column) * size;
+        for (int64_t i = 0; i < kVectors * kLanes * size; i += kLineBytes) fetch(start + i);
+      });
+    };
+    each_line(output.data, output.row_stride, output.rounds,
+              [](const char* line) { __builtin_prefetch(line, 1); });
+    if (output.addend == nullptr) return;
+    each_line(output.addend, output.addend_stride, output.addend_is_rounded,
+              [](const char* line) { __builtin_prefetch(line); });
   }
 
   // The bias comes after the sum, since a large one would swallow the low digits of each term.
   [[gnu::always_inline]] void finish(const Output& output, bool resumes = false) {
-    int64_t starts[kRows];
-    unrolled<kRows>([&](int r) { starts[r] = start_of(output, r); });
-    const auto add = [&](const float* matrix) {
-      for_each([&](Vec& sum, int r, int v) { sum += read(matrix + starts[r], v); });
+    int64_t places[kRows];
+    unrolled<kRows>([&](int r) { places[r] = place(output, r); });
+    const auto for_each_in = [&](auto* matrix, int64_t stride, auto body) {
+      for_each([&](Vec& sum, int r, int v) {
+        body(sum, matrix + places[r] * stride + column + v * kLanes, lanes(v));
+      });
     };
-    float* const data = floats(output.data);
-    if (resumes) add(data);
+    const auto add = [](Vec& sum, const float* at, int64_t count) { sum += load_first(at, count); };
+    if (resumes) for_each_in(floats(output.data), output.row_stride, add);
     if (output.bias != nullptr)
       for_each([&](Vec& sum, int, int v) { sum += read(output.bias, v); });
-    if (output.addend != nullptr) add(floats(output.addend));
+    if (kRounds && output.addend_is_rounded) {
+      for_each_in(halves(output.addend), output.addend_stride,
+                  [](Vec& sum, const uint16_t* at, int64_t count) {
+                    sum += from_bfloat16(load_first(at, count));
+                  });
+    } else if (output.addend != nullptr) {
+      for_each_in(floats(output.addend), output.addend_stride, add);
+    }
     if (output.clamps) {
       const Vec low = splat(output.low), high = splat(output.high);
       for_each([&](Vec& sum, int, int) { sum = at_most(at_least(sum, low), high); });
     }
-    for_each([&](Vec& sum, int r, int v) {
-      store_first(data + starts[r] + column + v * kLanes, sum, lanes(v));
-    });
+    if (kRounds && output.rounds) {
+      for_each_in(halves(output.data), output.row_stride, [](Vec sum, uint16_t* at, int64_t count) {
+        store_first(at, to_bfloat16(sum), count);
+      });
+    } else {
+      for_each_in(floats(output.data), output.row_stride,
+                  [](Vec sum, float* at, int64_t count) { store_first(at, sum, count); });
+    }
   }
 
-  [[gnu::always_inline]] int64_t start_of(const Output& output, int r) const {
-    return (kScatters && output.rows != nullptr ? output.rows[row + r] : row + r) *
-           output.row_stride;
+  // Which row of the output one of the tile's is.
+  [[gnu::always_inline]] int64_t place(const Output& output, int r) const {
+    return kScatters && output.rows != nullptr ? output.rows[row + r] : row + r;
   }
 };
 

@@ -1,6 +1,6 @@
-"""Where a GPU holds float32 values in 16 bits.
+"""Where a target holds float32 values in 16 bits.
 
-The graph that is lowered computes in float32 throughout. Generated kernels widen what they read and
+The graph that is lowered computes in float32 throughout. Kernels widen what they read and
 round what they write, so 16 bits are only a way to store a value, and a cast to or from them
 seldom needs a kernel. Two things ask for them: the model's `precision`, and its own types.
 """
@@ -24,7 +24,7 @@ from ferrule.ops.tensor.reduction import Reduce
 from ferrule.targets.expansion import Expansion, expanded
 from ferrule.targets.fusion import Group
 
-# Shallower products, such as those that make rotary angles, gain nothing from the tensor cores.
+# Shallower products, such as those that make rotary angles, gain nothing from rounding.
 _MIN_DEPTH = 8
 
 _PRODUCTS = (MatMul, Conv, Attention)
@@ -119,8 +119,12 @@ class Rounding:
         """Whether all that reads a value can take it in 16 bits."""
         return value in self._readable
 
+    def rounded_type(self, value: Value) -> DType:
+        """What a value is stored as, for the sake of the products around it."""
+        return self._stored.get(value, value.dtype)
+
     def stored_type(self, value: Value) -> DType:
-        """What its kernel is to write a value as."""
+        """What a kernel that can also do a cast's work is to write a value as."""
         if value in self._stored:
             return self._stored[value]
         # Concatenations share their memory, so one cast does not speak for all that read it.

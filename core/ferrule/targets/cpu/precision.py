@@ -1,0 +1,110 @@
+"""What the CPU keeps in 16 bits, and which of its products multiply in them.
+
+A product rounds its operands to bfloat16 if the model's `precision` allows that, or if that is the
+product's own type. Other 16-bit weights stay as they are in memory, and are widened as they are
+used.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ferrule import _native
+from ferrule.ir import FLOAT32, DType, Graph, Node, Value, as_dtype, dims
+from ferrule.ops.basic.elementwise import Elementwise
+from ferrule.ops.basic.movement import concrete
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.attention import Attention
+from ferrule.ops.nn.convolution import Conv
+from ferrule.targets.fusion import Group
+from ferrule.targets.rounding import Rounding, in_one_half_type, is_deep
+
+_MIN_FILTERS = 12  # fewer leave most of a vector unused, and have kernels of their own
+
+
+def has_packed_weights(node: Node) -> bool:
+    """Whether it is a product whose weights become panels for a microkernel."""
+    if not isinstance(node.op, (MatMul, Conv)) or not (weights := node.inputs[1]).is_constant:
+        return False
+    if isinstance(node.op, MatMul):
+        return weights.size != 0
+    return weights.size != 0 and dims.less(weights.shape[0] // node.op.groups, _MIN_FILTERS) == 0
+
+
+class NarrowWeights:
+    """The 16-bit weights of a graph's products, for each of which a float32 constant stands."""
+
+    def __init__(self) -> None:
+        self._stand_ins: dict[Value, Value] = {}
+        self._narrow: dict[Value, Value] = {}
+
+    def stand_in(self, node: Node, weights: Value) -> Value | None:
+        """A constant that takes no memory, if the node's kernel reads these weights as they are."""
+        if not has_packed_weights(node) or weights is not node.inputs[1]:
+            return None
+        if weights not in self._stand_ins:
+            blank = np.broadcast_to(FLOAT32.type(0), concrete(weights.shape))
+            wide, narrow = Value.literal(blank, FLOAT32, weights.name), weights.twin()
+            wide.relocate(lambda: np.asarray(narrow.constant).astype(FLOAT32))
+            self._stand_ins[weights], self._narrow[wide] = wide, narrow
+        return self._stand_ins[weights]
+
+    def stored(self, weights: Value) -> Value:
+        """What a constant stands for, or else the constant."""
+        return self._narrow.get(weights, weights)
+
+
+class Precision:
+    """The choices for one graph, which computes in float32 throughout."""
+
+    def __init__(
+        self,
+        source: Graph,
+        graph: Graph,
+        weights: NarrowWeights,
+        loader: _native.CpuLoader,
+        *,
+        allowed: bool,
+    ) -> None:
+        """`graph` is `source` restated. The model's options say if rounding is `allowed`."""
+        self.weights, self._allowed = weights, allowed
+        own = in_one_half_type(source).get(Attention)
+        self._attention_rounds = allowed or (own is not None and own.name == "bfloat16")
+        products = [node for node in graph.body.walk() if self.rounds(node)]
+        self._rounding: Rounding | None = None
+        # The loader is asked only if there is a use for the answer, since that may switch AMX on.
+        self._is_native = bool(products and loader.microkernel("bfloat16"))
+        if self._is_native:
+            types = dict.fromkeys(products, as_dtype("bfloat16"))
+            self._rounding = Rounding(graph, types, {}, self._reads_rounded)
+
+    def rounds(self, node: Node) -> bool:
+        """Whether a node may round its operands to bfloat16."""
+        if isinstance(node.op, Attention):
+            return self._attention_rounds
+        if not has_packed_weights(node) or node.output.dtype != FLOAT32 or not is_deep(node):
+            return False
+        return self._allowed or self.weights.stored(node.inputs[1]).dtype.name == "bfloat16"
+
+    def takes_rounded(self, product: Node) -> bool:
+        """Whether its input, its addend and its result may be stored in bfloat16."""
+        return self._is_native and self.rounds(product) and not isinstance(product.op, Attention)
+
+    def stored_type(self, value: Value) -> DType:
+        """What an elementwise kernel, or a product that `takes_rounded`, is to write a value as."""
+        return self._rounding.rounded_type(value) if self._rounding else value.dtype
+
+    def result_type(self, group: Group) -> DType:
+        """What a product is to write its group's result as."""
+        assert group.leader is not None
+        if self._rounding is None or not self.takes_rounded(group.leader):
+            return group.last.output.dtype
+        if isinstance(group.leader.op, Conv):
+            self._rounding.round_result(group)
+        return self.stored_type(group.last.output)
+
+    def _reads_rounded(self, node: Node) -> bool:
+        """Beside products, only the sums of residuals do."""
+        if node.op == Elementwise("add"):
+            return all(value.shape == node.output.shape for value in node.inputs)
+        return self.takes_rounded(node)
