@@ -7,7 +7,7 @@ import pytest
 import ferrule
 from ferrule import ops
 from ferrule.format import read
-from ferrule.ir import FLOAT32, INT64, Builder, Origin, Symbol, TensorType
+from ferrule.ir import FLOAT32, INT64, Builder, Origin, Symbol, TensorType, as_dtype
 from ferrule.tools.quantization.calibration import Histogram
 from passes.support import build, op_names
 from tools.net import hostile, noise, perceptron
@@ -60,6 +60,29 @@ LAYERS = {
     "capped": (lambda x: ops.conv(ops.clip(x, -1, 1), matrix(5, 4, 3)), (3, 4, 9), "integer_conv"),
     "transposed": (lambda x: ops.conv_transpose(x, matrix(8, 3, 3)), (3, 8, 9), "integer_matmul"),
 }
+
+
+@MODES
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_16_bit_model_is_quantised(dtype, mode, saved):
+    dtype = as_dtype(dtype)
+
+    def constant(*shape):
+        return ops.constant(np.asarray(matrix(*shape).constant).astype(dtype))
+
+    with Builder() as builder:
+        ids = builder.input("ids", TensorType(INT64, (2, 7)))
+        x = ops.relu(ops.conv(ops.gather(constant(2048, 32), ids, 0), constant(9, 7, 3)))
+        builder.output("y", ops.matmul(x, constant(30, 5)))
+    ids = np.arange(14).reshape(2, 7)
+    model = ferrule.quantize(builder.graph, ids, mode=mode)
+    names = set(op_names(saved(model)))
+    assert {"integer_matmul", "integer_conv"} <= names
+    assert names.isdisjoint({"matmul", "conv"})
+    assert len(model.accuracy.layers) == 3
+    result, expected = model(ids), ferrule.compile(builder.graph)(ids)
+    assert result.dtype == dtype
+    assert 1e-3 < error(result.astype(float), expected.astype(float)) < 0.03
 
 
 @MODES

@@ -16,7 +16,7 @@ from ferrule.tools.quantization.accuracy import Accuracy, layer_errors, output_e
 from ferrule.tools.quantization.calibration import calibrate
 from ferrule.tools.quantization.encoding import quantized, with_choice
 from ferrule.tools.quantization.guards import guarded
-from ferrule.tools.quantization.layers import find_layers, matching
+from ferrule.tools.quantization.layers import find_layers, in_float32, matching
 from ferrule.tools.subject import Example, Progress, Source, Subject, optimized, quietly
 
 
@@ -62,7 +62,7 @@ def quantize(
             one argument. By default it is `example`, or else made up.
         mode: How the range of a layer's input is found: "dynamic" measures it in each run, and
             "static" fixes it from `inputs`, which must then be given.
-        exclude: Names or globs of layers to leave in float32.
+        exclude: Names or globs of layers to leave as they are.
         frontend: As for `compile`.
         example: As for `compile`. A source that must be traced and has none is traced on the first
             sample.
@@ -118,6 +118,7 @@ def quantize_graph(
     progress("Compiling")
     original = optimized(graph, options.opt_level)
     names = _chosen(original, exclude, static=static)
+    original = in_float32(original, names)
     seeded = dataclasses.replace(options, seed=options.seed or 0)
     ranges = calibrate(original, names, samples, seeded, progress) if static else {}
     progress("Quantising")
@@ -141,7 +142,7 @@ def _chosen(graph: Graph, exclude: Iterable[str], *, static: bool) -> list[str]:
     if not names:
         raise UnsupportedError(
             "the model has nothing to quantise: that takes a matrix product, a convolution or an "
-            "embedding table with constant float32 weights"
+            "embedding table with constant weights in float32, float16 or bfloat16"
         )
     excluded = matching(layers, exclude)
     if names.keys() <= excluded:

@@ -18,6 +18,7 @@ from ferrule.ops.basic.movement import Reshape, Slice, Transpose
 from ferrule.ops.nn.convolution import Conv
 from ferrule.ops.nn.pooling import Pool
 from ferrule.passes.rewrites.queries import array_of, fill_of
+from ferrule.targets.rounding import is_conversion
 from ferrule.tools.quantization.calibration import STEPS, Range
 from ferrule.tools.quantization.layers import Layer, find_layers
 
@@ -144,6 +145,10 @@ def _is_rectified(x: Value) -> bool:
         if node.op == Elementwise("maximum") and is_bounded:
             return True
         is_capped = node.op == Elementwise("minimum") and is_bounded
-        if not (is_capped or isinstance(node.op, (Pool, Reshape, Slice, Transpose))):
+        if not (
+            is_capped
+            or isinstance(node.op, (Pool, Reshape, Slice, Transpose))
+            or is_conversion(node)
+        ):
             break
     return False

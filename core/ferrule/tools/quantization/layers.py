@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import functools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import numpy as np
 
+from ferrule import ops
 from ferrule.errors import InputError, quoted
-from ferrule.ir import FLOAT32, Graph, Node, Value, dims
+from ferrule.ir import FLOAT32, Builder, Graph, Node, Value, dims
+from ferrule.ir.copying import copy_graph
+from ferrule.ir.dtypes import is_half
+from ferrule.ops.basic.casting import recast
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.convolution import Conv
 from ferrule.ops.quantization.linear import is_matrix
@@ -22,7 +27,7 @@ _MIN_TABLE, _MIN_ROW = 2**16, 32
 
 @dataclass(frozen=True)
 class Layer:
-    """A matrix product, convolution or lookup with constant float32 weights.
+    """A matrix product, convolution or lookup with constant weights, in float32 or 16 bits.
 
     Attributes:
         name: That of its source node, which other layers may share.
@@ -65,6 +70,30 @@ def find_layers(graph: Graph) -> list[Layer]:
     return layers
 
 
+def in_float32(graph: Graph, names: Collection[str]) -> Graph:
+    """`graph` with the named layers in float32. It is copied first if any is in 16 bits."""
+
+    def narrow_layers(graph: Graph) -> list[Layer]:
+        return [x for x in find_layers(graph) if x.name in names and is_half(x.weights.dtype)]
+
+    @functools.cache
+    def widened(value: Value) -> Value:
+        return ops.constant(np.asarray(value.constant), FLOAT32, name=value.name)
+
+    if not narrow_layers(graph):
+        return graph
+    graph = copy_graph(graph)
+    for layer in narrow_layers(graph):
+        node = layer.node
+        with Builder(graph, before=node):
+            x = recast(layer.input, FLOAT32) if layer.input_axes else layer.input
+            weights = widened(layer.weights)
+            result = ops.apply(node.op, *((x, weights) if layer.place else (weights, x)))
+            node.output.replace_with(recast(result, node.output.dtype))
+        node.remove()
+    return graph
+
+
 def _as_layer(node: Node, name: str) -> Layer | None:
     match node.op:
         case MatMul() if node.inputs[0].is_constant:
@@ -88,7 +117,8 @@ def _is_table(value: Value) -> bool:
 
 
 def _are_weights(value: Value) -> bool:
-    if value.dtype != FLOAT32 or not is_matrix(value.shape) or (array := value.constant) is None:
+    is_float = value.dtype == FLOAT32 or is_half(value.dtype)
+    if not is_float or not is_matrix(value.shape) or (array := value.constant) is None:
         return False
     return bool(array.size and np.isfinite(array).all())
 
