@@ -18,6 +18,7 @@ enum Feature : Features {
   kNeonDot = 1 << 6,
   kAvx512Bf16 = 1 << 7,
   kNeonBf16 = 1 << 8,
+  kIntegerMultipliers = 1 << 9,  // AVX2 multiplies two vectors of integers in each cycle
 };
 
 Features cpu_features();

@@ -31,6 +31,9 @@ class Attributes {
   }
 
   bool flag(const std::string& name) const { return get<int64_t>(name) != 0; }
+  bool is_set(const std::string& name) const {
+    return has(name) && flag(name);
+  }  // if it is optional
 
  private:
   std::map<std::string, Value> values_;

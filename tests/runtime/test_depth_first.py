@@ -69,6 +69,15 @@ def test_a_gate_is_applied_on_the_way_into_a_layer(options):
     check(build, noise(2, 3, 41, 37))
 
 
+@pytest.mark.parametrize("reduction", ["max", "sum"])
+def test_a_convolution_is_pooled_on_its_way_out(reduction):
+    def build(x):
+        y = ops.relu(ops.conv(x, weights(35, 3, 5, 5), strides=[2, 1]))
+        return ops.pool(reduction, y, [3, 3], strides=[2, 2], padding=([1, 1], [1, 0]))
+
+    check(build, spoiled(noise(2, 3, 91, 57), np.nan, np.inf))
+
+
 def test_an_image_that_something_else_reads_is_written_whole():
     def build(x):
         wide = pointwise(x, 67)

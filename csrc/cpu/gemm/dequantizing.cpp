@@ -3,12 +3,12 @@
 namespace ferrule::cpu {
 namespace {
 
-constexpr int64_t kLongestPass = 256, kMaxPerWord = 16;
+constexpr int64_t kPassDepth = 256, kMaxPerWord = 16;
 constexpr int64_t kMaxRows = 192;  // that share the dequantising of a panel
 
 Passes passes_of(const GemmShape& shape) {
   if (shape.rows <= kMaxQuantizedRows) return {1, shape.depth, shape.depth};
-  return {1, shape.depth, kLongestPass, kMaxPerWord};
+  return {1, shape.depth, kPassDepth, kMaxPerWord};
 }
 
 }  // namespace
@@ -16,7 +16,7 @@ Passes passes_of(const GemmShape& shape) {
 Dequantizing::Dequantizing(std::shared_ptr<const Problem> problem, const Loaded& loaded)
     : Direct(problem, passes_of(problem->shape), problem->kernel.tile_rows, kMaxRows),
       loaded_(loaded),
-      floats_(layout_.add<float>(kLongestPass * problem_->right.width())) {
+      floats_(layout_.add<float>(kPassDepth * problem_->right.width())) {
   blocking_.shares_rows = false;
   blocking_.stripe = 1;
 }

@@ -6,10 +6,16 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kMaxRows = 160;
-constexpr double kJoinCost = 40;  // of copying an element, where a pass has several segments
+constexpr int64_t kHeldCaches = 2;  // times the L2 cache, for all the passes of a block
+constexpr double kJoinCost = 40;    // of copying an element, where a pass has several segments
+
+Passes passes_of(int64_t segments, int64_t depth, const Microkernel& kernel) {
+  return {segments, depth, kernel.guard->longest_pass};
+}
 
 int64_t pass_depth(const GemmShape& shape, const Microkernel& kernel) {
-  return round_up(Passes(shape.segments, shape.depth)[0].total_depth(), kernel.depth_unit);
+  return round_up(passes_of(shape.segments, shape.depth, kernel)[0].total_depth(),
+                  kernel.depth_unit);
 }
 
 int64_t row_bytes(const GemmShape& shape, const Microkernel& kernel) {
@@ -19,8 +25,10 @@ int64_t row_bytes(const GemmShape& shape, const Microkernel& kernel) {
 }  // namespace
 
 std::optional<Guarded::Loaded> Guarded::load(const Loader& loader, const Microkernel& kernel,
-                                             const PanelPacking& matrix, const Passes& passes) {
-  const ErrorBound bound = {kernel.guard->max_condition, kernel.find_column_terms != nullptr};
+                                             const PanelPacking& matrix, int64_t segments) {
+  const Passes passes = passes_of(segments, matrix.depth / segments, kernel);
+  const Microkernel::Guard& guard = *kernel.guard;
+  const ErrorBound bound = {guard.max_condition, guard.adds_operands, guard.rounds};
   Loaded loaded = {
       &kernel, summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads), {}};
   if (loaded.summaries.empty()) return std::nullopt;
@@ -37,7 +45,7 @@ std::optional<Guarded::Loaded> Guarded::load(const Loader& loader, const Microke
 
 double Guarded::cost(const GemmShape& shape, const Microkernel& kernel) {
   const Microkernel::Guard& guard = *kernel.guard;
-  const Passes passes(shape.segments, shape.depth);
+  const Passes passes = passes_of(shape.segments, shape.depth, kernel);
   const double left_cost = guard.left_cost + (passes[0].segments > 1 ? kJoinCost : 0);
   const double rows = round_up(shape.rows, guard.row_unit);
   const double columns = round_up(shape.columns, std::max(guard.row_unit, kFloatsPerLine));
@@ -48,27 +56,41 @@ double Guarded::cost(const GemmShape& shape, const Microkernel& kernel) {
 }
 
 Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)
-    : Direct(problem, {problem->shape.segments, problem->shape.depth}, loaded.kernel->tile_rows,
+    : Direct(problem, passes_of(problem->shape.segments, problem->shape.depth, *loaded.kernel),
+             loaded.kernel->tile_rows,
              std::min(kMaxRows,
                       platform::l2_cache_bytes() / 2 / row_bytes(problem->shape, *loaded.kernel))),
       loaded_(loaded),
       kernel_(*loaded.kernel),
       row_bytes_(row_bytes(shape_, kernel_)) {
-  blocking_.loop = Blocking::Loop::kLoadEachPass;
   const int64_t rows = blocking_.max_rows, depth = pass_depth(shape_, kernel_);
+  // A round for each pass would take the whole result through the cache too often, if they are
+  // short.
+  const bool holds_all =
+      kernel_.guard->longest_pass < kLongestPass &&
+      passes_.count() * rows * row_bytes_ <= kHeldCaches * platform::l2_cache_bytes();
+  blocking_.loop = holds_all ? Blocking::Loop::kKeepBlock : Blocking::Loop::kLoadEachPass;
+  for (int64_t pass = 0; pass < (holds_all ? passes_.count() : 1); ++pass) {
+    sorted_.push_back({layout_.add<int64_t>(1), layout_.add<int64_t>(rows),
+                       layout_.add<const void*>(rows * shape_.segments),
+                       layout_.add<uint8_t>(rows * row_bytes_)});
+  }
   state_ = layout_.add<State>(1);
   joined_ = layout_.add<float>(passes_[0].segments > 1 ? rows * depth : 0);
   rows_ = layout_.add<const void*>(rows);
-  rejected_ = layout_.add<const void*>(rows * shape_.segments);
   is_admitted_ = layout_.add<bool>(rows);
-  places_ = layout_.add<int64_t>(rows);
-  packed_rows_ = layout_.add<uint8_t>(rows * row_bytes_);
   for (auto& panel : packed_panels_)
     panel = layout_.add<uint8_t>(depth * kernel_.panel_width * kernel_.right_bytes);
 }
 
-void Guarded::load(const Worker& worker, RowBlock block, int64_t index) const {
-  Direct::load(worker, block, index);
+void Guarded::load(const Worker& worker, RowBlock block, int64_t pass) const {
+  Direct::load(worker, block, pass);
+  *state_.in(worker.scratch) = {};
+  for (size_t i = 0; i < sorted_.size(); ++i) load_pass(worker, block, pass + i);
+}
+
+void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) const {
+  const Sorted& own = sorted(index);
   const RowTable table = table_of(worker, block);
   const Passes::Pass pass = passes_[index];
   const auto segment_of = [&](int64_t segment, int64_t row) {
@@ -84,33 +106,43 @@ void Guarded::load(const Worker& worker, RowBlock block, int64_t index) const {
     rows[r] = joined;
   }
   bool* const is_admitted = is_admitted_.in(worker.scratch);
-  kernel_.pack_left({rows, block.rows, pass.total_depth(), packed_rows_.in(worker.scratch),
+  kernel_.pack_left({rows, block.rows, pass.total_depth(), own.packed.in(worker.scratch),
                      row_bytes_, &loaded_.summaries[index], is_admitted});
 
   const int64_t admitted = std::count(is_admitted, is_admitted + block.rows, true);
-  *state_.in(worker.scratch) = {admitted, nullptr, 0};
-  int64_t* const places = places_.in(worker.scratch);
+  *own.admitted.in(worker.scratch) = admitted;
+  int64_t* const places = own.places.in(worker.scratch);
   for (int64_t r = 0, quick = 0; r < block.rows; ++r) {
     const int64_t plain = r - quick;
     places[is_admitted[r] ? quick++ : admitted + plain] = r;
     for (int64_t s = 0; !is_admitted[r] && s < pass.segments; ++s)
-      rejected_.in(worker.scratch)[(pass.segment + s) * block.rows + plain] = segment_of(s, r);
+      own.rejected.in(worker.scratch)[(pass.segment + s) * block.rows + plain] = segment_of(s, r);
   }
+}
+
+const float* Guarded::column_terms_of(const GemmStep& step) const {
+  if (kernel_.find_column_terms == nullptr) return nullptr;
+  return &loaded_
+              .column_terms[(step.panel * passes_.count() + step.pass) * problem_->right.width()];
 }
 
 PanelPacking Guarded::packing_of(const Worker& worker, const GemmStep& step, int buffer) const {
   if (step.block.rows == 0) return {};
-  return {weights_of(worker.frame, step), problem_->right.width(), passes_[step.pass].total_depth(),
+  return {weights_of(worker.frame, step),
+          problem_->right.width(),
+          passes_[step.pass].total_depth(),
           column_of(step.panel + 1) - column_of(step.panel),
-          packed_panels_[buffer].in(worker.scratch)};
+          packed_panels_[buffer].in(worker.scratch),
+          column_terms_of(step)};
 }
 
 void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
   State& state = *state_.in(worker.scratch);
-  const int64_t rows = step.block.rows, admitted = state.admitted;
-  const int64_t* const places = places_.in(worker.scratch);
+  const Sorted& own = sorted(step.pass);
+  const int64_t rows = step.block.rows, admitted = *own.admitted.in(worker.scratch);
+  const int64_t* const places = own.places.in(worker.scratch);
   PanelProduct product = product_of(
-      worker, step, {rejected_.in(worker.scratch), rows, rows - admitted, shape_.segments, 0});
+      worker, step, {own.rejected.in(worker.scratch), rows, rows - admitted, shape_.segments, 0});
 
   // Each microkernel prefetches its share of the next panel.
   const Prefetch whole = prefetch_for(worker.frame, step, next);
@@ -121,19 +153,17 @@ void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmSte
     problem_->kernel.multiply(product);
   }
   if (admitted == 0) return;
-  product.packed = {packed_rows_.in(worker.scratch), row_bytes_, admitted};
+  product.packed = {own.packed.in(worker.scratch), row_bytes_, admitted};
   product.depth *= product.table.segments;
   product.output.rows = admitted < rows ? places : nullptr;
   product.prefetch = {whole.start, share};
-  if (kernel_.find_column_terms) {
-    product.column_terms =
-        &loaded_.column_terms[(step.panel * passes_.count() + step.pass) * product.panel_stride];
-  }
+  product.column_terms = column_terms_of(step);
   if (kernel_.pack_right) {
-    const PanelPacking own = packing_of(worker, step, state.buffer);
-    if (state.packed_panel != own.panel) kernel_.pack_right(own);
-    product.panel = own.packed;
-    product.next = packing_of(worker, next, state.buffer ^= 1);
+    PanelPacking packing = packing_of(worker, step, state.buffer);
+    packing.panel = product.panel;  // which may have been widened
+    if (state.packed_panel != packing.panel) kernel_.pack_right(packing);
+    product.panel = packing.packed;
+    if (kernel_.packs_ahead && !widens_) product.next = packing_of(worker, next, state.buffer ^= 1);
     state.packed_panel = product.next.panel;
   }
   const MicrokernelScope scope(kernel_);

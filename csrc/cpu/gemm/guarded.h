@@ -1,5 +1,5 @@
 // A float32 product on a microkernel that is quicker than the plain one, but as accurate only for
-// some rows. It reads the same panels.
+// some rows, or for those only as accurate as bfloat16. It reads the same panels.
 //
 // For each pass over a block, the microkernel packs the rows that it admits, and the others are
 // listed for the plain one. Both then write their sums to the rows' own places. Whether a row is
@@ -20,7 +20,7 @@ class Guarded final : public Direct {
   };
 
   static std::optional<Loaded> load(const Loader& loader, const Microkernel& kernel,
-                                    const PanelPacking& matrix, const Passes& passes);
+                                    const PanelPacking& matrix, int64_t segments);
 
   // In plain multiply-adds, if every row is admitted.
   static double cost(const GemmShape& shape, const Microkernel& kernel);
@@ -32,12 +32,22 @@ class Guarded final : public Direct {
   void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override;
 
  private:
+  // What is loaded of one pass over a block.
+  struct Sorted {
+    ScratchArray<int64_t> admitted;  // their number
+    ScratchArray<int64_t> places;    // of the admitted rows, and then of the others
+    ScratchArray<const void*> rejected;
+    ScratchArray<uint8_t> packed;
+  };
+
   struct State {
-    int64_t admitted;
     const void* packed_panel;  // the weights whose packed form is in one of the two buffers
     int buffer;
   };
 
+  const Sorted& sorted(int64_t pass) const { return sorted_[pass % sorted_.size()]; }
+  void load_pass(const Worker& worker, RowBlock block, int64_t index) const;
+  const float* column_terms_of(const GemmStep& step) const;
   PanelPacking packing_of(const Worker& worker, const GemmStep& step, int buffer) const;
 
   const Loaded& loaded_;
@@ -45,10 +55,10 @@ class Guarded final : public Direct {
   int64_t row_bytes_;
   ScratchArray<State> state_;
   ScratchArray<float> joined_;  // the rows of a pass that has several segments
-  ScratchArray<const void*> rows_, rejected_;
+  ScratchArray<const void*> rows_;
   ScratchArray<bool> is_admitted_;
-  ScratchArray<int64_t> places_;  // of the admitted rows, and then of the others
-  ScratchArray<uint8_t> packed_rows_, packed_panels_[2];
+  std::vector<Sorted> sorted_;  // for one pass at a time, or for all
+  ScratchArray<uint8_t> packed_panels_[2];
 };
 
 }  // namespace ferrule::cpu

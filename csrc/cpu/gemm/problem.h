@@ -66,7 +66,7 @@ class Passes {
     int64_t total_depth() const { return segments * depth; }
   };
 
-  Passes(int64_t segments, int64_t depth, int64_t longest = 768, int64_t unit = 1)
+  Passes(int64_t segments, int64_t depth, int64_t longest = kLongestPass, int64_t unit = 1)
       : segments_(segments),
         depth_(depth),
         pass_depth_(round_up(even_part(std::max<int64_t>(depth, 1), longest), unit)),

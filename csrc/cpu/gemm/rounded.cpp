@@ -6,7 +6,7 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kSize = sizeof(uint16_t);
-constexpr int64_t kLongestPass = 1536;
+constexpr int64_t kLongestRoundedPass = 2 * kLongestPass;  // as many bytes
 constexpr int64_t kMaxRows = 224, kMinRows = 48;
 constexpr double kTermsPerFloat = 2;  // in the time of one float32 multiply-add
 
@@ -23,8 +23,8 @@ int64_t packed_depth(const Problem& problem) {
 
 Passes passes_of(const Problem& problem, DType left) {
   const int64_t unit = problem.kernel.depth_unit;
-  if (needs_packing(problem, left)) return {1, packed_depth(problem), kLongestPass, unit};
-  return {problem.shape.segments, problem.shape.depth, kLongestPass, unit};
+  if (needs_packing(problem, left)) return {1, packed_depth(problem), kLongestRoundedPass, unit};
+  return {problem.shape.segments, problem.shape.depth, kLongestRoundedPass, unit};
 }
 
 int64_t rows_in_cache(const Problem& problem, DType left) {
@@ -47,6 +47,10 @@ Rounded::Rounded(std::shared_ptr<const Problem> problem, DType left)
       group_depth_(packed_depth(*problem_)),
       row_bytes_(staggered<uint8_t>(shape_.groups * group_depth_ * kSize)),
       sums_stride_(staggered(blocking_.stripe * problem_->right.width())) {
+  const int64_t cached = platform::l2_cache_bytes() / 2;
+  streams_left_ = shape_.segments == 1 && shape_.groups == 1 && shape_.depth >= shape_.columns &&
+                  passes_.count() == 1 && shape_.depth * shape_.columns * kSize <= cached &&
+                  shape_.rows > blocking_.max_rows;
   blocking_.min_rows = kMinRows;
   blocking_.work /= kTermsPerFloat;
   if (packs_) blocking_.loop = Blocking::Loop::kKeepBlock;
@@ -86,6 +90,22 @@ void Rounded::load(const Worker& worker, RowBlock block, int64_t pass) const {
     rows_.in(worker.scratch)[r] = packed_.in(worker.scratch) + r * row_bytes_;
 }
 
+// Each panel takes a part of the next block's rows, if those lie together.
+Prefetch Rounded::coming_rows(const Frame& frame, const GemmStep& step) const {
+  const int64_t row = step.block.row + step.block.rows;
+  const int64_t rows = std::min(step.block.rows, shape_.rows - row);
+  if (rows == 0) return {};
+  const auto address_of = [&](int64_t index) {
+    const void* pointer;
+    problem_->left->locate(frame.data[1], {step.block.matrix, index, 1}, &pointer);
+    return reinterpret_cast<uintptr_t>(pointer);
+  };
+  const uintptr_t start = address_of(row), each = shape_.depth * size_of(left_);
+  if (address_of(row + rows - 1) - start != (rows - 1) * each) return {};
+  const int64_t bytes = rows * each / blocking_.panels;
+  return {reinterpret_cast<const void*>(start + step.panel * bytes), bytes};
+}
+
 // The panels of a stripe are neighbours, so no two of them have the same place.
 float* Rounded::held_sums(const Worker& worker, int64_t panel) const {
   return sums_.in(worker.scratch) + panel % blocking_.stripe * problem_->right.width();
@@ -104,7 +124,8 @@ void Rounded::multiply(const Worker& worker, const GemmStep& step, const GemmSte
     output.data = held_sums(worker, step.panel), output.row_stride = sums_stride_;
     output.rounds = false;
   }
-  product.prefetch = prefetch_for(worker.frame, step, next);
+  product.prefetch =
+      streams_left_ ? coming_rows(worker.frame, step) : prefetch_for(worker.frame, step, next);
   const MicrokernelScope scope(kernel_);
   kernel_.multiply(product);
 }

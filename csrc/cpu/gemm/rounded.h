@@ -23,11 +23,13 @@ class Rounded final : public Direct {
   void finish(const Worker& worker, RowBlock block, int64_t first, int64_t end) const override;
 
  private:
+  Prefetch coming_rows(const Frame& frame, const GemmStep& step) const;
   float* held_sums(const Worker& worker, int64_t panel) const;
 
   const Microkernel& kernel_;
   const DType left_;
   const bool packs_, holds_sums_;
+  bool streams_left_;  // the weights stay in the cache, and it is the left matrix that is largest
   int64_t group_depth_, row_bytes_;  // of a packed row, which has each group's depth in turn
   int64_t sums_stride_;
   ScratchArray<uint8_t> packed_;

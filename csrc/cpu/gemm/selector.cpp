@@ -13,7 +13,7 @@ std::shared_ptr<Weights> weights_of(const Attributes& attributes, const std::str
 }
 
 const Microkernel* plain_kernel(const Catalog& catalog, const Attributes& attributes) {
-  if (attributes.has("rounds") && attributes.flag("rounds")) {
+  if (attributes.is_set("rounds")) {
     if (const Microkernel* kernel = catalog.find(DType::kBFloat16)) return kernel;
   }
   if (!attributes.has("max_weight"))
@@ -31,7 +31,7 @@ Selector::Selector(Loader& loader, const Attributes& attributes)
       epilogue_(routines_, attributes),
       weights_(weights_of(attributes, "weights")),
       kernel_(plain_kernel(loader.catalog, attributes)),
-      is_symmetric_(attributes.has("symmetric") && attributes.flag("symmetric")) {
+      is_symmetric_(attributes.is_set("symmetric")) {
   if (!weights_) return;
   format_ = PanelFormat::of(*kernel_, weights_->layout().shape.back());
   if (attributes.has("bits")) {
@@ -62,25 +62,26 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
     winograd_ = Winograd::find_form(routines_, attributes.get<Dims>("window"),
                                     attributes.get<Dims>("strides"), depth);
   }
-  const bool widens = layout.dtype != DType::kFloat32;
-  // Winograd's method saves most, so its layers keep the plain microkernel's width of panel.
+  // Winograd's method saves most, so its layers keep the plain microkernel's width of panel. So do
+  // those that round, or narrow vectors of integers would replace wide ones of floats.
+  const bool rounds = attributes.is_set("rounds");
   const Microkernel* const guarded =
       loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
-        return kernel.guard && total_depth >= kMinGuardedDepth && columns >= kMinGuardedColumns &&
-               !(widens && kernel.pack_right) &&
-               (!winograd_ || kernel.panel_width == format_.width);
+        if (!kernel.guard || (kernel.guard->rounds && !rounds)) return false;
+        return total_depth >= kMinGuardedDepth && columns >= kMinGuardedColumns &&
+               (kernel.panel_width == format_.width || !(winograd_ || kernel.guard->rounds));
       });
   if (guarded) format_.width = guarded->panel_width;
 
   if (!guarded && !winograd_) return;
   Memory floats = format_.load(*weights_, loader);
-  if (widens) {
+  if (layout.dtype != DType::kFloat32) {
     const int64_t count = format_.bytes(layout) / size_of(layout.dtype);
     const Memory halves = std::exchange(floats, allocate(count * sizeof(float)));
     widen(routines_, layout.dtype, halves.get(), count, reinterpret_cast<float*>(floats.get()));
   }
   const PanelPacking matrix = {floats.get(), format_.width, total_depth, columns};
-  if (guarded) guarded_ = Guarded::load(loader, *guarded, matrix, {segments, depth});
+  if (guarded) guarded_ = Guarded::load(loader, *guarded, matrix, segments);
   if (winograd_ && !Winograd::load(loader, matrix, *winograd_)) winograd_.reset();
 }
 

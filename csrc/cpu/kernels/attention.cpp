@@ -230,8 +230,8 @@ class Attention final : public Method {
 
 Kernel make_attention(Loader& loader, const Attributes& attributes) {
   const Routines& routines = loader.catalog.routines();
-  const bool rounds = attributes.has("rounds") && attributes.flag("rounds");
-  const Microkernel* const kernel = rounds ? loader.catalog.find(DType::kBFloat16) : nullptr;
+  const Microkernel* const kernel =
+      attributes.is_set("rounds") ? loader.catalog.find(DType::kBFloat16) : nullptr;
   return [&routines, paired = kernel ? kernel->attention : nullptr,
           attributes](const Signature& signature) {
     return Driver::launch(std::make_shared<const Driver>(

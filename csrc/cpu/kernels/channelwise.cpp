@@ -139,19 +139,27 @@ LayerPlanner narrow_conv_layer(Loader& loader, const Attributes& attributes) {
   };
 }
 
-Kernel make_pool(Loader& loader, const Attributes& attributes) {
+LayerPlanner pool_layer(Loader& loader, const Attributes& attributes) {
   const Routines& routines = loader.catalog.routines();
   const Reduction reduction = reduction_named(attributes.get<std::string>("reduction"));
-  return whole([&routines, attributes, reduction](const Signature& signature) {
+  return [&routines, attributes, reduction](const Signature& signature) {
     const int64_t channels = signature.operands[0].shape.back();
+    const DType stored = signature.operands[0].dtype;
     const auto body = [=, &routines](const Frame& frame, const RowTable& taps, int64_t place,
                                      std::byte*) {
       routines.pool(reduction, taps,
-                    {frame.operand<float>(0) + place * channels, channels, channels});
+                    {.data = frame.data[0] + place * channels * size_of(stored),
+                     .row_stride = channels,
+                     .columns = channels,
+                     .rounds = stored == DType::kBFloat16});
     };
     return by_blocks(Window(attributes, signature, identity_of<float>(reduction)), channels, 0,
                      body);
-  });
+  };
+}
+
+Kernel make_pool(Loader& loader, const Attributes& attributes) {
+  return whole(pool_layer(loader, attributes));
 }
 
 }  // namespace ferrule::cpu

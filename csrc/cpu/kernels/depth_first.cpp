@@ -191,6 +191,7 @@ LayerMaker& maker_named(const std::string& kernel) {
   if (kernel == "conv") return conv_layer;
   if (kernel == "depthwise") return depthwise_layer;
   if (kernel == "elementwise") return elementwise_layer;
+  if (kernel == "pool") return pool_layer;
   throw std::invalid_argument(kernel + " cannot run depth first");
 }
 

@@ -82,11 +82,11 @@ KernelMaker make_integer_depthwise;
 
 // The result of each of its `layers`, which is dense, and then each one's other operands
 // and parameters in turn. A layer has the attributes of a "conv" with constant weights, a
-// "depthwise" or an "elementwise", that name as `kernel`, and the counts of its `operands` and
-// `parameters`.
+// "depthwise", a "pool" or an "elementwise", that name as `kernel`, and the counts of its
+// `operands` and `parameters`.
 KernelMaker make_depth_first;
 
-// A Window's. `reduction`.
+// A Window's, whose result may be stored in bfloat16. `reduction`.
 KernelMaker make_pool;
 
 // A Window's, of 8-bit integers. It takes the greatest.

@@ -25,7 +25,7 @@ using LayerPlanner = std::function<Layer(const Signature&)>;
 using LayerMaker = LayerPlanner(Loader& loader, const Attributes& attributes);
 
 // For the kernels of these names in kernels.h.
-LayerMaker conv_layer, depthwise_layer, elementwise_layer;
+LayerMaker conv_layer, depthwise_layer, elementwise_layer, pool_layer;
 
 // For a "conv" whose filters would leave most of a vector unused, and otherwise empty.
 LayerMaker narrow_conv_layer;

@@ -55,6 +55,11 @@ elseif(FERRULE_X86_64)
   add_variant(Microkernel f32_paired gemm/f32_paired.cpp Avx2 Avx512 SpareAdders)
   add_variant(Microkernel f32_bf16x3 gemm/f32_bf16x3.cpp Avx2 Avx512 Amx)
 
+  add_variant(Microkernel int16_avx2 gemm/f32_int16.cpp Avx2 IntegerMultipliers)
+  add_variant(Microkernel int16_avx_vnni gemm/f32_int16.cpp Avx2 AvxVnni)
+  if(NOT FERRULE_EMULATE)
+    add_variant(Microkernel int16_avx512_vnni gemm/f32_int16.cpp Avx2 Avx512 Avx512Vnni)
+  endif()
   add_variant(Microkernel bf16_avx512 gemm/bf16.cpp Avx2 Avx512 Avx512Bf16)
   add_variant(Microkernel bf16_amx gemm/bf16_amx.cpp Avx2 Avx512 Avx512Bf16 Amx)
 

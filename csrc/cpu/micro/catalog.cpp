@@ -33,7 +33,7 @@ Features available() {
 }
 
 Features allowed_by(std::string_view name) {
-  Features allowed = kSpareAdders;
+  Features allowed = kSpareAdders | kIntegerMultipliers;
   std::string names;
   for (const InstructionSet& set : kSets) {
     allowed |= set.own;

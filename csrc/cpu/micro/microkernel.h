@@ -39,7 +39,8 @@ struct Output {
   float low = 0, high = 0;
   const int64_t* rows = nullptr;  // for a microkernel: where each row goes, if they are scattered
 
-  // Whether `data` and `addend` are bfloat16, which only microkernels for that type take.
+  // Whether `data` and `addend` are bfloat16, which only pooling and the microkernels for that type
+  // take.
   bool rounds = false, addend_is_rounded = false;
 };
 
@@ -55,6 +56,7 @@ struct PanelPacking {
   const void* panel = nullptr;
   int64_t stride = 0, depth = 0, columns = 0;
   void* packed = nullptr;
+  const float* column_terms = nullptr;
 };
 
 struct PanelProduct {
@@ -67,7 +69,7 @@ struct PanelProduct {
   bool resumes = false;  // the sums are added to what `output` holds
   Output output;
   Prefetch prefetch = {};
-  PanelPacking next = {};  // for `pack_right`, to be done meanwhile
+  PanelPacking next = {};  // for `pack_right`, to be done meanwhile if it `packs_ahead`
 };
 
 // What gemm/error_bound.h has found out about some float32 weights.
@@ -76,6 +78,9 @@ struct WeightSummary {
   uint32_t long_digits;  // an input counts towards the spread only if it has one of these bits
   float typical;         // the root mean square of a middling column
   float least;           // of the magnitudes that are not 0
+
+  // For every column w, Σ |x[k]| |w[k]| ≥ (threshold Σ |x[k]| - shortfall |x|) |w|.
+  float threshold, shortfall;
 };
 
 // Dense rows to be packed one after another, `stride` bytes apart.
@@ -89,6 +94,8 @@ struct LeftPacking {
   const WeightSummary* weights = nullptr;
   bool* admitted = nullptr;
 };
+
+constexpr int64_t kLongestPass = 768;  // of a float32 product; see gemm/problem.h
 
 struct PairedAttention;
 
@@ -114,6 +121,7 @@ struct Microkernel {
   // If it makes each panel into another form just before its use, of `right_bytes` an element.
   void (*pack_right)(const PanelPacking& panel) = nullptr;
   int64_t right_bytes = 0;
+  bool packs_ahead = false;
 
   // If it needs a number for each column of a panel, which is found when the model is loaded.
   void (*find_column_terms)(const PanelPacking& panel) = nullptr;
@@ -123,6 +131,9 @@ struct Microkernel {
   // A guarded microkernel is as accurate as a plain sum only for some rows; see gemm/guarded.h.
   struct Guard {
     float max_condition;  // see gemm/error_bound.h; 0 if it errs by each term, as a plain sum does
+    bool adds_operands = false;  // see ErrorBound
+    bool rounds = false;  // it is only as accurate as bfloat16, and so needs leave to be used
+    int64_t longest_pass = kLongestPass;
 
     // In the time of a plain multiply-add: each multiply-add, each element of the two operands and
     // of the sums, and each pass. Its rows count in multiples of `row_unit`.

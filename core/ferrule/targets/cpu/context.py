@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ferrule import _native
 from ferrule.ir import Dim, DType, Node, Value
 from ferrule.ops.basic.elementwise import Elementwise
+from ferrule.ops.nn.pooling import Pool
 from ferrule.targets.cpu import depth_first
 from ferrule.targets.cpu.precision import Precision
 from ferrule.targets.cpu.weights import Constants
@@ -69,7 +70,7 @@ class CpuLowering(RuleLowering):
         return self.constants.dense(value, layout)
 
     def stored_type(self, value: Value) -> DType:
-        rounds = value.producer is not None and isinstance(value.producer.op, Elementwise)
+        rounds = value.producer is not None and isinstance(value.producer.op, (Elementwise, Pool))
         return self.precision.stored_type(value) if rounds else value.dtype
 
     def right_matrix(self, product: Node, layout: WeightLayout) -> RightMatrix:

@@ -18,11 +18,13 @@ class _Layer(enum.Enum):
     POINTWISE = enum.auto()
     DEPTHWISE = enum.auto()
     CONV = enum.auto()
+    POOL = enum.auto()
 
 
 # Each is a pair of neighbours. A block that widens, filters and narrows again has two.
 _FIRST_PAIRS = {
     (_Layer.CONV, _Layer.DEPTHWISE),
+    (_Layer.CONV, _Layer.POOL),
     (_Layer.POINTWISE, _Layer.DEPTHWISE),
     (_Layer.DEPTHWISE, _Layer.POINTWISE),
     (_Layer.ELEMENTWISE, _Layer.POINTWISE),
@@ -32,11 +34,13 @@ _SECOND_PAIRS = {(_Layer.DEPTHWISE, _Layer.POINTWISE)}
 
 def _layer_of(call: Call) -> _Layer | None:
     """Copies that only prepare a node's operands are no layer."""
-    if not call.site.nodes or call.kernel.name not in ("elementwise", "depthwise", "conv"):
+    if not call.site.nodes or call.kernel.name not in ("elementwise", "depthwise", "conv", "pool"):
         return None
     node = call.site.nodes[0]
     if call.kernel.name == "elementwise":
         return _Layer.ELEMENTWISE
+    if call.kernel.name == "pool":
+        return _Layer.POOL
     assert isinstance(node.op, Conv)
     weights = node.inputs[1]
     if is_depthwise(node.op, weights.shape):

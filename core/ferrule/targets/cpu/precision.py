@@ -7,17 +7,20 @@ used.
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from ferrule import _native
 from ferrule.ir import FLOAT32, DType, Graph, Node, Value, as_dtype, dims
+from ferrule.ops.basic.casting import Cast
 from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.basic.movement import concrete
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.fusion import Group
-from ferrule.targets.rounding import Rounding, in_one_half_type, is_deep
+from ferrule.targets.rounding import Rounding, is_deep
 
 _MIN_FILTERS = 12  # fewer leave most of a vector unused, and have kernels of their own
 
@@ -29,6 +32,13 @@ def has_packed_weights(node: Node) -> bool:
     if isinstance(node.op, MatMul):
         return weights.size != 0
     return weights.size != 0 and dims.less(weights.shape[0] // node.op.groups, _MIN_FILTERS) == 0
+
+
+def _own_type(value: Value) -> DType:
+    """That of the source model, which a frontend may have widened to compute with."""
+    node = value.producer
+    is_widened = node is not None and node.op == Cast(FLOAT32, implicit=True)
+    return node.inputs[0].dtype if node and is_widened else value.dtype
 
 
 class NarrowWeights:
@@ -67,14 +77,13 @@ class Precision:
         allowed: bool,
     ) -> None:
         """`graph` is `source` restated. The model's options say if rounding is `allowed`."""
-        self.weights, self._allowed = weights, allowed
-        own = in_one_half_type(source).get(Attention)
-        self._attention_rounds = allowed or (own is not None and own.name == "bfloat16")
-        products = [node for node in graph.body.walk() if self.rounds(node)]
+        self.weights, self._loader, self._allowed = weights, loader, allowed
+        attending = (node for node in source.body.walk() if isinstance(node.op, Attention))
+        self._attention_rounds = allowed or all(
+            _own_type(value).name == "bfloat16" for node in attending for value in node.inputs[:3]
+        )
         self._rounding: Rounding | None = None
-        # The loader is asked only if there is a use for the answer, since that may switch AMX on.
-        self._is_native = bool(products and loader.microkernel("bfloat16"))
-        if self._is_native:
+        if products := list(filter(self.takes_rounded, graph.body.walk())):
             types = dict.fromkeys(products, as_dtype("bfloat16"))
             self._rounding = Rounding(graph, types, {}, self._reads_rounded)
 
@@ -84,14 +93,16 @@ class Precision:
             return self._attention_rounds
         if not has_packed_weights(node) or node.output.dtype != FLOAT32 or not is_deep(node):
             return False
-        return self._allowed or self.weights.stored(node.inputs[1]).dtype.name == "bfloat16"
+        is_own_type = self.weights.stored(node.inputs[1]).dtype.name == "bfloat16"
+        # What stands in for bfloat16 would make the exact terms of such a product inexact.
+        return self._allowed or (is_own_type and self._is_native)
 
     def takes_rounded(self, product: Node) -> bool:
         """Whether its input, its addend and its result may be stored in bfloat16."""
-        return self._is_native and self.rounds(product) and not isinstance(product.op, Attention)
+        return not isinstance(product.op, Attention) and self.rounds(product) and self._is_native
 
     def stored_type(self, value: Value) -> DType:
-        """What an elementwise kernel, or a product that `takes_rounded`, is to write a value as."""
+        """What a kernel that can round its result is to write a value as."""
         return self._rounding.rounded_type(value) if self._rounding else value.dtype
 
     def result_type(self, group: Group) -> DType:
@@ -102,6 +113,11 @@ class Precision:
         if isinstance(group.leader.op, Conv):
             self._rounding.round_result(group)
         return self.stored_type(group.last.output)
+
+    @functools.cached_property
+    def _is_native(self) -> bool:
+        """Asked only when there is a use for the answer, since asking may switch AMX on."""
+        return self._loader.microkernel("bfloat16") is not None
 
     def _reads_rounded(self, node: Node) -> bool:
         """Beside products, only the sums of residuals do."""

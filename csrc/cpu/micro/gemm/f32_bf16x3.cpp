@@ -180,6 +180,7 @@ extern constinit const Microkernel kMicrokernel = {
     .left_bytes = kPieces * sizeof(uint16_t),
     .pack_right = [](const PanelPacking& panel) { PanelSplitter(panel, 1).take_turn(); },
     .right_bytes = kPieces * sizeof(uint16_t),
+    .packs_ahead = true,
     .guard = &kGuard,
     .enter = configure_tiles,
     .leave = release_tiles,

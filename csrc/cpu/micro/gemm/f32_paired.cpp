@@ -173,6 +173,7 @@ void find_column_terms(const PanelPacking& panel) {
 }
 
 constexpr Microkernel::Guard kGuard = {.max_condition = 64,
+                                       .adds_operands = true,
                                        .product_cost = 0.76,
                                        .left_cost = 20,
                                        .right_cost = 2,

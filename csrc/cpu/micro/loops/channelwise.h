@@ -8,7 +8,7 @@
 namespace ferrule::cpu::FERRULE_ISA {
 
 // Covers kRows rows of the output with tiles, whose sums `fill(tile)` computes.
-template <int kRows, class Fill>
+template <int kRows, bool kRounds, class Fill>
 [[gnu::always_inline]] inline void tile_row(int64_t row, const Output& output, Fill fill) {
   const auto compute = [&](auto tile, int64_t column) {
     tile.row = row, tile.column = column, tile.last_lanes = output.columns - column;
@@ -17,17 +17,17 @@ template <int kRows, class Fill>
   };
   int64_t column = 0;
   for (; column + 2 * kLanes <= output.columns; column += 2 * kLanes)
-    compute(Tile<kRows, 2, true>{}, column);
+    compute(Tile<kRows, 2, true, false, kRounds>{}, column);
   for (; column + kLanes <= output.columns; column += kLanes)
-    compute(Tile<kRows, 1, true>{}, column);
-  if (column < output.columns) compute(Tile<kRows, 1, false>{}, column);
+    compute(Tile<kRows, 1, true, false, kRounds>{}, column);
+  if (column < output.columns) compute(Tile<kRows, 1, false, false, kRounds>{}, column);
 }
 
-template <class Fill>
+template <bool kRounds = false, class Fill>
 [[gnu::always_inline]] inline void for_each_tile(int64_t rows, const Output& output, Fill fill) {
   int64_t row = 0;
-  for (; row + 4 <= rows; row += 4) tile_row<4>(row, output, fill);
-  for (; row < rows; ++row) tile_row<1>(row, output, fill);
+  for (; row + 4 <= rows; row += 4) tile_row<4, kRounds>(row, output, fill);
+  for (; row < rows; ++row) tile_row<1, kRounds>(row, output, fill);
 }
 
 [[gnu::flatten]] inline void depthwise(const RowTable& taps, const float* weights,
@@ -90,7 +90,7 @@ inline DepthwiseRun depthwise_run(int64_t width, int64_t stride) {
 
 [[gnu::flatten]] inline void pool(Reduction reduction, const RowTable& taps, const Output& output) {
   with_reduction(reduction, [&](auto combine) {
-    for_each_tile(taps.rows, output, [&](auto& tile) {
+    for_each_tile<true>(taps.rows, output, [&](auto& tile) {
       tile.for_each([&](Vec& sum, int, int) { sum = splat(combine.kIdentity); });
       for (int64_t tap = 0; tap < taps.segments; ++tap) {
         const void* const* pixels = taps.pointers + tap * taps.stride + tile.row;
