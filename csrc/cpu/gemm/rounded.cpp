@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kSize = sizeof(uint16_t);
 constexpr int64_t kLongestRoundedPass = 2 * kLongestPass;  // as many bytes
-constexpr int64_t kMaxRows = 224, kMinRows = 48;
+constexpr int64_t kMaxRows = 144, kMinRows = 48;
 constexpr double kTermsPerFloat = 2;  // in the time of one float32 multiply-add
 
 // Tile registers load rows that are evenly spaced, and no others.
@@ -30,7 +30,7 @@ Passes passes_of(const Problem& problem, DType left) {
 int64_t rows_in_cache(const Problem& problem, DType left) {
   const int64_t depth = needs_packing(problem, left) ? problem.shape.groups * packed_depth(problem)
                                                      : passes_of(problem, left)[0].depth;
-  return std::clamp(platform::l2_cache_bytes() / 2 / kSize / std::max<int64_t>(depth, 1), kMinRows,
+  return std::clamp(platform::l2_cache_bytes() / 3 / kSize / std::max<int64_t>(depth, 1), kMinRows,
                     kMaxRows);
 }
 
@@ -45,7 +45,7 @@ Rounded::Rounded(std::shared_ptr<const Problem> problem, DType left)
       holds_sums_(problem_->epilogue.rounds() &&
                   (passes_.count() > 1 || problem_->epilogue.has_program())),
       group_depth_(packed_depth(*problem_)),
-      row_bytes_(staggered<uint8_t>(shape_.groups * group_depth_ * kSize)),
+      row_bytes_(staggered<uint8_t>(shape_.groups * group_depth_ * kSize + kAlignment / 2)),
       sums_stride_(staggered(blocking_.stripe * problem_->right.width())) {
   const int64_t cached = platform::l2_cache_bytes() / 2;
   streams_left_ = shape_.segments == 1 && shape_.groups == 1 && shape_.depth >= shape_.columns &&
@@ -66,16 +66,18 @@ void Rounded::load(const Worker& worker, RowBlock block, int64_t pass) const {
   Direct::load(worker, block, pass);
   if (!packs_) return;
   const RowTable table = table_of(worker, block);
-  const void** const sources = sources_.in(worker.scratch);
   const int64_t bytes = shape_.depth * kSize;
+  const bool rounds = left_ != kernel_.left;
   for (int64_t group = 0; group < shape_.groups; ++group) {
     uint8_t* packed = packed_.in(worker.scratch) + group * group_depth_ * kSize;
     for (int64_t segment = 0; segment < shape_.segments; ++segment, packed += bytes) {
-      const int64_t offset = group * shape_.depth * size_of(left_);
-      for (int64_t r = 0; r < block.rows; ++r)
-        sources[r] =
-            static_cast<const uint8_t*>(table.pointers[segment * table.stride + r]) + offset;
-      if (left_ != kernel_.left) {
+      const void* const* sources = table.pointers + segment * table.stride;
+      if (const int64_t offset = group * shape_.depth * size_of(left_)) {
+        for (int64_t r = 0; r < block.rows; ++r)
+          sources_.in(worker.scratch)[r] = static_cast<const uint8_t*>(sources[r]) + offset;
+        sources = sources_.in(worker.scratch);
+      }
+      if (rounds) {
         kernel_.pack_left({sources, block.rows, shape_.depth, packed, row_bytes_});
         continue;
       }
@@ -83,7 +85,8 @@ void Rounded::load(const Worker& worker, RowBlock block, int64_t pass) const {
         std::memcpy(packed + r * row_bytes_, sources[r], bytes);
     }
     const int64_t padding = (group_depth_ - shape_.total_depth()) * kSize;
-    for (int64_t r = 0; padding > 0 && r < block.rows; ++r)
+    const int64_t zeroed = rounds && shape_.depth % 2 == 1 ? kSize : 0;
+    for (int64_t r = 0; padding > zeroed && r < block.rows; ++r)
       std::memset(packed + r * row_bytes_, 0, padding);
   }
   for (int64_t r = 0; r < block.rows; ++r)

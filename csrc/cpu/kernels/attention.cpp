@@ -18,6 +18,7 @@ namespace {
 enum Operand : size_t { kResult, kQuery, kKey, kValue, kBias };
 
 constexpr int64_t kMaxKeys = 192, kMaxQueries = 320;
+constexpr int64_t kMaxPairedQueries = 768;  // that share the rounding of the keys and values
 
 class Attention final : public Method {
  public:
@@ -39,10 +40,10 @@ class Attention final : public Method {
     keys_ = operands[kValue].shape[rank - 2], features_ = operands[kValue].shape[rank - 1];
     words_ = paired ? ceil_div(depth_, 2) : depth_;
     block_keys_ = round_up(even_part(std::max<int64_t>(keys_, 1), kMaxKeys), routines.tile_rows);
-    max_queries_ = round_up(std::min(queries_, kMaxQueries), width_);
+    max_queries_ = round_up(std::min(queries_, paired ? kMaxPairedQueries : kMaxQueries), width_);
     staged_ = layout_.add<float>(
-        paired ? std::max(block_keys_, width_) * std::max(depth_, features_) : 0);
-    held_keys_ = layout_.add<float>(block_keys_ * words_);
+        paired ? std::max(block_keys_, width_) * std::max(depth_, features_) + kFloatsPerLine : 0);
+    held_keys_ = layout_.add<float>(block_keys_ * words_ + kFloatsPerLine);
     held_values_ = layout_.add<float>(block_keys_ * staggered(features_));
     scores_ = layout_.add<float>(block_keys_ * width_);
     held_queries_ = layout_.add<float>(max_queries_ * words_);

@@ -113,7 +113,7 @@ struct Microkernel {
 
   // If it does not read the left matrix in place. A packed row takes `left_bytes` for each element,
   // and a guarded microkernel's one cache line more. Packed integers are less by `left_offset`.
-  // A bfloat16 microkernel is given floats here; see gemm/rounded.h.
+  // A bfloat16 microkernel is given floats here, and fills a row's last vector with zeros.
   void (*pack_left)(const LeftPacking& rows) = nullptr;
   int64_t left_bytes = 0;
   uint32_t left_offset = 0;

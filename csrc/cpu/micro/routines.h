@@ -60,7 +60,9 @@ using BlockLoop = void (*)(const float* source, int64_t source_stride, int64_t r
 // their columns in pairs, values have their rows in pairs, and `depth` counts words.
 struct PairedAttention {
   void (*attend)(const AttentionStep& step);
-  BlockLoop pair_columns, pair_rows;  // an odd one out is paired with 0
+
+  // An odd one out is paired with 0. The first may write for a cache line past a row's end.
+  BlockLoop pair_columns, pair_rows;
 };
 
 // One of Winograd's algorithms, for a window with these taps and a tile with these outputs along

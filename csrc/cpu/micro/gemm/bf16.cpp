@@ -9,10 +9,8 @@ namespace {
 
 [[gnu::flatten]] void pair_columns(const float* source, int64_t source_stride, int64_t rows,
                                    int64_t columns, float* words, int64_t word_stride) {
-  for (; rows > 0; --rows, source += source_stride, words += word_stride) {
+  for (; rows > 0; --rows, source += source_stride, words += word_stride)
     round_row(source, columns, halves(words));
-    if (columns % 2 == 1) write<uint16_t>(halves(words) + columns, 0);
-  }
 }
 
 [[gnu::flatten]] void pair_rows(const float* source, int64_t source_stride, int64_t rows,

@@ -26,7 +26,7 @@ struct InPlaceTiles {
     const int64_t begin = table.offset / Terms::kPerWord,
                   end = begin + product.depth / Terms::kPerWord;
     const int64_t stride = kVectors == kTileVectors ? kPanelWidth : product.panel_stride;
-    const bool is_long = (end - begin) * table.segments >= kStepsWorthAPrefetch;
+    const bool is_long = product.depth * table.segments >= kStepsWorthAPrefetch;
     PrefetchCursor cursor = shared_cursor;
     for (; row < end_row; row += kRows) {
       Tile<kRows, kVectors, kWhole, true, (Terms::kPerWord > 1)> tile;

@@ -95,14 +95,15 @@ class Attending {
     Vec total = {};
     int64_t key = 0;
     for (; key + kBundled <= step_.count; key += kBundled) {
-      const Bundle e = exp2_bounded(bundle_of([&](int i) { return exponent(key + i); }), kLog2E);
+      const Bundle e =
+          exp2_bounded<kRough>(bundle_of([&](int i) { return exponent(key + i); }), kLog2E);
       for (int i = 0; i < kBundled; i += Terms::kPerWord) keep(key + i, v, e.at + i);
       total += (e.at[0] + e.at[1]) + (e.at[2] + e.at[3]);
     }
     for (; key < step_.count; key += Terms::kPerWord) {
       Vec e[Terms::kPerWord] = {};
       for (int i = 0; i < lesser(Terms::kPerWord, step_.count - key); ++i)
-        total += e[i] = exp2_bounded(exponent(key + i), kLog2E);
+        total += e[i] = exp2_bounded<kRough>(exponent(key + i), kLog2E);
       keep(key, v, e);
     }
     if (!step_.is_first) {
@@ -129,6 +130,7 @@ class Attending {
     });
   }
 
+  static constexpr bool kRough = Terms::kPerWord > 1;  // the weights are rounded anyway
   static constexpr int64_t kPaceUnit = 256;
 
   const AttentionStep step_;

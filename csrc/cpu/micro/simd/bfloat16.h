@@ -38,13 +38,18 @@ struct BFloat16Terms {
   }
 };
 
+// It writes whole vectors, with zeros after the row.
 [[gnu::always_inline]] inline void round_row(const float* row, int64_t count, uint16_t* rounded) {
-  for_each_vector(count, [&](int64_t k, int64_t lanes) {
-    store_first(rounded + k, to_bfloat16(load_first(row + k, lanes)), lanes);
+  int64_t done = 0;
+#if defined(__AVX512BF16__)
+  for (; done + 2 * kLanes <= count; done += 2 * kLanes)
+    write(rounded + done, _mm512_cvtne2ps_pbh(load(row + done + kLanes), load(row + done)));
+#endif
+  for_each_vector(count - done, [&](int64_t k, int64_t lanes) {
+    write(rounded + done + k, to_bfloat16(load_first(row + done + k, lanes)));
   });
 }
 
-// It writes nothing beyond a row's depth.
 [[gnu::flatten]] inline void round_rows(const LeftPacking& given) {
   const LeftPacking left = given;  // which no store can change
   for (int64_t r = 0; r < left.count; ++r)

@@ -29,16 +29,17 @@ inline V polynomial(V x, float leading, Floats... rest) {
 inline Vec power_of_two(Vec rounded) { return from_bits(to_bits(rounded) << 23); }
 
 // 2^(x * scale), for exponents up to 128. Results that would be subnormal, which are slow to
-// compute with, become 0.
-template <class V>
+// compute with, become 0. With kRough the relative error is up to 1.1e-4, a fortieth of bfloat16's.
+template <bool kRough = false, class V>
 [[gnu::always_inline]] inline V exp2_bounded(V x, float scale = 1) {
   const Vec bound = splat(-127 / scale);
   x = each([&](Vec y) { return scale > 0 ? at_least(y, bound) : at_most(y, bound); }, x);
   const V rounded = each([&](Vec y) { return y * scale + kBiasedRounder; }, x);
   const V fraction =
       each([&](Vec y, Vec whole) { return y * scale - (whole - kBiasedRounder); }, x, rounded);
-  const V rest = polynomial(fraction, 0.00132644549f, 0.00967172533f, 0.0555073619f, 0.240222394f,
-                            0.693147004f, 1.0f);
+  const V rest = kRough ? polynomial(fraction, 0.0550089302f, 0.242210959f, 0.693282926f, 1.0f)
+                        : polynomial(fraction, 0.00132644549f, 0.00967172533f, 0.0555073619f,
+                                     0.240222394f, 0.693147004f, 1.0f);
   return each([](Vec whole, Vec factor) { return power_of_two(whole) * factor; }, rounded, rest);
 }
 

@@ -70,21 +70,24 @@ struct Tile {
     for_each([&](Vec& sum, int r, int v) { Terms::add(sum, splat(left(r)), right[v]); });
   }
 
-  // Brings what `finish` will touch into the cache.
+  // Brings what `finish` will touch into the cache. GCC drops a call that only prefetches, unless
+  // it is inlined at once, so there is no lambda here.
   [[gnu::always_inline]] void prefetch(const Output& output) {
-    const auto each_line = [&](const void* matrix, int64_t stride, bool is_rounded, auto fetch) {
-      const int64_t size = kRounds && is_rounded ? sizeof(uint16_t) : sizeof(float);
-      unrolled<kRows>([&](int r) {
-        const char* start =
-            static_cast<const char*>(matrix) + (place(output, r) * stride + column) * size;
-        for (int64_t i = 0; i < kVectors * kLanes * size; i += kLineBytes) fetch(start + i);
-      });
-    };
-    each_line(output.data, output.row_stride, output.rounds,
-              [](const char* line) { __builtin_prefetch(line, 1); });
-    if (output.addend == nullptr) return;
-    each_line(output.addend, output.addend_stride, output.addend_is_rounded,
-              [](const char* line) { __builtin_prefetch(line); });
+    prefetch_rows(output, output.data, output.row_stride, output.rounds);
+    if (output.addend != nullptr)
+      prefetch_rows(output, output.addend, output.addend_stride, output.addend_is_rounded);
+  }
+
+  [[gnu::always_inline]] void prefetch_rows(const Output& output, const void* matrix,
+                                            int64_t stride, bool is_rounded) {
+    const int64_t size = kRounds && is_rounded ? sizeof(uint16_t) : sizeof(float);
+#pragma GCC unroll 16
+    for (int r = 0; r < kRows; ++r) {
+      const char* start =
+          static_cast<const char*>(matrix) + (place(output, r) * stride + column) * size;
+      for (int64_t i = 0; i < kVectors * kLanes * size; i += kLineBytes)
+        __builtin_prefetch(start + i);
+    }
   }
 
   // The bias comes after the sum, since a large one would swallow the low digits of each term.
