@@ -1,10 +1,12 @@
 """Time Ferrule beside ONNX Runtime and OpenVINO, and print a Markdown table.
 
     python benchmarks/compare.py FOLDER [MODEL ...] [--threads N] [--against PEER] [--chart SVG]
+                                 [--precision bfloat16]
 
 FOLDER is laid out as export.py writes it. The engines take turns, so that a machine whose speed
 drifts slows all alike; only the ratios within one run mean anything. Keep the machine idle.
 Each engine's error is its distance from the model's result in float64; see accuracy.py.
+With --precision, OpenVINO runs at its default, and ONNX Runtime stays in float32.
 """
 
 from __future__ import annotations
@@ -53,12 +55,14 @@ def is_int8(case: Path) -> bool:
     return "int8" in case.parent.name
 
 
-def start_engines(model: Path, feeds: Feeds, threads: int) -> dict[str, Engine]:
+def start_engines(
+    model: Path, feeds: Feeds, threads: int, precision: str | None
+) -> dict[str, Engine]:
     """The engines that can run this model, among which Ferrule and ONNX Runtime must be."""
     engines = {}
     for name in LOADERS:
         try:
-            engines[name] = Engine(name, model, feeds, threads)
+            engines[name] = Engine(name, model, feeds, threads, precision)
         except RuntimeError as error:
             if name in REQUIRED:
                 raise
@@ -72,12 +76,12 @@ def triple(figures: dict[str, str]) -> str:
 
 
 def measure(
-    case: Path, threads: int, peak: float, peers: list[str]
+    case: Path, threads: int, peak: float, peers: list[str], precision: str | None
 ) -> tuple[list[str], float, bool]:
     """The cells of a case's row, Ferrule's speed-up, and whether its result is accurate."""
     model, feeds = case.with_name("model.onnx"), dict(np.load(case))
     exact = exact_outputs(model, feeds)
-    engines = start_engines(model, feeds, threads)
+    engines = start_engines(model, feeds, threads, precision)
     samples: dict[str, list[float]] = {name: [] for name in engines}
     for _ in range(ROUNDS):
         for name, engine in engines.items():
@@ -100,6 +104,8 @@ def measure(
     warn_if_peers_disagree(
         cells[0], others, MAX_INT8_PEER_ERROR if is_int8(case) else MAX_PEER_ERROR
     )
+    if precision:
+        return cells, speed_up, is_accurate(errors[OURS], [max(others)], MAX_PEER_ERROR)
     return cells, speed_up, is_accurate(errors[OURS], others)
 
 
@@ -129,6 +135,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--against", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--chart", type=Path)
+    parser.add_argument("--precision", choices=["bfloat16"])
     arguments = parser.parse_args()
     cases = [
         case
@@ -152,7 +159,9 @@ def main() -> None:
     wrong, speed_ups, in_floats, peaks = [], {}, [], []
     for case in cases:
         peaks.append(peak := peak_gflops(arguments.threads))  # anew, as a shared machine drifts
-        cells, speed_up, accurate = measure(case, arguments.threads, peak, arguments.against)
+        cells, speed_up, accurate = measure(
+            case, arguments.threads, peak, arguments.against, arguments.precision
+        )
         speed_ups[cells[0]] = speed_up
         if not is_int8(case):
             in_floats.append(speed_up)
@@ -161,7 +170,8 @@ def main() -> None:
         print("|", " | ".join(cells), "|", flush=True)
     print(f"\nThe FMA peak lay between {min(peaks):.0f} and {max(peaks):.0f} GFLOP/s.")
     if in_floats:
-        print(f"The geometric mean in float32 is {statistics.geometric_mean(in_floats):.2f}.")
+        mean = statistics.geometric_mean(in_floats)
+        print(f"The geometric mean in {arguments.precision or 'float32'} is {mean:.2f}.")
     if arguments.chart:
         draw(speed_ups, arguments.chart)
     if wrong:

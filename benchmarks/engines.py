@@ -21,14 +21,14 @@ Run = Callable[[Feeds], Any]
 # ruff: noqa: PLC0415 (each process imports its own engine alone)
 
 
-def _ferrule(model: Path, threads: int) -> Run:
+def _ferrule(model: Path, threads: int, precision: str | None) -> Run:
     import ferrule
 
-    compiled = ferrule.compile(model, threads=threads)
+    compiled = ferrule.compile(model, threads=threads, precision=precision)
     return lambda feeds: compiled.run(feeds).values()
 
 
-def _onnx_runtime(model: Path, threads: int) -> Run:
+def _onnx_runtime(model: Path, threads: int, _: str | None) -> Run:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
@@ -38,10 +38,12 @@ def _onnx_runtime(model: Path, threads: int) -> Run:
     return lambda feeds: session.run(None, feeds)
 
 
-def _openvino(model: Path, threads: int) -> Run:
+def _openvino(model: Path, threads: int, precision: str | None) -> Run:
     import openvino
 
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"PERFORMANCE_HINT": "LATENCY"}
+    if precision is None:  # its own default is bfloat16, on a CPU that has that
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     compiled = openvino.compile_model(model, "CPU", settings | {"INFERENCE_NUM_THREADS": threads})
     return lambda feeds: compiled(feeds, share_inputs=True).values()
 
@@ -51,9 +53,11 @@ LOADERS = {"Ferrule": _ferrule, "ONNX Runtime": _onnx_runtime, "OpenVINO": _open
 _loaded: list[tuple[Run, Feeds]] = []  # in an engine's process
 
 
-def _start(name: str, model: Path, feeds: Feeds, threads: int) -> tuple[float, list[NDArray[Any]]]:
+def _start(
+    name: str, model: Path, feeds: Feeds, threads: int, precision: str | None
+) -> tuple[float, list[NDArray[Any]]]:
     start = time.perf_counter()
-    run = LOADERS[name](model, threads)
+    run = LOADERS[name](model, threads, precision)
     outputs = list(run(feeds))
     seconds = time.perf_counter() - start
     _loaded.append((run, feeds))
@@ -88,10 +92,12 @@ class Engine:
         outputs: That result.
     """
 
-    def __init__(self, name: str, model: Path, feeds: Feeds, threads: int) -> None:
+    def __init__(
+        self, name: str, model: Path, feeds: Feeds, threads: int, precision: str | None = None
+    ) -> None:
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self.first_seconds, self.outputs = self._process.submit(
-            _start, name, model, feeds, threads
+            _start, name, model, feeds, threads, precision
         ).result()
 
     def latency(self, budget: float) -> float:

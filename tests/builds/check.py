@@ -25,7 +25,11 @@ PYTEST = ["-m", "pytest", "-q", "--capture=sys", "-m", "not unsanitized"]
 
 # Each model that QEMU is to emulate, with the instruction sets that Ferrule must find on it.
 OLD_X86 = {"Nehalem": ["baseline"], "Haswell": ["baseline", "avx2"]}
-ARM = {"cortex-a72": ["baseline"], "cortex-a76": ["baseline", "neon_dot"]}
+ARM = {
+    "cortex-a72": ["baseline"],
+    "cortex-a76": ["baseline", "neon_dot"],
+    "max": ["baseline", "neon_dot", "neon_bf16"],
+}
 
 
 def run(*command, cwd=ROOT, **environment):
