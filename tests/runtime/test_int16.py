@@ -6,6 +6,7 @@ import pytest
 import ferrule
 from ferrule import _native, ops
 from ferrule.ir import as_dtype
+from ferrule.targets.cpu import machine
 from runtime.methods import methods
 from samples.sample import Sample, noise, spoiled
 
@@ -18,6 +19,8 @@ def multiply(request, monkeypatch):
     if request.param not in _native.instruction_sets():
         pytest.skip(f"this CPU lacks {request.param}")
     monkeypatch.setenv("FERRULE_ISA", request.param)
+    if machine.loader().microkernel("uint8") != f"int8_{request.param}":
+        pytest.skip("it cannot be emulated")
     monkeypatch.setattr(_native, "schedulable_cores", lambda: 16)
 
     def run(function, x, **options):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ferrule.errors import InputError, quoted
-from ferrule.ir import Signature, Slot
+from ferrule.ir import Graph, Signature, Slot, Value
 from ferrule.runtime.frameworks import frontends
 
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_GONE = object()
 
 
 class Fields(dict[Any, Any]):
@@ -22,6 +23,49 @@ class Fields(dict[Any, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(name) from None
+
+
+def call_inputs(graph: Graph) -> dict[str, Value]:
+    """The inputs that a caller gives: all but the state."""
+    fed = {state.input for state in graph.state}
+    return {name: value for name, value in graph.inputs.items() if name not in fed}
+
+
+def call_outputs(graph: Graph) -> dict[str, Value]:
+    """The outputs that a caller gets: all but the state's next values."""
+    fed_back = {state.output for state in graph.state}
+    return {name: value for name, value in graph.outputs.items() if name not in fed_back}
+
+
+def call_signature(graph: Graph) -> Signature:
+    """A graph's signature without its state, or the containers that only held that.
+
+    Where that leaves one item of a tuple of results, it comes back bare.
+    """
+    signature = graph.signature or Signature.flat(graph.inputs, graph.outputs)
+    if not graph.state:
+        return signature
+    inputs, outputs = {s.input for s in graph.state}, {s.output for s in graph.state}
+    parameters, results = _pruned(signature.parameters, inputs), _pruned(signature.results, outputs)
+    if isinstance(results, tuple) and len(results) == 1 and results != signature.results:
+        (results,) = results
+    return Signature(
+        {} if parameters is _GONE else parameters,
+        () if results is _GONE else results,
+        signature.frontend,
+    )
+
+
+def _pruned(tree: Any, names: Collection[str]) -> Any:
+    if isinstance(tree, Slot):
+        return _GONE if tree.name in names else tree
+    if not isinstance(tree, (Mapping, tuple, list)) or not tree:
+        return tree
+    branches = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    left = {key: rest for key, branch in branches if (rest := _pruned(branch, names)) is not _GONE}
+    if not left:
+        return _GONE
+    return left if isinstance(tree, Mapping) else type(tree)(left.values())
 
 
 def bind(
