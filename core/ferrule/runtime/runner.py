@@ -107,7 +107,10 @@ def _shared_sizes(
 def _lower(graph: Graph, options: Options) -> tuple[Program, _native.Gpu | None]:
     level, seed = options.opt_level, options.seed
     if options.gpu is None:
-        return compile_for_cpu(graph, threads=options.threads, opt_level=level, seed=seed), None
+        program = compile_for_cpu(
+            graph, threads=options.threads, opt_level=level, precision=options.precision, seed=seed
+        )
+        return program, None
     from ferrule.targets.cuda import compiler, loader  # noqa: PLC0415 (the CPU is spared the time)
 
     program = compiler.compile_for_cuda(

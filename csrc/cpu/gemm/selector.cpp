@@ -13,6 +13,9 @@ std::shared_ptr<Weights> weights_of(const Attributes& attributes, const std::str
 }
 
 const Microkernel* plain_kernel(const Catalog& catalog, const Attributes& attributes) {
+  if (attributes.is_set("rounds")) {
+    if (const Microkernel* kernel = catalog.find(DType::kBFloat16)) return kernel;
+  }
   if (!attributes.has("max_weight"))
     return catalog.find(DType::kFloat32, [](const Microkernel& kernel) { return !kernel.guard; });
   return catalog.find(DType::kUInt8,
@@ -28,12 +31,12 @@ Selector::Selector(Loader& loader, const Attributes& attributes)
       epilogue_(routines_, attributes),
       weights_(weights_of(attributes, "weights")),
       kernel_(plain_kernel(loader.catalog, attributes)),
-      is_symmetric_(attributes.has("symmetric") && attributes.flag("symmetric")) {
+      is_symmetric_(attributes.is_set("symmetric")) {
   if (!weights_) return;
   format_ = PanelFormat::of(*kernel_, weights_->layout().shape.back());
   if (attributes.has("bits")) {
     load_quantized(loader, attributes);
-  } else if (kernel_->sums == DType::kFloat32 && loader.allows_quick_methods) {
+  } else if (kernel_->left == DType::kFloat32 && loader.allows_quick_methods) {
     load_floats(loader, attributes);
   }
   panels_ = format_.load(*weights_, loader);
@@ -59,17 +62,26 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
     winograd_ = Winograd::find_form(routines_, attributes.get<Dims>("window"),
                                     attributes.get<Dims>("strides"), depth);
   }
-  // Winograd's method saves most, so its layers keep the plain microkernel's width of panel.
+  // Winograd's method saves most, so its layers keep the plain microkernel's width of panel. So do
+  // those that round, or narrow vectors of integers would replace wide ones of floats.
+  const bool rounds = attributes.is_set("rounds");
   const Microkernel* const guarded =
       loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
-        return kernel.guard && total_depth >= kMinGuardedDepth && columns >= kMinGuardedColumns &&
-               (!winograd_ || kernel.panel_width == format_.width);
+        if (!kernel.guard || (kernel.guard->rounds && !rounds)) return false;
+        return total_depth >= kMinGuardedDepth && columns >= kMinGuardedColumns &&
+               (kernel.panel_width == format_.width || !(winograd_ || kernel.guard->rounds));
       });
   if (guarded) format_.width = guarded->panel_width;
 
-  const PanelPacking matrix = {format_.load(*weights_, loader).get(), format_.width, total_depth,
-                               columns};
-  if (guarded) guarded_ = Guarded::load(loader, *guarded, matrix, {segments, depth});
+  if (!guarded && !winograd_) return;
+  Memory floats = format_.load(*weights_, loader);
+  if (layout.dtype != DType::kFloat32) {
+    const int64_t count = format_.bytes(layout) / size_of(layout.dtype);
+    const Memory halves = std::exchange(floats, allocate(count * sizeof(float)));
+    widen(routines_, layout.dtype, halves.get(), count, reinterpret_cast<float*>(floats.get()));
+  }
+  const PanelPacking matrix = {floats.get(), format_.width, total_depth, columns};
+  if (guarded) guarded_ = Guarded::load(loader, *guarded, matrix, segments);
   if (winograd_ && !Winograd::load(loader, matrix, *winograd_)) winograd_.reset();
 }
 
@@ -92,6 +104,9 @@ Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem
   const double plain = Direct::cost(*problem);
   if (kernel_->sums == DType::kInt32)
     return {std::make_unique<IntegerProduct>(problem, signature, is_symmetric_), plain};
+  if (kernel_->left == DType::kBFloat16)
+    return {std::make_unique<Rounded>(problem, signature.operands[1].dtype),
+            Rounded::cost(*problem)};
   if (quantized_) return {std::make_unique<Dequantizing>(problem, *quantized_), plain};
   const double guarded = guarded_ ? Guarded::cost(problem->shape, *guarded_->kernel) : plain;
   if (guarded < plain) return {std::make_unique<Guarded>(problem, *guarded_), guarded};

@@ -8,7 +8,8 @@ from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv
 from ferrule.ops.quantization.packed import PackedMatMul
-from ferrule.targets.cuda import attention, building, loader, packed, products, rounding
+from ferrule.targets import rounding
+from ferrule.targets.cuda import attention, building, loader, packed, products
 from ferrule.targets.cuda.context import CudaLowering, conversion, rounded_type
 from ferrule.targets.cuda.merging import merged_products
 from ferrule.targets.program import Program

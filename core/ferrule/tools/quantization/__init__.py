@@ -17,7 +17,7 @@ from ferrule.tools.quantization.accuracy import Accuracy, layer_errors, output_e
 from ferrule.tools.quantization.calibration import calibrate
 from ferrule.tools.quantization.encoding import quantized, with_choice
 from ferrule.tools.quantization.guards import guarded
-from ferrule.tools.quantization.layers import find_layers, matching
+from ferrule.tools.quantization.layers import find_layers, in_float32, matching
 from ferrule.tools.series import Series, checked, samples_in, series_for
 from ferrule.tools.subject import Progress, Source, Subject, optimized, quietly
 
@@ -69,7 +69,7 @@ def quantize(
             samples are consecutive steps of a session.
         mode: How the range of a layer's input is found: "dynamic" measures it in each run, and
             "static" fixes it from `inputs`, which must then be given.
-        exclude: Names or globs of layers to leave in float32.
+        exclude: Names or globs of layers to leave as they are.
         frontend: As for `compile`.
         example: As for `compile`. A source that must be traced and has none is traced on the first
             sample.
@@ -115,6 +115,7 @@ def quantize_graph(
     progress("Compiling")
     original = optimized(graph, options.opt_level)
     names = _chosen(original, exclude, static=static)
+    original = in_float32(original, names)
     seeded = dataclasses.replace(options, seed=options.seed or 0)
     ranges = calibrate(original, names, samples, seeded, progress) if static else {}
     progress("Quantising")
@@ -139,7 +140,7 @@ def _chosen(graph: Graph, exclude: Iterable[str], *, static: bool) -> list[str]:
     if not names:
         raise UnsupportedError(
             "the model has nothing to quantise: that takes a matrix product, a convolution or an "
-            "embedding table with constant float32 weights"
+            "embedding table with constant weights in float32, float16 or bfloat16"
         )
     excluded = matching(layers, exclude)
     if names.keys() <= excluded:
