@@ -22,15 +22,6 @@ struct Share {
   }
 };
 
-// A loop multiplies by the same weights again and again. If they are a little too many for the
-// cache, each would be gone just before its next use. So every other time, the tasks go backwards.
-bool turns_back(const void* weights) {
-  thread_local const void* latest = nullptr;
-  const bool repeats = weights != nullptr && latest == weights;
-  latest = repeats ? nullptr : weights;
-  return repeats;
-}
-
 // The first line of a thread's scratch memory says which block it has loaded.
 int64_t& loaded_block(const Frame& frame, int thread) {
   return *reinterpret_cast<int64_t*>(frame.scratch(thread));
@@ -93,24 +84,21 @@ Launch Driver::launch(std::shared_ptr<const Driver> driver) {
 void Driver::run(const Frame& frame) const {
   const int64_t tasks = blocking_.matrices * slices_ * blocks_ * ranges_;
   const int threads = static_cast<int>(std::min<int64_t>(threads_, tasks));
-  const bool backwards = turns_back(method_->prepare(frame));
+  method_->prepare(frame);
   const bool keeps_blocks = ranges_ > 1 && blocking_.loop != kLoadEachTask;
   for (int64_t round = 0; round < rounds(); ++round) {
     for (int thread = 0; keeps_blocks && thread < threads; ++thread)
       loaded_block(frame, thread) = -1;
     parallel_for(threads, tasks, [&](int64_t index, int thread) {
       const Share share(index, tasks, threads);
-      const auto at = [&](int64_t i, int64_t in_round) {
-        return task_at(backwards ? share.first + share.end - 1 - i : i, in_round);
-      };
-      const Task task = at(index, round);
+      const Task task = task_at(index, round);
       const Worker worker = {frame, frame.scratch(thread) + kAlignment};
       const int64_t block = task.block.matrix * blocking_.rows + task.block.row;
       if (!keeps_blocks || std::exchange(loaded_block(frame, thread), block) != block)
         method_->load(worker, task.block, task.first_pass);
       run_task(worker, task,
-               index + 1 < share.end  ? at(index + 1, round).first_step()
-               : round + 1 < rounds() ? at(share.first, round + 1).first_step()
+               index + 1 < share.end  ? task_at(index + 1, round).first_step()
+               : round + 1 < rounds() ? task_at(share.first, round + 1).first_step()
                                       : GemmStep{});
     });
   }

@@ -66,8 +66,8 @@ class Method {
   virtual int64_t scratch_bytes() const = 0;
   virtual int64_t workspace_bytes() const { return 0; }
 
-  // Before all the tasks of a run. The result tells its weights from those of other products.
-  virtual const void* prepare(const Frame&) const { return nullptr; }
+  // Before all the tasks of a run.
+  virtual void prepare(const Frame&) const {}
 
   // Makes ready in the scratch memory what `multiply` needs of a block, from this pass on.
   virtual void load(const Worker& worker, RowBlock block, int64_t pass) const = 0;

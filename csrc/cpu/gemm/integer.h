@@ -27,7 +27,7 @@ class IntegerProduct final : public Method {
   int64_t scratch_bytes() const override { return layout_.bytes(); }
   int64_t workspace_bytes() const override { return problem_->right.workspace_bytes(); }
 
-  const void* prepare(const Frame& frame) const override { return problem_->right.prepare(frame); }
+  void prepare(const Frame& frame) const override { problem_->right.prepare(frame); }
   void load(const Worker& worker, RowBlock block, int64_t pass) const override;
   void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override;
 

@@ -272,10 +272,8 @@ Panels::Panels(PanelFormat format, Layout plain, const Dims& matrices, const std
   matrices_ = StridedIterator(numbers, 0, numbers.rank());
 }
 
-const std::byte* Panels::prepare(const Frame& frame) const {
-  if (packed_) return packed_;
-  format_.pack(plain_, frame.data[operand_], frame.workspace, frame.threads);
-  return frame.workspace;
+void Panels::prepare(const Frame& frame) const {
+  if (!packed_) format_.pack(plain_, frame.data[operand_], frame.workspace, frame.threads);
 }
 
 }  // namespace ferrule::cpu

@@ -61,8 +61,8 @@ class Panels {
     return packed_ ? 0 : round_up(format_.bytes(plain_), kAlignment);
   }
 
-  // Packs them if need be, and gives their start.
-  const std::byte* prepare(const Frame& frame) const;
+  // Packs them if need be.
+  void prepare(const Frame& frame) const;
 
   template <class T>
   const T* at(const Frame& frame, int64_t matrix, int64_t panel) const {
