@@ -253,6 +253,11 @@ def shares_a_list(self, x):
     return y
 
 
+def spelt(self, x):
+    self.gain += 1
+    return x if f"{self.gain}".startswith("5") else -x
+
+
 def toggled(self, x):
     self.is_new = not self.is_new
     return x if self.is_new else -x
@@ -269,6 +274,7 @@ def toggled(self, x):
         (test_state.delayed, "'delay'"),
         (test_state.in_an_array, "'array'"),
         (test_state.iterator, "'ticks'"),
+        (spelt, "makes text of a number"),
         (toggled, "'is_new' does not keep one form"),
         (shared_after_a_call, "'plain' is also held under another name"),
         (shares_a_scratch, "'large' is also held under another name"),
@@ -284,6 +290,15 @@ def test_what_cannot_be_carried_is_refused_by_name(step, reason):
         ferrule.compile(net, example=noise(3, 4), state="auto")
     assert 'state="auto"' not in str(caught.value)
     assert net.contents() == before
+
+
+@pytest.mark.parametrize("view", [lambda array: array, lambda array: torch.from_numpy(array[1:])])
+def test_state_that_is_shared_through_numpy_is_refused(view):
+    net = Streamer(lambda self, x: self.total.add_(x) + torch.as_tensor(self.other).sum())
+    array = noise(3, 4).numpy()
+    net.total, net.other = torch.from_numpy(array), view(array)
+    with pytest.raises(ferrule.UnsupportedError, match="'total' is also held under another name"):
+        ferrule.compile(net, example=noise(3, 4), state="auto")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 
 import collections
 import functools
+import io
 import itertools
+import logging
 import random
 import types
 import warnings
@@ -132,6 +134,19 @@ def deep_within(self, x):
 def late_branch(self, x):
     self.count += 1
     return x * 2 if self.count > 1000 else x
+
+
+@stateful("count", None)
+def late_branch_on_text(self, x):
+    self.count += 1
+    return x * 2 if f"{self.count}".endswith("000") else x
+
+
+@stateful("count", None)
+def late_branch_on_kept_text(self, x):
+    self.count += 1
+    text = str(self.count)
+    return x * 2 if text == "1000" else x
 
 
 @stateful("number", None)
@@ -270,6 +285,14 @@ def memo_by_shape(self, x):
 @functools.cache
 def ramp(n):
     return torch.arange(n)
+
+
+@harmless(None)
+def reported_count(self, x):
+    self.count += 1
+    print(f"call {self.count:4d} of {x.ndim} axes", self.count, file=io.StringIO())
+    logging.getLogger("model").warning("call %s", self.count)
+    return x * 2
 
 
 @harmless(None)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Snapshot, quoted
@@ -14,6 +16,7 @@ from ferrule.ir import Array, Shape
 from ferrule_pytorch.interop.framework import PYTORCH
 from ferrule_pytorch.interop.tensors import to_array
 from ferrule_pytorch.tracing.forms import Contents, Form
+from ferrule_pytorch.tracing.patching import patched
 from ferrule_pytorch.tracing.sharing import Sharing
 
 
@@ -89,6 +92,9 @@ class Carrier:
         with contextlib.ExitStack() as stack:
             for form, value in zip(self.forms, values, strict=True):
                 stack.enter_context(form.cell.holding(value))
+            if any(slot.kind is not torch.Tensor for slot in self.slots):
+                for kind in (torch.SymInt, torch.SymFloat):
+                    stack.enter_context(patched(kind, "__repr__", _text))
             yield Turn(self, values)
 
     def tensors(self, contents: Sequence[Contents]) -> dict[str, torch.Tensor]:
@@ -152,6 +158,14 @@ def changing_form(path: str) -> UnsupportedError:
         f"{quoted(path)} does not keep one form from call to call. State must be tensors, ints and "
         "floats of fixed types and ranks, alone or in tuples, lists and dicts of a fixed length"
     )
+
+
+def _text(original: Callable[[Any], str], number: Any) -> str:
+    """The text of a carried number would be its symbol's name, in every step."""
+    caller = sys._getframe(2)  # beyond the patch's own frame
+    if PYTORCH.models_call(caller) and has_free_unbacked_symbols(number):
+        raise UnsupportedError("the model makes text of a number that changes from call to call")
+    return original(number)
 
 
 def _copied(leaf: Any) -> Any:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch._guards import detect_fake_mode
 
@@ -64,6 +65,12 @@ class Sharing:
         self._shared.update(name for name, address in memory.items() if users[address] > 1)
         self._shared_with_weights.update(name for name, x in memory.items() if x in old)
         self._refused.update(name for name, address in memory.items() if address in new)
+        held = [*tensors.values(), *(item for _, item in rest.reached.values())]
+        self._shared_with_weights.update(
+            name
+            for name, tensor in tensors.items()
+            if untraced(_is_shared_through_numpy, tensor, held)
+        )
         holders = Counter([*rest.reached, *(id(x) for some in containers.values() for x in some)])
         self._refused.update(
             path for path, some in containers.items() if any(holders[id(x)] > 1 for x in some)
@@ -89,3 +96,22 @@ def _memory(tensor: torch.Tensor, mode: Any) -> int:
         tensor = mode.from_tensor(tensor, static_shapes=True)
     storage = tensor.untyped_storage()
     return int(storage._cdata if PYTORCH.is_traced(tensor) else storage.data_ptr() or id(tensor))
+
+
+def _is_shared_through_numpy(tensor: torch.Tensor, held: Iterable[object]) -> bool:
+    """Such memory has an owner that PyTorch does not know, so only addresses show who shares it."""
+    if not (own := _numpy_addresses(tensor)):
+        return False
+    spans = (_numpy_addresses(item) for item in held if item is not tensor)
+    return any(span and span.start < own.stop and own.start < span.stop for span in spans)
+
+
+def _numpy_addresses(item: Any) -> range:
+    """Those of an array, or of a tensor that has come from one or been viewed as one."""
+    if issubclass(type(item), np.ndarray):
+        return range(*getattr(np.lib, "array_utils", np).byte_bounds(item))  # NumPy 2 moved it
+    is_real = issubclass(type(item), torch.Tensor) and not PYTORCH.is_traced(item)
+    if not is_real or item.layout is not torch.strided or item.untyped_storage().resizable():
+        return range(0)
+    storage = item.untyped_storage()
+    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
