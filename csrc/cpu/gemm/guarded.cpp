@@ -64,8 +64,7 @@ Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)
       kernel_(*loaded.kernel),
       row_bytes_(row_bytes(shape_, kernel_)) {
   const int64_t rows = blocking_.max_rows, depth = pass_depth(shape_, kernel_);
-  // A round for each pass would take the whole result through the cache too often, if they are
-  // short.
+  // If passes are short, a round for each would take the result through the cache too often.
   const bool holds_all =
       kernel_.guard->longest_pass < kLongestPass &&
       passes_.count() * rows * row_bytes_ <= kHeldCaches * platform::l2_cache_bytes();

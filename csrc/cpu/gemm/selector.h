@@ -13,9 +13,8 @@ namespace ferrule::cpu {
 // The right matrix is [matrices..., segments, depth, columns]. Attributes, besides an Epilogue's:
 //   weights     the right matrix if it is constant, or else the operand before the epilogue's is.
 //               Beside floats, it may be float16 or bfloat16.
-//   rounds      for constant floats, whether both operands may be rounded to bfloat16. If the CPU
-//   has
-//               a microkernel for that, the left one, the result and the addend may be stored so.
+//   rounds      for constant floats, whether both operands may be rounded to bfloat16. With a
+//               microkernel for that, the left one, the result and the addend may be stored so.
 //   window      for a convolution with constant weights, its shape; and its `strides`
 //   max_weight  for 8-bit integers, how far the right ones can be from their type's middle
 //   symmetric   with that, whether their zero points are that middle; see IntegerProduct

@@ -39,8 +39,7 @@ struct Output {
   float low = 0, high = 0;
   const int64_t* rows = nullptr;  // for a microkernel: where each row goes, if they are scattered
 
-  // Whether `data` and `addend` are bfloat16, which only pooling and the microkernels for that type
-  // take.
+  // Whether `data` and `addend` are bfloat16, as pooling and that type's microkernels allow.
   bool rounds = false, addend_is_rounded = false;
 };
 
