@@ -7,6 +7,7 @@ from ferrule.errors import DeviceError, FerruleError, InputError, ModelError, Un
 
 # Each name is imported on first use: the command line's help needs none, and `load` needs few.
 _HOMES = {
+    "Decoder": "ferrule.generation.decoder",
     "Graph": "ferrule.ir",
     "Model": "ferrule.runtime.model",
     "Port": "ferrule.runtime.ports",
@@ -22,6 +23,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from ferrule.frontend.importing import import_model
+    from ferrule.generation.decoder import Decoder
     from ferrule.ir import Graph
     from ferrule.runtime.model import Model, compile, load  # noqa: A004
     from ferrule.runtime.ports import Port
@@ -43,6 +45,7 @@ else:
 
 
 __all__ = [
+    "Decoder",
     "DeviceError",
     "FerruleError",
     "Graph",

@@ -3,6 +3,7 @@
 import pytest
 
 import ferrule
+from generation import language_models
 from runtime import state_cases
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -28,3 +29,7 @@ def test_state_stays_on_the_gpu(standin, name):
     kept = series[1]["rows"].nbytes if name == "table" else 0
     assert change["bytes_uploaded"] == sum(feed.nbytes for feed in series[1].values()) + kept
     assert change["bytes_downloaded"] == y.nbytes
+
+
+def test_a_decoder_feeds_and_rewinds():
+    language_models.check_feeds_and_rewinds(target="cuda")

@@ -64,6 +64,12 @@ class Layout:
         """State that is ready for another step, after one that failed."""
         return [argument for form in self._forms for argument in form.recovered(held)]
 
+    def shortened(self, held: Held, count: int) -> Held:
+        """Without the last `count` rows of each value, all of which are appended to."""
+        forms = [form for form in self._forms if isinstance(form, _Appended)]
+        assert len(forms) == len(self._forms)
+        return [argument for form in forms for argument in form.shortened(held, count)]
+
     def with_room(self, held: Held, place: int, length: int) -> Held:
         """For one value to reach a length. Those that are as long grow alike, as layers' do."""
         short, grown = self._forms[place], []
@@ -151,6 +157,10 @@ class _Appended(_Written):
     def with_room(self, held: Held, length: int) -> list[Any]:
         has_room = held[self._start].shape[self._carried.axis] >= length
         return self.own(held) if has_room else self.holding(self.value(held), length)
+
+    def shortened(self, held: Held, count: int) -> list[Any]:
+        buffer, marker = self.own(held)
+        return [buffer, marker[self._up_to(self.length(held) - count)]]
 
     def _up_to(self, length: int) -> tuple[Any, ...]:
         return index(*[slice(None)] * self._carried.axis, slice(length))

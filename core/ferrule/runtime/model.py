@@ -117,6 +117,11 @@ def program_of(model: Model) -> Program:
     return model._program
 
 
+def runner_of(model: Model) -> Runner:
+    """What a model shares with its sessions, for a decoder."""
+    return model._runner
+
+
 def _into_core_ops(node: Node) -> Expansion | None:
     return decomposition if entry_for(node.op) is None else None
 

@@ -17,6 +17,7 @@ from ferrule.runtime.feeds import Sizes
 from ferrule.runtime.first_state import first_sizes, first_value, given_sizes
 from ferrule.runtime.held_state import Held
 from ferrule.runtime.runner import Runner
+from ferrule.targets.last_positions import SCORES
 from ferrule.targets.program import NoRoomError, Timing
 
 _Step = tuple[Held, list[Any]]
@@ -124,6 +125,19 @@ def watched_step(
     """`Session.run`, for the tools that look inside it. `timings` is as for `Program.run`."""
     before, results = session._advance(inputs, timings)
     return Watched(session._runner.named(results, None), _copied(session._runner, before))
+
+
+def last_scores(session: Session, inputs: Mapping[str, object], count: int) -> Array:
+    """Take a step of a language model on one text, for the scores of its `count` last positions."""
+    scores: Array = session.run(inputs)[SCORES]
+    return scores[0, -count:]
+
+
+def drop_positions(session: Session, count: int) -> None:
+    """Take a language model with no `Runner.lasting_state` back by some of its tokens."""
+    with session._busy:
+        assert session._held is not None
+        session._held = session._runner.layout.shortened(session._held, count)
 
 
 def _step(

@@ -1,0 +1,1 @@
+"""Generating text: a language model's session, with sampling and prompt lookup."""

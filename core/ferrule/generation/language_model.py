@@ -1,0 +1,125 @@
+"""What a language model takes and gives, read from its ports and its metadata."""
+
+from __future__ import annotations
+
+import json
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrule.errors import InputError, ModelError, UnsupportedError, quoted
+from ferrule.ir import INT32, INT64, Array, TensorType
+from ferrule.runtime.runner import Runner
+from ferrule.targets.last_positions import SCORES, TOKENS
+
+
+class Step(NamedTuple):
+    """New tokens, how many came before them, and how many of the last need their scores."""
+
+    tokens: list[int]
+    past: int
+    wanted: int
+
+    @property
+    def total(self) -> int:
+        """The length of the text after the step."""
+        return self.past + len(self.tokens)
+
+
+def _positions(step: Step) -> Array:
+    return np.arange(step.past, step.total)
+
+
+_INPUTS: dict[str, Callable[[Step], Any]] = {
+    TOKENS: lambda step: step.tokens,
+    "attention_mask": lambda step: np.ones(step.total, INT64),
+    "position_ids": _positions,
+    "cache_position": _positions,
+    "use_cache_branch": lambda step: [step.past > 0],
+    "past_sequence_length": lambda step: [step.past],
+    "total_sequence_length": lambda step: [step.total],
+    "logits_to_keep": lambda step: [step.wanted],
+    "num_logits_to_keep": lambda step: [step.wanted],
+}
+"""The last axis of each input that exports are known to take."""
+
+
+class LanguageModel:
+    """The facts about a model that all its decoders share.
+
+    Attributes:
+        vocabulary, context: How many tokens it knows, and how many a text may have, where it says.
+        end_tokens: Those that end a text.
+        takes_one_token: Whether a step has room for no more.
+
+    Raises:
+        InputError: It is no language model.
+        UnsupportedError: It takes an input that cannot be made from the tokens.
+    """
+
+    def __init__(self, runner: Runner, metadata: Mapping[str, str]) -> None:
+        tokens, scores = runner.input_types.get(TOKENS), runner.output_types.get(SCORES)
+        if not (isinstance(tokens, TensorType) and _is_text(tokens)):
+            raise InputError(f"a language model takes '{TOKENS}', integers of shape (1, n)")
+        if not (isinstance(scores, TensorType) and scores.rank == 3):
+            raise InputError(f"a language model gives '{SCORES}', of shape (1, n, vocabulary)")
+        if not runner.carried:
+            raise InputError("a decoder needs a model with state: compile it with state='auto'")
+        self._inputs = {name: _maker(name, type_) for name, type_ in runner.input_types.items()}
+        self.takes_one_token = tokens.shape[1] == 1
+        self.vocabulary = size if isinstance(size := scores.shape[2], int) else None
+        self.end_tokens = _numbers(metadata, "eos_token_id")
+        self.context = min(_numbers(metadata, "context_length"), default=None)
+
+    def inputs(self, step: Step) -> dict[str, Array]:
+        """Every input of a step."""
+        return {name: make(step) for name, make in self._inputs.items()}
+
+    def tokens(self, given: Iterable[int], what: str) -> list[int]:
+        """What a caller has passed as tokens, checked against the vocabulary."""
+        try:
+            if isinstance(given, (str, bytes)):
+                raise TypeError("it is text, which a tokenizer must split first")
+            items = given.tolist() if hasattr(given, "tolist") else given
+            tokens = list(map(operator.index, items))
+        except TypeError as error:
+            raise InputError(f"{what} must be a flat list of integers: {error}") from None
+        limit = self.vocabulary or 2**31
+        for token in (min(tokens), max(tokens)) if tokens else ():
+            if not 0 <= token < limit:
+                raise InputError(f"token {token} is outside the vocabulary, 0 to {limit - 1}")
+        return tokens
+
+    def require_room(self, length: int) -> None:
+        """Raise `InputError` unless a text may be so long."""
+        if self.context is not None and length > self.context:
+            raise InputError(
+                f"a text of {length} tokens is past the model's context of {self.context}"
+            )
+
+
+def _is_text(type_: TensorType) -> bool:
+    is_one = all(size == 1 or not isinstance(size, int) for size in type_.shape)
+    return is_one and type_.rank == 2 and type_.dtype in (INT32, INT64)
+
+
+def _maker(name: str, type_: object) -> Callable[[Step], Array]:
+    if name not in _INPUTS or not isinstance(type_, TensorType):
+        known = ", ".join(map(quoted, _INPUTS))
+        raise UnsupportedError(f"a decoder cannot make input {quoted(name)}; it makes {known}")
+    row, dtype = _INPUTS[name], type_.dtype
+    shape = (*[1] * (type_.rank - 1), -1) if type_.rank else ()
+    return lambda step: np.asarray(row(step), dtype).reshape(shape)
+
+
+def _numbers(metadata: Mapping[str, str], key: str) -> list[int]:
+    """An entry that holds an integer or a list of them, in JSON."""
+    try:
+        value = json.loads(metadata.get(key, "[]"))
+        return list(map(operator.index, value if isinstance(value, list) else [value]))
+    except (ValueError, TypeError, RecursionError):
+        raise ModelError(
+            f"the model's metadata {quoted(key)} must hold integers, not {quoted(metadata[key])}"
+        ) from None
