@@ -1,6 +1,9 @@
+import functools
+
 import numpy as np
 
 from ferrule import ops
+from ferrule.ops.nn.rotary import Rotary
 from samples.sample import Sample, noise, small, spoiled, weights
 
 # Around every tile height and panel width, and deep enough for several passes.
@@ -47,6 +50,48 @@ def _every_tile(x):
 
 def _attention(scale=0.3, **options):
     return lambda *operands: ops.attention(*operands, scale=scale, **options)
+
+
+def _attention_with(names, **options):
+    return lambda query, key, value, *optional: ops.attention(
+        query, key, value, scale=0.3, **dict(zip(names, optional, strict=True)), **options
+    )
+
+
+def _hiding_samples():
+    for queries in (2, 9):
+        operands = noise(2, 4, queries, 5), noise(2, 2, 11, 5), noise(2, 2, 11, 3)
+        at = np.arange(queries, dtype=np.int64).reshape(-1, 1)
+        given = {
+            "bias": noise(4, 1, 11),
+            "mask": noise(2, 1, 1, 11) > -0.5,
+            "start": at - 2,
+            "end": at + 3,
+            "sink": noise(4, 1, 1),
+        }
+        for names, options in [
+            (["end"], {}),
+            (list(given), {"softcap": 0.7, "fill": -3.0}),
+            (["mask", "start"], {"hiding": "replace", "fill": -2.0}),
+        ]:
+            yield Sample(
+                f"attention-{queries}-{'-'.join(names)}",
+                _attention_with(names, grouped=True, **options),
+                *operands,
+                *(given[name] for name in names),
+            )
+
+
+def _rotary_samples():
+    for pairs, interleaved, doubled in [(19, 0, 0), (19, 1, 1), (3, 0, 1), (3, 1, 0)]:
+        op, columns = Rotary(pairs, bool(interleaved), bool(doubled)), pairs * (1 + doubled)
+        yield Sample(
+            f"rotary-{pairs}-{interleaved}-{doubled}",
+            functools.partial(ops.apply, op),
+            noise(2, 3, 38),
+            noise(3, columns),
+            noise(2, 1, columns),
+        )
 
 
 def _merged_heads(x):
@@ -139,6 +184,8 @@ def samples():
             _attention(zero_rows="masked"),
             *(x.astype(dtype) for x in operands),
         )
+    yield from _hiding_samples()
+    yield from _rotary_samples()
     yield Sample("attention-nan", _attention(), spoiled(query, np.nan), key, spoiled(value, np.nan))
     yield Sample("attention-merged-heads", _merged_heads, noise(2, 13, 24))
     yield Sample(

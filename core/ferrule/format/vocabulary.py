@@ -7,6 +7,7 @@ After a change, describe it in `docs/format.md` and run `tests/format/add_files.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -55,6 +56,7 @@ from ferrule.ops.nn.convolution import Conv, OverlapAdd
 from ferrule.ops.nn.normalization import LayerNorm, Softmax
 from ferrule.ops.nn.pooling import Pool
 from ferrule.ops.nn.recurrent import Recurrent
+from ferrule.ops.nn.rotary import Rotary
 from ferrule.ops.quantization.integer import IntegerConv, IntegerMatMul
 from ferrule.ops.quantization.linear import Dequantize
 from ferrule.ops.quantization.packed import PackedMatMul
@@ -104,7 +106,15 @@ VOCABULARY: Mapping[str, Entry] = {
     **{name: _function(name) for name in _FUNCTIONS.split()},
     "arg_reduce": Entry(ArgReduce, {"reduction": choice("min", "max"), "axis": AXIS}),
     "attention": Entry(
-        Attention, {"scale": FLOAT, "zero_rows": choice("none", "masked", "nan").by_default("none")}
+        Attention,
+        {
+            "scale": FLOAT,
+            "zero_rows": choice("none", "masked", "nan").by_default("none"),
+            "softcap": FLOAT.by_default(0.0),
+            "hiding": choice("add", "replace").by_default("add"),
+            "fill": FLOAT.by_default(-math.inf),
+            **dict.fromkeys(["has_mask", "has_start", "has_end", "has_sink"], _OFF),
+        },
     ),
     "bitcast": Entry(Bitcast, {"dtype": DTYPE}),
     "broadcast": Entry(Broadcast, {"shape": DIMS}),
@@ -154,6 +164,7 @@ VOCABULARY: Mapping[str, Entry] = {
     ),
     "reduce": Entry(Reduce, {"reduction": _REDUCTION, "axes": AXES}),
     "reshape": Entry(Reshape, {"shape": DIMS}),
+    "rotary": Entry(Rotary, {"pairs": DIM, "interleaved": _OFF, "doubled": _OFF}),
     "scatter": Entry(
         Scatter, {"combine": choice("replace", "add", "multiply", "minimum", "maximum")}
     ),

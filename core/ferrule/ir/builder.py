@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar, Token
 
 import numpy as np
@@ -49,7 +49,7 @@ class Builder:
         self.graph = graph or Graph()
         self._before = before or self.graph.body.terminator
         self._origins = self._before.origins
-        self._read: ChainMap[tuple[Value, bool], tuple[Dim, ...]] = ChainMap()
+        self._read: ChainMap[Hashable, tuple[Dim, ...]] = ChainMap()
         self._tokens: list[Token[Builder]] = []
 
     def __enter__(self) -> Builder:
@@ -161,6 +161,15 @@ class Builder:
             node.insert_before(self._before)
             self._read[value, signed] = node.binds
         return self._read[value, signed]
+
+    def read_once(self, key: Hashable, compute: Callable[[], Value]) -> tuple[Dim, ...]:
+        """`read_dims` of what `compute` builds, unless that has been read under this `key`.
+
+        Each read interrupts the kernels, and passes do not merge reads.
+        """
+        if key not in self._read:
+            self._read[key] = self.read_dims(compute())
+        return self._read[key]
 
     def require(self, condition: Dim, message: str, *arguments: Dim | Shape) -> None:
         """See `require`."""

@@ -104,6 +104,7 @@ from ferrule.ops.nn.convolution import conv, conv_transpose, overlap_add, patche
 from ferrule.ops.nn.normalization import batch_norm, layer_norm, log_softmax, softmax
 from ferrule.ops.nn.pooling import average_pool, pool
 from ferrule.ops.nn.recurrent import recurrent
+from ferrule.ops.nn.rotary import rotary
 from ferrule.ops.nn.unpooling import max_pool_with_indices
 from ferrule.ops.nn.window import Padding, window_padding
 from ferrule.ops.quantization.integer import integer_conv, integer_matmul
@@ -301,6 +302,7 @@ __all__ = [
     "roi_align",
     "roi_max_pool",
     "roll",
+    "rotary",
     "round_even",
     "scaled_bessel_i",
     "scaled_bessel_k",

@@ -6,11 +6,11 @@ from ferrule import ModelError, ops
 from ferrule.ir import Dim, Value, dims, require
 
 
-def split_heads(x: Value, heads: int | None) -> Value:
+def split_heads(x: Value, heads: Dim | None) -> Value:
     """`[batch, length, heads * width]` as `[batch, heads, length, width]`; that stays as it is."""
     if x.rank == 4:
         return x
-    if x.rank != 3 or heads is None or heads < 1:
+    if x.rank != 3 or heads is None or dims.less(heads, 1) == 1:
         raise ModelError(f"cannot split {x.type} into {heads or 'an unstated number of'} heads")
     batch, length, hidden = x.shape
     return ops.move_axis(ops.reshape(x, [batch, length, heads, hidden // heads]), 2, 1)
@@ -33,21 +33,11 @@ def scaled(query: Value, scale: float | None) -> tuple[Value, float]:
     return ops.cast(wide / ops.sqrt(ops.as_value(width, wide.dtype)), query.dtype), 1.0
 
 
-def attend(query: Value, key: Value, value: Value, bias: Value | None, scale: float) -> Value:
-    """`ops.attention`, with a `bias` that broadcasts to `[batch, heads, queries, keys]`."""
-    shape = [*query.shape[:3], value.shape[3]]
-    heads, groups = query.shape[1], key.shape[1]
-    if groups not in (1, heads):
-        query, key, value = _grouped(query, groups), _shared(key), _shared(value)
-        if bias is not None:
-            bias = ops.unsqueeze(bias, range(4 - bias.rank))
-            if bias.shape[1] == 1:
-                bias = _shared(bias)
-            else:
-                bias = _grouped(
-                    ops.broadcast_to(bias, [bias.shape[0], heads, *bias.shape[2:]]), groups
-                )
-    return ops.reshape(ops.attention(query, key, value, bias, scale=scale), shape)
+def rotated(x: Value, heads: Dim | None, cos: Value, sin: Value, *, interleaved: int) -> Value:
+    """Rotary embedding of `x`, which may be packed, by tables of `[batch, length, pairs]`."""
+    tables = (ops.unsqueeze(table, [-3]) for table in (cos, sin))
+    result = ops.rotary(split_heads(x, heads), *tables, interleaved=bool(interleaved))
+    return ops.reshape(merge_heads(result), x.shape) if x.rank == 3 else result
 
 
 def grouped_matmul(a: Value, b: Value) -> Value:

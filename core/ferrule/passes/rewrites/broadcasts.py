@@ -90,10 +90,10 @@ def reshape_of_broadcast(root: Value, wide: Value) -> Value:
     return ops.broadcast_to(ops.reshape(source, shape), root.shape)
 
 
-@rewrites.add(node(Attention, capture("query"), capture("key"), capture("value"), _WIDE))
-def broadcast_attention_bias(
-    root: Value, query: Value, key: Value, value: Value, wide: Value
-) -> Value:
-    """Attention broadcasts its bias by itself."""
-    result = ops.apply(op_of(root, Attention), query, key, value, _source(wide))
+@rewrites.add(node(Attention))
+def broadcast_attention_bias(root: Value) -> Value:
+    """Attention broadcasts its bias and its other optional operands by itself."""
+    query, key, value, *optional = operands_of(root)
+    guard(any(map(_is_plain_broadcast, optional)), "no operand is a broadcast")
+    result = ops.apply(op_of(root, Attention), query, key, value, *map(_source, optional))
     return ops.broadcast_to(result, root.shape)

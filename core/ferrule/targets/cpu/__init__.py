@@ -72,7 +72,7 @@ def _own_rule(node: Node) -> Rule | None:
             return matmul
         case Conv() if node.output.dtype == FLOAT32:
             return conv
-        case Attention() if node.output.dtype == FLOAT32:
+        case Attention(hides=False, has_sink=False, softcap=0) if node.output.dtype == FLOAT32:
             return attention
         case Recurrent() if recurrent.has_kernel(node):
             return recurrent.recurrent

@@ -23,7 +23,10 @@ _UNITS = {"float16": "Float16Unit", "bfloat16": "BFloat16Unit"}
 
 
 def has_kernel(node: Node) -> bool:
-    """Whether it is in float32, with heads of a fixed and modest size."""
+    """Whether it is in float32, with heads of a fixed and modest size, and at most a bias."""
+    op = node.op
+    if not isinstance(op, Attention) or op.hides or op.has_sink or op.softcap:
+        return False
     sizes = node.inputs[0].shape[-1], node.output.shape[-1]
     fits = all(isinstance(size, int) and 0 < size <= _LARGEST_HEAD for size in sizes)
     return fits and node.output.dtype == FLOAT32

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ferrule import ModelError, ops
 from ferrule.frontend import Context, ConverterMap, Subgraph
 from ferrule.ir import BOOL, Dim, DType, Value, dims, require, widened
-from ferrule_onnx.heads import attend, grouped_matmul, merge_heads, scaled, split_heads
+from ferrule_onnx.heads import grouped_matmul, merge_heads, rotated, scaled, split_heads
 from ferrule_onnx.tensors import element_type
 
 converters = ConverterMap()
@@ -59,14 +59,15 @@ def attention(
         blind = ops.equal(ops.reduce("max", bias, [-1], keepdims=True), -math.inf)
 
     precision = element_type(softmax_precision) if softmax_precision else q.dtype
-    if softcap > 0 or context.wants(3) or precision not in (q.dtype, widened(q.dtype)):
+    if context.wants(3) or precision not in (q.dtype, widened(q.dtype)):
         stages = _stages(query, key, factor, softcap, bias, precision)
         stages[3] = _zeroed(stages[3], blind)
         result = grouped_matmul(stages[3], ops.cast(value, stages[3].dtype))
         shown = ops.cast(stages[qk_matmul_output_mode], q.dtype)
     else:
-        result = _zeroed(attend(query, key, ops.cast(value, q.dtype), bias, factor), blind)
-        shown = None
+        operands = query, key, ops.cast(value, q.dtype), bias
+        result = ops.attention(*operands, scale=factor, softcap=max(softcap, 0), grouped=True)
+        result, shown = _zeroed(result, blind), None
     result = ops.cast(result, q.dtype)
     return [merge_heads(result) if q.rank == 3 else result, key, value, shown]
 
@@ -138,7 +139,7 @@ def flex_attention(
     wide = widened(q.dtype)
     precision = element_type(softmax_precision) if softmax_precision else wide
     if score_mod is None and prob_mod is None and precision == wide:
-        return attend(query, k, v, None, factor)
+        return ops.attention(query, k, v, scale=factor, grouped=True)
     scores = grouped_matmul(ops.widen(query), ops.move_axis(ops.widen(k), 2, 3)) * factor
     weights = _modified(ops.softmax(_modified(ops.cast(scores, precision), score_mod)), prob_mod)
     return ops.cast(grouped_matmul(ops.cast(weights, wide), ops.widen(v)), q.dtype)
@@ -164,25 +165,14 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    heads = split_heads(x, num_heads)
-    width = rotary_embedding_dim or heads.shape[3]
-    half = width // 2
+    width = rotary_embedding_dim or split_heads(x, num_heads).shape[3]
 
     def angles(cache: Value) -> Value:
         fits = dims.equal(cache.shape[-1] * 2, width)
         require(fits, "a cache of shape {} cannot rotate {} elements", cache.shape, width)
-        rows = cache if position_ids is None else ops.gather(cache, position_ids)
-        return ops.broadcast_to(ops.unsqueeze(ops.widen(rows), [-3]), [*heads.shape[:3], half])
+        return cache if position_ids is None else ops.gather(cache, position_ids)
 
-    cos, sin = angles(cos_cache), angles(sin_cache)
-    second, step = (1, 2) if interleaved else (half, 1)
-    real, imaginary = (ops.widen(ops.narrow(heads, 3, at, half, step)) for at in (0, second))
-    pairs = [cos * real - sin * imaginary, sin * real + cos * imaginary]
-    result = ops.reshape(ops.stack(pairs, 4 if interleaved else 3), [*heads.shape[:3], width])
-    result = ops.cast(result, x.dtype)
-    if width != heads.shape[3]:
-        result = ops.concat([result, ops.slice_axis(heads, 3, width, None)], 3)
-    return ops.reshape(merge_heads(result), x.shape) if x.rank == 3 else result
+    return rotated(x, num_heads, angles(cos_cache), angles(sin_cache), interleaved=interleaved)
 
 
 @converters.add("CausalConvWithState", since=27)

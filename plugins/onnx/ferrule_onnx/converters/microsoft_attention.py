@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ferrule import ModelError, UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import INT64, Dim, Value, dims, finite_range, require
-from ferrule_onnx.heads import attend, merge_heads, scaled, split_heads
+from ferrule_onnx.heads import merge_heads, scaled, split_heads
 from ferrule_onnx.quantized import integer_matmul, product_scale
 
 converters = ConverterMap()
@@ -41,7 +41,7 @@ class _Scoring:
             reach = dims.select(dims.equal(queries, 1), keys, past)  # a lone query sees every key
             visible = ops.iota(keys) <= ops.positions([queries, keys], 0) + reach
             bias = ops.where(visible, zero if bias is None else bias, -math.inf)
-        return merge_heads(attend(query, key, value, bias, factor))
+        return merge_heads(ops.attention(query, key, value, bias, scale=factor))
 
 
 def _unpadded(mask: Value, batch: Dim, keys: Dim) -> Value:
@@ -64,7 +64,8 @@ def _unpadded(mask: Value, batch: Dim, keys: Dim) -> Value:
     return (ops.iota(keys) >= starts * has_starts) & (ops.iota(keys) < ends)
 
 
-def _refuse(**options: object) -> None:
+def refuse(**options: object) -> None:
+    """Raise `UnsupportedError` if one of the options is given."""
     for name, option in options.items():
         if isinstance(option, Value) or option:
             raise UnsupportedError(f"{name} is not implemented")
@@ -104,7 +105,7 @@ def attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Value | None]:
-    _refuse(
+    refuse(
         do_rotary=do_rotary,
         past_present_share_buffer=past_present_share_buffer,
         past_sequence_length=past_sequence_length,
@@ -133,7 +134,7 @@ def quantized_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Value | None]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     sums = integer_matmul(x, weights, input_zero_point, weight_zero_point)
     unit = product_scale(x, input_scale, weights, weight_scale)
     projected = ops.dequantize(sums, unit, None, bias.dtype) + bias
@@ -159,7 +160,7 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Value]:
-    _refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     if key is None or value is None:
         raise UnsupportedError(
             "a key or value that is packed into another input is not implemented"

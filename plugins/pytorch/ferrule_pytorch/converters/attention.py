@@ -6,7 +6,7 @@ import math
 
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
-from ferrule.ir import BOOL, Dim, DType, Value, dims
+from ferrule.ir import BOOL, Dim, DType, Value
 from ferrule_pytorch.converters.products import linear
 from ferrule_pytorch.semantics.promotion import converted
 
@@ -34,19 +34,12 @@ def scaled_dot_product_attention(
     query, key, value = map(ops.widen, (query, key, value))
     query, factor = _with_fixed_scale(query, scale)
     bias = _bias(query, key, mask, is_causal=is_causal)
-
-    def attend(query: Value, key: Value, value: Value, bias: Value | None) -> Value:
-        return ops.attention(query, key, value, bias, scale=factor, zero_rows="masked")
-
-    if not enable_gqa or query.shape[-3] == key.shape[-3] == value.shape[-3]:
-        return ops.cast(attend(query, key, value, bias), dtype)
-    heads = query.shape[-3]
-    if key.shape[-3] != value.shape[-3]:
-        key, value = _repeat_heads(key, heads), _repeat_heads(value, heads)
-    groups = key.shape[-3]
-    query, key, value = (_group_heads(operand, groups) for operand in (query, key, value))
-    result = attend(query, key, value, None if bias is None else _group_heads(bias, groups))
-    return ops.cast(ops.reshape(result, [*result.shape[:-4], heads, *result.shape[-2:]]), dtype)
+    if enable_gqa and key.shape[-3] != value.shape[-3]:
+        key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
+    result = ops.attention(
+        query, key, value, bias, scale=factor, zero_rows="masked", grouped=enable_gqa
+    )
+    return ops.cast(result, dtype)
 
 
 @converters.add("aten::_scaled_dot_product_flash_attention_for_cpu")
@@ -102,15 +95,6 @@ def _as_bias(mask: Value, dtype: DType) -> Value:
 
 def _scores(query: Value, key: Value, scale: float) -> Value:
     return ops.matmul(query, ops.move_axis(key, -1, -2)) * scale
-
-
-def _group_heads(x: Value, groups: Dim) -> Value:
-    """The heads as `[groups, heads in a group]`, so that a group's queries share a key."""
-    if x.rank < 3:
-        return x
-    *batch, heads, rows, columns = x.shape
-    outer = dims.minimum(heads, groups)
-    return ops.reshape(x, [*batch, outer, heads // outer, rows, columns])
 
 
 def _repeat_heads(x: Value, heads: Dim) -> Value:
