@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-import numbers
 
 import numpy as np
 
 from ferrule.errors import InputError, ModelError
 from ferrule.ir import FLOAT64, Array
+
+_REAL, _WHOLE = (int, float, np.integer, np.floating), (int, np.integer)
 
 _BLOCK = 256
 """Running sums are slow in NumPy, so a draw first chooses a block by its plain sum."""
@@ -23,9 +24,9 @@ class Sampler:
     def __init__(
         self, temperature: float, top_k: int | None, top_p: float, seed: int | None
     ) -> None:
-        if not (isinstance(temperature, numbers.Real) and 0 <= temperature < math.inf):
+        if not (isinstance(temperature, _REAL) and 0 <= temperature < math.inf):
             raise InputError(f"`temperature` must be a number from 0 up, not {temperature!r}")
-        if not (isinstance(top_p, numbers.Real) and 0 < top_p <= 1):
+        if not (isinstance(top_p, _REAL) and 0 < top_p <= 1):
             raise InputError(f"`top_p` must be above 0 and at most 1, not {top_p!r}")
         require_count("top_k", top_k, least=1)
         require_count("seed", seed)
@@ -56,8 +57,8 @@ class Sampler:
 
 def require_count(name: str, value: object, least: int = 0) -> None:
     """Raise `InputError` unless an option is `None` or a whole number from `least` up."""
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if value is not None and not (is_whole and value >= least):  # type: ignore[operator]
+    is_count = isinstance(value, _WHOLE) and not isinstance(value, bool) and value >= least
+    if value is not None and not is_count:
         raise InputError(f"`{name}` must be a whole number from {least} up, not {value!r}")
 
 
@@ -69,7 +70,7 @@ def _nucleus(weights: Array, share: float) -> Array:
     candidates = np.flatnonzero(weights >= floor)
     ranked = np.sort(weights[candidates])[::-1]
     last = int(ranked.cumsum(dtype=FLOAT64)[:-1].searchsorted(total * share))
-    return candidates[weights[candidates] >= ranked[last]]
+    return candidates.compress(weights[candidates] >= ranked[last])
 
 
 def _at_fraction(weights: Array, fraction: float) -> int:

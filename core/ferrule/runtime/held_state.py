@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ferrule.ir import INT64, Array
+from ferrule.ir import INT64, Array, DType
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ops.basic.common import with_axis
 from ferrule.ops.basic.movement import concrete, index
-from ferrule.targets.state import Carried, Update
+from ferrule.targets.state import Carried, Update, grouped
 
 if TYPE_CHECKING:
     from ferrule import _native
 
 _GROWTH, _LEAST_ROOM = 1.5, 16
+_CACHE_LINE = 64
 
 Held: TypeAlias = list[Any]
 """The arguments for all of a model's state: arrays, or tensors on the GPU. It is never edited."""
@@ -31,25 +33,31 @@ class Layout:
     """
 
     def __init__(self, carried: Sequence[Carried], gpu: _native.Gpu | None, outputs: int) -> None:
-        kinds = [_KINDS[item.update] for item in carried]
-        starts = [0, *itertools.accumulate(kind.arguments for kind in kinds)]
-        self._forms = [kind(carried[at], starts[at], gpu) for at, kind in enumerate(kinds)]
-        self.first_marker = outputs + sum(kind.results for kind in kinds)
-        results, markers = (itertools.count(starts[-1] + n) for n in (outputs, self.first_marker))
+        self._forms: list[_Replaced] = []
+        end = 0
+        for places in grouped(carried):
+            first = carried[places[0]]
+            self._forms.append(_KINDS[first.update](first, places, end, gpu))
+            end += self._forms[-1].arguments
+        self._form_of = {place: form for form in self._forms for place in form.places}
+        self.first_marker = outputs + sum(form.results for form in self._forms)
+        results, markers = (itertools.count(end + n) for n in (outputs, self.first_marker))
         self._following = [at for form in self._forms for at in form.following(results, markers)]
 
     def holding(self, values: Sequence[Array]) -> Held:
         """These values, which are never written to."""
-        pairs = zip(self._forms, values, strict=True)
-        return [argument for form, value in pairs for argument in form.holding(value)]
+        return [x for form in self._forms for x in form.holding([values[p] for p in form.places])]
 
     def values(self, held: Held) -> list[Array]:
         """On the host. They must not be written to, and last until another step has succeeded."""
-        return [form.value(held) for form in self._forms]
+        found: dict[int, Array] = {}
+        for form in self._forms:
+            found.update(zip(form.places, form.values(held), strict=True))
+        return [found[place] for place in range(len(found))]
 
     def shape(self, held: Held, place: int) -> tuple[int, ...]:
         """That of one value."""
-        return self._forms[place].shape(held)
+        return self._form_of[place].shape(held)
 
     def after(self, held: Held, results: list[Any]) -> Held:
         """What takes its place after a step that gave these results."""
@@ -70,9 +78,9 @@ class Layout:
         assert len(forms) == len(self._forms)
         return [argument for form in forms for argument in form.shortened(held, count)]
 
-    def with_room(self, held: Held, place: int, length: int) -> Held:
-        """For one value to reach a length. Those that are as long grow alike, as layers' do."""
-        short, grown = self._forms[place], []
+    def with_room(self, held: Held, group: int, length: int) -> Held:
+        """For one group to reach a length. Those that are as long grow alike, as layers' do."""
+        short, grown = self._forms[group], []
         assert isinstance(short, _Appended)
         for form in self._forms:
             if isinstance(form, _Appended) and form.length(held) == short.length(held):
@@ -83,23 +91,30 @@ class Layout:
 
 
 class _Replaced:
-    """One state's share of a `Held`. Nothing writes to this kind's tensor, so forks share it.
+    """One group's share of a `Held`. Nothing writes to this kind's tensor, so forks share it.
 
     Attributes:
-        arguments, results: How many the program has for it, markers aside.
+        places: Those of its states among the model's.
+        results: How many the program has for it, markers aside.
     """
 
-    arguments, results = 1, 1
+    results = 1
 
-    def __init__(self, carried: Carried, start: int, gpu: _native.Gpu | None) -> None:
-        self._carried, self._start, self._gpu = carried, start, gpu
+    def __init__(
+        self, first: Carried, places: Sequence[int], start: int, gpu: _native.Gpu | None
+    ) -> None:
+        self._first, self.places, self._start, self._gpu = first, places, start, gpu
+
+    @property
+    def arguments(self) -> int:
+        return 1
 
     def following(self, results: Iterator[int], markers: Iterator[int]) -> list[int]:  # noqa: ARG002
         """Where its next arguments are, among those of a step and then its results."""
         return [next(results)]
 
-    def holding(self, value: Array) -> list[Any]:
-        return [value]
+    def holding(self, values: Sequence[Array]) -> list[Any]:
+        return list(values)
 
     def own(self, held: Held) -> list[Any]:
         return held[self._start : self._start + self.arguments]
@@ -107,10 +122,11 @@ class _Replaced:
     def shape(self, held: Held) -> tuple[int, ...]:
         return tuple(held[self._start].shape)
 
-    def value(self, held: Held) -> Array:
-        tensor: Array = held[self._start]
-        is_on_host = isinstance(tensor, np.ndarray)
-        return self._gpu.download(held[self._start]) if self._gpu and not is_on_host else tensor
+    def values(self, held: Held) -> list[Array]:
+        return [
+            self._gpu.download(x) if self._gpu and not isinstance(x, np.ndarray) else x
+            for x in held[self._start : self._start + len(self.places)]
+        ]
 
     def copy(self, held: Held) -> list[Any]:
         return self.own(held)
@@ -123,7 +139,7 @@ class _Written(_Replaced):
     """State that kernels write to."""
 
     def copy(self, held: Held) -> list[Any]:
-        return self.holding(self.value(held))
+        return self.holding(self.values(held))
 
     def _owned(self, array: Array) -> Any:
         """A new row-major array, where kernels can reach it."""
@@ -131,56 +147,76 @@ class _Written(_Replaced):
 
 
 class _Appended(_Written):
-    """The start of a buffer, and a marker of its shape."""
+    """The start of a buffer for each state, and a marker of their shape."""
 
-    arguments, results = 2, 0
+    results = 0
+
+    @property
+    def arguments(self) -> int:
+        return len(self.places) + 1
 
     def following(self, results: Iterator[int], markers: Iterator[int]) -> list[int]:  # noqa: ARG002
-        return [self._start, next(markers)]
+        return [*range(self._start, self._start + len(self.places)), next(markers)]
 
-    def holding(self, value: Array, needed: int = 0) -> list[Any]:
-        axis = self._carried.axis
-        capacity = int(max(needed, value.shape[axis]) * _GROWTH) + _LEAST_ROOM
-        buffer = np.zeros(concrete(with_axis(value.shape, axis, capacity)), value.dtype)
-        buffer[self._up_to(value.shape[axis])] = value
-        return [self._owned(buffer), np.empty((*value.shape, 0), value.dtype)]
+    def holding(self, values: Sequence[Array], needed: int = 0) -> list[Any]:
+        shape, dtype, axis = values[0].shape, values[0].dtype, self._first.axis
+        capacity = int(max(needed, shape[axis]) * _GROWTH) + _LEAST_ROOM
+        buffers = _zeros(len(values), concrete(with_axis(shape, axis, capacity)), dtype)
+        for buffer, value in zip(buffers, values, strict=True):
+            buffer[self._up_to(shape[axis])] = value
+        return [*map(self._owned, buffers), np.empty((*shape, 0), dtype)]
 
     def shape(self, held: Held) -> tuple[int, ...]:
-        return tuple(held[self._start + 1].shape[:-1])
+        return tuple(held[self._start + len(self.places)].shape[:-1])
 
     def length(self, held: Held) -> int:
-        return self.shape(held)[self._carried.axis]
+        return self.shape(held)[self._first.axis]
 
-    def value(self, held: Held) -> Array:
-        return np.asarray(super().value(held)[self._up_to(self.length(held))])
+    def values(self, held: Held) -> list[Array]:
+        filled = self._up_to(self.length(held))
+        return [np.asarray(buffer[filled]) for buffer in super().values(held)]
 
     def with_room(self, held: Held, length: int) -> list[Any]:
-        has_room = held[self._start].shape[self._carried.axis] >= length
-        return self.own(held) if has_room else self.holding(self.value(held), length)
+        has_room = held[self._start].shape[self._first.axis] >= length
+        return self.own(held) if has_room else self.holding(self.values(held), length)
 
     def shortened(self, held: Held, count: int) -> list[Any]:
-        buffer, marker = self.own(held)
-        return [buffer, marker[self._up_to(self.length(held) - count)]]
+        *buffers, marker = self.own(held)
+        return [*buffers, marker[self._up_to(self.length(held) - count)]]
 
     def _up_to(self, length: int) -> tuple[Any, ...]:
-        return index(*[slice(None)] * self._carried.axis, slice(length))
+        return index(*[slice(None)] * self._first.axis, slice(length))
 
 
 class _Scattered(_Written):
     """Two copies that take turns, and the indices and rows that the older lacks."""
 
-    arguments, results = 4, 2
+    results = 2
+
+    @property
+    def arguments(self) -> int:
+        return 4
 
     def following(self, results: Iterator[int], markers: Iterator[int]) -> list[int]:
         next(markers)
         return [self._start + 1, self._start, next(results), next(results)]
 
-    def holding(self, value: Array) -> list[Any]:
+    def holding(self, values: Sequence[Array]) -> list[Any]:
+        (value,) = values
         copies = (self._owned(np.array(value, order="C")) for _ in range(2))
-        return [*copies, np.empty(0, INT64), np.empty((0, *self._carried.rows), value.dtype)]
+        return [*copies, np.empty(0, INT64), np.empty((0, *self._first.rows), value.dtype)]
 
     def recovered(self, held: Held) -> list[Any]:
         return self.copy(held)
+
+
+def _zeros(count: int, shape: Sequence[int], dtype: DType) -> list[Array]:
+    """Arrays that start on cache lines of one block, for which NumPy asks for huge pages."""
+    size = math.prod(shape) * dtype.itemsize
+    stride = -(-size // _CACHE_LINE) * _CACHE_LINE
+    block = np.zeros(count * stride + _CACHE_LINE, np.uint8)
+    first = -block.ctypes.data % _CACHE_LINE
+    return [np.ndarray(shape, dtype, block, first + n * stride) for n in range(count)]
 
 
 _KINDS: dict[Update, type[_Replaced]] = {

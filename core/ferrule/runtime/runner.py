@@ -6,8 +6,10 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ferrule.errors import InputError, quoted
-from ferrule.ir import Dim, Graph, SequenceType, TensorType, Type, dims
+from ferrule.ir import BOOL, Dim, Graph, SequenceType, TensorType, Type, dims
 from ferrule.ir.types import dims_of, holds_strings
 from ferrule.runtime.calling import call_inputs, call_outputs, call_signature
 from ferrule.runtime.device_arrays import DeviceInputs
@@ -15,7 +17,7 @@ from ferrule.runtime.feeds import Sizes, prepare, present
 from ferrule.runtime.held_state import Held, Layout
 from ferrule.runtime.options import Options
 from ferrule.targets.cpu import compile_for_cpu
-from ferrule.targets.last_positions import TOKENS
+from ferrule.targets.last_positions import TOKENS, is_language_model
 from ferrule.targets.state import Carried, Update, with_state_in_place
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ class Runner:
         self.output_types = {name: x.type for name, x in call_outputs(graph).items()}
         self.signature = call_signature(graph)
         self._gives_sequences = any(isinstance(t, SequenceType) for t in self.output_types.values())
+        self._counts_positions = is_language_model(graph)
         if graph.state:
             graph, self.carried = with_state_in_place(graph)
         self._shared_sizes = _shared_sizes(self.carried, self.input_types.values())
@@ -75,6 +78,10 @@ class Runner:
         """The arguments for the inputs, and what must outlive their run. It adds to `sizes`."""
         shared = None if self.gpu is None else DeviceInputs(self.gpu)
         return prepare(self.input_types, inputs, shared, sizes), shared
+
+    def wanting(self, positions: int) -> list[Any]:
+        """The last arguments of a step that wants the scores of at most so many positions."""
+        return [np.empty((positions, 0), BOOL)] if self._counts_positions else []
 
     def execute(
         self, arguments: list[Any], shared: DeviceInputs | None, timings: list[Timing] | None = None

@@ -17,7 +17,7 @@ from ferrule.runtime.feeds import Sizes
 from ferrule.runtime.first_state import first_sizes, first_value, given_sizes
 from ferrule.runtime.held_state import Held
 from ferrule.runtime.runner import Runner
-from ferrule.targets.last_positions import SCORES
+from ferrule.targets.last_positions import ALL_POSITIONS, SCORES
 from ferrule.targets.program import NoRoomError, Timing
 
 _Step = tuple[Held, list[Any]]
@@ -89,7 +89,12 @@ class Session:
         names = ", ".join(quoted(item.state.input) for item in self._runner.carried)
         return f"<Session with {f'state {names}' if names else 'no state'}>"
 
-    def _advance(self, inputs: Mapping[str, object], timings: list[Timing] | None) -> _Step:
+    def _advance(
+        self,
+        inputs: Mapping[str, object],
+        timings: list[Timing] | None,
+        positions: int = ALL_POSITIONS,
+    ) -> _Step:
         if not self._busy.acquire(blocking=False):
             raise InputError(
                 "a session takes one call at a time; give each thread its own, or a fork"
@@ -97,13 +102,13 @@ class Session:
         try:
             runner, held = self._runner, self._held
             if held is None:
-                step = _first_step(runner, inputs, timings)
+                step = _first_step(runner, inputs, timings, positions)
             else:
                 prepared = runner.prepare(inputs, runner.sizes_in(held))
                 if self._has_failed:
                     held = runner.layout.recovered(held)
                 self._has_failed = True
-                step = _step(runner, held, prepared, timings)
+                step = _step(runner, held, prepared, timings, positions)
             self._held, self._has_failed = runner.layout.after(*step), False
         except MemoryError:
             raise _no_memory() from None
@@ -129,7 +134,7 @@ def watched_step(
 
 def last_scores(session: Session, inputs: Mapping[str, object], count: int) -> Array:
     """Take a step of a language model on one text, for the scores of its `count` last positions."""
-    scores: Array = session.run(inputs)[SCORES]
+    scores: Array = session._runner.named(session._advance(inputs, None, count)[1], None)[SCORES]
     return scores[0, -count:]
 
 
@@ -145,17 +150,18 @@ def _step(
     held: Held,
     prepared: tuple[list[Any], DeviceInputs | None],
     timings: list[Timing] | None,
+    positions: int,
 ) -> _Step:
-    inputs, shared = prepared
+    (inputs, shared), last = prepared, runner.wanting(positions)
     while True:
         try:
-            return held, runner.execute(inputs + held, shared, timings)
+            return held, runner.execute(inputs + held + last, shared, timings)
         except NoRoomError as error:
             held = runner.layout.with_room(runner.layout.recovered(held), *error.args)
 
 
 def _first_step(
-    runner: Runner, inputs: Mapping[str, object], timings: list[Timing] | None
+    runner: Runner, inputs: Mapping[str, object], timings: list[Timing] | None, positions: int
 ) -> _Step:
     """If a guessed size fails or does not stay, it is of an axis that grows from empty."""
     layout = runner.layout
@@ -169,7 +175,7 @@ def _first_step(
         if timings:
             timings.clear()
         held = layout.holding([first_value(item, start) for item in runner.carried])
-        after = layout.after(*(step := _step(runner, held, prepared, timings)))
+        after = layout.after(*(step := _step(runner, held, prepared, timings, positions)))
         now = {
             symbol: size
             for place, item in enumerate(runner.carried)

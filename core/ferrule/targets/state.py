@@ -9,7 +9,8 @@ changed nothing:
 - Large state that is only scattered into has two copies, which take turns. A step brings the older
   up to date with the last step's rows, and then writes its own.
 
-A length travels as the shape of an empty tensor, a *marker*, which also keeps its write alive.
+A length travels as the shape of an empty tensor, a *marker*, which also keeps its writes alive.
+States that grow alike, as the layers of a cache do, share one marker and one capacity.
 """
 
 from __future__ import annotations
@@ -36,12 +37,13 @@ from ferrule.ir import (
 )
 from ferrule.ir.copying import inline
 from ferrule.ir.expr import Call
-from ferrule.ops.basic.common import with_axis
+from ferrule.ops.basic.common import apply, with_axis
 from ferrule.ops.basic.movement import Concat, Reshape, Slice
 from ferrule.ops.control.flow import If
 from ferrule.ops.tensor.indexing import Scatter
+from ferrule.targets.last_positions import is_language_model, keep_last_positions
 from ferrule.targets.program import NO_ROOM
-from ferrule.targets.rules.owned import Append, Overwrite
+from ferrule.targets.rules.owned import Append, Mark, Overwrite
 
 _WORTH_TWO_COPIES = 1 << 16  # bytes; less is copied sooner than a step's rows are written twice
 
@@ -53,7 +55,7 @@ class Update(enum.Enum):
     """How a step changes a state, with the program's arguments for it and then its results."""
 
     REPLACE = "the state; its next value"
-    APPEND = "the buffer and a marker; the next marker"
+    APPEND = "a buffer for each state of a group, and a marker; the next marker"
     SCATTER = "the state, its older copy, the last indices and rows; this step's, and a marker"
 
 
@@ -83,11 +85,21 @@ def plan_state(graph: Graph) -> list[Carried]:
     return [_plan(item, inputs[item.input], outputs[item.output], branches) for item in graph.state]
 
 
+def grouped(carried: Sequence[Carried]) -> list[list[int]]:
+    """The places of the states that share their marker. Any other state is a group of its own."""
+    groups: dict[object, list[int]] = {}
+    for place, item in enumerate(carried):
+        is_appended = item.update is Update.APPEND
+        key = (item.type, item.axis, tuple(item.next_shape)) if is_appended else place
+        groups.setdefault(key, []).append(place)
+    return list(groups.values())
+
+
 def with_state_in_place(graph: Graph) -> tuple[Graph, list[Carried]]:
     """The graph to lower, and how it takes each state.
 
-    It takes the other inputs and then each state's arguments. It gives the other outputs, then each
-    state's results, and last the markers among those.
+    It takes the other inputs, each group's arguments, and for a language model the marker of
+    `keep_last_positions`. It gives the other outputs, each group's results, and then their markers.
     """
     inputs, outputs, carried = graph.inputs, graph.outputs, plan_state(graph)
     with Builder(Graph(graph.name)) as builder:
@@ -96,19 +108,21 @@ def with_state_in_place(graph: Graph) -> tuple[Graph, list[Carried]]:
         kept = {item.state.input for item in carried}
         own = {name: value.type for name, value in inputs.items() if name not in kept}
         arguments = dict(zip(own, builder.inputs(own), strict=True))
-        ports = [_Ports(builder, item) for item in carried]
-        arguments |= {port.carried.state.input: port.value for port in ports}
+        groups = [_Ports(builder, [carried[at] for at in group]) for group in grouped(carried)]
+        arguments |= {name: value for ports in groups for name, value in ports.values.items()}
         given = inline(graph.body, [arguments[name] for name in inputs])
         results = dict(zip(outputs, given, strict=True))
         _require_fit(builder, carried, [results[item.state.output] for item in carried])
-        for index, port in enumerate(ports):
-            port.finish(index, results[port.carried.state.output])
+        for index, ports in enumerate(groups):
+            ports.finish(index, results)
         fed_back = {item.state.output for item in carried}
         values = [(name, value) for name, value in results.items() if name not in fed_back]
-        values += [(port.carried.state.output, x) for port in ports for x in port.results]
-        values += [(port.carried.state.output, x) for port in ports for x in port.markers]
+        values += [(ports.first.state.output, x) for ports in groups for x in ports.results]
+        values += [(ports.first.state.output, x) for ports in groups for x in ports.markers]
         for name, value in values:
             builder.output(_unused(name, builder.graph.output_names), value)
+    if is_language_model(graph):
+        keep_last_positions(builder.graph, _unused("wanted", builder.graph.inputs))
     return builder.graph, carried
 
 
@@ -174,48 +188,48 @@ def _require_fit(builder: Builder, carried: Sequence[Carried], results: Sequence
 
 
 class _Ports:
-    """The program's arguments and results for one state.
+    """The program's arguments and results for one group of states.
 
     Attributes:
-        value: What the graph reads as the state.
+        values: What the graph reads as each state, by name.
     """
 
-    def __init__(self, builder: Builder, carried: Carried) -> None:
-        self._builder, self.carried = builder, carried
+    def __init__(self, builder: Builder, group: Sequence[Carried]) -> None:
+        self._builder, self._group, self.first = builder, group, group[0]
         self.results: list[Value] = []
         self.markers: list[Value] = []
-        type_, axis = carried.type, carried.axis
-        if carried.update is Update.APPEND:
-            self._buffer = self._input(type_.with_shape(with_axis(type_.shape, axis, UNKNOWN)))
+        name, type_, axis = self.first.state.input, self.first.type, self.first.axis
+        if self.first.update is Update.APPEND:
+            self._capacity = builder.graph.new_symbol("capacity")
+            roomy = type_.with_shape(with_axis(type_.shape, axis, self._capacity))
+            start = Slice(axis, 0, type_.shape[axis], 1)
+            self.values = {x.state.input: apply(start, self._input(roomy, x)) for x in group}
             self._input(type_.with_shape((*type_.shape, 0)))
-            (self.value,) = builder.emit(Slice(axis, 0, type_.shape[axis], 1), [self._buffer])
             return
-        self.value = self._input(type_)
-        if carried.update is Update.SCATTER:
+        self.values = {name: self._input(type_)}
+        if self.first.update is Update.SCATTER:
             self._older, indices = self._input(type_), self._input(TensorType(INT64, (UNKNOWN,)))
-            rows = self._input(type_.with_shape((*indices.shape, *carried.rows)))
+            rows = self._input(type_.with_shape((*indices.shape, *self.first.rows)))
             self._last = indices, rows
 
-    def finish(self, index: int, result: Value) -> None:
-        """Have the step that gives `result` write in place."""
-        if self.carried.update is Update.REPLACE:
-            self.results.append(result)
+    def finish(self, index: int, outputs: Mapping[str, Value]) -> None:
+        """Have the step that gives these `outputs` write in place."""
+        following = [outputs[item.state.output] for item in self._group]
+        if self.first.update is Update.REPLACE:
+            self.results += following
             return
-        node = _before_reshapes(result).producer
-        assert node is not None
-        if self.carried.update is Update.APPEND:
-            self._append(index, node)
+        nodes = [node for x in following if (node := _before_reshapes(x).producer)]
+        if self.first.update is Update.APPEND:
+            self._append(index, nodes)
         else:
-            self._scatter(node)
-        column = ops.reshape(node.output, (*node.output.shape, 1))
-        self.markers.append(ops.narrow(column, column.rank - 1, 0, 0))
+            self._scatter(*nodes)
+        self.markers.append(apply(Mark(), *(node.output for node in nodes)))
 
-    def _append(self, index: int, node: Node) -> None:
-        axis = self.carried.axis
-        node.op, length = Append(axis), node.output.shape[axis]
-        self._builder.require(
-            dims.less_equal(length, self._buffer.shape[axis]), NO_ROOM, index, length
-        )
+    def _append(self, index: int, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            node.op = Append(self.first.axis)
+        length = nodes[0].output.shape[self.first.axis]
+        self._builder.require(dims.less_equal(length, self._capacity), NO_ROOM, index, length)
 
     def _scatter(self, node: Node) -> None:
         target, *written = node.inputs
@@ -225,8 +239,8 @@ class _Ports:
         node.op, node.inputs = Overwrite(), (current, *written)
         self.results += written
 
-    def _input(self, type_: TensorType) -> Value:
-        name = _unused(self.carried.state.input, self._builder.graph.inputs)
+    def _input(self, type_: TensorType, owner: Carried | None = None) -> Value:
+        name = _unused((owner or self.first).state.input, self._builder.graph.inputs)
         return self._builder.input(name, type_)
 
 

@@ -51,6 +51,7 @@ _FLOAT16 = as_dtype("float16")
 _ANY_TYPE: dict[type[Op], Rule] = {
     Concat: concatenation.concat,
     owned.Append: owned.append,
+    owned.Mark: owned.mark,
     owned.Overwrite: owned.overwrite,
     Gather: movement.gather,
     Iota: movement.iota,

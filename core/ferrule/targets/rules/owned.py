@@ -1,13 +1,13 @@
 """Writes to memory that a session owns, which `targets/state.py` puts in a graph.
 
-Each is typed and defined as the op that it derives from, but changes its first operand's memory.
+A write is typed and defined as the op that it derives from, but changes its first operand's memory.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ferrule.ir import Halves, dims
+from ferrule.ir import Halves, Op, TensorType, dims
 from ferrule.ops.basic.movement import Concat
 from ferrule.ops.tensor.indexing import Scatter
 from ferrule.targets.fusion import Group
@@ -34,6 +34,16 @@ class Overwrite(Scatter):
         return Halves.STORED
 
 
+@dataclass(frozen=True)
+class Mark(Op):
+    """An empty tensor with the shape of those that were written, and a last axis of size 0."""
+
+    name = "mark"
+
+    def infer(self, *written: TensorType) -> TensorType:
+        return written[0].with_shape((*written[0].shape, 0))
+
+
 def append(target: RuleLowering, op: Append, group: Group) -> View:
     """Only the new parts are copied."""
     first, *parts = map(target.view, group.last.inputs)
@@ -51,3 +61,10 @@ def overwrite(target: RuleLowering, op: Overwrite, group: Group) -> View:
     rows = target.reshape(x, (x.shape[0], dims.product(x.shape[1:])))
     target.call("scatter", [rows], list(map(target.dense, operands)), combine=op.combine)
     return x
+
+
+def mark(target: RuleLowering, _: Mark, group: Group) -> View:
+    """The copy moves nothing, but has the segment make the tensor."""
+    marker = target.allocate(group.last.output.dtype, group.last.output.shape)
+    target.copy_into(marker, marker)
+    return marker

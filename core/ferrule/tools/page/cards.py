@@ -14,6 +14,7 @@ from ferrule.frontend.source import Argument, SourceGraph, SourceNode
 from ferrule.ir import Block, Dim, Graph, Node, Origin, Value
 from ferrule.ir.printer import attribute_text, literal_text
 from ferrule.runtime.calling import call_inputs, call_outputs
+from ferrule.targets.last_positions import ALL_POSITIONS, is_language_model
 from ferrule.targets.program import Program
 from ferrule.targets.schedule import Action, Schedule, Segment
 from ferrule.targets.state import with_state_in_place
@@ -183,6 +184,8 @@ def kernel_cards(program: Program, graph: Graph, sizes: Sizes) -> list[Card]:
                 add_action(step, scope)
 
     lowered = with_state_in_place(graph)[0] if graph.state else graph
+    if is_language_model(graph):
+        sizes = {**sizes, lowered.body.binds[-1]: ALL_POSITIONS}
     inputs, outputs = _types(lowered.inputs), _types(lowered.outputs)
     deck.add_inputs(inputs, program.schedule.parameters, inputs.keys() - call_inputs(graph))
     add_block(program.schedule, "")
