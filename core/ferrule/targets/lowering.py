@@ -108,7 +108,7 @@ class Lowering(abc.ABC):
 
     @abc.abstractmethod
     def copy_into(self, result: View, source: View) -> None:
-        """Copy between views of one shape, in one call. Only a GPU's may differ in type."""
+        """Copy between views of one shape, in one call. The CPU's converts only to 16 bits."""
 
     @abc.abstractmethod
     def kernel_loader(self) -> _native.KernelLoader:

@@ -54,4 +54,13 @@ ElementLoop cast_loop(DType from, DType to) {
   });
 }
 
+ElementLoop cast_loop(const Routines& routines, DType from, DType to) {
+  using enum DType;
+  if (from == kFloat16 && to == kFloat32) return routines.from_float16;
+  if (from == kBFloat16 && to == kFloat32) return routines.from_bfloat16;
+  if (from == kFloat32 && to == kBFloat16) return routines.to_bfloat16;
+  if (from == kFloat32 && to == kFloat16 && routines.to_float16) return routines.to_float16;
+  return cast_loop(from, to);
+}
+
 }  // namespace ferrule::cpu

@@ -15,4 +15,15 @@ ElementLoop function_loop(const std::string& function, DType dtype);
 // integer converts only to and from int32.
 ElementLoop cast_loop(DType from, DType to);
 
+// The same, in vectors where the routines have a loop for it.
+ElementLoop cast_loop(const Routines& routines, DType from, DType to);
+
+// Runs a cast's loop on dense rows, whose strides count elements.
+inline void convert_block(ElementLoop cast, void* target, int64_t target_stride, const void* source,
+                          int64_t source_stride, int64_t rows, int64_t columns) {
+  const Strip strips[] = {{static_cast<std::byte*>(target), target_stride, 1},
+                          {static_cast<std::byte*>(const_cast<void*>(source)), source_stride, 1}};
+  cast(strips, rows, columns);
+}
+
 }  // namespace ferrule::cpu

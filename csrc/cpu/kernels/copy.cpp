@@ -1,13 +1,39 @@
 // A strided copy goes by blocks whose columns run along the result's densest axis and whose rows
 // run along the source's, so that a transpose uses every cache line that it touches on both sides.
+#include "cpu/fusion/functions.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/tensor/block_copy.h"
 #include "cpu/tensor/strided_iterator.h"
 
 namespace ferrule::cpu {
+namespace {
 
-Kernel make_copy(Loader&, const Attributes&) {
-  return [](const Signature& signature) {
+Launch rounding_copy(const Routines& routines, const Signature& signature) {
+  const Layout& result = signature.operands[0];
+  const ElementLoop round = cast_loop(routines, DType::kFloat32, result.dtype);
+  const int64_t columns = result.shape.back();
+  StridedIterator outer(signature.operands, 0, result.rank() - 1);
+  const StridedIterator::Axis rows = outer.pop_innermost();
+  return {[=](const Frame& frame) {
+    frame.for_ranges(outer.count() * rows.size, columns / 4 + 1, [&](int64_t at, int64_t end, int) {
+      for (int64_t count; at < end; at += count) {
+        const StridedIterator::Offsets offsets = outer.offsets(at / rows.size);
+        const int64_t row = at % rows.size;
+        count = std::min(rows.size - row, end - at);
+        convert_block(round, frame.operand<uint16_t>(0) + offsets[0] + row * rows.strides[0],
+                      rows.strides[0], frame.operand<float>(1) + offsets[1] + row * rows.strides[1],
+                      rows.strides[1], count, columns);
+      }
+    });
+  }};
+}
+
+}  // namespace
+
+Kernel make_copy(Loader& loader, const Attributes&) {
+  return [&routines = loader.catalog.routines()](const Signature& signature) {
+    if (signature.operands[0].dtype != signature.operands[1].dtype)
+      return rounding_copy(routines, signature);
     constexpr int64_t kBlock = 4096, kTransposedColumns = 32;  // elements
     StridedIterator outer(signature.operands, 0, signature.operands[0].rank());
     const StridedIterator::Axis columns = outer.pop_densest(0);

@@ -30,6 +30,7 @@ Kernel make_kernel(std::string_view name, Loader& loader, const Attributes& attr
       {"range", make_range},
       {"recurrent", make_recurrent},
       {"reduce", make_reduce},
+      {"rotary", make_rotary},
       {"scatter", make_scatter},
       {"softmax", make_softmax},
       {"suppress", make_suppress},

@@ -18,7 +18,7 @@ using KernelMaker = Kernel(Loader& loader, const Attributes& attributes);
 // The operands of a FusedProgram, all of one shape; the result is dense.
 KernelMaker make_elementwise;
 
-// result, source: of one shape.
+// result, source: of one shape. Dense rows of float32 may be rounded to a 16-bit result.
 KernelMaker make_copy;
 
 // result: dense int64. It gets the parameters, or with `ramp` the numbers from 0 up.
@@ -56,10 +56,15 @@ KernelMaker make_softmax;
 // result, source: dense float32 [rows, size, 1]; scale, bias: dense [size]. `epsilon`, `center`.
 KernelMaker make_layer_norm;
 
-// result [..., S, E], query [..., S, D], key [..., T, D], value [..., T, E], and perhaps bias
-// [..., S, T]: float32, with the last axes of result, query and bias dense. The attributes are the
-// op's, and `rounds`, if its products may round their operands to bfloat16.
+// result [..., S, E], query [..., S, D], key [..., T, D], value [..., T, E], and the op's optional
+// operands, broadcast to [..., S, T] or [..., S, 1]. Floats are float32, but key and value may have
+// 16 bits. Last axes are dense, but for those two. The attributes are the op's,
+// `has_bias`, and `rounds`, if its products may round their operands to bfloat16.
 KernelMaker make_attention;
+
+// result, source [..., D]; cosines, sines [..., columns]: float32 with dense last axes, but the
+// result may have 16 bits. `interleaved`, `doubled`; the parameter is the number of pairs.
+KernelMaker make_rotary;
 
 // result [batch..., rows..., columns]: dense; left [batch..., rows..., depth] with its last axis
 // dense; then what a Selector takes, with a right matrix [batch or 1..., 1, depth, columns].

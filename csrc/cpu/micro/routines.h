@@ -32,15 +32,31 @@ struct Exponentials {
   float shift, sum;
 };
 
+// How the product of a query and a key becomes their score, as the IR's attention has it.
+struct Scoring {
+  float scale, softcap, fill;
+  bool replaces;  // the score of a hidden key with `fill`, which is otherwise added to it
+};
+
+// A query's greatest score so far, and the total of the exponentials of its scores less that.
+struct RunningSoftmax {
+  float greatest, total;
+};
+
 // Attention by some queries to a block of keys. A panel here has a column for each query.
 struct AttentionStep {
   const float* queries;  // a panel of `depth` rows
   int64_t columns, depth;
   const float *keys, *values;  // `count` rows each, of `depth` and of `features`
   int64_t count, features, key_stride, value_stride;
-  float* scores;  // a panel of `count` rows to work in, which holds the bias if there is one
-  float scale;
+  float* scores;    // a panel of `count` rows to work in, which holds the bias if there is one
+  float* products;  // another, or without a bias the same
+  Scoring scoring;
   bool has_bias;
+
+  // Either may be null. A key is hidden where this panel has 0, or if it is not from the number in
+  // the first row of `bounds` up to that in the second.
+  const float *mask, *bounds;
 
   // Carried from block to block: each query's greatest score, the total of its weights, and a panel
   // of `features` weighted sums. The last block divides the sums by the total.
@@ -48,8 +64,47 @@ struct AttentionStep {
   bool is_first, is_last;
   float total_of_nothing;  // stands for a total of 0, which means that every score is -inf
 
-  const float* const* ahead;  // cache lines to prefetch meanwhile
+  const void* const* ahead;  // cache lines to prefetch meanwhile
   int64_t ahead_count;
+};
+
+// Dense rows of float32, float16 or bfloat16.
+struct StoredRows {
+  const std::byte* data;
+  DType type;
+  int64_t count, columns, stride;
+};
+
+// All but the query itself count from the first key of a chunk.
+struct ChunkQuery {
+  const float *query, *bias;  // the bias and the mask may be null
+  const uint8_t* mask;
+  float start, end;
+  float* partial;  // receives the weighted sums of the values, and then a RunningSoftmax
+};
+
+// Attention by a few queries to up to kChunkKeys keys.
+constexpr int64_t kChunkKeys = 128;
+struct AttentionChunk {
+  const ChunkQuery* queries;
+  int64_t rows;
+  StoredRows keys, values, next_keys;  // the last are prefetched
+  Scoring scoring;
+};
+
+// One query's result, from what each of `count` chunks left for it.
+struct ChunkMerge {
+  const float* partials;
+  int64_t count, stride, features;
+  RunningSoftmax first;
+  float total_of_nothing;
+  float* result;
+};
+
+// Rotary embedding of rows of `width`, as the IR's op has it.
+struct Rotation {
+  int64_t width, pairs;
+  bool interleaved, doubled;
 };
 
 // Writes a block of floats in another form.
@@ -151,10 +206,20 @@ struct Routines {
   int64_t lanes, tile_rows, panel_width;  // those of the plain float32 microkernel
 
   void (*attend)(const AttentionStep& step);
+  void (*attend_chunk)(const AttentionChunk& chunk);
+  float (*merge_chunks)(const ChunkMerge& merge);  // gives the total of the weights
+
+  // The strips are the result, the source, the cosines and the sines.
+  void (*rotate)(const Rotation& rotation, const Strip* strips, int64_t rows);
+
+  // The greatest in a row, where NaN counts as infinite.
+  float (*magnitude)(const float* row, int64_t count);
+
   BlockLoop transpose;
 
   // Casts between float32 and the types that it may be stored in.
   ElementLoop from_float16, from_bfloat16, to_bfloat16;
+  ElementLoop to_float16;  // null if the CPU has no instruction for it
 
   // The threshold is `share` times the column's root mean square.
   void (*summarize_columns)(const PanelPacking& panel, float share, ColumnSummary* columns);

@@ -165,9 +165,8 @@ class Attention(Op):
         scores = self.scale * (precise(query) @ precise(key).swapaxes(-1, -2))
         if self.softcap:
             scores = self.softcap * np.tanh(scores / self.softcap)
-        at, (start, end) = np.arange(keys), np.array([0, keys])
-        seen = (given.get("start", start) <= at) & (at < given.get("end", end))
-        seen = seen & given.get("mask", np.True_)
+        at, sight = np.arange(keys), {"mask": True, "start": 0, "end": keys, **given}
+        seen = sight["mask"] & (sight["start"] <= at) & (at < sight["end"])
         hidden = self.fill + (scores if self.hiding == "add" else 0)
         scores = np.where(seen, scores + precise(given.get("bias", np.zeros(()))), hidden)
         if self.has_sink:

@@ -7,19 +7,21 @@ from dataclasses import dataclass, field
 from ferrule import _native
 from ferrule.ir import FLOAT32, Block, Graph, Node, Value
 from ferrule.ir.dtypes import is_narrow
+from ferrule.ops.basic.casting import Cast
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv
 from ferrule.ops.nn.pooling import Pool
 from ferrule.ops.nn.recurrent import Recurrent
+from ferrule.ops.nn.rotary import Rotary
 from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
 from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.ops.tensor.reduction import Reduce
-from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges, recurrent
+from ferrule.targets.cpu import attention, grouping, integer, machine, quantized, ranges, recurrent
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
 from ferrule.targets.cpu.precision import NarrowWeights, Precision
-from ferrule.targets.cpu.products import attention, matmul
+from ferrule.targets.cpu.products import matmul
 from ferrule.targets.fusion import Group
 from ferrule.targets.program import Program
 from ferrule.targets.rules import RuleSet
@@ -57,6 +59,8 @@ class _CpuRuleSet(RuleSet):
                 return integer.pool
             case Reduce() if self.fuse and ranges.is_end_of_range(node):
                 return self._ranges.end
+            case Cast() if self.fuse and attention.is_left_to_readers(node):
+                return attention.unconverted
         return super().find(node)
 
     def stand_in(self, node: Node, constant: Value) -> Value | None:
@@ -72,8 +76,10 @@ def _own_rule(node: Node) -> Rule | None:
             return matmul
         case Conv() if node.output.dtype == FLOAT32:
             return conv
-        case Attention(hides=False, has_sink=False, softcap=0) if node.output.dtype == FLOAT32:
-            return attention
+        case Attention() if node.output.dtype == FLOAT32:
+            return attention.attention
+        case Rotary() if node.output.dtype == FLOAT32:
+            return attention.rotary
         case Recurrent() if recurrent.has_kernel(node):
             return recurrent.recurrent
         case IntegerMatMul():

@@ -1,14 +1,12 @@
-"""The rules for matrix products and attention."""
+"""The rules for matrix products."""
 
 from __future__ import annotations
 
 from ferrule.ir import FLOAT32, Shape, Value
 from ferrule.ops.linalg.products import MatMul
-from ferrule.ops.nn.attention import Attention
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.epilogue import CpuEpilogue
 from ferrule.targets.fusion import Group
-from ferrule.targets.rules import attention as shared
 from ferrule.targets.rules.attention import batched
 from ferrule.targets.views import View
 from ferrule.targets.weight_layout import WeightLayout
@@ -27,11 +25,6 @@ def matmul(cpu: CpuLowering, _: MatMul, group: Group) -> View:
     rows = batched(cpu.dense_rows(cpu.view(left)), shape[:-2])
     epilogue = CpuEpilogue(cpu, group, range(len(shape)))
     return epilogue.call("matmul", [rows, *matrix.operands], (), **matrix.attributes)
-
-
-def attention(cpu: CpuLowering, op: Attention, group: Group) -> View:
-    """Its tensors are stored in float32, whatever it multiplies in."""
-    return shared.attention(cpu, op, group, rounds=cpu.precision.rounds(group.last))
 
 
 def as_matrices(right: Value, result: Shape) -> WeightLayout:

@@ -5,9 +5,10 @@ A write is typed and defined as the op that it derives from, but changes its fir
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
-from ferrule.ir import Halves, Op, TensorType, dims
+from ferrule.ir import Halves, Node, Op, TensorType, dims
 from ferrule.ops.basic.movement import Concat
 from ferrule.ops.tensor.indexing import Scatter
 from ferrule.targets.fusion import Group
@@ -44,14 +45,23 @@ class Mark(Op):
         return written[0].with_shape((*written[0].shape, 0))
 
 
-def append(target: RuleLowering, op: Append, group: Group) -> View:
-    """Only the new parts are copied."""
-    first, *parts = map(target.view, group.last.inputs)
-    whole, start = first.restride(group.last.output.shape, first.strides), first.shape[op.axis]
-    for part in parts:
-        target.copy_into(whole.slice(op.axis, start, part.shape[op.axis]), part)
-        start = start + part.shape[op.axis]
+def append(target: RuleLowering, _: Append, group: Group) -> View:
+    """Only the new parts are copied, unless their kernels have written them in their places."""
+    whole, places = appended_places(target, group.last)
+    for place, part in zip(places, map(target.view, group.last.inputs[1:]), strict=True):
+        if part != place:
+            target.copy_into(place, part)
     return whole
+
+
+def appended_places(target: RuleLowering, node: Node) -> tuple[View, list[View]]:
+    """The result of an `Append`, and where in it each new part goes."""
+    assert isinstance(node.op, Append)
+    axis, first = node.op.axis, target.view(node.inputs[0])
+    whole = first.restride(node.output.shape, first.strides)
+    sizes = [part.shape[axis] for part in node.inputs]
+    places = zip(itertools.accumulate(sizes), sizes[1:], strict=False)
+    return whole, [whole.slice(axis, start, size) for start, size in places]
 
 
 def overwrite(target: RuleLowering, op: Overwrite, group: Group) -> View:

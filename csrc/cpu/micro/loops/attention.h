@@ -4,8 +4,7 @@
 // across lanes and no masks, and its result is already the panel that the second product takes.
 #pragma once
 
-#include "cpu/micro/routines.h"
-#include "cpu/micro/simd/math.h"
+#include "cpu/micro/loops/scoring.h"
 #include "cpu/micro/simd/tile.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -47,15 +46,15 @@ class Attending {
   explicit Attending(const AttentionStep& step) : step_(step) {}
 
   [[gnu::flatten]] void run() {
-    for (int v = 0; v < kVectors; ++v)
-      greatest_[v] = step_.is_first ? splat(-kInfinity) : load(step_.greatest + v * kLanes);
+    for (int v = 0; v < kVectors; ++v) greatest_[v] = load(step_.greatest + v * kLanes);
     score();
+    for (int v = 0; !is_plain_ && v < kVectors; ++v) cap_and_hide(v);
     for (int v = 0; v < kVectors; ++v) exponentiate(v);
     weigh();
   }
 
  private:
-  static float* at(float* panel, int64_t row, int v) {
+  static auto* at(auto* panel, int64_t row, int v) {
     return panel + row * kPanelWidth + v * kLanes;
   }
 
@@ -71,13 +70,32 @@ class Attending {
       prefetch(step_.depth);
       tile.clear();
       add_products<Terms>(tile, step_.keys, step_.key_stride, 1, step_.queries, step_.depth);
+      if (!is_plain_) {
+        return tile.for_each([&](Vec sum, int r, int v) {
+          store(at(step_.products, tile.row + r, v), sum * step_.scoring.scale);
+        });
+      }
       tile.for_each([&](Vec& sum, int r, int v) {
         float* const score = at(step_.scores, tile.row + r, v);
-        sum = sum * step_.scale + (step_.has_bias ? load(score) : Vec{});
+        sum = sum * step_.scoring.scale + (step_.has_bias ? load(score) : Vec{});
         store(score, sum);
         greatest_[v] = at_least(greatest_[v], sum);
       });
     });
+  }
+
+  void cap_and_hide(int v) {
+    const Vec start = step_.bounds ? load(at(step_.bounds, 0, v)) : Vec{};
+    const Vec end = step_.bounds ? load(at(step_.bounds, 1, v)) : splat(kInfinity);
+    Vec place = {};
+    for (int64_t key = 0; key < step_.count; ++key, place += 1) {
+      auto seen = (start <= place) & (place < end);
+      if (step_.mask) seen &= load(at(step_.mask, key, v)) != 0;
+      const Vec bias = step_.has_bias ? load(at(step_.scores, key, v)) : Vec{};
+      const Vec score = score_of(step_.scoring, load(at(step_.products, key, v)), bias, seen);
+      store(at(step_.scores, key, v), score);
+      greatest_[v] = at_least(greatest_[v], score);
+    }
   }
 
   // A word of weights, from this key on, takes the place of scores that have been read.
@@ -90,7 +108,7 @@ class Attending {
   }
 
   void exponentiate(int v) {
-    const Vec shift = greatest_[v] == -kInfinity ? Vec{} : greatest_[v];
+    const Vec shift = shift_for(greatest_[v]);
     const auto exponent = [&](int64_t key) { return load(at(step_.scores, key, v)) - shift; };
     Vec total = {};
     int64_t key = 0;
@@ -106,10 +124,8 @@ class Attending {
         total += e[i] = exp2_bounded<kRough>(exponent(key + i), kLog2E);
       keep(key, v, e);
     }
-    if (!step_.is_first) {
-      decay_[v] = exp2_bounded(load(step_.greatest + v * kLanes) - shift, kLog2E);
-      total += load(step_.totals + v * kLanes) * decay_[v];
-    }
+    decay_[v] = exp2_bounded(load(step_.greatest + v * kLanes) - shift, kLog2E);
+    total += load(step_.totals + v * kLanes) * decay_[v];
     store(step_.greatest + v * kLanes, greatest_[v]);
     store(step_.totals + v * kLanes, total);
     factor_[v] =
@@ -134,6 +150,7 @@ class Attending {
   static constexpr int64_t kPaceUnit = 256;
 
   const AttentionStep step_;
+  const bool is_plain_ = step_.scoring.softcap == 0 && !step_.mask && !step_.bounds;
   const int64_t words_ = parts(step_.count, Terms::kPerWord);  // of each query's weights
   const int64_t pace_ = step_.ahead_count * tile_height(kVectors) * kPaceUnit /
                         (step_.count * step_.depth + words_ * step_.features + 1);

@@ -58,6 +58,13 @@ inline float reduce_row(Reduction reduction, const float* row, int64_t count) {
   });
 }
 
+inline float magnitude(const float* row, int64_t count) {
+  const float greatest = fold_row(MaxOfNumbers{}, count, [&](int64_t i, int64_t lanes) {
+    return at_most(splat(kInfinity), absolute(load_first(row + i, lanes)));
+  });
+  return count == 0 ? 0 : greatest;
+}
+
 inline void reduce_columns(Reduction reduction, const float* block, int64_t rows,
                            int64_t row_stride, int64_t columns, float* result) {
   with_reduction(reduction, [&](auto combine) {

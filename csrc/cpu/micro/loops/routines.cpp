@@ -1,6 +1,7 @@
 #include "cpu/micro/routines.h"
 
 #include "cpu/micro/loops/attention.h"
+#include "cpu/micro/loops/attention_chunk.h"
 #include "cpu/micro/loops/bytes.h"
 #include "cpu/micro/loops/channelwise.h"
 #include "cpu/micro/loops/dequantize.h"
@@ -8,6 +9,7 @@
 #include "cpu/micro/loops/narrow.h"
 #include "cpu/micro/loops/recurrent.h"
 #include "cpu/micro/loops/reductions.h"
+#include "cpu/micro/loops/rotary.h"
 #include "cpu/micro/loops/transpose.h"
 #include "cpu/micro/loops/weights.h"
 #include "cpu/micro/loops/winograd.h"
@@ -21,10 +23,19 @@ extern constinit const Routines kRoutines = {
     .tile_rows = kTileRows,
     .panel_width = kPanelWidth,
     .attend = attend<FloatTerms>,
+    .attend_chunk = attend_chunk,
+    .merge_chunks = merge_chunks,
+    .rotate = rotate,
+    .magnitude = magnitude,
     .transpose = transpose,
     .from_float16 = widen_halves<from_float16>,
     .from_bfloat16 = widen_halves<from_bfloat16>,
     .to_bfloat16 = round_to_halves<to_bfloat16>,
+#if defined(FERRULE_ROUNDS_TO_FLOAT16)
+    .to_float16 = round_to_halves<to_float16>,
+#else
+    .to_float16 = nullptr,
+#endif
     .summarize_columns = summarize_columns,
     .winograd_forms = kWinogradForms,
     .winograd_count = sizeof kWinogradForms / sizeof *kWinogradForms,
