@@ -7,7 +7,7 @@ import pytest
 
 import ferrule
 from ferrule import InputError, UnsupportedError
-from ferrule.generation import decoder as decoding
+from ferrule.generation import language_model
 from ferrule.ir import INT32, INT64, TensorType
 from generation import language_models
 from generation.language_models import (
@@ -55,7 +55,7 @@ def test_a_saved_model_decodes(model, expected, tmp_path):
 
 
 def test_a_long_prompt_goes_in_chunks_and_fails_as_a_whole(expected, monkeypatch):
-    monkeypatch.setattr(decoding, "_CHUNK", 16)
+    monkeypatch.setattr(language_model, "_CHUNK", 16)
     decoder = decoder_of(transformer(context_length="1000"))
     decoder.feed(TEXT[:3])
     with pytest.raises(InputError, match="out of range"):  # of the table of positions

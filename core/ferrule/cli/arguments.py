@@ -96,7 +96,7 @@ class ModelArguments:
         ),
     ] = None
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Makes random ops and made-up inputs repeat.")
+        int | None, typer.Option(metavar="N", help="Makes whatever is random repeat.")
     ] = None
 
 
@@ -117,6 +117,43 @@ class InputArguments:
         typer.Option("--input", metavar="NAME=FILE.npy", help="One input. May be repeated."),
     ] = None
     sizes: Sizes = None
+
+
+@dataclass(frozen=True)
+class GenerationArguments:
+    """A prompt, and the options of `Decoder.generate`."""
+
+    prompt: Annotated[
+        str, typer.Argument(metavar="PROMPT", help="The text, or - to read it from standard input.")
+    ]
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The system's message in the chat.")
+    ] = None
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Continue the prompt as it is, with no chat template.")
+    ] = False
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="A folder or a name on Hugging Face. By default, the model's own."
+        ),
+    ] = None
+    max_new_tokens: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="By default, as many as the context has room for."),
+    ] = None
+    temperature: Annotated[
+        float, typer.Option(metavar="X", help="0 takes the likeliest token, and more draws one.")
+    ] = 0.0
+    top_k: Annotated[
+        int | None, typer.Option(metavar="N", help="Draw from so many of the likeliest tokens.")
+    ] = None
+    top_p: Annotated[
+        float, typer.Option(metavar="X", help="Draw from the tokens with this share of the odds.")
+    ] = 1.0
+    lookup: Annotated[
+        bool, typer.Option(help="Try several tokens in a step where the text repeats itself.")
+    ] = True
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

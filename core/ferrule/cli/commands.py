@@ -12,7 +12,14 @@ from typing import Annotated
 
 import typer
 
-from ferrule.cli.arguments import InputArguments, Json, ModelArguments, Sizes, with_groups
+from ferrule.cli.arguments import (
+    GenerationArguments,
+    InputArguments,
+    Json,
+    ModelArguments,
+    Sizes,
+    with_groups,
+)
 from ferrule.cli.new_frontend import new_frontend
 
 
@@ -93,6 +100,20 @@ def _run(
     from ferrule.cli.run import run
 
     run(model, inputs, random=random, output=output, json=json)
+
+
+@_command(
+    "smollm2/ 'Why is the sky blue?'",
+    "model.ferrule 'Once upon a time' --raw --temperature 0.8 --top-p 0.9 --seed 1",
+)
+def _generate(*, model: ModelArguments, options: GenerationArguments, json: Json = False) -> None:
+    """Have a language model answer a prompt.
+
+    It applies the tokenizer's chat template, prints the text as it comes, and reports its speed.
+    """
+    from ferrule.cli.generate import generate
+
+    generate(model, options, json=json)
 
 
 @_command(

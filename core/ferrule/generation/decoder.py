@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import copy
-import itertools
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from ferrule.errors import InputError, UnsupportedError, quoted
-from ferrule.generation.language_model import LanguageModel, Step
+from ferrule.generation.language_model import language_model
+from ferrule.generation.lookup import Lookup
 from ferrule.generation.sampling import Sampler, require_count
 from ferrule.ir import FLOAT32, Array
-from ferrule.runtime.model import Model, runner_of
+from ferrule.runtime.model import Model
 from ferrule.runtime.session import drop_positions, last_scores
-
-_CHUNK = 2048
-"""The most tokens in a step, which bounds the memory that a long prompt takes."""
 
 
 class Decoder:
@@ -31,10 +30,7 @@ class Decoder:
     """
 
     def __init__(self, model: Model) -> None:
-        if not isinstance(model, Model):
-            raise InputError(f"a decoder takes a compiled Model, not a {type(model).__name__}")
-        self._model = LanguageModel(runner_of(model), model.metadata)
-        self._lasting = runner_of(model).lasting_state
+        self._model = language_model(model)
         self._session = model.session()
         self._tokens: list[int] = []
         # The session may lack the newest token, or have read drafts beyond it.
@@ -103,6 +99,7 @@ class Decoder:
         top_p: float = 1.0,
         seed: int | None = None,
         stop: Iterable[int] | None = None,
+        lookup: bool = True,
     ) -> Iterator[int]:
         """Feed a prompt now, and yield the tokens that follow, adding each to the text.
 
@@ -114,6 +111,8 @@ class Decoder:
             top_p: Then draws only from the fewest tokens that have this share of the probability.
             seed: Makes the draws repeat.
             stop: The tokens that end the text, once yielded. By default, the source's end tokens.
+            lookup: Whether to try several tokens in a step where the text repeats itself, which is
+                quicker and gives the same tokens.
 
         Raises:
             InputError: As `feed` does, or an option is wrong. The iterator raises it if
@@ -123,10 +122,11 @@ class Decoder:
         require_count("max_new_tokens", max_new_tokens)
         ends = self._model.end_tokens if stop is None else self._model.tokens(stop, "`stop`")
         scores = self.feed(prompt)
-        if max_new_tokens is None and self._model.context is not None:
-            max_new_tokens = self._model.context - len(self._tokens)
-        tokens = self._continuation(scores, sampler, set(ends), self._edits)
-        return itertools.islice(tokens, max_new_tokens)
+        end = self._model.context or sys.maxsize
+        if max_new_tokens is not None:
+            end = len(self._tokens) + int(max_new_tokens)
+        drafter = Lookup(self._tokens) if lookup and self._model.checks_drafts else None
+        return _until(set(ends), self._continuation(scores, sampler, drafter, end, self._edits))
 
     def __copy__(self) -> Decoder:
         return self.fork()
@@ -141,23 +141,51 @@ class Decoder:
         return f"<Decoder with {len(self._tokens)} tokens>"
 
     def _continuation(
-        self, first: Array, sampler: Sampler, ends: set[int], edits: int
+        self, first: Array, sampler: Sampler, lookup: Lookup | None, end: int, edits: int
     ) -> Iterator[int]:
-        scores: Array | None = first
-        while True:
+        """Tokens until the text has `end` of them.
+
+        A drafted token is kept only where the sampler draws it too, so drafts change no token.
+        """
+        rows, draft = [first], list[int]()
+        while len(self._tokens) < end or self._edits != edits:
             self._claim()
             try:
                 if self._edits != edits:
                     raise InputError("the decoder was changed while it was generating")
                 self._model.require_room(len(self._tokens) + 1)
-                token = sampler(self._scores_after([], 1)[0] if scores is None else scores)
-                scores = None
+                if not rows:
+                    room = min(end, self._model.context or end) - len(self._tokens) - 1
+                    draft = lookup.draft(room) if lookup and self._model.checks_drafts else []
+                    rows = self._scores_with(draft)
+                token = sampler(rows.pop(0))
+                if not rows or token != draft.pop(0):
+                    rows = []
+                    self._forget_after(len(self._tokens))
                 self._tokens.append(token)
             finally:
                 self._busy.release()
+            if lookup:
+                lookup.append(token)
             yield token
-            if token in ends:
-                return
+
+    def _scores_with(self, draft: list[int]) -> list[Array]:
+        """The scores after the text, and after each token of a draft that changes none of them.
+
+        A step of several rows may round otherwise than a step of one, as on a GPU, or quantise its
+        rows together. So a model's first step of each size is held against a plain one.
+        """
+        count = len(draft) + 1
+        if not draft or count in self._model.exact_steps:
+            return list(self._scores_after(draft, count))
+        alone = self._scores_after([], 1)[0]
+        self._forget_after(len(self._tokens) - 1)
+        rows = self._scores_after(draft, count)
+        self._model.exact_steps[count] = np.array_equal(rows[0], alone)
+        if self._model.exact_steps[count]:
+            return list(rows)
+        self._forget_after(len(self._tokens) - 1)
+        return self._scores_with([])
 
     def _claim(self) -> None:
         if not self._busy.acquire(blocking=False):
@@ -169,13 +197,11 @@ class Decoder:
         """Have the session read the text and `extra`. Gives a row for each of the `count` last."""
         self._model.require_room(len(self._tokens) + len(extra))
         self._forget_after(len(self._tokens))
-        unread, read = self._tokens[self._read :] + extra, self._read
-        size = 1 if self._model.takes_one_token else _CHUNK
-        session = self._session if len(unread) <= size else copy.copy(self._session)
-        for start in range(0, len(unread), size):
-            step = Step(unread[start : start + size], read + start, count)
+        steps = self._model.steps(self._tokens[self._read :] + extra, self._read, count)
+        session = self._session if len(steps) == 1 else self._session.fork()
+        for step in steps:
             scores = last_scores(session, self._model.inputs(step), count)
-        self._session, self._read = session, read + len(unread)
+        self._session, self._read = session, steps[-1].total
         return scores.astype(FLOAT32, copy=False)
 
     def _forget_after(self, length: int) -> None:
@@ -183,11 +209,18 @@ class Decoder:
             return
         if length == 0:
             self._session.reset()
-        elif self._lasting is None:
+        elif (lasting := self._model.lasting_state) is None:
             drop_positions(self._session, self._read - length)
         else:
             raise UnsupportedError(
-                f"this model cannot go back, since its state {quoted(self._lasting)} is not a row "
+                f"this model cannot go back, since its state {quoted(lasting)} is not a row "
                 "for each token; fork the decoder beforehand, or reset it and feed the text again"
             )
         self._read = length
+
+
+def _until(ends: set[int], tokens: Iterator[int]) -> Iterator[int]:
+    for token in tokens:
+        yield token
+        if token in ends:
+            return

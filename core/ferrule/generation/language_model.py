@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import json
 import operator
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ferrule.errors import InputError, ModelError, UnsupportedError, quoted
-from ferrule.ir import INT32, INT64, Array, TensorType
+from ferrule.ir import INT32, INT64, Array, Dim, TensorType
+from ferrule.runtime.model import Model, runner_of
 from ferrule.runtime.runner import Runner
 from ferrule.targets.last_positions import SCORES, TOKENS
+from ferrule.targets.state import Carried, Update
+
+_CHUNK = 2048
+"""The most tokens in a step, which bounds the memory that a long prompt takes."""
 
 
 class Step(NamedTuple):
@@ -47,12 +53,14 @@ _INPUTS: dict[str, Callable[[Step], Any]] = {
 
 
 class LanguageModel:
-    """The facts about a model that all its decoders share.
+    """The facts that decoding needs about a model.
 
     Attributes:
         vocabulary, context: How many tokens it knows, and how many a text may have, where it says.
         end_tokens: Those that end a text.
-        takes_one_token: Whether a step has room for no more.
+        lasting_state: One that is not a row for each token, and so keeps a text from going back.
+        exact_steps: For each number of rows that has been tried, whether a step of so many gave
+            the very scores that a step of one did.
 
     Raises:
         InputError: It is no language model.
@@ -68,10 +76,31 @@ class LanguageModel:
         if not runner.carried:
             raise InputError("a decoder needs a model with state: compile it with state='auto'")
         self._inputs = {name: _maker(name, type_) for name, type_ in runner.input_types.items()}
-        self.takes_one_token = tokens.shape[1] == 1
+        self.lasting_state = next(
+            (item.state.input for item in runner.carried if not _grows_by(item, tokens.shape[1])),
+            None,
+        )
+        self.exact_steps: dict[int, bool] = {}
+        self._takes_one_token = tokens.shape[1] == 1
+        # A merged export that is left with both branches has no causal mask in the later one.
+        self._has_branches = "use_cache_branch" in self._inputs and self.lasting_state is not None
         self.vocabulary = size if isinstance(size := scores.shape[2], int) else None
         self.end_tokens = _numbers(metadata, "eos_token_id")
         self.context = min(_numbers(metadata, "context_length"), default=None)
+
+    @property
+    def checks_drafts(self) -> bool:
+        """Whether several tokens can be tried in a step and taken back, with no trace."""
+        can_go_back = self.lasting_state is None and not self._takes_one_token
+        return can_go_back and False not in self.exact_steps.values()
+
+    def steps(self, tokens: list[int], past: int, wanted: int) -> list[Step]:
+        """Those in which to read some tokens."""
+        is_single = self._takes_one_token or (self._has_branches and past > 0)
+        size = 1 if is_single else len(tokens) if self._has_branches else _CHUNK
+        return [
+            Step(tokens[at : at + size], past + at, wanted) for at in range(0, len(tokens), size)
+        ]
 
     def inputs(self, step: Step) -> dict[str, Array]:
         """Every input of a step."""
@@ -98,6 +127,24 @@ class LanguageModel:
             raise InputError(
                 f"a text of {length} tokens is past the model's context of {self.context}"
             )
+
+
+_KNOWN: weakref.WeakKeyDictionary[Model, LanguageModel] = weakref.WeakKeyDictionary()
+
+
+def language_model(model: Model) -> LanguageModel:
+    """The one that all of a model's decoders share."""
+    if not isinstance(model, Model):
+        raise InputError(f"a decoder takes a compiled Model, not a {type(model).__name__}")
+    if model not in _KNOWN:
+        _KNOWN[model] = LanguageModel(runner_of(model), model.metadata)
+    return _KNOWN[model]
+
+
+def _grows_by(item: Carried, count: Dim) -> bool:
+    if item.update is not Update.APPEND:
+        return False
+    return item.next_shape[item.axis] == item.type.shape[item.axis] + count
 
 
 def _is_text(type_: TensorType) -> bool:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ferrule.errors import InputError, quoted
-from ferrule.ir import BOOL, Dim, Graph, SequenceType, TensorType, Type, dims
+from ferrule.ir import BOOL, Dim, Graph, SequenceType, Type, dims
 from ferrule.ir.types import dims_of, holds_strings
 from ferrule.runtime.calling import call_inputs, call_outputs, call_signature
 from ferrule.runtime.device_arrays import DeviceInputs
@@ -17,8 +16,8 @@ from ferrule.runtime.feeds import Sizes, prepare, present
 from ferrule.runtime.held_state import Held, Layout
 from ferrule.runtime.options import Options
 from ferrule.targets.cpu import compile_for_cpu
-from ferrule.targets.last_positions import TOKENS, is_language_model
-from ferrule.targets.state import Carried, Update, with_state_in_place
+from ferrule.targets.last_positions import is_language_model
+from ferrule.targets.state import Carried, with_state_in_place
 
 if TYPE_CHECKING:
     from ferrule import _native
@@ -50,20 +49,6 @@ class Runner:
         self._shared_sizes = _shared_sizes(self.carried, self.input_types.values())
         self.program, self.gpu = _lower(graph, options)
         self.layout = Layout(self.carried, self.gpu, len(self.output_types))
-
-    @functools.cached_property
-    def lasting_state(self) -> str | None:
-        """A state of a language model that is not a row for each token, and so cannot go back."""
-        tokens = self.input_types[TOKENS]
-        assert isinstance(tokens, TensorType)
-        for item in self.carried:
-            is_appended = item.update is Update.APPEND
-            if (
-                not is_appended
-                or item.next_shape[item.axis] != item.type.shape[item.axis] + tokens.shape[1]
-            ):
-                return item.state.input
-        return None
 
     def sizes_in(self, held: Held) -> Sizes:
         """The sizes that inputs share with some state."""

@@ -139,7 +139,7 @@ def last_scores(session: Session, inputs: Mapping[str, object], count: int) -> A
 
 
 def drop_positions(session: Session, count: int) -> None:
-    """Take a language model with no `Runner.lasting_state` back by some of its tokens."""
+    """Take back the last rows of every state, all of which must be appended to."""
     with session._busy:
         assert session._held is not None
         session._held = session._runner.layout.shortened(session._held, count)

@@ -15,6 +15,7 @@ States that grow alike, as the layers of a cache do, share one marker and one ca
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
@@ -101,7 +102,7 @@ def with_state_in_place(graph: Graph) -> tuple[Graph, list[Carried]]:
     It takes the other inputs, each group's arguments, and for a language model the marker of
     `keep_last_positions`. It gives the other outputs, each group's results, and then their markers.
     """
-    inputs, outputs, carried = graph.inputs, graph.outputs, plan_state(graph)
+    inputs, outputs, carried = graph.inputs, graph.outputs, list(map(_pinned, plan_state(graph)))
     with Builder(Graph(graph.name)) as builder:
         for symbol in graph.body.binds:
             builder.graph.claim_symbol(symbol)
@@ -167,6 +168,15 @@ def _plan(state: State, before: Value, after: Value, branches: _Branches) -> Car
         if is_large and len(rows) == node.output.rank - 1 and after.shape == before.shape:
             return Carried(*common, Update.SCATTER, rows=rows)
     return Carried(*common)
+
+
+def _pinned(item: Carried) -> Carried:
+    """Kernels should know the sizes that what is appended fixes, such as the depth of a head."""
+    if item.update is not Update.APPEND:
+        return item
+    pairs = zip(item.type.shape, item.next_shape, strict=True)
+    shape = (after if isinstance(after, int) else before for before, after in pairs)
+    return dataclasses.replace(item, type=item.type.with_shape(shape))
 
 
 def _before_reshapes(value: Value) -> Value:

@@ -34,9 +34,9 @@ class OnnxFrontend(Frontend):
         return read_model(source, options.state)
 
     def converters(self) -> ConverterMap:
-        from ferrule_onnx.opsets import known_converters  # noqa: PLC0415
+        from ferrule_onnx import language_models, opsets  # noqa: PLC0415
 
-        return known_converters()
+        return ConverterMap(opsets.known_converters(), language_models.converters)
 
     def run(
         self, source: object, model: SourceModel, inputs: Mapping[str, Any], options: ReadOptions

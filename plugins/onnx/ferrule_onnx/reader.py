@@ -13,6 +13,7 @@ from ferrule import ModelError
 from ferrule.frontend import SourceInput, SourceModel, quoted, state_pairs
 from ferrule_onnx.declarations import read_declaration
 from ferrule_onnx.graphs import GraphReader, Scope
+from ferrule_onnx.language_models import for_decoding
 from ferrule_onnx.opsets import read_opsets
 from ferrule_onnx.protos import ModelProto
 from ferrule_onnx.storage import Storage
@@ -66,4 +67,6 @@ def _source_model(model: ModelProto, storage: Storage | None, state: _State) -> 
                 graph = dataclasses.replace(graph, inputs=[*graph.inputs, name])
             inputs[name] = declared
     metadata = {text(item.key): text(item.value) for item in model.metadata_props}
-    return SourceModel(graph, inputs, metadata)
+    return for_decoding(
+        SourceModel(graph, inputs, metadata), fed, storage.path if storage else None
+    )

@@ -34,6 +34,11 @@ class Storage:
         else:
             self.name, self.size = "the model", len(source)
 
+    @property
+    def path(self) -> Path | None:
+        """The file, if it is one."""
+        return self._source if isinstance(self._source, Path) else None
+
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
         """The bytes as a file. It is an error if they prove to have changed."""
