@@ -88,10 +88,13 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class Context:
-    """What a converter may need beyond inputs and attributes."""
+    """What a converter may need beyond inputs and attributes.
+
+    A frontend that calls a converter itself makes one from the node alone. That cannot `inline`.
+    """
 
     node: SourceNode
-    _driver: _Driver
+    _driver: _Driver | None = None
 
     def wants(self, output: int) -> bool:
         """Whether the node has this output."""
@@ -99,6 +102,10 @@ class Context:
 
     def inline(self, graph: SourceGraph, *arguments: Value | None) -> list[Value]:
         """Import a graph that defines this node. Its own nodes count as parts of this one."""
+        if self._driver is None:
+            raise UnsupportedError(
+                f"{self.node.op_type} can be converted only within a whole model"
+            )
         return self._driver.call(graph, arguments, self.node.origin)
 
 

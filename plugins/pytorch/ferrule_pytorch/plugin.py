@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,7 +24,7 @@ class PyTorchFrontend(Frontend):
     """Reads PyTorch models."""
 
     name = "pytorch"
-    reads = "nn.Module, functions, ExportedProgram, TorchScript, .pt2 and .pt files"
+    reads = "nn.Module, functions, ExportedProgram, TorchScript, .pt2, .pt, save_pretrained"
 
     def recognizes(self, source: object) -> bool:
         if isinstance(source, (Path, bytes)):
@@ -54,18 +54,16 @@ class PyTorchFrontend(Frontend):
         inputs: Mapping[str, Any],
         options: ReadOptions,
     ) -> Mapping[str, Any]:
-        from ferrule_pytorch.exported.execution import ProgramModel
+        from ferrule_pytorch.exported.execution import TorchModel
 
-        assert isinstance(model, ProgramModel)
+        assert isinstance(model, TorchModel)
         return model.run(inputs, options.outputs)
 
-    @contextlib.contextmanager
-    def borrowing(self, model: SourceModel) -> Iterator[None]:
-        from ferrule_pytorch.exported.execution import ProgramModel, weights_kept
+    def borrowing(self, model: SourceModel) -> contextlib.AbstractContextManager[None]:
+        from ferrule_pytorch.exported.execution import TorchModel
 
-        assert isinstance(model, ProgramModel)
-        with weights_kept(model.program), model.borrowing():
-            yield
+        assert isinstance(model, TorchModel)
+        return model.borrowed()
 
     def owns(self, value: object) -> bool:
         torch = sys.modules.get("torch")

@@ -8,7 +8,7 @@ import sympy
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap, Subgraph
-from ferrule.ir import BOOL, Value, dims, require
+from ferrule.ir import BOOL, Dim, Symbol, Value, dims, require
 from ferrule_pytorch.shapes.expressions import to_dim
 
 converters = ConverterMap()
@@ -49,6 +49,14 @@ def _written(condition: sympy.Basic) -> str:
 
 def _escaped(text: object) -> str:
     return str(text).replace("{", "(").replace("}", ")")
+
+
+@converters.add("ferrule::size")
+def size(*inputs: Value, expression: Dim, symbols: Mapping[Symbol, tuple[int, int]]) -> Value:
+    """A dim of a recording. Each symbol is the size of one input along an axis, less an offset."""
+    places = zip(inputs, symbols.items(), strict=True)
+    values = {symbol: x.shape[axis] - offset for x, (symbol, (axis, offset)) in places}
+    return ops.from_dims(dims.substitute(expression, values))
 
 
 @converters.add("ferrule::special_case")

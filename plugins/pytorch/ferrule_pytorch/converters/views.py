@@ -96,6 +96,9 @@ def slice_(
     return ops.slice_axis(x, dim, start, stop, step)
 
 
+converters.add("ferrule::narrow")(ops.narrow)
+
+
 @converters.add("aten::slice_scatter")
 def slice_scatter(
     x: Value,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,8 +22,20 @@ from ferrule_pytorch.interop.tensors import to_array, to_tensor
 from ferrule_pytorch.interop.trees import trees
 
 
+class TorchModel(SourceModel, abc.ABC):
+    """A model that PyTorch itself can run."""
+
+    @abc.abstractmethod
+    def run(self, inputs: Mapping[str, Array], wanted: Sequence[str] | None) -> dict[str, Array]:
+        """See `Frontend.run`."""
+
+    @abc.abstractmethod
+    def borrowed(self) -> contextlib.AbstractContextManager[None]:
+        """See `Frontend.borrowing`."""
+
+
 @dataclass(frozen=True, kw_only=True)
-class ProgramModel(SourceModel):
+class ProgramModel(TorchModel):
     """A model that remembers where it came from.
 
     Attributes:
@@ -58,6 +71,12 @@ class ProgramModel(SourceModel):
                 places = zip(trees.leaves(self.signature.results), leaves, strict=True)
                 results |= {slot.name: leaf for slot, leaf in places if isinstance(slot, Slot)}
             return {name: _as_array(value) for name, value in results.items() if name in names}
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Surrounds calls of `run`, and undoes what they change."""
+        with weights_kept(self.program), self.borrowing():
+            yield
 
     @property
     def _given(self) -> list[str]:

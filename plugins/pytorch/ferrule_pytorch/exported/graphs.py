@@ -25,7 +25,7 @@ from ferrule_pytorch.interop.diagnostics import is_users
 from ferrule_pytorch.interop.strides import placement_keywords
 from ferrule_pytorch.interop.tensors import element_type, to_array
 
-_STORAGE_KEYWORDS = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
+STORAGE_KEYWORDS = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
 _SWITCHES = ("dropout", "dropout_p", "train", "training")
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 
@@ -128,7 +128,7 @@ class GraphReader:
             {
                 name: Argument(self._argument(item))
                 for name, item in keywords.items()
-                if name not in _STORAGE_KEYWORDS
+                if name not in STORAGE_KEYWORDS
             },
             location=_location(node),
             result_types=list(
@@ -177,15 +177,17 @@ def arguments_of(node: fx.Node) -> tuple[Sequence[object], Mapping[str, object]]
     """Every argument of a node's schema, with defaults filled in: by position, and by keyword."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return node.args, node.kwargs
+    return bound_arguments(node.target, node.args, node.kwargs)
+
+
+def bound_arguments(
+    op: Any, given: Sequence[object], named: Mapping[str, object]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """`arguments_of` for a call of an ATen operator."""
     positional: list[object] = []
     keywords: dict[str, object] = {}
-    formals: Sequence[Any] = node.target._schema.arguments
-    for index, formal in enumerate(formals):
-        item = (
-            node.args[index]
-            if index < len(node.args)
-            else node.kwargs.get(formal.name, _default(formal))
-        )
+    for index, formal in enumerate(op._schema.arguments):
+        item = given[index] if index < len(given) else named.get(formal.name, _default(formal))
         if formal.N and isinstance(item, int):  # one number stands for a list of a fixed length
             item = [item] * formal.N
         if formal.kwarg_only:

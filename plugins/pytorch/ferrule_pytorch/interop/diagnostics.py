@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 import traceback
 import warnings
@@ -44,6 +45,13 @@ def users_line(frames: Iterable[traceback.FrameSummary]) -> str:
     """The innermost frame of the model's own, as `file:line`, or nothing."""
     own = [frame for frame in frames if is_users(frame.filename)]
     return f"{own[-1].filename}:{own[-1].lineno}" if own else ""
+
+
+def running_line() -> str:
+    """The innermost line of the model's own that is running, as `file:line`, or nothing."""
+    frames = traceback.walk_stack(sys._getframe())
+    places = ((frame.f_code.co_filename, line) for frame, line in frames)
+    return next((f"{file}:{line}" for file, line in places if is_users(file)), "")
 
 
 def warn(message: str) -> None:

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 _ZIP = b"PK\x03\x04"
 _OLD_MAGIC_NUMBER = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_PRETRAINED_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _SUFFIXES = frozenset({".pt", ".pt2", ".pth"})
 
 
@@ -19,6 +20,7 @@ class Format(enum.Enum):
     EXPORTED = "torch.export.save"
     SCRIPT = "torch.jit.save"
     PICKLE = "torch.save"
+    PRETRAINED = "save_pretrained"
     DAMAGED = "something that was cut short, or an older torch.export.save"
 
 
@@ -38,7 +40,8 @@ def opened(source: Path | bytes) -> BinaryIO:
 def format_of(source: Path | bytes) -> Format | None:
     """The format, if it is PyTorch's. An archive that is only named as one is `DAMAGED`."""
     if isinstance(source, Path) and not source.is_file():
-        return None
+        has_weights = any(any(source.glob(pattern)) for pattern in _PRETRAINED_WEIGHTS)
+        return Format.PRETRAINED if has_weights and (source / "config.json").is_file() else None
     with opened(source) as file:
         head = file.read(32)
         if head.startswith(b"\x80") and _OLD_MAGIC_NUMBER in head:

@@ -108,6 +108,13 @@ def _differs(
         return True
     examples = (node.meta.get("val") for node in reader.program.graph.nodes)
     dtypes = {x.dtype for x in examples if isinstance(x, torch.Tensor)}
+    return differs_grossly(actual, expected, dtypes)
+
+
+def differs_grossly(
+    actual: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], dtypes: set[torch.dtype]
+) -> bool:
+    """Whether results differ by more than rounding explains, in a model that uses `dtypes`."""
     share = _GROSS if dtypes.isdisjoint({torch.float16, torch.bfloat16}) else _GROSS_IN_16_BITS
     pairs = zip(actual, expected, strict=True)
     finite = ([x.double().nan_to_num(0, 0, 0) for x in pair] for pair in pairs if pair[0].numel())

@@ -13,6 +13,7 @@ from typing import Any
 def patched(owner: object, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
     """Have this thread's calls go to `replacement`, with the original as its first argument."""
     original, thread = getattr(owner, name), threading.get_ident()
+    is_own = name in vars(owner)
 
     @functools.wraps(original)
     def dispatch(*arguments: Any, **keywords: Any) -> Any:
@@ -24,4 +25,7 @@ def patched(owner: object, name: str, replacement: Callable[..., Any]) -> Iterat
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        if is_own:
+            setattr(owner, name, original)
+        else:
+            delattr(owner, name)

@@ -1,0 +1,1 @@
+"""The causal language models of transformers, read with their caches as state and no example."""
