@@ -62,7 +62,7 @@ def read_language_model(source: Any, options: ReadOptions) -> LanguageModel:
     """A model of `input_ids`, `[1, tokens]`, that gives float32 `logits` for each of them."""
     model, limit = private_copy(source), _context_length(source.config)
     try:
-        with tracer_settings(), torch.inference_mode(False), torch.no_grad():
+        with tracer_settings(), torch.inference_mode(False), torch.no_grad(), _one_thread():
             tokens, expected = _sample(model)
             adapt(model)
             with general_paths():
@@ -88,6 +88,17 @@ def read_language_model(source: Any, options: ReadOptions) -> LanguageModel:
         state,
         source=source,
     )
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """On a few tokens, PyTorch's threads gain little, and lose much if the cores are busy."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _sample(model: Any) -> tuple[Tensor, Tensor]:
