@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule import InputError, UnsupportedError
+from ferrule import InputError, UnsupportedError, ops
 from ferrule.generation import language_model
-from ferrule.ir import INT32, INT64, TensorType
+from ferrule.ir import FLOAT32, INT32, INT64, TensorType
 from generation import language_models
 from generation.language_models import (
     CONTEXT,
@@ -19,7 +19,7 @@ from generation.language_models import (
     summing,
     transformer,
 )
-from runtime.state_cases import LENGTH, graph_of
+from runtime.state_cases import LENGTH, PAST, graph_of
 
 
 def decoder_of(graph, **options):
@@ -61,6 +61,23 @@ def test_a_long_prompt_goes_in_chunks_and_fails_as_a_whole(expected, monkeypatch
     with pytest.raises(InputError, match="out of range"):  # of the table of positions
         decoder.feed(TEXT)
     assert_scores(decoder.feed(TEXT[3:100]), expected[99])
+
+
+@pytest.mark.parametrize("from_data", [False, True])
+def test_a_prompt_goes_whole_if_its_length_scales_the_angles(from_data, monkeypatch):
+    def step(tokens, positions, past):
+        length = (
+            ops.reduce("max", positions, [1]) + 1 if from_data else ops.from_dims(PAST + LENGTH)
+        )
+        angles = ops.cast(positions, FLOAT32) / ops.cast(length, FLOAT32)
+        present = ops.concat([past, ops.sin(angles)], 1)
+        total = ops.reduce("sum", present, [1]) + ops.cast(tokens, FLOAT32)
+        return {"logits": ops.reshape(total, (1, LENGTH, 1)), "present": present}
+
+    monkeypatch.setattr(language_model, "_CHUNK", 4)
+    ids = TensorType(INT64, (1, LENGTH))
+    decoder = decoder_of(graph_of(step, input_ids=ids, position_ids=ids, past=(1, PAST)))
+    assert decoder.feed([0] * 10) == pytest.approx([np.sin(np.arange(10) / 10).sum()])
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.errors import InputError, ModelError, UnsupportedError, quoted
-from ferrule.ir import INT32, INT64, Array, Dim, TensorType
-from ferrule.runtime.model import Model, runner_of
+from ferrule.ir import INT32, INT64, Array, Dim, Graph, Node, TensorType
+from ferrule.ops.basic.elementwise import Elementwise
+from ferrule.ops.control.flow import If
+from ferrule.ops.tensor.reduction import Reduce
+from ferrule.runtime.model import Model, parts_of
 from ferrule.runtime.runner import Runner
 from ferrule.targets.last_positions import SCORES, TOKENS
 from ferrule.targets.state import Carried, Update
@@ -67,7 +70,7 @@ class LanguageModel:
         UnsupportedError: It takes an input that cannot be made from the tokens.
     """
 
-    def __init__(self, runner: Runner, metadata: Mapping[str, str]) -> None:
+    def __init__(self, runner: Runner, graph: Graph) -> None:
         tokens, scores = runner.input_types.get(TOKENS), runner.output_types.get(SCORES)
         if not (isinstance(tokens, TensorType) and _is_text(tokens)):
             raise InputError(f"a language model takes '{TOKENS}', integers of shape (1, n)")
@@ -82,22 +85,23 @@ class LanguageModel:
         )
         self.exact_steps: dict[int, bool] = {}
         self._takes_one_token = tokens.shape[1] == 1
+        self._may_split = not _depends_on_length(graph)
         # A merged export that is left with both branches has no causal mask in the later one.
         self._has_branches = "use_cache_branch" in self._inputs and self.lasting_state is not None
         self.vocabulary = size if isinstance(size := scores.shape[2], int) else None
-        self.end_tokens = _numbers(metadata, "eos_token_id")
-        self.context = min(_numbers(metadata, "context_length"), default=None)
+        self.end_tokens = _numbers(graph.metadata, "eos_token_id")
+        self.context = min(_numbers(graph.metadata, "context_length"), default=None)
 
     @property
     def checks_drafts(self) -> bool:
         """Whether several tokens can be tried in a step and taken back, with no trace."""
         can_go_back = self.lasting_state is None and not self._takes_one_token
-        return can_go_back and False not in self.exact_steps.values()
+        return can_go_back and self._may_split and False not in self.exact_steps.values()
 
     def steps(self, tokens: list[int], past: int, wanted: int) -> list[Step]:
         """Those in which to read some tokens."""
         is_single = self._takes_one_token or (self._has_branches and past > 0)
-        size = 1 if is_single else len(tokens) if self._has_branches else _CHUNK
+        size = 1 if is_single else _CHUNK if self._may_split else len(tokens)
         return [
             Step(tokens[at : at + size], past + at, wanted) for at in range(0, len(tokens), size)
         ]
@@ -137,7 +141,7 @@ def language_model(model: Model) -> LanguageModel:
     if not isinstance(model, Model):
         raise InputError(f"a decoder takes a compiled Model, not a {type(model).__name__}")
     if model not in _KNOWN:
-        _KNOWN[model] = LanguageModel(runner_of(model), model.metadata)
+        _KNOWN[model] = LanguageModel(*parts_of(model))
     return _KNOWN[model]
 
 
@@ -145,6 +149,26 @@ def _grows_by(item: Carried, count: Dim) -> bool:
     if item.update is not Update.APPEND:
         return False
     return item.next_shape[item.axis] == item.type.shape[item.axis] + count
+
+
+def _depends_on_length(graph: Graph) -> bool:
+    """Whether a token's result may depend on how many follow it in its step.
+
+    It does where rotary angles are scaled for the length of the text, or chosen by a branch.
+    """
+    nodes = list(graph.body.walk())
+    length = graph.inputs[TOKENS].shape[1]
+    waiting = [node for node in nodes if node.op in (Elementwise("sin"), Elementwise("cos"))]
+    angles: set[Node] = set()
+    while waiting:
+        if (node := waiting.pop()) not in angles:
+            angles.add(node)
+            waiting += (x.producer for x in node.inputs if x.producer)
+    return any(isinstance(node.op, If) for node in nodes) or any(
+        isinstance(node.op, Reduce)
+        or any(x.is_literal and length in x.symbols() for x in node.inputs)
+        for node in angles
+    )
 
 
 def _is_text(type_: TensorType) -> bool:

@@ -117,9 +117,9 @@ def program_of(model: Model) -> Program:
     return model._program
 
 
-def runner_of(model: Model) -> Runner:
-    """What a model shares with its sessions, for a decoder."""
-    return model._runner
+def parts_of(model: Model) -> tuple[Runner, Graph]:
+    """What a model shares with its sessions, and the graph behind that, for a decoder."""
+    return model._runner, model._graph
 
 
 def _into_core_ops(node: Node) -> Expansion | None:
