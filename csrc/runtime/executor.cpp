@@ -241,7 +241,8 @@ class Executor::Run {
       operands_[i] = starts_[buffers[i]] + plan.operand_offsets[i];
     }
     std::span<std::byte* const> rest = std::span(operands_).subspan(first);
-    for (size_t index = range.begin; index < range.end; ++index) {
+    for (size_t index = range.begin, coming = index; index < range.end; ++index) {
+      if (coming == index) coming = announce_next_stream(plan, index + 1, range.end);
       const Call& call = calls[index];
       const std::span data = rest.first(call.operands.size());
       rest = rest.subspan(data.size());
@@ -261,6 +262,13 @@ class Executor::Run {
                        : run();
       if (platform::kHasRedzones) set_accessible(plan, index, call, false);
     }
+  }
+
+  // Returns the index of the launch that has it.
+  static size_t announce_next_stream(const Plan& plan, size_t index, size_t end) {
+    while (index < end && (!plan.launches[index] || plan.launches[index]->stream.empty())) ++index;
+    fetch_while_idle(index < end ? plan.launches[index]->stream : std::span<const std::byte>());
+    return index;
   }
 
   // Opens or closes the parts of the arena that a call may touch.

@@ -75,6 +75,7 @@ struct Launch {
   int64_t workspace_bytes = 0;            // for all its threads together, and only while it runs
   std::string_view method = {};           // how the kernel has chosen to work, if it has a choice
   bool repeats = true;  // whether it does the same whenever it gets the same addresses
+  std::span<const std::byte> stream = {};  // weights that its threads share out and read once
 };
 
 // A kernel outlives its launches. Its results never depend on the number of threads.

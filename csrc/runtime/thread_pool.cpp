@@ -44,6 +44,34 @@ constexpr auto kSpinTime = std::chrono::microseconds(300);
 constexpr int kSpinsPerClockRead = 64;
 constexpr int kSpinsPerYield = 1024;
 
+thread_local std::span<const std::byte> coming_memory;
+
+// What a thread does between two looks at whatever it is waiting for. Decoding is bound by the
+// memory's bandwidth, none of which should go unused while a small kernel runs on one thread.
+class Idler {
+ public:
+  void aim_at(std::span<const std::byte> memory, int thread, int threads) {
+    const size_t share = memory.size() / threads;
+    const auto start = reinterpret_cast<uintptr_t>(memory.data()) + share * thread;
+    if (std::exchange(start_, start) == start) return;
+    next_ = start, end_ = start + std::min(share, kMostFetched);
+  }
+
+  void wait() {
+    if (next_ >= end_) return platform::cpu_relax();
+    for (int i = 0; i < kLinesAtOnce; ++i, next_ += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
+  }
+
+ private:
+  static constexpr size_t kMostFetched = 256 << 10;
+  static constexpr int kLinesAtOnce = 4;
+
+  uintptr_t start_ = 0, next_ = 0, end_ = 0;
+};
+
+thread_local Idler idler;
+
 // The workers that may join a job. It is one word, so that it is read and written at once.
 struct alignas(8) Invitation {
   uint32_t serial = 0;  // tells one use of a Job from the next
@@ -83,6 +111,7 @@ class Job {
       has_tasks_[base / kWordBits].store(~uint64_t{0} >> (kWordBits - bits), kRelaxed);
     }
     body_ = &body;
+    coming_ = coming_memory;
     threads_ = threads;
     invitation_.store(
         {++serial_, static_cast<uint16_t>(first_worker), static_cast<uint16_t>(workers)});
@@ -93,7 +122,7 @@ class Job {
     invitation_.store({});
     for (unsigned spin = 1; inside_.load() != 0; ++spin) {
       // A worker that has lost its core needs ours more than we do.
-      spin % kSpinsPerYield == 0 ? std::this_thread::yield() : platform::cpu_relax();
+      spin % kSpinsPerYield == 0 ? std::this_thread::yield() : idler.wait();
     }
     if (!failed_.load(kRelaxed)) return;
     failed_.store(false, kRelaxed);
@@ -122,6 +151,7 @@ class Job {
   };
 
   void work(int thread) noexcept {
+    idler.aim_at(coming_, thread, threads_);
     try {
       int64_t next = shares_[thread].first;
       drain(thread, [&] { (*body_)(next++, thread); });
@@ -165,6 +195,7 @@ class Job {
   alignas(kCacheLine) std::atomic<Invitation> invitation_{Invitation{}};
   static_assert(std::atomic<Invitation>::is_always_lock_free);
   const Body* body_ = nullptr;
+  std::span<const std::byte> coming_;
   int threads_ = 0;
   std::vector<Share> shares_;
 
@@ -278,7 +309,7 @@ class Pool {
     };
     for (;; parkers_[worker]->park(has_work)) {
       for (auto deadline = Clock::now() + kSpinTime; Clock::now() < deadline;) {
-        for (int spin = 0; spin < kSpinsPerClockRead; ++spin, platform::cpu_relax()) {
+        for (int spin = 0; spin < kSpinsPerClockRead; ++spin, idler.wait()) {
           for (size_t index = 0; index < used_jobs().size(); ++index) {
             const Invitation invitation = jobs_[index].invitation();
             if (!is_new(index, invitation)) continue;
@@ -314,6 +345,8 @@ Pool& pool() {
 }
 
 }  // namespace
+
+void fetch_while_idle(std::span<const std::byte> memory) { coming_memory = memory; }
 
 void parallel_for(int threads, int64_t tasks, Body body) {
   const platform::DefaultFloatMode mode;

@@ -1,7 +1,9 @@
 // The process's one pool of threads, which every model and every caller shares.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "runtime/function_ref.h"
 
@@ -21,5 +23,9 @@ constexpr int kMaxThreads = 1024;
 // share them beyond that: there are never more workers than the cores less one, unless a single
 // call asks for more. Idle workers spin briefly and then sleep. A forked child starts a new pool.
 void parallel_for(int threads, int64_t tasks, FunctionRef<void(int64_t, int)> body);
+
+// Names memory that a later job of this caller's will read once, each thread its even share. Those
+// that finish a job until then fetch the start of their share into their cache while they wait.
+void fetch_while_idle(std::span<const std::byte> memory);
 
 }  // namespace ferrule

@@ -29,6 +29,9 @@ Memory Weights::packed(const Packing& packing, WeightStore& store) {
   recover_ = [memory, unpack = packing.unpack](const Layout& layout, std::byte* plain) {
     unpack(memory.get(), layout, plain);
   };
+  recover_column_ = [memory, unpack = packing.unpack_column](int64_t column, std::byte* plain) {
+    unpack(memory.get(), column, plain);
+  };
   plain_.reset();
   packed_bytes_ += packing.bytes;
   return packed_[packing.key] = memory;

@@ -19,6 +19,7 @@ class Weights {
     int64_t bytes;
     std::function<void(const Layout& layout, const std::byte* plain, std::byte* packed)> pack;
     std::function<void(const std::byte* packed, const Layout& layout, std::byte* plain)> unpack;
+    std::function<void(const std::byte* packed, int64_t column, std::byte* plain)> unpack_column;
   };
 
   Weights(Layout layout, Memory elements)
@@ -29,6 +30,9 @@ class Weights {
   // Writes the plain elements to a tensor of their type and shape.
   void copy_to(const Layout& layout, std::byte* target) const;
 
+  // Writes one column of a matrix that has been packed, densely.
+  void copy_column(int64_t column, std::byte* target) const { recover_column_(column, target); }
+
   Memory packed(const Packing& packing, WeightStore& store);
   int64_t packed_bytes() const { return packed_bytes_; }
 
@@ -37,6 +41,7 @@ class Weights {
   Memory plain_;
   std::map<Dims, Memory> packed_;
   std::function<void(const Layout&, std::byte*)> recover_;
+  std::function<void(int64_t, std::byte*)> recover_column_;
   int64_t packed_bytes_ = 0;
 };
 

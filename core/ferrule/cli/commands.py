@@ -146,6 +146,7 @@ def _compile(
 class _Mode(enum.Enum):
     DYNAMIC = "dynamic"
     STATIC = "static"
+    WEIGHTS = "weights"
 
 
 @_command(
@@ -163,10 +164,14 @@ def _quantize(
     mode: Annotated[
         _Mode,
         typer.Option(
-            metavar="dynamic|static",
-            help="Measure the range of a layer's input in each run, or fix it from the samples.",
+            metavar="dynamic|static|weights",
+            help="Measure the range of a layer's input in each run, or fix it from the samples; or "
+            "store the weights in blocks, as suits a language model.",
         ),
     ] = _Mode.DYNAMIC,
+    bits: Annotated[
+        int, typer.Option(metavar="8|4", help="Of each weight. 4 needs --mode weights.")
+    ] = 8,
     exclude: Annotated[
         list[str] | None,
         typer.Option(
@@ -179,7 +184,7 @@ def _quantize(
             "--output",
             "-o",
             metavar="FILE.ferrule",
-            help="By default, the model's name with .int8.ferrule, in the current folder.",
+            help="By default, the model's name with .int8.ferrule or .int4.ferrule, here.",
         ),
     ] = None,
     top: Annotated[
@@ -188,7 +193,7 @@ def _quantize(
     json: Json = False,
     model: ModelArguments,
 ) -> None:
-    """Save a model with its layers in int8.
+    """Save a model with its layers in integers.
 
     It shows each output's error against float32, and the layers that cost the most accuracy.
     Without samples, those are measured on made-up inputs.
@@ -198,7 +203,8 @@ def _quantize(
     quantize(
         model,
         inputs or [],
-        static=mode is _Mode.STATIC,
+        mode=mode.value,
+        bits=bits,
         exclude=exclude or [],
         output=output,
         top=top,

@@ -20,35 +20,39 @@ from ferrule.format import is_standard_output
 from ferrule.runtime.calling import call_inputs
 from ferrule.tools.inputs import arrays_for
 from ferrule.tools.quantities import bytes_text, counted
-from ferrule.tools.quantization import quantize_graph
+from ferrule.tools.quantization import Mode, quantize_graph
 from ferrule.tools.quantization.accuracy import error_text
+from ferrule.tools.series import text_for
 
 
 def quantize(
     model: ModelArguments,
     inputs: Sequence[Path],
     *,
-    static: bool,
+    mode: Mode,
+    bits: int,
     exclude: Sequence[str],
     output: Path | None,
     top: int,
     json: bool,
 ) -> None:
     """Quantise a model, save it, and show its errors."""
-    if static and not inputs:
+    if bits != 8 and (bits, mode) != (4, "weights"):
+        raise typer.BadParameter("it is 8, or 4 with --mode weights", param_hint="--bits")
+    if mode == "static" and not inputs:
         raise typer.BadParameter("static needs --inputs to calibrate with", param_hint="--mode")
     if model.opt_level not in (None, 2):
         raise typer.BadParameter("the integer kernels need level 2", param_hint="--opt-level")
     files = arrays.archives_in(inputs)
     job = Job(dataclasses.replace(model, opt_level=2), InputArguments(files[:1]))
-    output = output or default_destination(model, ".int8")
+    output = output or default_destination(model, f".int{bits}")
     job.check_destination(output, MODEL_FILE)
     MODEL_FILE.check(output, files)
     with working() as progress:
         graph = job.subject.graph
-        samples = [_sample(job, file) for file in files] or job.series()
+        samples = [_sample(job, file) for file in files] or text_for(graph) or job.series()
         result = quantize_graph(
-            graph, job.options, samples, static=static, exclude=exclude, progress=progress
+            graph, job.options, samples, mode=mode, bits=bits, exclude=exclude, progress=progress
         )
         progress("Saving")
         with unwinding_on_signals():
@@ -63,7 +67,7 @@ def quantize(
     say()
     _print_errors("layer", "error alone", list(accuracy.layers.items())[: top or None])
     layers = counted(len(accuracy.layers), "layer")
-    note(f"Saved {printable(str(output))}, {bytes_text(size)}, with {layers} in int8.")
+    note(f"Saved {printable(str(output))}, {bytes_text(size)}, with {layers} in int{bits}.")
 
 
 def _sample(job: Job, file: Path) -> dict[str, Any]:

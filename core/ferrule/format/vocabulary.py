@@ -140,7 +140,7 @@ VOCABULARY: Mapping[str, Entry] = {
     "make_sequence": Entry(MakeSequence, {"optional": _OFF, "element": TYPE.by_default(None)}),
     "matmul": Entry(MatMul),
     "overlap_add": Entry(OverlapAdd, _WINDOW),
-    "packed_matmul": Entry(PackedMatMul, {"bits": COUNT, "block": COUNT}),
+    "packed_matmul": Entry(PackedMatMul, {"bits": COUNT, "block": COUNT, "rounds": _OFF}),
     "pad": Entry(Pad, {"before": DIMS, "after": DIMS}),
     "parse_numbers": Entry(ParseNumbers, {"dtype": DTYPE}),
     "pool": Entry(Pool, {**_WINDOW, "reduction": choice("sum", "max"), "kernel": COUNTS}),

@@ -78,7 +78,9 @@ class LanguageModel:
             raise InputError(f"a language model gives '{SCORES}', of shape (1, n, vocabulary)")
         if not runner.carried:
             raise InputError("a decoder needs a model with state: compile it with state='auto'")
-        self._inputs = {name: _maker(name, type_) for name, type_ in runner.input_types.items()}
+        self._inputs = {
+            name: input_maker(name, type_) for name, type_ in runner.input_types.items()
+        }
         self.lasting_state = next(
             (item.state.input for item in runner.carried if not _grows_by(item, tokens.shape[1])),
             None,
@@ -176,7 +178,8 @@ def _is_text(type_: TensorType) -> bool:
     return is_one and type_.rank == 2 and type_.dtype in (INT32, INT64)
 
 
-def _maker(name: str, type_: object) -> Callable[[Step], Array]:
+def input_maker(name: str, type_: object) -> Callable[[Step], Array]:
+    """What makes one of a language model's inputs for each step."""
     if name not in _INPUTS or not isinstance(type_, TensorType):
         known = ", ".join(map(quoted, _INPUTS))
         raise UnsupportedError(f"a decoder cannot make input {quoted(name)}; it makes {known}")

@@ -13,15 +13,16 @@ from ferrule.passes.dead_code import remove_dead_code
 from ferrule.passes.merging import merge_common_subexpressions
 from ferrule.passes.rewriter import DeclinedError, Rewrite, sweep
 from ferrule.passes.rewrites import CLEAN_UP, QUANTIZED, RECOVERY, WEIGHTS
+from ferrule.passes.tying import tie_tables
 
-_FOLDING, _MERGING = "fold_constants", "merge_common_subexpressions"
+_FOLDING, _MERGING, _TYING = "fold_constants", "merge_common_subexpressions", "tie_tables"
 _NONE: Mapping[str, Rewrite] = MappingProxyType({})
 
 
 def rewrite_names(added: Mapping[str, Rewrite] = _NONE) -> list[str]:
     """Everything that `optimize` can be told to leave out."""
     built_in = (rewrite.name for rewrite in CLEAN_UP + RECOVERY + QUANTIZED + WEIGHTS)
-    return [_FOLDING, _MERGING, *built_in, *added]
+    return [_FOLDING, _MERGING, _TYING, *built_in, *added]
 
 
 def optimize(
@@ -36,8 +37,8 @@ def optimize(
     Args:
         graph: The graph. Its constants' arrays are never written to.
         level: 0 only removes dead code. 1 also folds constants, merges common subexpressions and
-            cleans up. 2 also recovers composite ops, brings quantised products to the integer
-            ops, and folds scales and biases into weights.
+            tied tables, and cleans up. 2 also recovers composite ops, brings quantised products to
+            the integer ops, and folds scales and biases into weights.
         disabled: Names from `rewrite_names` to leave out.
         added: Plugins' rewrites by name, for level 2.
     """
@@ -55,6 +56,8 @@ def optimize(
             merge_common_subexpressions(graph)
         enabled = (rewrite for rewrite in rewrites if rewrite.name not in disabled)
         sweep(graph, enabled, fold=_FOLDING not in disabled)
+    if _TYING not in disabled:
+        tie_tables(graph)
     if _MERGING not in disabled:
         merge_common_subexpressions(graph)
     remove_dead_code(graph)

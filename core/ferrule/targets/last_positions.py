@@ -98,7 +98,7 @@ def _operand_axes(node: Node, axis: int) -> _Axes | None:
         case MatMul() | IntegerMatMul() if axis == len(shape) - 2:
             zeros = _broadcast_axes(inputs[2:], shape, axis)
             return None if zeros is None else [inputs[0].rank - 2, None, *zeros]
-        case LayerNorm() | PackedMatMul() if not is_last:
+        case LayerNorm() | PackedMatMul() if not is_last and all(x.rank <= 2 for x in inputs[1:]):
             return [axis, *[None] * (len(inputs) - 1)]
         case Softmax(along) | Slice(along) | Concat(along) if along != axis:
             return (

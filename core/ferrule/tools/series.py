@@ -6,9 +6,14 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from ferrule.errors import InputError
+import numpy as np
+
+from ferrule.errors import FerruleError, InputError
+from ferrule.generation.language_model import Step, input_maker
 from ferrule.ir import Graph, Symbol
+from ferrule.runtime.calling import call_inputs
 from ferrule.runtime.model import Model
+from ferrule.targets.last_positions import SCORES, is_language_model
 from ferrule.targets.state import plan_state
 from ferrule.tools.inputs import (
     BATCH,
@@ -22,12 +27,13 @@ from ferrule.tools.inputs import (
     objection_to,
     sizes_of,
 )
-from ferrule.tools.subject import Example, Subject
+from ferrule.tools.subject import Example, Source, Subject
 
 Series: TypeAlias = Sequence[Mapping[str, Any]]
 
 STEPS = 4
 """How many a tool takes if it is given no series."""
+_TOKENS = 128
 
 
 def samples_in(inputs: object) -> Sequence[Example]:
@@ -54,6 +60,20 @@ def series_for(subject: Subject, inputs: Example | None, seed: int | None) -> Se
         return [given]
     sizes = choose_sizes(subject, {}, given, batch=BATCH)
     return completed(graph, sizes, [given], seed or 0, repeat=True)
+
+
+def text_for(graph: Graph) -> Series:
+    """For a language model, one step with tokens from all over its vocabulary. Otherwise none."""
+    if not is_language_model(graph) or not isinstance(size := graph.outputs[SCORES].shape[2], int):
+        return []
+    types = {name: value.type for name, value in call_inputs(graph).items()}
+    step = Step(np.random.default_rng(0).integers(size, size=_TOKENS).tolist(), 0, _TOKENS)
+    try:
+        feeds = {name: input_maker(name, type_)(step) for name, type_ in types.items()}
+        sizes = choose_sizes(Subject(Source(graph)), {}, arrays_for(graph, feeds))
+    except FerruleError:
+        return []
+    return [] if objection_to(graph, sizes) else [feeds]
 
 
 def completed(

@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrule.ir import FLOAT32, FLOAT64, Array, Graph, Kind, TensorType, as_dtype, kind
 from ferrule.ir.dtypes import epsilon_of
+from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.tools.difference import Difference, check_bounds, measure
 
 _RTOL = 1e-3
@@ -68,13 +69,15 @@ class Tolerance:
 
 
 def default_rtol(graph: Graph, precision: str | None) -> float:
-    """A thousandth, or more if the model computes in a 16-bit float."""
+    """A thousandth, or more if the model computes in a 16-bit float or may round to as few bits."""
     names = {
         value.dtype.name
         for node in graph.body.walk()
         for value in node.outputs
         if isinstance(value.type, TensorType)
     }
+    if any(isinstance(node.op, PackedMatMul) and node.op.rounds for node in graph.body.walk()):
+        names.add("bfloat16")
     if precision is not None:  # TF32 has the ten bits of float16
         names.add("float16" if precision == "tf32" else precision)
     coarse = [epsilon_of(as_dtype(name)) for name in names & {"float16", "bfloat16"}]

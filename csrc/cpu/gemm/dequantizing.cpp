@@ -13,27 +13,17 @@ Passes passes_of(const GemmShape& shape) {
 
 }  // namespace
 
-Dequantizing::Dequantizing(std::shared_ptr<const Problem> problem, const Loaded& loaded)
+Dequantizing::Dequantizing(std::shared_ptr<const Problem> problem, const QuantizedWeights& weights)
     : Direct(problem, passes_of(problem->shape), problem->kernel.tile_rows, kMaxRows),
-      loaded_(loaded),
+      weights_(weights),
       floats_(layout_.add<float>(kPassDepth * problem_->right.width())) {
   blocking_.shares_rows = false;
   blocking_.stripe = 1;
 }
 
 void Dequantizing::multiply(const Worker& worker, const GemmStep& step, const GemmStep&) const {
-  const int64_t width = problem_->right.width();
-  const auto start = [&](const Loaded::Parameter& parameter) {
-    return reinterpret_cast<const float*>(parameter.panels.get()) +
-           step.panel * parameter.blocks * width;
-  };
-  const QuantizedPanel panel = {problem_->right.at<uint32_t>(worker.frame, 0, step.panel),
-                                start(loaded_.scales),
-                                start(loaded_.zeros),
-                                loaded_.scales.blocks > 1 ? width : 0,
-                                loaded_.zeros.blocks > 1 ? width : 0,
-                                loaded_.bits,
-                                loaded_.block};
+  const QuantizedPanel panel =
+      weights_.panel(problem_->right, worker.frame, step.block.matrix, step.panel);
   PanelProduct product = product_of(worker, step, table_of(worker, step.block));
   if (shape_.rows <= kMaxQuantizedRows)
     return problem_->routines.multiply_quantized(product.table, shape_.depth, panel,

@@ -5,29 +5,19 @@
 #pragma once
 
 #include "cpu/gemm/direct.h"
+#include "cpu/gemm/quantized.h"
 
 namespace ferrule::cpu {
 
 class Dequantizing final : public Direct {
  public:
-  // The problem's right matrix is the words of a QuantizedPanel. The parameters are in panels too.
-  struct Loaded {
-    struct Parameter {
-      Memory panels;
-      int64_t blocks;  // or 1, if all have the same
-    };
-
-    int64_t bits, block;
-    Parameter scales, zeros;
-  };
-
-  Dequantizing(std::shared_ptr<const Problem> problem, const Loaded& loaded);
+  Dequantizing(std::shared_ptr<const Problem> problem, const QuantizedWeights& weights);
 
   std::string_view name() const override { return "dequantizing"; }
   void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override;
 
  private:
-  const Loaded& loaded_;
+  const QuantizedWeights& weights_;
   ScratchArray<float> floats_;
 };
 

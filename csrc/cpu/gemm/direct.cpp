@@ -41,7 +41,8 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
                .stripe = ceil_div(kStripeColumns, width),
                .work = product(std::array{shape_.batch, shape_.rows + kRowsWorthOfLoading, columns,
                                           shape_.segments, shape_.depth + 1}),
-               .shares_rows = shape_.rows * kColumnsWorthARow > shape_.columns};
+               .shares_rows = shape_.rows * kColumnsWorthARow > shape_.columns,
+               .is_streaming = shape_.rows <= tile_rows};
   table_ = layout_.add<const void*>(blocking_.max_rows * shape_.segments);
   of_epilogue_ = layout_.add<std::byte>(problem_->epilogue.scratch_bytes());
   widened_ = layout_.add<float>(widens_ ? passes[0].total_depth() * width : 0);
@@ -51,6 +52,8 @@ Direct::Direct(std::shared_ptr<const Problem> problem, int threads)
     : Direct(problem, {problem->shape.segments, problem->shape.depth}, problem->kernel.tile_rows,
              rows_in_cache(problem->shape)) {
   blocking_.min_rows = kMinRows;
+  widens_in_registers_ = widens_ && shape_.rows <= kMaxWidenedRows &&
+                         problem_->right.width() == problem_->routines.panel_width;
   const int64_t parts = shape_.batch * blocking_.panels * ceil_div(shape_.rows, kMinRows);
   if (parts < threads && passes_.count() > 1) {
     blocking_.loop = Blocking::Loop::kSplitDepth;
@@ -115,7 +118,7 @@ PanelProduct Direct::product_of(const Worker& worker, const GemmStep& step, RowT
   const Passes::Pass pass = passes_[step.pass];
   const int64_t column = column_of(step.panel);
   const void* panel = weights_of(frame, step);
-  if (widens_) {
+  if (widens_ && !widens_in_registers_) {
     widen(problem_->routines, problem_->right.dtype(), weights_of(frame, step),
           pass.total_depth() * problem_->right.width(), widened_.in(worker.scratch));
     panel = widened_.in(worker.scratch);
@@ -144,7 +147,8 @@ void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep
     product.resumes = false,
     product.output = partial_sums(worker.frame, row, step.panel, step.pass);
   }
-  problem_->kernel.multiply(product);
+  widens_in_registers_ ? problem_->routines.multiply_halves(problem_->right.dtype(), product)
+                       : problem_->kernel.multiply(product);
 }
 
 void Direct::finish(const Worker& worker, RowBlock block, int64_t first, int64_t end) const {

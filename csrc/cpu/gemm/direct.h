@@ -1,7 +1,8 @@
 // The plain float32 product, which reads the left matrix where it lies. The quicker methods derive
 // from it, and leave to it the rows that they cannot serve.
 //
-// Weights of 16 bits stay so in memory. A step widens its pass of a panel into the cache.
+// Weights of 16 bits stay so in memory. A step widens its pass of a panel into the cache, or for a
+// few rows in registers.
 #pragma once
 
 #include "cpu/gemm/problem.h"
@@ -22,6 +23,7 @@ class Direct : public Method {
   Blocking blocking() const override { return blocking_; }
   int64_t scratch_bytes() const override { return layout_.bytes(); }
   int64_t workspace_bytes() const override;
+  std::span<const std::byte> weights() const override { return problem_->right.constant(); }
 
   void prepare(const Frame& frame) const override { problem_->right.prepare(frame); }
   void load(const Worker& worker, RowBlock block, int64_t pass) const override;
@@ -67,6 +69,7 @@ class Direct : public Method {
   ScratchArray<const void*> table_;
   ScratchArray<std::byte> of_epilogue_;
   ScratchArray<float> widened_;
+  bool widens_in_registers_ = false;
   std::vector<float> ones_;  // one for each pass, if the depth is split
 };
 

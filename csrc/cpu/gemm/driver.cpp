@@ -11,6 +11,7 @@ using enum Blocking::Loop;
 
 // Many small tasks let the threads finish together, even if one of them is slower.
 constexpr int64_t kTasksPerThread = 16, kSmallTaskWork = 1536 << 10, kMinThreadWork = 48 << 10;
+constexpr int64_t kSmallStreamingWork = 256 << 10;
 
 // The tasks that `parallel_for` first gives to the thread that gets this one.
 struct Share {
@@ -47,7 +48,8 @@ void Driver::share(int threads) {
                panels < sharers;
   if (rows_lead_) blocks_ = std::min(round_up(blocks_, sharers), tiles_);
 
-  const int64_t each = ceil_div(blocking_.work / rounds(), kSmallTaskWork * threads);
+  const int64_t small = blocking_.is_streaming ? kSmallStreamingWork : kSmallTaskWork;
+  const int64_t each = ceil_div(blocking_.work / rounds(), small * threads);
   const int64_t wanted = ceil_div(std::clamp<int64_t>(each, 1, kTasksPerThread) * threads, others);
   ranges_ = ceil_div(wanted, blocks_);
   ranges_ = std::min(rows_lead_ ? ranges_ : round_up(ranges_, sharers), panels);
@@ -75,10 +77,12 @@ Driver::Task Driver::task_at(int64_t index, int64_t round) const {
 
 Launch Driver::launch(std::shared_ptr<const Driver> driver) {
   const Method& method = *driver->method_;
+  const bool streams = !driver->rows_lead_ && driver->slices_ == 1;
   return {.run = [driver = std::move(driver)](const Frame& frame) { driver->run(frame); },
           .scratch_bytes = kAlignment + method.scratch_bytes(),
           .workspace_bytes = method.workspace_bytes(),
-          .method = method.name()};
+          .method = method.name(),
+          .stream = streams ? method.weights() : std::span<const std::byte>()};
 }
 
 void Driver::run(const Frame& frame) const {

@@ -47,6 +47,9 @@ struct Blocking {
   // where the layer before left them.
   bool shares_rows = false;
 
+  // Where reading the weights takes all the time, a thread may have a head start on its share.
+  bool is_streaming = false;
+
   enum class Loop {
     kLoadEachTask,  // loading a block is cheap
     kKeepBlock,     // it is not, so a thread keeps its block from task to task
@@ -65,6 +68,7 @@ class Method {
   virtual Blocking blocking() const = 0;
   virtual int64_t scratch_bytes() const = 0;
   virtual int64_t workspace_bytes() const { return 0; }
+  virtual std::span<const std::byte> weights() const { return {}; }  // if it reads them in order
 
   // Before all the tasks of a run.
   virtual void prepare(const Frame&) const {}

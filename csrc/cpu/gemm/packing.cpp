@@ -131,6 +131,15 @@ void pack_pairs(const Parts& parts, int64_t part, const std::byte* source, int64
   }
 }
 
+// The element of row `k` that a word of pairs holds. Only a float has a `rest`.
+template <class T>
+T joined(const uint32_t* word, const uint32_t* rest, int64_t k) {
+  const int64_t shift = k % kPair * 16;
+  const uint32_t bits = *word >> shift & 0xffff;
+  if (sizeof(T) < sizeof(float)) return static_cast<T>(bits);
+  return static_cast<T>((bits << 16) + static_cast<int16_t>(*rest >> shift));
+}
+
 template <class T>
 void unpack_pairs(const Parts& parts, int64_t part, const uint32_t* panel, const uint32_t* rests,
                   std::byte* target) {
@@ -138,13 +147,9 @@ void unpack_pairs(const Parts& parts, int64_t part, const uint32_t* panel, const
   for (int64_t first = 0; first < depth; first += Stage<T>::kRows) {
     Stage<T> stage;
     for (int64_t k = 0; k < std::min(Stage<T>::kRows, depth - first); ++k) {
-      const int64_t at = (first + k) / kPair * parts.width, shift = k % kPair * 16;
-      for (int64_t c = 0; c < parts.width; ++c) {
-        uint32_t bits = panel[at + c] >> shift & 0xffff;
-        if (sizeof(T) == sizeof(float))
-          bits = (bits << 16) + static_cast<int16_t>(rests[at + c] >> shift);
-        stage.rows[k][c] = static_cast<T>(bits);
-      }
+      const int64_t at = (first + k) / kPair * parts.width;
+      for (int64_t c = 0; c < parts.width; ++c)
+        stage.rows[k][c] = joined<T>(panel + at + c, rests + at + c, k);
     }
     stage.for_each_run(parts, part, first, [&](int64_t offset, const T* staged, int64_t count) {
       copy_block(target + offset, parts.steps, staged, {kWidestPanel, 1}, count,
@@ -220,7 +225,7 @@ void PanelFormat::unpack(const std::byte* packed, const Layout& plain, std::byte
       const int64_t plane = parts.count() * panel_bytes(plain) / sizeof *words;
       parts.size == sizeof(float)
           ? unpack_pairs<uint32_t>(parts, part, words, words + plane, target)
-          : unpack_pairs<uint16_t>(parts, part, words, nullptr, target);
+          : unpack_pairs<uint16_t>(parts, part, words, words, target);
       continue;
     }
     for (int64_t k = 0; k < parts.segments * parts.depth; ++k) {
@@ -236,6 +241,28 @@ void PanelFormat::unpack(const std::byte* packed, const Layout& plain, std::byte
   }
 }
 
+void PanelFormat::unpack_column(const std::byte* packed, const Layout& plain, int64_t column,
+                                std::byte* target) const {
+  const int64_t depth = plain.shape.end()[-3] * plain.shape.end()[-2], size = size_of(plain.dtype);
+  if (interleave == 1) {
+    packed += column / width * panel_bytes(plain) + column % width * size;
+    return copy_block(target, {0, 1}, packed, {0, width}, 1, depth, size);
+  }
+  if (interleave != kPair) throw std::logic_error("no column of bytes is ever looked up");
+  const auto* const words =
+      reinterpret_cast<const uint32_t*>(packed + column / width * panel_bytes(plain)) +
+      column % width;
+  const int64_t plane = bytes(plain) / 2 / sizeof *words;
+  for (int64_t k = 0; k < depth; ++k) {
+    const uint32_t* const word = words + k / kPair * width;
+    if (size == sizeof(float)) {
+      reinterpret_cast<uint32_t*>(target)[k] = joined<uint32_t>(word, word + plane, k);
+    } else {
+      reinterpret_cast<uint16_t*>(target)[k] = joined<uint16_t>(word, word, k);
+    }
+  }
+}
+
 Memory PanelFormat::load(Weights& weights, Loader& loader, const Dims& order) const {
   Dims key = {width, interleave, depth_unit};
   for (const int64_t axis : order) key.push_back(axis);
@@ -246,8 +273,11 @@ Memory PanelFormat::load(Weights& weights, Loader& loader, const Dims& order) co
                                         std::byte* plain) {
     unpack(packed, transposed(layout, order), plain);
   };
-  return weights.packed({key, bytes(transposed(weights.layout(), order)), forwards, backwards},
-                        loader.store);
+  const Layout plain = transposed(weights.layout(), order);
+  const auto one_column = [*this, plain](const std::byte* packed, int64_t column, std::byte* to) {
+    unpack_column(packed, plain, column, to);
+  };
+  return weights.packed({key, bytes(plain), forwards, backwards, one_column}, loader.store);
 }
 
 void widen(const Routines& routines, DType dtype, const std::byte* halves, int64_t count,
@@ -270,6 +300,11 @@ Panels::Panels(PanelFormat format, Layout plain, const Dims& matrices, const std
     if (std::exchange(numbers.shape[axis], matrices[axis]) == 1) numbers.strides[axis] = 0;
   }
   matrices_ = StridedIterator(numbers, 0, numbers.rank());
+}
+
+std::span<const std::byte> Panels::constant() const {
+  if (packed_ == nullptr || chooser_ != 0) return {};
+  return {packed_, static_cast<size_t>(matrices_.count() == 1 ? count_ * panel_bytes_ : 0)};
 }
 
 void Panels::prepare(const Frame& frame) const {

@@ -31,6 +31,8 @@ struct PanelFormat {
   int64_t bytes(const Layout& plain) const;
   void pack(const Layout& plain, const std::byte* source, std::byte* packed, int threads) const;
   void unpack(const std::byte* packed, const Layout& plain, std::byte* target) const;
+  void unpack_column(const std::byte* packed, const Layout& plain, int64_t column,
+                     std::byte* target) const;  // of the first matrix, densely
 
   // Weights in this format, with their axes first put in `order` if one is given.
   Memory load(Weights& weights, Loader& loader, const Dims& order = {}) const;
@@ -53,6 +55,12 @@ class Panels {
   Panels(PanelFormat format, Layout plain, const Dims& matrices, const std::byte* packed,
          size_t operand = 0);
 
+  // Has this operand, of int64, say which of the plain matrices each of the product's is.
+  void choose_by(size_t operand) { chooser_ = operand; }
+
+  // All of them, if they are packed already and all are used.
+  std::span<const std::byte> constant() const;
+
   DType dtype() const { return format_.stored_type(plain_.dtype); }
   int64_t width() const { return format_.width; }
   int64_t count() const { return count_; }  // in one matrix
@@ -64,18 +72,23 @@ class Panels {
   // Packs them if need be.
   void prepare(const Frame& frame) const;
 
+  // Among those of all the matrices.
+  int64_t number(const Frame& frame, int64_t matrix, int64_t panel) const {
+    if (chooser_ != 0) return frame.operand<int64_t>(chooser_)[matrix] * count_ + panel;
+    return (matrix == 0 ? 0 : matrices_.offsets(matrix)[0] * count_) + panel;
+  }
+
   template <class T>
   const T* at(const Frame& frame, int64_t matrix, int64_t panel) const {
-    const int64_t first = matrix == 0 ? 0 : matrices_.offsets(matrix)[0] * count_;
     return reinterpret_cast<const T*>((packed_ ? packed_ : frame.workspace) +
-                                      (first + panel) * panel_bytes_);
+                                      number(frame, matrix, panel) * panel_bytes_);
   }
 
  private:
   PanelFormat format_;
   Layout plain_;
   const std::byte* packed_;
-  size_t operand_;
+  size_t operand_, chooser_ = 0;
   int64_t count_, panel_bytes_;
   StridedIterator matrices_;
 };

@@ -1,5 +1,7 @@
 #include "cpu/gemm/selector.h"
 
+#include "cpu/gemm/blockwise.h"
+#include "cpu/gemm/dequantizing.h"
 #include "cpu/gemm/integer.h"
 
 namespace ferrule::cpu {
@@ -13,8 +15,12 @@ std::shared_ptr<Weights> weights_of(const Attributes& attributes, const std::str
 }
 
 const Microkernel* plain_kernel(const Catalog& catalog, const Attributes& attributes) {
-  if (attributes.is_set("rounds")) {
-    if (const Microkernel* kernel = catalog.find(DType::kBFloat16)) return kernel;
+  const bool is_quantized = attributes.has("bits");
+  if (attributes.is_set("rounds") &&
+      (!is_quantized ||
+       Blockwise::takes(attributes.get<int64_t>("bits"), attributes.get<int64_t>("block")))) {
+    if (const Microkernel* kernel = catalog.find(is_quantized ? DType::kInt8 : DType::kBFloat16))
+      return kernel;
   }
   if (!attributes.has("max_weight"))
     return catalog.find(DType::kFloat32, [](const Microkernel& kernel) { return !kernel.guard; });
@@ -31,7 +37,8 @@ Selector::Selector(Loader& loader, const Attributes& attributes)
       epilogue_(routines_, attributes),
       weights_(weights_of(attributes, "weights")),
       kernel_(plain_kernel(loader.catalog, attributes)),
-      is_symmetric_(attributes.is_set("symmetric")) {
+      is_symmetric_(attributes.is_set("symmetric")),
+      chooses_(attributes.is_set("chooses")) {
   if (!weights_) return;
   format_ = PanelFormat::of(*kernel_, weights_->layout().shape.back());
   if (attributes.has("bits")) {
@@ -43,14 +50,10 @@ Selector::Selector(Loader& loader, const Attributes& attributes)
 }
 
 void Selector::load_quantized(Loader& loader, const Attributes& attributes) {
-  format_ = {routines_.panel_width};
-  const auto parameter = [&](const std::string& name) {
-    Weights& weights = *weights_of(attributes, name);
-    return Dequantizing::Loaded::Parameter{format_.load(weights, loader),
-                                           weights.layout().shape[1]};
-  };
-  quantized_ = {attributes.get<int64_t>("bits"), attributes.get<int64_t>("block"),
-                parameter("scales"), parameter("zeros")};
+  // A run of rounded floats meets whole words, which may go beyond the depth.
+  const int64_t words_in_run = kRoundedRun * attributes.get<int64_t>("bits") / 32;
+  format_ = {kernel_->panel_width, 1, kernel_->left == DType::kInt8 ? words_in_run : 1};
+  quantized_.emplace(loader, attributes, format_.width);
 }
 
 void Selector::load_floats(Loader& loader, const Attributes& attributes) {
@@ -93,8 +96,9 @@ std::shared_ptr<const Problem> Selector::pose(const Signature& signature, const 
                                               std::unique_ptr<const LeftMatrix> left,
                                               const Dims& matrices) const {
   const PanelFormat format = weights_ ? format_ : PanelFormat::of(*kernel_, shape.columns);
-  Panels panels(format, right(signature), matrices, panels_.get(),
-                epilogue_.first_operand(signature) - 1);
+  const size_t operand = epilogue_.first_operand(signature) - 1;
+  Panels panels(format, right(signature), matrices, panels_.get(), operand);
+  if (chooses_) panels.choose_by(operand);
   return std::make_shared<const Problem>(Problem{shape, std::move(left), std::move(panels),
                                                  epilogue_.plan(signature), routines_, *kernel_});
 }
@@ -107,6 +111,8 @@ Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem
   if (kernel_->left == DType::kBFloat16)
     return {std::make_unique<Rounded>(problem, signature.operands[1].dtype),
             Rounded::cost(*problem)};
+  if (kernel_->left == DType::kInt8)
+    return {std::make_unique<Blockwise>(problem, *quantized_), plain};
   if (quantized_) return {std::make_unique<Dequantizing>(problem, *quantized_), plain};
   const double guarded = guarded_ ? Guarded::cost(problem->shape, *guarded_->kernel) : plain;
   if (guarded < plain) return {std::make_unique<Guarded>(problem, *guarded_), guarded};

@@ -3,8 +3,8 @@
 // should be quickest. Neither choice depends on the number of threads.
 #pragma once
 
-#include "cpu/gemm/dequantizing.h"
 #include "cpu/gemm/guarded.h"
+#include "cpu/gemm/quantized.h"
 #include "cpu/gemm/rounded.h"
 #include "cpu/gemm/winograd.h"
 
@@ -13,13 +13,15 @@ namespace ferrule::cpu {
 // The right matrix is [matrices..., segments, depth, columns]. Attributes, besides an Epilogue's:
 //   weights     the right matrix if it is constant, or else the operand before the epilogue's is.
 //               Beside floats, it may be float16 or bfloat16.
+//   chooses     whether that operand instead says which constant matrix each product takes. It is
+//               dense int64, and is trusted to be in range.
 //   rounds      for constant floats, whether both operands may be rounded to bfloat16. With a
 //               microkernel for that, the left one, the result and the addend may be stored so.
 //   window      for a convolution with constant weights, its shape; and its `strides`
 //   max_weight  for 8-bit integers, how far the right ones can be from their type's middle
 //   symmetric   with that, whether their zero points are that middle; see IntegerProduct
-//   bits        for floats times quantised `weights` [1, words, columns]: see QuantizedPanel
-//   block, scales, zeros  with that; the last two are [1, blocks or 1, columns]
+//   bits        for floats times quantised `weights` [1, words, columns]; see QuantizedWeights.
+//               `rounds` then says whether the floats may be rounded to 8 bits.
 class Selector {
  public:
   Selector(Loader& loader, const Attributes& attributes);
@@ -53,12 +55,12 @@ class Selector {
   const Epilogue epilogue_;
   const std::shared_ptr<Weights> weights_;
   const Microkernel* kernel_;
-  bool is_symmetric_ = false;
+  bool is_symmetric_, chooses_;
   PanelFormat format_ = {};
   Memory panels_;
   std::optional<Guarded::Loaded> guarded_;
   std::optional<Winograd::Loaded> winograd_;
-  std::optional<Dequantizing::Loaded> quantized_;
+  std::optional<QuantizedWeights> quantized_;
 };
 
 }  // namespace ferrule::cpu

@@ -47,6 +47,23 @@ Kernel make_gather(Loader&, const Attributes&) {
   };
 }
 
+Kernel make_gather_columns(Loader&, const Attributes& attributes) {
+  return
+      [weights = attributes.get<std::shared_ptr<Weights>>("weights")](const Signature& signature) {
+        const Layout& matrix = weights->layout();
+        const int64_t count = signature.operands[1].count(), columns = matrix.shape.back();
+        const int64_t depth = matrix.shape.end()[-2], bytes = depth * size_of(matrix.dtype);
+        return Launch{[=](const Frame& frame) {
+          frame.for_ranges(count, 8 * depth, [&](int64_t begin, int64_t end, int) {
+            for (int64_t i = begin; i < end; ++i) {
+              weights->copy_column(wrapped(frame.operand<int64_t>(1)[i], columns),
+                                   frame.data[0] + i * bytes);
+            }
+          });
+        }};
+      };
+}
+
 Kernel make_wrap_index(Loader&, const Attributes& attributes) {
   return [from_end = attributes.flag("from_end")](const Signature& signature) {
     const int64_t count = signature.operands[0].count(), size = signature.parameters[0];

@@ -15,6 +15,7 @@ Kernel make_kernel(std::string_view name, Loader& loader, const Attributes& attr
       {"depthwise", make_depthwise},
       {"elementwise", make_elementwise},
       {"gather", make_gather},
+      {"gather_columns", make_gather_columns},
       {"integer_conv", make_conv},
       {"integer_depthwise", make_integer_depthwise},
       {"integer_matmul", make_matmul},

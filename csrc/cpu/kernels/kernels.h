@@ -30,6 +30,10 @@ KernelMaker make_random;
 // result [outer, count, inner], source [outer, size, inner], indices [count]: all dense.
 KernelMaker make_gather;
 
+// result [count, depth], indices [count]: dense. It takes columns of the `weights` [1, depth,
+// columns] from where a product has packed them, so a table that is tied to one is held once.
+KernelMaker make_gather_columns;
+
 // result, indices: dense, of one shape. `from_end`; the parameter is the size that they index.
 KernelMaker make_wrap_index;
 

@@ -58,6 +58,24 @@ struct PanelPacking {
   const float* column_terms = nullptr;
 };
 
+// A panel of quantised weights. A word holds a column's values for `32 / bits` rows, the first in
+// its low bits. `block` rows, a whole number of words, share their scales and zero points.
+struct QuantizedPanel {
+  struct Parameter {
+    const void* data;  // [blocks, panel_width]
+    int64_t stride;    // 0 if all blocks have the same
+    DType dtype;       // float32, float16 or bfloat16
+  };
+
+  const uint32_t* words;  // [words, panel_width]
+  Parameter scales, zeros;
+  int32_t zero;  // that of all the weights if `zeros` has no data, and else 0
+  int64_t bits, block;
+};
+
+// Floats that are rounded to meet such weights go in runs of so many, which are packed in so much.
+constexpr int64_t kRoundedRun = 32, kRoundedRunBytes = 48;
+
 struct PanelProduct {
   RowTable table = {};   // the left rows, if they are read in place
   ByteRows packed = {};  // or else as `pack_left` wrote them
@@ -69,6 +87,7 @@ struct PanelProduct {
   Output output;
   Prefetch prefetch = {};
   PanelPacking next = {};  // for `pack_right`, to be done meanwhile if it `packs_ahead`
+  const QuantizedPanel* quantized = nullptr;  // in place of `panel`, if the weights have scales
 };
 
 // What gemm/error_bound.h has found out about some float32 weights.
@@ -92,6 +111,8 @@ struct LeftPacking {
   // A guarded microkernel packs only the rows for which its error bound holds, and says which.
   const WeightSummary* weights = nullptr;
   bool* admitted = nullptr;
+
+  const QuantizedPanel* quantized = nullptr;  // one of those that the rows are to meet
 };
 
 constexpr int64_t kLongestPass = 768;  // of a float32 product; see gemm/problem.h

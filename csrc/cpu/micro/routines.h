@@ -117,15 +117,8 @@ struct IntegerDepthwise {
 };
 constexpr int64_t kDepthwiseRows = 8, kMaxLanes = 16;
 
-// A panel of quantised weights. A word holds a column's values for `32 / bits` rows, the first in
-// its low bits. `block` rows, a whole number of words, share their scales and zero points.
-struct QuantizedPanel {
-  const uint32_t* words;              // [words, panel_width]
-  const float *scales, *zeros;        // [blocks, panel_width]
-  int64_t scale_stride, zero_stride;  // 0 if all blocks have the same
-  int64_t bits, block;
-};
-constexpr int64_t kMaxQuantizedRows = 4;
+// The most rows for which weights are dequantised, or widened, in registers.
+constexpr int64_t kMaxQuantizedRows = 4, kMaxWidenedRows = 24;
 
 // What follows a recurrent layer's product with its state. A GRU that resets the state before the
 // candidate's product takes two passes.
@@ -206,6 +199,9 @@ struct Routines {
   // Up to kMaxQuantizedRows rows of floats times a panel, which is dequantised in registers.
   void (*multiply_quantized)(const RowTable& left, int64_t depth, const QuantizedPanel& panel,
                              const Output& output);
+
+  // What the plain microkernel would give for a panel of full width, in float16 or bfloat16.
+  void (*multiply_halves)(DType dtype, const PanelProduct& product);
 };
 
 }  // namespace ferrule::cpu

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ferrule import _native
 from ferrule.ir import FLOAT32, Block, Graph, Node, Value
 from ferrule.ir.dtypes import is_narrow
+from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv
@@ -14,13 +15,16 @@ from ferrule.ops.nn.pooling import Pool
 from ferrule.ops.nn.recurrent import Recurrent
 from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
 from ferrule.ops.quantization.packed import PackedMatMul
+from ferrule.ops.tensor.indexing import Gather
 from ferrule.ops.tensor.reduction import Reduce
-from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges, recurrent
+from ferrule.targets.cpu import grouping, integer, lookups, machine, quantized, ranges, recurrent
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
+from ferrule.targets.cpu.experts import with_experts_in_place
 from ferrule.targets.cpu.precision import NarrowWeights, Precision
 from ferrule.targets.cpu.products import attention, matmul
 from ferrule.targets.fusion import Group
+from ferrule.targets.merging import merged_products
 from ferrule.targets.program import Program
 from ferrule.targets.rules import RuleSet
 from ferrule.targets.rules.context import Rule
@@ -36,7 +40,8 @@ def compile_for_cpu(
     fuse = opt_level >= 2
     rules = _CpuRuleSet(_own_rule, _leads, fuse)
     loader = machine.loader(width, quick_methods=fuse)
-    restated = rules.restated(graph, fold=opt_level >= 1)
+    prepared = with_experts_in_place(merged_products(graph, _has_no_epilogue) if fuse else graph)
+    restated = rules.restated(prepared, fold=opt_level >= 1)
     choices = Precision(
         graph, restated, rules.narrow_weights, loader, allowed=precision is not None
     )
@@ -57,6 +62,8 @@ class _CpuRuleSet(RuleSet):
                 return integer.pool
             case Reduce() if self.fuse and ranges.is_end_of_range(node):
                 return self._ranges.end
+            case Gather() if lookups.product_with_table(node, self.narrow_weights):
+                return lookups.gather
         return super().find(node)
 
     def stand_in(self, node: Node, constant: Value) -> Value | None:
@@ -83,6 +90,11 @@ def _own_rule(node: Node) -> Rule | None:
         case PackedMatMul() if quantized.has_kernel(node):
             return quantized.matmul
     return None
+
+
+def _has_no_epilogue(result: Value) -> bool:
+    """A product that has one would lose it in a wider one, and cost a pass over its result."""
+    return not any(isinstance(user.op, Elementwise) for user in result.users)
 
 
 def _leads(node: Node) -> bool:

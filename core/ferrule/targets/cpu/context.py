@@ -75,7 +75,7 @@ class CpuLowering(RuleLowering):
 
     def right_matrix(self, product: Node, layout: WeightLayout) -> RightMatrix:
         """A product's weights, which `layout` makes `[matrices..., segments, depth, columns]`."""
-        value = self.precision.weights.stored(product.inputs[1])
+        value = self.precision.weights.compact(product, product.inputs[1])
         if value.is_constant:
             weights = self.constants.weights(value, layout)
             return RightMatrix([], {"weights": weights, "rounds": self.precision.rounds(product)})

@@ -2,17 +2,18 @@
 
 A product rounds its operands to bfloat16 if the model's `precision` allows that, or if that is the
 product's own type. Other 16-bit weights stay as they are in memory, and are widened as they are
-used.
+used. So are float32 weights that 16 bits hold exactly, as those of most checkpoints are.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
 from ferrule import _native
-from ferrule.ir import FLOAT32, DType, Graph, Node, Value, as_dtype, dims
+from ferrule.ir import FLOAT32, Array, DType, Graph, Node, Value, as_dtype, dims
 from ferrule.ops.basic.casting import Cast
 from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.basic.movement import concrete
@@ -23,6 +24,8 @@ from ferrule.targets.fusion import Group
 from ferrule.targets.rounding import Rounding, is_deep
 
 _MIN_FILTERS = 12  # fewer leave most of a vector unused, and have kernels of their own
+_FEW_ROWS, _LEAST_STREAMED, _SAMPLE = 24, 2**14, 256
+_LOST_IN_FLOAT16, _LOST_IN_BFLOAT16 = 0x1FFF, 0xFFFF
 
 
 def has_packed_weights(node: Node) -> bool:
@@ -47,6 +50,7 @@ class NarrowWeights:
     def __init__(self) -> None:
         self._stand_ins: dict[Value, Value] = {}
         self._narrow: dict[Value, Value] = {}
+        self._exact: dict[Value, Value] = {}
 
     def stand_in(self, node: Node, weights: Value) -> Value | None:
         """A constant that takes no memory, if the node's kernel reads these weights as they are."""
@@ -62,6 +66,43 @@ class NarrowWeights:
     def stored(self, weights: Value) -> Value:
         """What a constant stands for, or else the constant."""
         return self._narrow.get(weights, weights)
+
+    def standing_for(self, weights: Value) -> Value:
+        """The constant that stands for these, or else these."""
+        return self._stand_ins.get(weights, weights)
+
+    def compact(self, product: Node, weights: Value) -> Value:
+        """What a kernel is to pack. Only a product that may have few rows gains by fewer bytes."""
+        weights = self.stored(weights)
+        if not isinstance(product.op, MatMul) or not weights.is_constant:
+            return weights
+        rows = math.prod(size for size in product.inputs[0].shape[:-1] if isinstance(size, int))
+        is_streamed = rows <= _FEW_ROWS and dims.bounds(weights.size)[0] >= _LEAST_STREAMED
+        return self.exactly_narrowed(weights) if is_streamed else weights
+
+    def exactly_narrowed(self, constant: Value) -> Value:
+        """The same numbers in 16 bits, if all fit. The constant is then recovered from those."""
+        if constant not in self._exact:
+            self._exact[constant] = constant
+            array = (
+                _in_16_bits(np.asarray(constant.constant)) if constant.dtype == FLOAT32 else None
+            )
+            if array is not None:
+                narrow = self._exact[constant] = Value.literal(array, array.dtype, constant.name)
+                constant.relocate(lambda: np.asarray(narrow.constant).astype(FLOAT32))
+        return self._exact[constant]
+
+
+def _in_16_bits(floats: Array) -> Array | None:
+    """A few elements turn most arrays away. One in bfloat16 is a view of the upper halves."""
+    bits = floats.view(np.uint32)
+    if np.bitwise_or.reduce(bits.flat[:_SAMPLE]) & _LOST_IN_FLOAT16:
+        return None
+    if not np.bitwise_or.reduce(bits, axis=None) & _LOST_IN_BFLOAT16:
+        return floats[..., None].view(as_dtype("bfloat16"))[..., int(np.little_endian)]
+    with np.errstate(all="ignore"):
+        halves = floats.astype(np.float16)
+    return halves if np.array_equal(halves.astype(FLOAT32), floats) else None
 
 
 class Precision:

@@ -7,6 +7,7 @@ from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.nn.attention import Attention
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.epilogue import CpuEpilogue
+from ferrule.targets.cpu.experts import choice_of
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules import attention as shared
 from ferrule.targets.rules.attention import batched
@@ -14,19 +15,22 @@ from ferrule.targets.views import View
 from ferrule.targets.weight_layout import WeightLayout
 
 
-def matmul(cpu: CpuLowering, _: MatMul, group: Group) -> View:
+def matmul(cpu: CpuLowering, _op: MatMul, group: Group) -> View:
     """On the driver in float32, and by a plain loop in other types."""
     assert group.leader is not None
-    (left, right), shape = group.leader.inputs, group.leader.output.shape
+    (left, right, *_), shape = group.leader.inputs, group.leader.output.shape
     if left.dtype != FLOAT32:
         result = cpu.allocate(left.dtype, shape)
         operands = [cpu.view(left), cpu.dense_rows(cpu.view(right))]
         cpu.call("plain_matmul", [result], [batched(view, shape[:-2]) for view in operands])
         return result
-    matrix = cpu.right_matrix(group.leader, as_matrices(right, shape))
+    choice = [cpu.dense(cpu.view(indices)) for indices in choice_of(group.leader)]
+    stack = WeightLayout.reshaping((*right.shape[:-2], 1, *right.shape[-2:]))
+    matrix = cpu.right_matrix(group.leader, stack if choice else as_matrices(right, shape))
     rows = batched(cpu.dense_rows(cpu.view(left)), shape[:-2])
     epilogue = CpuEpilogue(cpu, group, range(len(shape)))
-    return epilogue.call("matmul", [rows, *matrix.operands], (), **matrix.attributes)
+    operands = [rows, *matrix.operands, *choice]
+    return epilogue.call("matmul", operands, (), chooses=bool(choice), **matrix.attributes)
 
 
 def attention(cpu: CpuLowering, op: Attention, group: Group) -> View:

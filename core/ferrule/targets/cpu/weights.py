@@ -52,13 +52,13 @@ class Constants:
         return self._plain[value, layout]
 
     def words(self, value: Value) -> _native.Weights:
-        """Likewise for bytes `[columns, size]`, as 32-bit words `[1, words, columns]`."""
+        """Likewise for bytes `[..., columns, size]`, as 32-bit words `[..., 1, words, columns]`."""
         if (value, None) not in self._plain:
             array = np.asarray(value.constant)
-            if missing := -array.shape[1] % _WORD.itemsize:
-                array = np.pad(array, [(0, 0), (0, missing)])
+            if missing := -array.shape[-1] % _WORD.itemsize:
+                array = np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, missing)])
             words = _aligned(np.ascontiguousarray(array).view(_WORD))
-            weights = self._plain[value, None] = _native.Weights(words.T[None])
+            weights = self._plain[value, None] = _native.Weights(_by_columns(words))
             self._lent[value] = functools.partial(_from_words, weights, value.shape)
         return self._plain[value, None]
 
@@ -84,8 +84,12 @@ def _from_weights(
     return array
 
 
+def _by_columns(words: Array) -> Array:
+    return words.swapaxes(-1, -2)[..., None, :, :]
+
+
 def _from_words(weights: _native.Weights, shape: Shape) -> Array:
-    columns, size = concrete(shape)
-    words = np.empty((columns, -(-size // _WORD.itemsize)), _WORD)
-    weights.copy_to(words.T[None])
-    return np.ascontiguousarray(words.view(np.uint8)[:, :size])
+    *columns, size = concrete(shape)
+    words = np.empty((*columns, -(-size // _WORD.itemsize)), _WORD)
+    weights.copy_to(_by_columns(words))
+    return np.ascontiguousarray(words.view(np.uint8)[..., :size])

@@ -11,7 +11,7 @@ from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.targets import rounding
 from ferrule.targets.cuda import attention, building, loader, packed, products
 from ferrule.targets.cuda.context import CudaLowering, conversion, rounded_type
-from ferrule.targets.cuda.merging import merged_products
+from ferrule.targets.merging import merged_products
 from ferrule.targets.program import Program
 from ferrule.targets.rules import RuleSet
 from ferrule.targets.rules.context import Rule
@@ -60,7 +60,7 @@ def _own_rule(node: Node) -> Rule | None:
     match node.op:
         case Attention() if attention.has_kernel(node):
             return attention.attention
-        case PackedMatMul():
+        case PackedMatMul() if node.inputs[1].rank == 2:
             return packed.matmul
         case Conv() if is_depthwise(node.op, node.inputs[1].shape):
             return products.depthwise if node.output.dtype == FLOAT32 else None

@@ -1,25 +1,30 @@
-"""`quantize`: a model's layers in int8, and what that costs in accuracy."""
+"""`quantize`: a model's layers in integers, and what that costs in accuracy."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ferrule.errors import DeviceError, InputError, UnsupportedError
 from ferrule.frontend.plugin import Shapes
 from ferrule.frontend.state import StateOption
 from ferrule.ir import Graph
+from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.tensor.indexing import Gather
 from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
 from ferrule.tools.inputs import feeds_for
 from ferrule.tools.quantization.accuracy import Accuracy, layer_errors, output_errors
-from ferrule.tools.quantization.calibration import calibrate
+from ferrule.tools.quantization.blocks import in_blocks
+from ferrule.tools.quantization.calibration import calibrate, importance
 from ferrule.tools.quantization.encoding import quantized, with_choice
 from ferrule.tools.quantization.guards import guarded
-from ferrule.tools.quantization.layers import find_layers, in_float32, matching
-from ferrule.tools.series import Series, checked, samples_in, series_for
+from ferrule.tools.quantization.layers import Layer, find_layers, in_float32, matching
+from ferrule.tools.series import Series, checked, samples_in, series_for, text_for
 from ferrule.tools.subject import Progress, Source, Subject, optimized, quietly
+
+Mode = Literal["dynamic", "static", "weights"]
 
 _STEPS_FOR_A_LAYER = 8
 """A layer that reads the state, or only feeds it, costs nothing in the first."""
@@ -45,7 +50,8 @@ def quantize(
     source: object,
     inputs: Iterable[object] | None = None,
     *,
-    mode: Literal["dynamic", "static"] = "dynamic",
+    mode: Mode = "dynamic",
+    bits: int = 8,
     exclude: Iterable[str] = (),
     frontend: str | None = None,
     example: Sequence[object] | Mapping[str, object] | None = None,
@@ -59,7 +65,7 @@ def quantize(
     precision: str | None = None,
     seed: int | None = None,
 ) -> QuantizedModel:
-    """Compile a model with its matrix products, convolutions and embedding tables in int8.
+    """Compile a model with its matrix products, convolutions and embedding tables in integers.
 
     Args:
         source: As for `compile`.
@@ -68,7 +74,9 @@ def quantize(
             one argument. By default it is `example`, or else made up. For a model with state, the
             samples are consecutive steps of a session.
         mode: How the range of a layer's input is found: "dynamic" measures it in each run, and
-            "static" fixes it from `inputs`, which must then be given.
+            "static" fixes it from `inputs`, which must then be given. "weights" instead stores
+            the weights of products and tables in blocks with scales, as suits a language model.
+        bits: Of each weight: 8, or with "weights" 4.
         exclude: Names or globs of layers to leave as they are.
         frontend: As for `compile`.
         example: As for `compile`. A source that must be traced and has none is traced on the first
@@ -84,8 +92,10 @@ def quantize(
         seed: As for `compile`, and for made-up inputs.
     """
     options = Options(target, threads, precision=precision, seed=seed)
-    if mode not in ("dynamic", "static"):
-        raise InputError(f"`mode` must be 'dynamic' or 'static', not {mode!r}")
+    if mode not in get_args(Mode):
+        raise InputError(f"`mode` must be 'dynamic', 'static' or 'weights', not {mode!r}")
+    if type(bits) is not int or bits not in ((4, 8) if mode == "weights" else (8,)):
+        raise InputError(f"`bits` must be 8, or 4 with mode='weights', not {bits!r}")
     if mode == "static" and inputs is None:
         raise InputError("mode='static' needs `inputs` to calibrate with")
     given = [] if inputs is None else samples_in(inputs)
@@ -93,9 +103,9 @@ def quantize(
         origin = Source(source, frontend, example, shapes, trust, outputs, frontend_options, state)
         subject = Subject(origin, next(iter(given), None))
         samples: Series = [feeds_for(subject, sample) for sample in given]
-        samples = samples or series_for(subject, None, options.seed)
+        samples = samples or text_for(subject.graph) or series_for(subject, None, options.seed)
         return quantize_graph(
-            subject.graph, options, samples, static=mode == "static", exclude=exclude
+            subject.graph, options, samples, mode=mode, bits=bits, exclude=exclude
         )
     except MemoryError:
         raise DeviceError("there is not enough memory to quantise the model") from None
@@ -106,7 +116,8 @@ def quantize_graph(
     options: Options,
     samples: Sequence[Mapping[str, object]],
     *,
-    static: bool,
+    mode: Mode,
+    bits: int = 8,
     exclude: Iterable[str] = (),
     progress: Progress = quietly,
 ) -> QuantizedModel:
@@ -114,10 +125,17 @@ def quantize_graph(
     samples = checked(graph, samples)
     progress("Compiling")
     original = optimized(graph, options.opt_level)
-    names = _chosen(original, exclude, static=static)
-    original = in_float32(original, names)
+    names = _chosen(original, exclude, mode)
     seeded = dataclasses.replace(options, seed=options.seed or 0)
-    ranges = calibrate(original, names, samples, seeded, progress) if static else {}
+    if mode == "weights":
+        sizes = importance(original, names, samples, seeded, progress)
+        result, costs = in_blocks(original, names, bits, sizes, progress)
+        result = optimized(result, options.opt_level)
+        progress("Comparing with float32")
+        errors = output_errors(result, original, samples, seeded)
+        return QuantizedModel(result, options, Accuracy(errors, costs))
+    original = in_float32(original, names)
+    ranges = calibrate(original, names, samples, seeded, progress) if mode == "static" else {}
     progress("Quantising")
     result = optimized(quantized(original, names, ranges), options.opt_level)
     progress("Comparing with float32")
@@ -130,13 +148,10 @@ def quantize_graph(
     return QuantizedModel(result, options, Accuracy(errors, costs))
 
 
-def _chosen(graph: Graph, exclude: Iterable[str], *, static: bool) -> list[str]:
-    """The names of the layers to quantise, in order.
-
-    Measuring the input of a depthwise convolution would take as long as the convolution.
-    """
+def _chosen(graph: Graph, exclude: Iterable[str], mode: Mode) -> list[str]:
+    """The names of the layers to quantise, in order."""
     layers = find_layers(graph)
-    names = dict.fromkeys(layer.name for layer in layers if static or not layer.is_depthwise)
+    names = dict.fromkeys(layer.name for layer in layers if _suits(layer, mode))
     if not names:
         raise UnsupportedError(
             "the model has nothing to quantise: that takes a matrix product, a convolution or an "
@@ -146,3 +161,13 @@ def _chosen(graph: Graph, exclude: Iterable[str], *, static: bool) -> list[str]:
     if names.keys() <= excluded:
         raise InputError("`exclude` leaves no layer to quantise")
     return [name for name in names if name not in excluded]
+
+
+def _suits(layer: Layer, mode: Mode) -> bool:
+    """Measuring the input of a depthwise convolution would take as long as the convolution."""
+    if mode != "weights":
+        return layer.choice is None and (mode == "static" or not layer.is_depthwise)
+    if isinstance(layer.node.op, MatMul):
+        is_plain = layer.weights.rank == 2 or layer.choice is not None
+        return layer.place == 1 and is_plain and not layer.is_router
+    return isinstance(layer.node.op, Gather)

@@ -40,8 +40,8 @@ class Accuracy:
     Attributes:
         outputs: Each output's error over all the samples.
         layers: For each quantised layer, the greatest error of an output on the first sample when
-            that layer alone is quantised. With state, it is on the first few. The costliest comes
-            first.
+            that layer alone is quantised. With state, it is on the first few. In the mode
+            "weights" it is the error of the layer's weights. The costliest comes first.
     """
 
     outputs: dict[str, float]

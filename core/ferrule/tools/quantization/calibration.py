@@ -1,10 +1,10 @@
-"""Choosing the range of each layer's input from what sample inputs make of it."""
+"""What sample inputs make of each layer's input: its range, and the sizes of its channels."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +14,7 @@ from ferrule.ir.copying import copy_graph
 from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
 from ferrule.tools.quantization.layers import find_layers
-from ferrule.tools.series import outputs_of
+from ferrule.tools.series import Series, outputs_of
 from ferrule.tools.subject import Progress
 
 STEPS = 255
@@ -73,7 +73,7 @@ class Histogram:
 def calibrate(
     graph: Graph,
     names: Sequence[str],
-    samples: Sequence[Mapping[str, object]],
+    samples: Series,
     options: Options,
     progress: Progress,
 ) -> dict[int, Range]:
@@ -82,20 +82,56 @@ def calibrate(
     One that is inside control flow, or that the samples leave at 0, gets none. The samples are
     steps of one session.
     """
+    histograms = _observed(graph, names, samples, options, progress, Histogram)
+    ranges = {place: histogram.best_range() for place, histogram in histograms.items()}
+    return {place: found for place, found in ranges.items() if found}
+
+
+def importance(
+    graph: Graph, names: Sequence[str], samples: Series, options: Options, progress: Progress
+) -> dict[int, Array]:
+    """Likewise, how large each channel of a layer's input is beside the others."""
+    found = _observed(graph, names, samples, options, progress, _Squares)
+    return {place: squares.total for place, squares in found.items() if squares.total.any()}
+
+
+class _Squares:
+    """Each channel's share of its row's sum of squares, added up. No row outweighs the rest."""
+
+    def __init__(self) -> None:
+        self.total: Array = np.zeros(())
+
+    def add(self, array: Array) -> None:
+        with np.errstate(all="ignore"):
+            squares = np.square(array.astype(FLOAT64))
+            shares = np.nan_to_num(squares / squares.sum(-1, keepdims=True))
+        self.total = self.total + shares.sum(tuple(range(array.ndim - 1)))
+
+
+_Observer = TypeVar("_Observer", Histogram, _Squares)
+
+
+def _observed(
+    graph: Graph,
+    names: Sequence[str],
+    samples: Series,
+    options: Options,
+    progress: Progress,
+    observer: type[_Observer],
+) -> dict[int, _Observer]:
     probe = copy_graph(graph)
     watched = {
         place: layer
         for place, layer in enumerate(find_layers(probe))
         if layer.name in names and layer.input_axes and layer.node.block is probe.body
     }
-    histograms = {layer.input: Histogram() for layer in watched.values()}
-    probe.body.results = [*histograms, *(probe.outputs[item.output] for item in probe.state)]
+    observers = {layer.input: observer() for layer in watched.values()}
+    probe.body.results = [*observers, *(probe.outputs[item.output] for item in probe.state)]
     probe.output_names, probe.signature = list(map(str, range(len(probe.body.results)))), None
-    fed_back = zip(probe.state, probe.output_names[len(histograms) :], strict=True)
+    fed_back = zip(probe.state, probe.output_names[len(observers) :], strict=True)
     probe.state = [dataclasses.replace(item, output=name) for item, name in fed_back]
     for number, tensors in enumerate(outputs_of(Model(probe, options), samples), 1):
         progress(f"Calibrating on sample {number} of {len(samples)}")
-        for histogram, array in zip(histograms.values(), tensors.values(), strict=True):
-            histogram.add(array)
-    ranges = {place: histograms[layer.input].best_range() for place, layer in watched.items()}
-    return {place: found for place, found in ranges.items() if found}
+        for one, array in zip(observers.values(), tensors.values(), strict=True):
+            one.add(array)
+    return {place: observers[layer.input] for place, layer in watched.items()}

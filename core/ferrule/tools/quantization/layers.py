@@ -44,8 +44,15 @@ class Layer:
 
     @property
     def weights(self) -> Value:
-        """The constant operand."""
-        return self.node.inputs[self.place]
+        """The constant operand, or the stack of experts that the operand is picked from."""
+        operand = self.node.inputs[self.place]
+        return operand.producer.inputs[0] if _is_expert(operand) and operand.producer else operand
+
+    @property
+    def choice(self) -> Value | None:
+        """The indices that pick its experts, if it has any."""
+        operand = self.node.inputs[self.place]
+        return operand.producer.inputs[1] if _is_expert(operand) and operand.producer else None
 
     @property
     def input(self) -> Value:
@@ -57,6 +64,19 @@ class Layer:
         """Whether it is a convolution of each channel on its own."""
         op = self.node.op
         return isinstance(op, Conv) and op.groups > 1 and self.weights.shape[1] == 1
+
+    @property
+    def is_router(self) -> bool:
+        """Whether its result goes to choose experts, so that a small error changes everything."""
+        waiting, seen = [self.node], set()
+        while waiting:
+            for value in waiting.pop().outputs:
+                for user in value.users.keys() - seen:
+                    seen.add(user)
+                    if any(map(_is_expert, user.outputs)):
+                        return True
+                    waiting += [] if isinstance(user.op, MatMul) else [user]
+        return False
 
 
 def find_layers(graph: Graph) -> list[Layer]:
@@ -105,7 +125,22 @@ def _as_layer(node: Node, name: str) -> Layer | None:
             return Layer(name, node, 1, axes, axes)
         case Gather() if _is_table(node.inputs[0]):
             return Layer(name, node, 0, (1,))
+        case Gather(axis=1) if _is_tied(node.inputs[0]):
+            return Layer(name, node, 0, (-2,))
     return None
+
+
+def _is_expert(value: Value) -> bool:
+    node = value.producer
+    if node is None or node.op != Gather(0) or not node.inputs[0].is_constant:
+        return False
+    return node.inputs[0].rank == 3 and any(isinstance(user.op, MatMul) for user in value.users)
+
+
+def _is_tied(value: Value) -> bool:
+    """Whether a matrix is a product's weights."""
+    products = (user for user in value.users if isinstance(user.op, MatMul))
+    return value.rank == 2 and any(product.inputs[1] is value for product in products)
 
 
 def _is_table(value: Value) -> bool:

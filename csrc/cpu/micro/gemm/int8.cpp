@@ -39,15 +39,7 @@ struct Form {
   static constexpr int kRows = 6, kSize = 1, kOffset = 0;
   static Bits left(const uint8_t* bytes) { return repeated_word(bytes); }
   static Bits right(Bits bytes) { return bytes; }
-  static Bits add(Bits sums, Bits left, Bits right) {
-    // With the intrinsic, GCC copies each sum to another register and back.
-#if defined(__AVX512VNNI__)
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
-#else
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(left), "x"(right));
-#endif
-    return sums;
-  }
+  static Bits add(Bits sums, Bits left, Bits right) { return add_quads(sums, left, right); }
 };
 
 #elif defined(__ARM_FEATURE_DOTPROD)

@@ -1,13 +1,10 @@
-// Dequantising weights. A lane is a column, so no value ever crosses lanes.
+// Dequantising weights.
 #pragma once
 
 #include "cpu/micro/routines.h"
-#include "cpu/micro/simd/integers.h"
-#include "cpu/micro/simd/tile.h"
+#include "cpu/micro/simd/quantized.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
-
-constexpr int64_t kWordsAhead = 2048 / sizeof(uint32_t);  // how far to prefetch in advance
 
 // One block of a panel.
 template <int kBits>
@@ -16,13 +13,14 @@ class QuantizedBlock {
   static constexpr int kPerWord = 32 / kBits;
 
   QuantizedBlock(const QuantizedPanel& panel, int64_t block)
-      : scales_(panel.scales + block * panel.scale_stride) {
+      : scales_(panel.scales), block_(block) {
     unrolled<kTileVectors>([&](int v) {
-      zeros_[v] = load(panel.zeros + block * panel.zero_stride + v * kLanes) + kBase;
+      zeros_[v] = kBase + (panel.zeros.data ? load_parameter(panel.zeros, block, v * kLanes)
+                                            : splat(static_cast<float>(panel.zero)));
     });
   }
 
-  Vec scale(int v) const { return load(scales_ + v * kLanes); }
+  Vec scale(int v) const { return load_parameter(scales_, block_, v * kLanes); }
 
   // `value - zero`. At the top of the mantissa of kBase, a value needs no conversion.
   [[gnu::always_inline]] Vec centered(Bits words, int field, int v) const {
@@ -35,14 +33,10 @@ class QuantizedBlock {
  private:
   static constexpr float kBase = 1 << kBits;
 
-  const float* scales_;
+  const QuantizedPanel::Parameter& scales_;
+  int64_t block_;
   Vec zeros_[kTileVectors];
 };
-
-inline void prefetch_words(const uint32_t* words) {
-  for (int i = 0; i < kPanelWidth; i += kLineBytes / sizeof *words)
-    __builtin_prefetch(words + kWordsAhead + i);
-}
 
 template <int kBits>
 void dequantize_words(const QuantizedPanel& panel, int64_t first, int64_t count, float* target) {
@@ -51,7 +45,7 @@ void dequantize_words(const QuantizedPanel& panel, int64_t first, int64_t count,
   for (int64_t k = first, end = first + count, index = first / panel.block; k < end; ++index) {
     const QuantizedBlock<kBits> block(panel, index);
     for (const int64_t stop = lesser((index + 1) * panel.block, end); k < stop; k += kPerWord) {
-      prefetch_words(words);
+      prefetch_ahead(words, kPanelWidth * sizeof *words);
       for (int v = 0; v < kTileVectors; ++v) {
         const Bits values = read<Bits>(words + v * kLanes);
         const Vec scale = block.scale(v);
@@ -86,7 +80,7 @@ template <int kBits, int kRows>
     };
     const int64_t stop = lesser(k + panel.block, depth);
     for (; k + kPerWord <= stop; k += kPerWord, words += kPanelWidth) {
-      prefetch_words(words);
+      prefetch_ahead(words, kPanelWidth * sizeof *words);
       unrolled<kPerWord>([&](int field) { add(field, field % kSets); });
     }
     for (int field = 0; field < stop - k; ++field) add(field, 0);
@@ -120,14 +114,7 @@ inline void multiply_quantized(const RowTable& left, int64_t depth, const Quanti
   const auto multiply = left.rows == 1 ? word_multiplier<1>(panel.bits)
                                        : word_multiplier<kMaxQuantizedRows>(panel.bits);
   multiply(left, depth, panel, totals);
-  for (int64_t r = 0; r < left.rows; ++r) {
-    for (int64_t column = 0; column < output.columns; column += kLanes) {
-      Tile<1, 1, false> tile;
-      tile.row = r, tile.column = column, tile.last_lanes = lesser(output.columns - column, kLanes);
-      tile.sums[0][0] = load(totals + r * kPanelWidth + column);
-      tile.finish(output);
-    }
-  }
+  finish_sums(totals, kPanelWidth, 0, left.rows, output);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

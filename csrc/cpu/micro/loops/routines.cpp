@@ -10,6 +10,7 @@
 #include "cpu/micro/loops/reductions.h"
 #include "cpu/micro/loops/transpose.h"
 #include "cpu/micro/loops/weights.h"
+#include "cpu/micro/loops/widening.h"
 #include "cpu/micro/loops/winograd.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -47,6 +48,7 @@ extern constinit const Routines kRoutines = {
     .subtract_outer = subtract_outer,
     .dequantize_panel = dequantize_panel,
     .multiply_quantized = multiply_quantized,
+    .multiply_halves = multiply_halves,
 };
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -114,6 +114,22 @@ inline Bits multiply_pairs(Bits a, Bits b) {
 #endif
 }
 
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+// Adds to each lane the products of its four bytes. With the intrinsic, GCC copies each sum to
+// another register and back.
+[[gnu::always_inline]] inline Bits add_quads(Bits sums, Bits unsigned_bytes, Bits signed_bytes) {
+#if defined(__AVX512VNNI__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+#else
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(unsigned_bytes), "x"(signed_bytes));
+#endif
+  return sums;
+}
+#endif
+
+// Keeps the compiler from regrouping the sum that gives `x`, which would take more registers.
+inline Bits in_register(Bits x) { return to_bits(unfused(from_bits(x))); }
+
 // A byte, which is not negative, times a number of up to 16 bits.
 inline Bits multiply_byte(Bits byte, Bits factor) {
 #if defined(FERRULE_X86)

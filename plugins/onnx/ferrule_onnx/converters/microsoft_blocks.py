@@ -31,7 +31,7 @@ def _unpacked(packed: Value, bits: int, count: Dim) -> Value:
     return ops.narrow(codes, -1, 0, count)
 
 
-@converters.add("com.microsoft::MatMulNBits", ignores=["accuracy_level"])
+@converters.add("com.microsoft::MatMulNBits")
 def matmul_n_bits(
     a: Value,
     b: Value,
@@ -45,8 +45,9 @@ def matmul_n_bits(
     block_size: int,
     bits: int = 4,
     weight_prepacked: int = 0,
+    accuracy_level: int = 0,
 ) -> Value:
-    """`accuracy_level` only permits rounding `a`, which is used as it is."""
+    """`accuracy_level` permits rounding `a`. Only the last level, of 8 bits, is made use of."""
     _check_blocks(bits, block_size)
     if weight_prepacked:
         raise UnsupportedError("its weights are laid out for one kind of GPU")
@@ -63,7 +64,10 @@ def matmul_n_bits(
     x = ops.cast(a, FLOAT32)
     if g_idx is None:
         codes = ops.narrow(codes, 1, 0, -(-K // per_byte))
-        product = ops.packed_matmul(x, codes, scales, zeros, bits=bits, block=block_size)
+        rounds = accuracy_level == 4
+        product = ops.packed_matmul(
+            x, codes, scales, zeros, bits=bits, block=block_size, rounds=rounds
+        )
     else:  # each row of the weights names its block
         chosen = ops.narrow(ops.cast(g_idx, INT64), 0, 0, K)
         scales, zeros = (ops.gather(p, chosen, 1) if p.rank else p for p in (scales, zeros))

@@ -1,0 +1,247 @@
+// Floats that are rounded to signed bytes, times weights of 4 or 8 bits that have scales by blocks.
+//
+// A row is packed as runs of 32 terms, each with its own scale. A run's products are summed exactly
+// in integer registers, four terms to an instruction, and then scaled and added to float totals.
+// Those stay in the L1 cache, which leaves the registers to a taller tile. A row's sums are the
+// same in a tile of any height.
+#include "cpu/micro/simd/quantized.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+namespace {
+
+#if FERRULE_LANES == 16 || defined(__aarch64__)
+constexpr int kVectors = 4;
+#else
+constexpr int kVectors = 2;
+#endif
+constexpr int kWidth = kVectors * kLanes, kQuad = 4;
+
+// The codes are in the order of the weights' fields: for 4 bits, each 8 have their even ones first.
+struct Run {
+  int8_t codes[kRoundedRun];
+  float scale, sum;
+  int32_t start;  // of its sums, which so allow for the zero point that all weights share
+  int32_t unused;
+};
+static_assert(sizeof(Run) == kRoundedRunBytes);
+
+// Instruction sets differ in how they add four products to each lane: `kShift` is what they take
+// from each weight, and `total` makes 32-bit sums of what they have added up.
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+
+constexpr int kRows = FERRULE_LANES == 16 ? 6 : 4;
+
+template <int kBits>
+struct Form {
+  static constexpr int kShift = 0;
+  static Bits start(Bits sums) { return sums; }
+  static Bits add(Bits sums, Bits weights, Bits codes) { return add_quads(sums, weights, codes); }
+  static Bits total(Bits sums, Bits) { return sums; }
+};
+
+#elif defined(__ARM_FEATURE_DOTPROD)
+
+constexpr int kRows = 5;
+
+template <int kBits>
+struct Form {
+  static constexpr int kShift = kBits == 8 ? 128 : 0;
+  static Bits start(Bits sums) { return sums; }
+  static Bits add(Bits sums, Bits weights, Bits codes) {
+    const auto both = as<int8x16_t>(weights ^ kShift * 0x0101'0101u);
+    return as<Bits>(vdotq_s32(as<int32x4_t>(sums), both, as<int8x16_t>(codes)));
+  }
+  static Bits total(Bits sums, Bits) { return sums; }
+};
+
+#else
+
+constexpr int kRows = 4;
+
+Shorts add_pairs(Bits unsigned_bytes, Bits signed_bytes) {
+  return as<Shorts>(
+      FERRULE_X86(maddubs_epi16)(as<Native>(unsigned_bytes), as<Native>(signed_bytes)));
+}
+Bits widened(Shorts pairs) { return multiply_pairs(as<Bits>(pairs), Bits{} + 0x0001'0001); }
+
+// A whole run of small weights can be summed in 16 bits.
+template <int kBits>
+struct Form {
+  static_assert(kRoundedRun / 2 * ((1 << kBits) - 1) * 127 <= INT16_MAX);
+  static constexpr int kShift = 0;
+  static Bits start(Bits) { return Bits{}; }
+  static Bits add(Bits sums, Bits weights, Bits codes) {
+    return in_register(as<Bits>(as<Shorts>(sums) + add_pairs(weights, codes)));
+  }
+  static Bits total(Bits sums, Bits start) { return widened(as<Shorts>(sums)) + start; }
+};
+
+// A pair would saturate, unless the weights are made signed and give their signs to the codes.
+template <>
+struct Form<8> {
+  using Signed = int8_t __attribute__((vector_size(kVectorBytes)));
+  static constexpr int kShift = 128;
+  static Bits start(Bits sums) { return sums; }
+  static Bits add(Bits sums, Bits weights, Bits codes) {
+    const auto centered = as<Native>(weights ^ 0x8080'8080u);
+#if defined(__AVX512BW__)
+    const Bytes flipped = as<Signed>(centered) < 0 ? -as<Bytes>(codes) : as<Bytes>(codes);
+#else
+    const Native flipped = _mm256_sign_epi8(as<Native>(codes), centered);
+#endif
+    const auto sizes = as<Bits>(FERRULE_X86(abs_epi8)(centered));
+    return in_register(sums + widened(add_pairs(sizes, as<Bits>(flipped))));
+  }
+  static Bits total(Bits sums, Bits) { return sums; }
+};
+
+#endif
+
+// A NaN or an infinity makes the scale so too, and with it every sum of the row.
+template <int kBits>
+[[gnu::always_inline]] inline void round_run(const float* terms, int64_t count, int32_t zero,
+                                             Run& run) {
+  constexpr int kEach = kRoundedRun / kLanes;
+  Vec x[kEach], greatest = {};
+  unrolled<kEach>([&](int v) {
+    const int64_t lanes = lesser(count - v * kLanes, kLanes);
+    x[v] = lanes > 0 ? load_first(terms + v * kLanes, lanes) : Vec{};
+    greatest = maximum(greatest, absolute(x[v]));
+  });
+  run.scale = fold_lanes(at_least(greatest, splat(0x1p-119f)), maximum) / 127;
+  const float factor = 1 / run.scale;
+  Bits codes[parts(kEach, kQuad) * kQuad] = {};
+  Vec sums = {};
+  unrolled<kEach>([&](int v) {
+    Vec scaled = x[v] * factor;
+    if (kBits == 4) {
+      const Vec low = x[kLanes == 4 ? v & ~1 : v] * factor, high = x[v | 1] * factor;
+      constexpr auto kEvensFirst = [](int i) { return i / 8 * 8 + i % 4 * 2 + i / 4 % 2; };
+      constexpr auto kOdds = [](int i) { return 2 * i + 1; };
+      scaled = kLanes == 4 && v % 2 ? shuffled(low, high, kOdds) : shuffled(low, high, kEvensFirst);
+    }
+    codes[v] = as<Bits>(nearest_integer(scaled));
+    sums += __builtin_convertvector(as<Ints>(codes[v]), Vec);
+  });
+  for (int v = 0; v < kEach; v += kQuad) {
+    const Bytes bytes = narrow<true>(codes[v], codes[v + 1], codes[v + 2], codes[v + 3]);
+    __builtin_memcpy(run.codes + v * kLanes, &bytes, lesser(sizeof bytes, kRoundedRun));
+  }
+  run.sum = run.scale < kInfinity ? sum_lanes(sums) : 0;
+  run.start = static_cast<int32_t>(run.sum) * (Form<kBits>::kShift - zero);
+}
+
+template <int kBits>
+[[gnu::flatten]] void round_rows(const LeftPacking& left) {
+  const int32_t zero = left.quantized->zero;
+  for (int64_t r = 0; r < left.count; ++r) {
+    const float* terms = floats(left.rows[r]);
+    Run* run = reinterpret_cast<Run*>(left.packed + r * left.stride);
+    int64_t rest = left.depth;
+    for (; rest >= kRoundedRun; rest -= kRoundedRun, terms += kRoundedRun)
+      round_run<kBits>(terms, kRoundedRun, zero, *run++);
+    if (rest > 0) round_run<kBits>(terms, rest, zero, *run);
+  }
+}
+
+// Each run prefetches `ahead.bytes` more from `ahead.start`, or with none, its own next weights.
+template <int kBits, int kHeight>
+[[gnu::flatten, gnu::noinline]] void multiply_tile(const PanelProduct& product, int64_t row,
+                                                   Prefetch ahead, float* totals) {
+  using F = Form<kBits>;
+  constexpr int kFields = 8 / kBits, kWords = kRoundedRun / kQuad / kFields;
+  constexpr uint32_t kMask = ((1u << kBits) - 1) * 0x0101'0101u;
+  const QuantizedPanel panel = *product.quantized;
+  const int64_t stride = product.packed.stride, runs_in_block = panel.block / kRoundedRun;
+  const uint8_t* first = product.packed.data + row * stride;
+  const uint32_t* words = panel.words;
+  auto* coming = static_cast<const char*>(ahead.start);
+  const auto run_of = [&](int r) { return reinterpret_cast<const Run*>(first + r * stride); };
+  unrolled<kHeight * kVectors>([&](int i) { store(totals + i * kLanes, Vec{}); });
+  for (int64_t runs = parts(product.depth, kRoundedRun), block = 0, within = 0; runs > 0; --runs) {
+    for (const char* end = coming + ahead.bytes; coming < end; coming += kLineBytes)
+      __builtin_prefetch(coming, 0, 2);
+    Bits sums[kHeight][kVectors];
+    const auto for_each = [&](auto body) {
+      unrolled<kHeight * kVectors>([&](int i) { body(i / kVectors, i % kVectors); });
+    };
+    for_each([&](int r, int v) { sums[r][v] = F::start(Bits{} + run_of(r)->start); });
+#pragma GCC unroll 1
+    for (int word = 0; word < kWords; ++word, words += kWidth) {
+      if (ahead.bytes == 0) prefetch_ahead(words, kWidth * sizeof *words);
+      unrolled<kFields>([&](int field) {
+        const int at = (word * kFields + field) * kQuad;
+        Bits weights[kVectors];
+        unrolled<kVectors>(
+            [&](int v) { weights[v] = read<Bits>(words + v * kLanes) >> field * kBits & kMask; });
+        for_each([&](int r, int v) {
+          sums[r][v] =
+              F::add(sums[r][v], weights[v], Bits{} + read<uint32_t>(run_of(r)->codes + at));
+        });
+      });
+    }
+    const auto add_to_totals = [&](auto less_zeros) {
+      unrolled<kVectors>([&](int v) {
+        const Vec scales = load_parameter(panel.scales, block, v * kLanes);
+        unrolled<kHeight>([&](int r) {
+          const Bits whole = F::total(sums[r][v], Bits{} + run_of(r)->start);
+          const Vec sum = less_zeros(__builtin_convertvector(as<Ints>(whole), Vec), r, v);
+          float* const total = totals + r * kWidth + v * kLanes;
+          store(total, multiply_add(sum * run_of(r)->scale, scales, load(total)));
+        });
+      });
+    };
+    if (panel.zeros.data == nullptr) {
+      add_to_totals([](Vec sum, int, int) { return sum; });
+    } else {
+      add_to_totals([&](Vec sum, int r, int v) {
+        return multiply_add(load_parameter(panel.zeros, block, v * kLanes), splat(-run_of(r)->sum),
+                            sum);
+      });
+    }
+    first += sizeof(Run);
+    if (++within == runs_in_block) within = 0, ++block;
+  }
+}
+
+template <int kBits, int kHeight = kRows>
+auto tile_of(int64_t rows) {
+  if constexpr (kHeight > 1) {
+    if (rows < kHeight) return tile_of<kBits, kHeight - 1>(rows);
+  }
+  return &multiply_tile<kBits, kHeight>;
+}
+
+void multiply(const PanelProduct& product) {
+  const int64_t rows = product.packed.rows, tiles = parts(rows, kRows);
+  const int64_t runs = parts(product.depth, kRoundedRun);
+  const int64_t lines = tiles > 2 ? parts(product.prefetch.bytes, tiles * runs * kLineBytes) : 0;
+  const auto* const coming = static_cast<const char*>(product.prefetch.start);
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    alignas(Vec) float totals[kRows * kWidth];
+    const int64_t row = rows * tile / tiles, height = rows * (tile + 1) / tiles - row;
+    const Prefetch ahead = {coming + tile * runs * lines * kLineBytes, lines * kLineBytes};
+    (product.quantized->bits == 4 ? tile_of<4>(height) : tile_of<8>(height))(product, row, ahead,
+                                                                             totals);
+    finish_sums(totals, kWidth, row, height, product.output);
+  }
+}
+
+}  // namespace
+
+extern constinit const Microkernel kMicrokernel = {
+    .name = FERRULE_ISA_NAME,
+    .needs = FERRULE_NEEDS,
+    .left = DType::kInt8,
+    .right = DType::kUInt8,
+    .sums = DType::kFloat32,
+    .tile_rows = kRows,
+    .panel_width = kWidth,
+    .multiply = multiply,
+    .pack_left =
+        [](const LeftPacking& left) {
+          left.quantized->bits == 4 ? round_rows<4>(left) : round_rows<8>(left);
+        },
+};
+
+}  // namespace ferrule::cpu::FERRULE_ISA
