@@ -71,7 +71,7 @@ struct Form {
   static constexpr int kShift = 0;
   static Bits start(Bits) { return Bits{}; }
   static Bits add(Bits sums, Bits weights, Bits codes) {
-    return in_register(as<Bits>(as<Shorts>(sums) + add_pairs(weights, codes)));
+    return as<Bits>(as<Shorts>(sums) + add_pairs(weights, codes));
   }
   static Bits total(Bits sums, Bits start) { return widened(as<Shorts>(sums)) + start; }
 };
@@ -90,7 +90,7 @@ struct Form<8> {
     const Native flipped = _mm256_sign_epi8(as<Native>(codes), centered);
 #endif
     const auto sizes = as<Bits>(FERRULE_X86(abs_epi8)(centered));
-    return in_register(sums + widened(add_pairs(sizes, as<Bits>(flipped))));
+    return sums + widened(add_pairs(sizes, as<Bits>(flipped)));
   }
   static Bits total(Bits sums, Bits) { return sums; }
 };
@@ -144,7 +144,17 @@ template <int kBits>
   }
 }
 
-// Each run prefetches `ahead.bytes` more from `ahead.start`, or with none, its own next weights.
+// Has the compiler finish a sum here. It would otherwise regroup them, and run out of registers.
+[[gnu::always_inline]] inline Bits pinned(Bits x) {
+#if defined(__aarch64__)
+  asm volatile("" : "+w"(x));
+#else
+  asm volatile("" : "+v"(x));
+#endif
+  return x;
+}
+
+// Each run prefetches `ahead.bytes` more from `ahead.start`.
 template <int kBits, int kHeight>
 [[gnu::flatten, gnu::noinline]] void multiply_tile(const PanelProduct& product, int64_t row,
                                                    Prefetch ahead, float* totals) {
@@ -166,41 +176,51 @@ template <int kBits, int kHeight>
       unrolled<kHeight * kVectors>([&](int i) { body(i / kVectors, i % kVectors); });
     };
     for_each([&](int r, int v) { sums[r][v] = F::start(Bits{} + run_of(r)->start); });
-#pragma GCC unroll 1
-    for (int word = 0; word < kWords; ++word, words += kWidth) {
-      if (ahead.bytes == 0) prefetch_ahead(words, kWidth * sizeof *words);
-      unrolled<kFields>([&](int field) {
-        const int at = (word * kFields + field) * kQuad;
-        Bits weights[kVectors];
-        unrolled<kVectors>(
-            [&](int v) { weights[v] = read<Bits>(words + v * kLanes) >> field * kBits & kMask; });
-        for_each([&](int r, int v) {
-          sums[r][v] =
-              F::add(sums[r][v], weights[v], Bits{} + read<uint32_t>(run_of(r)->codes + at));
-        });
-      });
-    }
-    const auto add_to_totals = [&](auto less_zeros) {
+    unrolled<kRoundedRun / kQuad>([&](int step) {
+      const uint32_t* const word = words + step / kFields * kWidth;
+      if (kHeight < kRows && step % kFields == 0) prefetch_ahead(word, kWidth * sizeof *word);
+      Bits weights[kVectors];
       unrolled<kVectors>([&](int v) {
-        const Vec scales = load_parameter(panel.scales, block, v * kLanes);
-        unrolled<kHeight>([&](int r) {
-          const Bits whole = F::total(sums[r][v], Bits{} + run_of(r)->start);
-          const Vec sum = less_zeros(__builtin_convertvector(as<Ints>(whole), Vec), r, v);
-          float* const total = totals + r * kWidth + v * kLanes;
-          store(total, multiply_add(sum * run_of(r)->scale, scales, load(total)));
-        });
+        weights[v] = read<Bits>(word + v * kLanes) >> step % kFields * kBits & kMask;
       });
-    };
-    if (panel.zeros.data == nullptr) {
-      add_to_totals([](Vec sum, int, int) { return sum; });
-    } else {
-      add_to_totals([&](Vec sum, int r, int v) {
-        return multiply_add(load_parameter(panel.zeros, block, v * kLanes), splat(-run_of(r)->sum),
-                            sum);
+      for_each([&](int r, int v) {
+        const Bits codes = Bits{} + read<uint32_t>(run_of(r)->codes + step * kQuad);
+        sums[r][v] = pinned(F::add(sums[r][v], weights[v], codes));
       });
-    }
+      asm volatile("" ::: "memory");  // or GCC holds the words for their next field, and spills
+    });
+    words += kWords * kWidth;
+    unrolled<kVectors>([&](int v) {
+      const Vec scales = load_parameter(panel.scales, block, v * kLanes);
+      unrolled<kHeight>([&](int r) {
+        const Bits whole = F::total(sums[r][v], Bits{} + run_of(r)->start);
+        const Vec sum = __builtin_convertvector(as<Ints>(whole), Vec) * run_of(r)->scale;
+        float* const total = totals + r * kWidth + v * kLanes;
+        store(total, multiply_add(sum, scales, load(total)));
+      });
+    });
     first += sizeof(Run);
     if (++within == runs_in_block) within = 0, ++block;
+  }
+}
+
+// For weights whose zero points differ.
+void subtract_zeros(const PanelProduct& product, int64_t row, int64_t rows, float* totals) {
+  const QuantizedPanel& panel = *product.quantized;
+  for (int64_t k = 0; k < product.depth; k += kRoundedRun) {
+    Vec offsets[kVectors];
+    unrolled<kVectors>([&](int v) {
+      offsets[v] = load_parameter(panel.zeros, k / panel.block, v * kLanes) *
+                   load_parameter(panel.scales, k / panel.block, v * kLanes);
+    });
+    for (int64_t r = 0; r < rows; ++r) {
+      const Run& run = reinterpret_cast<const Run*>(
+          product.packed.data + (row + r) * product.packed.stride)[k / kRoundedRun];
+      unrolled<kVectors>([&](int v) {
+        float* const total = totals + r * kWidth + v * kLanes;
+        store(total, multiply_add(offsets[v], splat(-run.sum * run.scale), load(total)));
+      });
+    }
   }
 }
 
@@ -215,7 +235,8 @@ auto tile_of(int64_t rows) {
 void multiply(const PanelProduct& product) {
   const int64_t rows = product.packed.rows, tiles = parts(rows, kRows);
   const int64_t runs = parts(product.depth, kRoundedRun);
-  const int64_t lines = tiles > 2 ? parts(product.prefetch.bytes, tiles * runs * kLineBytes) : 0;
+  // Short tiles prefetch their own weights.
+  const int64_t lines = rows < kRows ? 0 : parts(product.prefetch.bytes, tiles * runs * kLineBytes);
   const auto* const coming = static_cast<const char*>(product.prefetch.start);
   for (int64_t tile = 0; tile < tiles; ++tile) {
     alignas(Vec) float totals[kRows * kWidth];
@@ -223,6 +244,7 @@ void multiply(const PanelProduct& product) {
     const Prefetch ahead = {coming + tile * runs * lines * kLineBytes, lines * kLineBytes};
     (product.quantized->bits == 4 ? tile_of<4>(height) : tile_of<8>(height))(product, row, ahead,
                                                                              totals);
+    if (product.quantized->zeros.data) subtract_zeros(product, row, height, totals);
     finish_sums(totals, kWidth, row, height, product.output);
   }
 }

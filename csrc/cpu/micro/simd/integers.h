@@ -127,9 +127,6 @@ inline Bits multiply_pairs(Bits a, Bits b) {
 }
 #endif
 
-// Keeps the compiler from regrouping the sum that gives `x`, which would take more registers.
-inline Bits in_register(Bits x) { return to_bits(unfused(from_bits(x))); }
-
 // A byte, which is not negative, times a number of up to 16 bits.
 inline Bits multiply_byte(Bits byte, Bits factor) {
 #if defined(FERRULE_X86)
