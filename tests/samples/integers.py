@@ -27,7 +27,15 @@ def _packed(bits, zeros):
     return build
 
 
+def _packed_stack(x):
+    """Its blocks are too short for any target to round `x`."""
+    scales = ops.constant(noise(2, 19, 3) / 100, "bfloat16")
+    codes = _known(2, 19, 19, dtype="uint8")
+    return ops.packed_matmul(x, codes, scales, bits=4, block=16, rounds=True)
+
+
 def samples():
+    yield Sample("packed-matmul-stack", _packed_stack, noise(2, 3, 37))
     yield Sample(
         "integer-matmul-weights",
         lambda x, zero: ops.integer_matmul(x, _known(21, 19), zero),

@@ -2,8 +2,7 @@
 //
 // A row is packed as runs of 32 terms, each with its own scale. A run's products are summed exactly
 // in integer registers, four terms to an instruction, and then scaled and added to float totals.
-// Those stay in the L1 cache, which leaves the registers to a taller tile. A row's sums are the
-// same in a tile of any height.
+// So a tile holds two registers for each sum. A row's sums are the same in a tile of any height.
 #include "cpu/micro/simd/quantized.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -29,7 +28,7 @@ static_assert(sizeof(Run) == kRoundedRunBytes);
 // from each weight, and `total` makes 32-bit sums of what they have added up.
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 
-constexpr int kRows = FERRULE_LANES == 16 ? 6 : 4;
+constexpr int kRows = FERRULE_LANES == 16 ? 3 : 4;
 
 template <int kBits>
 struct Form {
@@ -41,7 +40,7 @@ struct Form {
 
 #elif defined(__ARM_FEATURE_DOTPROD)
 
-constexpr int kRows = 5;
+constexpr int kRows = 3;
 
 template <int kBits>
 struct Form {
@@ -167,7 +166,7 @@ template <int kBits, int kHeight>
   const uint32_t* words = panel.words;
   auto* coming = static_cast<const char*>(ahead.start);
   const auto run_of = [&](int r) { return reinterpret_cast<const Run*>(first + r * stride); };
-  unrolled<kHeight * kVectors>([&](int i) { store(totals + i * kLanes, Vec{}); });
+  Vec held[kHeight][kVectors] = {};
   for (int64_t runs = parts(product.depth, kRoundedRun), block = 0, within = 0; runs > 0; --runs) {
     for (const char* end = coming + ahead.bytes; coming < end; coming += kLineBytes)
       __builtin_prefetch(coming, 0, 2);
@@ -195,13 +194,14 @@ template <int kBits, int kHeight>
       unrolled<kHeight>([&](int r) {
         const Bits whole = F::total(sums[r][v], Bits{} + run_of(r)->start);
         const Vec sum = __builtin_convertvector(as<Ints>(whole), Vec) * run_of(r)->scale;
-        float* const total = totals + r * kWidth + v * kLanes;
-        store(total, multiply_add(sum, scales, load(total)));
+        accumulate(held[r][v], sum, scales);
       });
     });
     first += sizeof(Run);
     if (++within == runs_in_block) within = 0, ++block;
   }
+  unrolled<kHeight * kVectors>(
+      [&](int i) { store(totals + i * kLanes, held[i / kVectors][i % kVectors]); });
 }
 
 // For weights whose zero points differ.
