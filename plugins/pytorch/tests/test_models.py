@@ -154,14 +154,33 @@ def test_whisper():
 def test_generated_text_equals_that_of_transformers():
     transformers = pytest.importorskip("transformers")
     example = runpy.run_path(str(EXAMPLES / "generate_text.py"))
-    network = transformers.AutoModelForCausalLM.from_pretrained(example["REPOSITORY"])
+    name = example["REPOSITORY"]
+    network = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    decoder, chat = ferrule.Decoder(ferrule.compile(network, state="auto")), []
+    for question in example["QUESTION"], example["FOLLOW_UP"]:
+        chat.append({"role": "user", "content": question})
+        prompt = tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, return_tensors="pt"
+        )
+        text = network.generate(**prompt, max_new_tokens=example["NEW_TOKENS"], do_sample=False)
+        answer = example["reply"](decoder, tokenizer, chat)
+        assert decoder.tokens == text[0].tolist()
+        assert len(set(answer)) > 3
+        chat.append({"role": "assistant", "content": tokenizer.decode(answer[:-1])})
+
+
+@pretrained
+def test_a_translation_equals_that_of_transformers():
+    transformers = pytest.importorskip("transformers")
+    example = runpy.run_path(str(EXAMPLES / "translate.py"))
+    network = transformers.AutoModelForSeq2SeqLM.from_pretrained(example["REPOSITORY"])
     tokenizer = transformers.AutoTokenizer.from_pretrained(example["REPOSITORY"])
-    decoder = example["Decoder"](network)
-    model = example["compile_decoder"](decoder)
-    assert not model._program.host_kernels
-    for words in example["PROMPT"], "She said":
-        prompt = tokenizer(words, return_tensors="pt")
-        expected = network.generate(**prompt, max_new_tokens=20, do_sample=False)[0, -20:].tolist()
-        assert len(set(expected)) > 3
-        actual = example["generate"](model, prompt.input_ids, decoder.blank_past(0), 20)
-        assert list(actual) == expected
+    encoder, decoder = example["compile_t5"](network)
+    assert [port.name for port in decoder.inputs] == ["token", "encoded"]
+    for words in example["SENTENCE"], "Good morning.":
+        source = tokenizer(example["TASK"] + words, return_tensors="pt").input_ids
+        expected = network.generate(source, max_new_tokens=50, do_sample=False, num_beams=1)
+        assert (
+            example["translate"](encoder, decoder, source, network.config) == expected[0].tolist()
+        )
