@@ -19,7 +19,7 @@ def probabilities(scores, temperature, top_k, top_p):
     return result
 
 
-@pytest.mark.parametrize("size", [7, 1000])
+@pytest.mark.parametrize("size", [7, 2500])
 @pytest.mark.parametrize("options", [(1, None, 1), (0.5, 5, 1), (2, None, 0.6), (1.5, 400, 0.8)])
 def test_draws_follow_the_distribution(size, options):
     scores = noise(size) * 3
@@ -30,6 +30,13 @@ def test_draws_follow_the_distribution(size, options):
     assert counts[expected > 10 / DRAWS].all()
     # Kolmogorov and Smirnov's bound, at one in a thousand.
     assert np.abs(np.cumsum(counts / DRAWS - expected)).max() < 1.95 / np.sqrt(DRAWS)
+
+
+def test_the_highest_scores_may_share_a_column_or_lie_past_the_last_whole_row():
+    scores = noise(4100) / 9
+    scores[chosen := [5, 1029, 2053, 4099]] = 2
+    sampler = Sampler(9, 4, 1, 0)
+    assert {sampler(scores) for _ in range(100)} == set(chosen)
 
 
 def test_a_seed_repeats():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import operator
 import weakref
@@ -25,16 +26,17 @@ _CHUNK = 2048
 
 
 class Step(NamedTuple):
-    """New tokens, how many came before them, and how many of the last need their scores."""
+    """New tokens, the text's length before and after them, and how many need their scores."""
 
     tokens: list[int]
     past: int
+    total: int
     wanted: int
 
-    @property
-    def total(self) -> int:
-        """The length of the text after the step."""
-        return self.past + len(self.tokens)
+
+@functools.lru_cache(8)
+def _ones(bits: int) -> Array:
+    return np.ones(1 << bits, INT64)
 
 
 def _positions(step: Step) -> Array:
@@ -43,7 +45,7 @@ def _positions(step: Step) -> Array:
 
 _INPUTS: dict[str, Callable[[Step], Any]] = {
     TOKENS: lambda step: step.tokens,
-    "attention_mask": lambda step: np.ones(step.total, INT64),
+    "attention_mask": lambda step: _ones(step.total.bit_length())[: step.total],
     "position_ids": _positions,
     "cache_position": _positions,
     "use_cache_branch": lambda step: [step.past > 0],
@@ -76,7 +78,7 @@ class LanguageModel:
             raise InputError(f"a language model takes '{TOKENS}', integers of shape (1, n)")
         if not (isinstance(scores, TensorType) and scores.rank == 3):
             raise InputError(f"a language model gives '{SCORES}', of shape (1, n, vocabulary)")
-        if not runner.carried:
+        if runner.place_of_scores is None:
             raise InputError("a decoder needs a model with state: compile it with state='auto'")
         self._inputs = {name: _maker(name, type_) for name, type_ in runner.input_types.items()}
         self.lasting_state = next(
@@ -100,10 +102,14 @@ class LanguageModel:
 
     def steps(self, tokens: list[int], past: int, wanted: int) -> list[Step]:
         """Those in which to read some tokens."""
-        is_single = self._takes_one_token or (self._has_branches and past > 0)
-        size = 1 if is_single else _CHUNK if self._may_split else len(tokens)
+        total, size = past + len(tokens), _CHUNK if self._may_split else len(tokens)
+        if self._takes_one_token or (self._has_branches and past > 0):
+            size = 1
+        if len(tokens) <= size:
+            return [Step(tokens, past, total, wanted)]
         return [
-            Step(tokens[at : at + size], past + at, wanted) for at in range(0, len(tokens), size)
+            Step(tokens[at - past : at - past + size], at, min(at + size, total), wanted)
+            for at in range(past, total, size)
         ]
 
     def inputs(self, step: Step) -> dict[str, Array]:

@@ -14,6 +14,9 @@ _REAL, _WHOLE = (int, float, np.integer, np.floating), (int, np.integer)
 _BLOCK = 256
 """Running sums are slow in NumPy, so a draw first chooses a block by its plain sum."""
 
+_COLUMNS = 1024
+"""So is selection, so the maxima of this many columns first rule out most scores."""
+
 
 class Sampler:
     """Draws tokens. `Decoder.generate` describes the options.
@@ -42,7 +45,7 @@ class Sampler:
             return best
         if self._top_k is None or self._top_k >= len(scores):
             return self._draw(scores - highest, self._random.random())
-        tokens = np.flatnonzero(scores >= np.partition(scores, -self._top_k)[-self._top_k])
+        tokens = _highest(scores, self._top_k)
         return int(tokens[self._draw(scores[tokens] - highest, self._random.random())])
 
     def _draw(self, scores: Array, fraction: float) -> int:
@@ -60,6 +63,16 @@ def require_count(name: str, value: object, least: int = 0) -> None:
     is_count = isinstance(value, _WHOLE) and not isinstance(value, bool) and value >= least
     if value is not None and not is_count:
         raise InputError(f"`{name}` must be a whole number from {least} up, not {value!r}")
+
+
+def _highest(scores: Array, count: int) -> Array:
+    """The indices of the `count` highest scores, and of any that tie."""
+    sample, whole = scores, len(scores) - len(scores) % _COLUMNS
+    if count <= _COLUMNS <= whole:
+        sample = scores[:whole].reshape(-1, _COLUMNS).max(axis=0)
+    candidates = np.flatnonzero(scores >= np.partition(sample, -count)[-count])
+    few = scores[candidates]
+    return candidates.compress(few >= np.partition(few, -count)[-count])
 
 
 def _nucleus(weights: Array, share: float) -> Array:

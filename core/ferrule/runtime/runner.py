@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ferrule.errors import InputError, quoted
-from ferrule.ir import BOOL, Dim, Graph, SequenceType, Type, dims
+from ferrule.ir import BOOL, Array, Dim, Graph, SequenceType, Type, dims
 from ferrule.ir.types import dims_of, holds_strings
 from ferrule.runtime.calling import call_inputs, call_outputs, call_signature
 from ferrule.runtime.device_arrays import DeviceInputs
@@ -16,7 +17,7 @@ from ferrule.runtime.feeds import Sizes, prepare, present
 from ferrule.runtime.held_state import Held, Layout
 from ferrule.runtime.options import Options
 from ferrule.targets.cpu import compile_for_cpu
-from ferrule.targets.last_positions import is_language_model
+from ferrule.targets.last_positions import SCORES, is_language_model
 from ferrule.targets.state import Carried, with_state_in_place
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Runner:
     Attributes:
         input_types, output_types, signature: Without the state.
         checks: The conditions on sizes that the graph makes outside its branches and loops.
+        place_of_scores: Among the results, if it is a language model.
     """
 
     def __init__(self, graph: Graph, options: Options) -> None:
@@ -43,7 +45,9 @@ class Runner:
         self.output_types = {name: x.type for name, x in call_outputs(graph).items()}
         self.signature = call_signature(graph)
         self._gives_sequences = any(isinstance(t, SequenceType) for t in self.output_types.values())
-        self._counts_positions = is_language_model(graph)
+        self.place_of_scores = (
+            [*self.output_types].index(SCORES) if is_language_model(graph) else None
+        )
         if graph.state:
             graph, self.carried = with_state_in_place(graph)
         self._shared_sizes = _shared_sizes(self.carried, self.input_types.values())
@@ -66,7 +70,7 @@ class Runner:
 
     def wanting(self, positions: int) -> list[Any]:
         """The last arguments of a step that wants the scores of at most so many positions."""
-        return [np.empty((positions, 0), BOOL)] if self._counts_positions else []
+        return [] if self.place_of_scores is None else [_marker(positions)]
 
     def execute(
         self, arguments: list[Any], shared: DeviceInputs | None, timings: list[Timing] | None = None
@@ -96,6 +100,11 @@ class Runner:
             values = list(map(present, values, self.output_types.values()))
         results = dict(zip(self.output_types, values, strict=False))
         return results if wanted is None else {name: results[name] for name in wanted}
+
+
+@functools.lru_cache(32)
+def _marker(length: int) -> Array:
+    return np.empty((length, 0), BOOL)
 
 
 def _shared_sizes(

@@ -17,7 +17,7 @@ from ferrule.runtime.feeds import Sizes
 from ferrule.runtime.first_state import first_sizes, first_value, given_sizes
 from ferrule.runtime.held_state import Held
 from ferrule.runtime.runner import Runner
-from ferrule.targets.last_positions import ALL_POSITIONS, SCORES
+from ferrule.targets.last_positions import ALL_POSITIONS
 from ferrule.targets.program import NoRoomError, Timing
 
 _Step = tuple[Held, list[Any]]
@@ -134,7 +134,9 @@ def watched_step(
 
 def last_scores(session: Session, inputs: Mapping[str, object], count: int) -> Array:
     """Take a step of a language model on one text, for the scores of its `count` last positions."""
-    scores: Array = session._runner.named(session._advance(inputs, None, count)[1], None)[SCORES]
+    place = session._runner.place_of_scores
+    assert place is not None
+    scores: Array = session._advance(inputs, None, count)[1][place]
     return scores[0, -count:]
 
 
