@@ -7,10 +7,10 @@ import pytest
 
 import ferrule
 from ferrule import _native, ops
-from ferrule.ops.quantization.packed import unpack_codes
-from runtime.methods import methods
 from ferrule.ir import UNKNOWN, Builder, TensorType, evaluate
+from ferrule.ops.quantization.packed import unpack_codes
 from ferrule.tools.kernels import kernels_of
+from runtime.methods import methods
 from samples.sample import assert_close, noise
 
 DEPTH, COLUMNS = 555, 53

@@ -301,7 +301,7 @@ def test_names_stay_text():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"mode": "int4"}, "'dynamic' or 'static'"),
+        ({"mode": "int4"}, "'dynamic', 'static' or 'weights'"),
         ({"mode": "static"}, "needs `inputs`"),
         ({"inputs": []}, "no sample"),
         ({"inputs": "in.npz"}, "a sample or a list"),

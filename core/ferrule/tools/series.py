@@ -67,7 +67,8 @@ def text_for(graph: Graph) -> Series:
     if not is_language_model(graph) or not isinstance(size := graph.outputs[SCORES].shape[2], int):
         return []
     types = {name: value.type for name, value in call_inputs(graph).items()}
-    step = Step(np.random.default_rng(0).integers(size, size=_TOKENS).tolist(), 0, _TOKENS)
+    tokens = np.random.default_rng(0).integers(size, size=_TOKENS).tolist()
+    step = Step(tokens, past=0, total=_TOKENS, wanted=_TOKENS)
     try:
         feeds = {name: input_maker(name, type_)(step) for name, type_ in types.items()}
         sizes = choose_sizes(Subject(Source(graph)), {}, arrays_for(graph, feeds))

@@ -54,7 +54,8 @@ void Driver::share(int threads) {
   ranges_ = ceil_div(wanted, blocks_);
   ranges_ = std::min(rows_lead_ ? ranges_ : round_up(ranges_, sharers), panels);
   // Where panels lead, a thread would load another block for each task.
-  const int64_t small_blocks = keeps_blocks && !rows_lead_ ? 1 : blocking_.rows / blocking_.min_rows;
+  const int64_t small_blocks =
+      keeps_blocks && !rows_lead_ ? 1 : blocking_.rows / blocking_.min_rows;
   const int64_t most = std::max(small_blocks, ceil_div(sharers, ranges_));
   blocks_ = std::clamp(std::min(ceil_div(wanted, ranges_), most), blocks_, tiles_);
 }

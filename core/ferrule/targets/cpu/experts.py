@@ -52,7 +52,9 @@ def with_experts_in_place(graph: Graph) -> Graph:
     routes: dict[tuple[object, ...], _Route] = {}
 
     def restate(node: Node) -> Value:
-        op, stacks, indices = _choosing(node) or ()
+        found = _choosing(node)
+        assert found is not None
+        op, stacks, indices = found
         x, (*batch, rows, columns) = node.inputs[0], node.output.shape
         count, depth, experts = dims.product(batch), x.shape[-1], stacks[0].shape[0]
         if (key := (indices, node.block, rows, *batch)) not in routes:

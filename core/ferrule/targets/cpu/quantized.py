@@ -40,6 +40,7 @@ def matmul(cpu: CpuLowering, op: PackedMatMul, group: Group) -> View:
     return CpuEpilogue(cpu, group, range(x.rank)).call(
         "packed_matmul",
         [cpu.dense_rows(cpu.view(x)), *choice],
+        (),
         weights=cpu.constants.words(weights),
         scales=by_blocks(cpu, product, scales)[1],
         bits=op.bits,

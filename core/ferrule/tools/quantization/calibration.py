@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import ml_dtypes
 import numpy as np
 
-from ferrule.ir import FLOAT32, FLOAT64, Array, Graph
+from ferrule.ir import FLOAT32, FLOAT64, Array, Graph, Value
 from ferrule.ir.copying import copy_graph
 from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
@@ -119,13 +119,13 @@ def _observed(
     progress: Progress,
     observer: type[_Observer],
 ) -> dict[int, _Observer]:
-    probe = copy_graph(graph)
+    probe: Graph = copy_graph(graph)
     watched = {
         place: layer
         for place, layer in enumerate(find_layers(probe))
         if layer.name in names and layer.input_axes and layer.node.block is probe.body
     }
-    observers = {layer.input: observer() for layer in watched.values()}
+    observers: dict[Value, _Observer] = {layer.input: observer() for layer in watched.values()}
     probe.body.results = [*observers, *(probe.outputs[item.output] for item in probe.state)]
     probe.output_names, probe.signature = list(map(str, range(len(probe.body.results)))), None
     fed_back = zip(probe.state, probe.output_names[len(observers) :], strict=True)

@@ -68,7 +68,7 @@ class Layer:
     @property
     def is_router(self) -> bool:
         """Whether its result goes to choose experts, so that a small error changes everything."""
-        waiting, seen = [self.node], set()
+        waiting, seen = [self.node], set[Node]()
         while waiting:
             for value in waiting.pop().outputs:
                 for user in value.users.keys() - seen:
