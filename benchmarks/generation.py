@@ -196,7 +196,7 @@ def main() -> None:
         time.sleep(REST)
         turns[entrant].append(processes[entrant].submit(turn, text, tasks).result())
 
-    columns = list(max((figures[0] for figures in turns.values()), key=len))
+    columns = list({key: None for figures in turns.values() for key in figures[0]})
     print("| Entrant | KL |", " | ".join(columns), "|\n" + "| --- " * (len(columns) + 2) + "|")
     for entrant, figures in turns.items():
         medians = (np.median([x[key] for x in figures]) for key in figures[0])

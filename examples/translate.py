@@ -57,7 +57,7 @@ class Step(torch.nn.Module):
         return {"scores": result.logits[0, -1], "next_written": written, "next_read": read}
 
     def _appended(self, cache: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        heads = rows.unflatten(2, (cache.shape[1], cache.shape[3])).transpose(1, 2)
+        heads = rows.view(1, rows.shape[1], cache.shape[1], cache.shape[3]).transpose(1, 2)
         return torch.cat([cache, heads], 2)
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from ferrule.errors import InputError
 from ferrule.ir import Graph, Symbol
 from ferrule.runtime.model import Model
+from ferrule.targets.last_positions import TOKENS, is_language_model
 from ferrule.targets.state import plan_state
 from ferrule.tools.inputs import (
     BATCH,
@@ -84,6 +85,9 @@ def _next_sizes(graph: Graph, sizes: Sizes, given: Sizes) -> Sizes:
     free = {symbol: size for symbol, size in sizes.items() if symbol not in following}
     growths = sorted({size - sizes.get(symbol, size) for symbol, size in state.items()})
     changes = [{}, *({symbol: free[symbol] + n} for n in growths if n > 0 for symbol in free)]
+    mask = graph.inputs.get("attention_mask")
+    if is_language_model(graph) and mask is not None:  # one that is only indexed shows no check
+        changes.sort(key=(mask.symbols() - graph.inputs[TOKENS].symbols()).isdisjoint)
     candidates = [free | change | state | given for change in changes]
     return next((sizes for sizes in candidates if not objection_to(graph, sizes)), candidates[0])
 
