@@ -128,6 +128,13 @@ class Builder:
         node.insert_before(self._before)
         return node.outputs
 
+    def repeat(self, original: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        """Copy a node that binds no symbol, for operands of the same types. It makes no checks."""
+        node = Node(original.op, inputs, self._origins)
+        node.outputs = tuple(Value(output.type, node) for output in original.outputs)
+        node.insert_before(self._before)
+        return node.outputs
+
     def region(self, types: Sequence[Type], body: Callable[..., Sequence[Value]]) -> Block:
         """Build a block for control flow by calling `body` with parameters of these `types`."""
         block = Block()

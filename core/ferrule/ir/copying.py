@@ -1,4 +1,4 @@
-"""Copying blocks and graphs, typing every node anew."""
+"""Copying blocks and graphs, typing anew each node whose operands' types have changed."""
 
 from __future__ import annotations
 
@@ -36,6 +36,13 @@ def copy_graph(graph: Graph, input_types: Sequence[Type] | None = None) -> Graph
     return builder.graph
 
 
+def _is_typed_alike(node: Node, inputs: Sequence[Value]) -> bool:
+    """Whether `emit` would give the node again: its checks are copied with its block's."""
+    if node.regions or node.binds or all(value.is_literal for value in inputs):
+        return False
+    return all(new.type == old.type for new, old in zip(inputs, node.inputs, strict=True))
+
+
 class _Copier:
     def __init__(self) -> None:
         self._builder = Builder.current()
@@ -69,8 +76,11 @@ class _Copier:
             read = self._builder.read_dims(inputs[0], signed=node.op.signed)
             self._symbols.update(zip(node.binds, read, strict=True))
         else:
-            regions = [self._copy_region(region) for region in node.regions]
-            outputs = self._builder.emit(node.op.map_dims(self._dim), inputs, regions)
+            op = node.op.map_dims(self._dim)
+            if op == node.op and _is_typed_alike(node, inputs):
+                outputs = self._builder.repeat(node, inputs)
+            else:
+                outputs = self._builder.emit(op, inputs, list(map(self._copy_region, node.regions)))
             self._match(node.outputs, outputs, node.binds)
 
     def _copy_region(self, region: Block) -> Block:
@@ -87,6 +97,8 @@ class _Copier:
         for original, copy in zip(originals, copies, strict=True):
             self._values[original] = copy
             copy.name = copy.name or original.name
+            if not bound:
+                continue
             for old, new in zip(dims_of(original.type), dims_of(copy.type), strict=False):
                 if isinstance(old, Symbol) and old in bound:
                     self._symbols[old] = new

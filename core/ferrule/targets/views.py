@@ -88,7 +88,7 @@ class View:
 
     def restride(self, shape: Iterable[Dim], strides: Iterable[Dim]) -> View:
         """Other axes over the same memory, from the same first element."""
-        return dataclasses.replace(self, shape=tuple(shape), strides=tuple(strides))
+        return View(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset)
 
     def transpose(self, order: Order) -> View:
         """Axis `i` of the result is axis `order[i]`."""
