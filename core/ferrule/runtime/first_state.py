@@ -31,8 +31,15 @@ def given_sizes(carried: Sequence[Carried]) -> dict[Symbol, tuple[int, str]]:
     }
 
 
-def first_value(item: Carried, sizes: Mapping[Symbol, int]) -> Array:
-    """Row-major, and not to be written to."""
+def first_values(carried: Sequence[Carried], sizes: Mapping[Symbol, int]) -> list[Array]:
+    """Row-major, and not to be written to, so that states of one type share their zeros."""
+    keys = [item.type if item.state.first is None else item.state for item in carried]
+    alike = dict(zip(keys, carried, strict=True))
+    values = {key: _first_value(item, sizes) for key, item in alike.items()}
+    return [values[key] for key in keys]
+
+
+def _first_value(item: Carried, sizes: Mapping[Symbol, int]) -> Array:
     shape = concrete(dims.substitute(size, sizes) for size in item.type.shape)
     if (first := item.state.first) is None:
         dtype = item.type.dtype

@@ -161,7 +161,7 @@ class _Appended(_Written):
     def holding(self, values: Sequence[Array], needed: int = 0) -> list[Any]:
         shape, dtype, axis = values[0].shape, values[0].dtype, self._first.axis
         capacity = int(max(needed, shape[axis]) * _GROWTH) + _LEAST_ROOM
-        buffers = _zeros(len(values), concrete(with_axis(shape, axis, capacity)), dtype)
+        buffers = _buffers(len(values), concrete(with_axis(shape, axis, capacity)), dtype)
         for buffer, value in zip(buffers, values, strict=True):
             buffer[self._up_to(shape[axis])] = value
         return [*map(self._owned, buffers), np.empty((*shape, 0), dtype)]
@@ -210,11 +210,11 @@ class _Scattered(_Written):
         return self.copy(held)
 
 
-def _zeros(count: int, shape: Sequence[int], dtype: DType) -> list[Array]:
+def _buffers(count: int, shape: Sequence[int], dtype: DType) -> list[Array]:
     """Arrays that start on cache lines of one block, for which NumPy asks for huge pages."""
     size = math.prod(shape) * dtype.itemsize
     stride = -(-size // _CACHE_LINE) * _CACHE_LINE
-    block = np.zeros(count * stride + _CACHE_LINE, np.uint8)
+    block = np.empty(count * stride + _CACHE_LINE, np.uint8)
     first = -block.ctypes.data % _CACHE_LINE
     return [np.ndarray(shape, dtype, block, first + n * stride) for n in range(count)]
 

@@ -14,7 +14,7 @@ from ferrule.ir import Array, Symbol
 from ferrule.runtime.calling import answer, bind
 from ferrule.runtime.device_arrays import DeviceInputs
 from ferrule.runtime.feeds import Sizes
-from ferrule.runtime.first_state import first_sizes, first_value, given_sizes
+from ferrule.runtime.first_state import first_sizes, first_values, given_sizes
 from ferrule.runtime.held_state import Held
 from ferrule.runtime.runner import Runner
 from ferrule.targets.last_positions import ALL_POSITIONS
@@ -176,7 +176,7 @@ def _first_step(
         start = sizes | dict.fromkeys(empty, 0)
         if timings:
             timings.clear()
-        held = layout.holding([first_value(item, start) for item in runner.carried])
+        held = layout.holding(first_values(runner.carried, start))
         after = layout.after(*(step := _step(runner, held, prepared, timings, positions)))
         now = {
             symbol: size
