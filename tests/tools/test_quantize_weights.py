@@ -6,6 +6,7 @@ import pytest
 import ferrule
 from ferrule import ops
 from ferrule.ir import FLOAT32, UNKNOWN, Builder, TensorType, as_dtype, evaluate
+from generation.language_models import TEXT, scores_of, transformer
 from samples.sample import noise
 
 DEPTH, COLUMNS = 203, 120
@@ -38,7 +39,7 @@ def test_the_error_is_no_more_than_that_of_plain_rounding(bits, dtype, tmp_path)
     x = noise(500, DEPTH).astype(dtype)
     model = ferrule.quantize(layer(weights, dtype), x, mode="weights", bits=bits)
     error, plain = (np.linalg.norm(w - weights) for w in (stored(model), nearest(weights, bits)))
-    assert error < (0.97 if bits == 4 else 1.02) * plain
+    assert error < 0.97 * plain
     (reported,) = model.accuracy.layers.values()
     assert reported == pytest.approx(error / np.linalg.norm(weights), 0.05)
     assert reported * 0.9 < model.accuracy.outputs["y"] < reported * 1.6
@@ -68,3 +69,10 @@ def test_blocks_of_any_size_keep_their_precision(bits, size):
 def test_other_widths_are_refused(mode, bits):
     with pytest.raises(ferrule.InputError, match="`bits` must be 8, or 4 with mode='weights'"):
         ferrule.quantize(layer(noise(DEPTH, COLUMNS)), mode=mode, bits=bits)
+
+
+def test_a_language_model_needs_no_samples():
+    graph = transformer()
+    expected = scores_of(graph, TEXT[:20])[-1]
+    scores = ferrule.Decoder(ferrule.quantize(graph, mode="weights")).feed(TEXT[:20])
+    assert 0 < np.linalg.norm(scores - expected) < 0.05 * np.linalg.norm(expected)

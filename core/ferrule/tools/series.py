@@ -13,7 +13,7 @@ from ferrule.generation.language_model import Step, input_maker
 from ferrule.ir import Graph, Symbol
 from ferrule.runtime.calling import call_inputs
 from ferrule.runtime.model import Model
-from ferrule.targets.last_positions import SCORES, is_language_model
+from ferrule.targets.last_positions import SCORES, TOKENS, is_language_model
 from ferrule.targets.state import plan_state
 from ferrule.tools.inputs import (
     BATCH,
@@ -33,7 +33,7 @@ Series: TypeAlias = Sequence[Mapping[str, Any]]
 
 STEPS = 4
 """How many a tool takes if it is given no series."""
-_TOKENS = 128
+_TEXT_LENGTH = 128
 
 
 def samples_in(inputs: object) -> Sequence[Example]:
@@ -67,8 +67,8 @@ def text_for(graph: Graph) -> Series:
     if not is_language_model(graph) or not isinstance(size := graph.outputs[SCORES].shape[2], int):
         return []
     types = {name: value.type for name, value in call_inputs(graph).items()}
-    tokens = np.random.default_rng(0).integers(size, size=_TOKENS).tolist()
-    step = Step(tokens, past=0, total=_TOKENS, wanted=_TOKENS)
+    tokens = np.random.default_rng(0).integers(size, size=_TEXT_LENGTH).tolist()
+    step = Step(tokens, past=0, total=_TEXT_LENGTH, wanted=_TEXT_LENGTH)
     try:
         feeds = {name: input_maker(name, type_)(step) for name, type_ in types.items()}
         sizes = choose_sizes(Subject(Source(graph)), {}, arrays_for(graph, feeds))
@@ -105,6 +105,9 @@ def _next_sizes(graph: Graph, sizes: Sizes, given: Sizes) -> Sizes:
     free = {symbol: size for symbol, size in sizes.items() if symbol not in following}
     growths = sorted({size - sizes.get(symbol, size) for symbol, size in state.items()})
     changes = [{}, *({symbol: free[symbol] + n} for n in growths if n > 0 for symbol in free)]
+    mask = graph.inputs.get("attention_mask")
+    if is_language_model(graph) and mask is not None:  # one that is only indexed shows no check
+        changes.sort(key=(mask.symbols() - graph.inputs[TOKENS].symbols()).isdisjoint)
     candidates = [free | change | state | given for change in changes]
     return next((sizes for sizes in candidates if not objection_to(graph, sizes)), candidates[0])
 

@@ -27,11 +27,11 @@ from ferrule.tools.subject import Progress
 
 BLOCK = 32
 
-_STRETCHES = {4: (-0.8, -0.4, 0.0, 0.4, 0.8), 8: (-1.0,)}
+_STRETCHES = {4: (-0.8, -0.4, 0.0, 0.4, 0.8), 8: (-3.0, -2.0, -1.5, -1.0, -0.5, 0.0)}
 """For each width, how far beyond the lowest code a block's greatest weight is tried."""
 _LEAST_IMPORTANCE = 0.02  # of the mean, since other inputs may be large in other channels
 _WEIGHTS_AT_ONCE = 2**16  # which stay in the cache
-_LEAST_SCALE = 2.0**-126
+_EXPONENTS = -116, 127  # of blocks whose scales are normal numbers
 
 
 class Blocks(NamedTuple):
@@ -111,20 +111,23 @@ def _encode(weights: Array, bits: int, importance: Array | None, name: str) -> B
 
 def _best_scales(blocks: Array, factors: Array, bits: int) -> Array:
     """The codes are lopsided, so a scale has the sign that gives the greatest weight most room."""
-    peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(-1, keepdims=True), -1)
-    peaks = np.where(np.abs(peaks) < _LEAST_SCALE, _LEAST_SCALE, peaks)
-    shares, stretches = blocks / peaks, _STRETCHES[bits]
-    best = np.full(blocks.shape[:-1], -1 / (2 ** (bits - 1) + stretches[0]), FLOAT32)
-    most = np.zeros_like(best)
-    for stretch in stretches if len(stretches) > 1 else ():
-        steps = _steps(shares * -(2 ** (bits - 1) + stretch), bits)
-        overlap = _sums(steps * shares, factors)
-        fitted = overlap / np.maximum(_sums(np.square(steps), factors), _LEAST_SCALE)
-        gain = overlap * fitted  # what least squares takes off the error
+    peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(-1, keepdims=True), -1)[..., 0]
+    units = np.ldexp(FLOAT32.type(1), np.frexp(peaks)[1].clip(*_EXPONENTS))  # lest squares overflow
+    blocks, peaks = blocks / units[..., None], peaks / units
+    peaks = np.copysign(np.maximum(np.abs(peaks), 0.5), peaks)
+    best, most = peaks / -(2 ** (bits - 1)), np.zeros_like(peaks)
+    for stretch in _STRETCHES[bits]:
+        tried = _rounded(peaks / -(2 ** (bits - 1) + stretch))
+        steps = _steps(blocks / tried[..., None], bits)
+        overlap, squares = _sums(steps * blocks, factors), _sums(np.square(steps), factors)
+        fitted = _rounded(overlap / np.maximum(squares, _LEAST_IMPORTANCE))
+        gain = fitted * (2 * overlap - fitted * squares)  # how far the error is below that of zeros
         best, most = np.where(gain > most, fitted, best), np.maximum(gain, most)
-    scales = peaks * best[..., None]
-    scales = np.copysign(np.maximum(np.abs(scales), _LEAST_SCALE), scales)
-    return np.asarray(scales.astype(ml_dtypes.bfloat16))
+    return np.asarray((best * units).astype(ml_dtypes.bfloat16))
+
+
+def _rounded(scales: Array) -> Array:
+    return scales.astype(ml_dtypes.bfloat16).astype(FLOAT32)
 
 
 def _steps(scaled: Array, bits: int) -> Array:
