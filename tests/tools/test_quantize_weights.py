@@ -74,5 +74,5 @@ def test_other_widths_are_refused(mode, bits):
 def test_a_language_model_needs_no_samples():
     graph = transformer()
     expected = scores_of(graph, TEXT[:20])[-1]
-    scores = ferrule.Decoder(ferrule.quantize(graph, mode="weights")).feed(TEXT[:20])
+    scores = ferrule.Decoder(ferrule.quantize(graph, state="auto", mode="weights")).feed(TEXT[:20])
     assert 0 < np.linalg.norm(scores - expected) < 0.05 * np.linalg.norm(expected)

@@ -94,9 +94,9 @@ def _encode(weights: Array, bits: int, importance: Array | None, name: str) -> B
         padded[:, :depth] = part
         blocks = padded.reshape(len(part), -1, BLOCK)
         scale = _best_scales(blocks, factors, bits)
-        blocks /= scale.astype(FLOAT32)
+        blocks /= scale.astype(FLOAT32)[..., None]
         steps = _steps(blocks, bits)
-        sizes = np.square(scale[..., 0].astype(np.float64))
+        sizes = np.square(scale.astype(np.float64))
         missed += np.vdot(sizes, _sums(np.square(blocks - steps), factors))
         whole += np.vdot(sizes, _sums(np.square(blocks), factors))
         unsigned = (steps + 2 ** (bits - 1)).astype(np.uint8).reshape(len(part), -1)
