@@ -20,6 +20,11 @@ def attend(scores, value):
     return ops.matmul(ops.softmax(scores), value)
 
 
+def sunk(scores, sink):
+    joined = ops.concat([scores, ops.broadcast_to(sink, [*scores.shape[:-1], sink.shape[-1]])], -1)
+    return ops.softmax(joined - ops.reduce("max", joined, [-1], keepdims=True))
+
+
 @pytest.mark.parametrize(
     "scores",
     [
@@ -107,7 +112,18 @@ def test_another_permutation_of_the_key_is_kept(optimized, permutation):
         lambda s, v: attend(s * np.inf, v),
         lambda s, v: attend((s + v) * 2, v),
         lambda s, v: attend(s * v, v),
-        lambda s, v: attend(ops.where(v > 0, s, -np.inf), v),
+        lambda s, v: attend(ops.where(v > 0, s, v), v),
+        lambda s, v: attend(ops.where(v > 0, s, -9) + v, v),
+        lambda s, v: attend(ops.where(v > 0, s, -9) * 2, v),
+        lambda s, v: attend(ops.where(v > 1, -8, ops.where(v > 0, s, -9)), v),
+        lambda s, v: attend(ops.tanh(s + v), v),
+        lambda s, v: attend(ops.tanh(ops.tanh(s)), v),
+        lambda s, v: attend(s + s, v),
+        lambda s, v: attend(swap(s + v), v),
+        lambda s, v: attend(s - ops.reduce("max", s, [0], keepdims=True), v),
+        lambda s, v: attend(ops.cast(ops.cast(s, np.float16), np.float32), v),
+        lambda s, v: ops.matmul(ops.narrow(sunk(s, ops.narrow(v, 1, 0, 1)), 1, 1, v.shape[0]), v),
+        lambda s, v: ops.matmul(ops.narrow(sunk(s, v), 1, 0, v.shape[0]), v),
         lambda s, v: ops.matmul(ops.where(ops.is_nan(p := ops.softmax(s)), 1, p), v),
         lambda s, v: ops.matmul(ops.where(ops.is_nan(v), 0, ops.softmax(s)), v),
     ],
@@ -130,3 +146,79 @@ def test_a_mask_whose_length_has_its_own_name():
         return attend(ops.matmul(q, swap(k)) + mask, v)
 
     assert optimize_and_compare(build(model, QUERY, KEY, VALUE, ["one"])) == ["attention"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda s, bias: ops.tanh(s * 0.5 / 3) * 3 + bias,
+        lambda s, bias: ops.tanh(s),
+        lambda s, bias: ops.where(bias > 0, s / 2 + bias, -np.inf),
+        lambda s, bias: ops.where(bias > 1, -5, ops.where(bias > -1, s, -5)),
+    ],
+)
+def test_caps_and_masks(optimized, change):
+    def model(q, k, v, bias):
+        return attend(change(ops.matmul(q, swap(k)), bias), v)
+
+    names = optimized(model, QUERY, KEY, VALUE, ["m", "n"])
+    assert names[-1] == "attention"
+    assert {"matmul", "tanh", "where"}.isdisjoint(names)
+
+
+def test_a_sink(optimized):
+    def model(q, k, v, sink):
+        return ops.matmul(ops.narrow(sunk(ops.matmul(q, swap(k)), sink), 3, 0, k.shape[2]), v)
+
+    assert optimized(model, QUERY, KEY, VALUE, ["h", 1, 1]) == ["attention"]
+
+
+def test_keys_may_come_first_in_the_product(optimized):
+    def model(q, k, v):
+        q, k, v = (ops.move_axis(x, 1, 2) for x in (q, k, v))
+        weights = ops.softmax(ops.einsum("aecd,abcd->acbe", k, q * 0.5))
+        return ops.einsum("acbe,aecd->abcd", weights, v)
+
+    assert set(optimized(model, QUERY, KEY, VALUE)) == {"attention", "transpose"}
+
+
+def test_heads_may_be_merged_with_the_batch_around_the_softmax(optimized):
+    def model(q, k, v, mask):
+        q3, k3, v3 = (ops.reshape(x, [-1, *x.shape[2:]]) for x in (q, k, v))
+        scores = ops.reshape(ops.matmul(q3, swap(k3)), [*q.shape[:3], k.shape[2]])
+        weights = ops.softmax(ops.where(mask > 0, scores, np.finfo(np.float32).min))
+        return ops.matmul(ops.reshape(weights, [-1, *weights.shape[2:]]), v3)
+
+    names = optimized(model, QUERY, KEY, VALUE, ["b", 1, "m", "n"])
+    assert "attention" in names
+    assert "broadcast" not in names
+
+
+def test_a_float32_softmax_between_casts(optimized):
+    def model(q, k, v):
+        weights = ops.softmax(ops.cast(ops.matmul(q, swap(k)) * 0.25, np.float32))
+        return ops.matmul(ops.cast(weights, np.float16), v)
+
+    assert "attention" in optimized(model, QUERY, KEY, VALUE, dtype=np.float16)
+
+
+def repeated(x, axis, at, times=3):
+    wide = ops.broadcast_to(ops.unsqueeze(x, [at]), [*x.shape[:at], times, *x.shape[at:]])
+    return ops.reshape(wide, [*x.shape[:axis], x.shape[axis] * times, *x.shape[axis + 1 :]])
+
+
+@pytest.mark.parametrize(
+    ("repeat", "is_shared"),
+    [
+        (lambda x: repeated(x, 1, 2), True),
+        (lambda x: ops.move_axis(repeated(ops.move_axis(x, 1, 2), 2, 3), 2, 1), True),
+        (lambda x: repeated(x, 1, 1), False),
+        (lambda x: repeated(x, 1, 3), False),
+    ],
+)
+def test_repeated_heads_are_shared(optimized, repeat, is_shared):
+    def model(q, k, v, bias):
+        return attend(ops.matmul(q, swap(repeat(k))) + bias, repeat(v))
+
+    names = optimized(model, ["b", 6, "m", 4], *[["b", 2, "n", 4]] * 2, [6, 1, "n"])
+    assert ("broadcast" not in names) == is_shared

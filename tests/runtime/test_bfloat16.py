@@ -181,7 +181,7 @@ def test_a_result_is_rounded_once(kernel, depth):
 
 @pytest.mark.parametrize(
     ("queries", "keys", "depth", "features"),
-    [(1, 1, 8, 1), (5, 7, 9, 3), (17, 64, 32, 33), (70, 193, 63, 64), (333, 401, 64, 17)],
+    [(9, 1, 8, 1), (13, 7, 9, 3), (17, 64, 32, 33), (70, 193, 63, 64), (333, 401, 64, 17)],
 )
 @pytest.mark.parametrize("scrambled", [False, True])
 def test_attention_errs_by_its_roundings(kernel, queries, keys, depth, features, scrambled):
@@ -191,7 +191,9 @@ def test_attention_errs_by_its_roundings(kernel, queries, keys, depth, features,
     q[1, -1, 0] = np.nan
 
     def build(*operands):
-        return ops.attention(*operands[:3], bias=operands[3], scale=0.05)
+        end = ops.positions([queries, 1], 0) + 1 if scrambled else None
+        start = None if end is None else ops.minimum(end, keys) - 101
+        return ops.attention(*operands, scale=0.05, start=start, end=end)
 
     graph, feeds = Sample("", build, q, k, v, bias).graph(scrambled=scrambled)
     model = ferrule.compile(graph, precision="bfloat16")

@@ -12,7 +12,14 @@ from typing import Annotated
 
 import typer
 
-from ferrule.cli.arguments import InputArguments, Json, ModelArguments, Sizes, with_groups
+from ferrule.cli.arguments import (
+    GenerationArguments,
+    InputArguments,
+    Json,
+    ModelArguments,
+    Sizes,
+    with_groups,
+)
 from ferrule.cli.new_frontend import new_frontend
 
 
@@ -96,6 +103,20 @@ def _run(
 
 
 @_command(
+    "smollm2/ 'Why is the sky blue?'",
+    "model.ferrule 'Once upon a time' --raw --temperature 0.8 --top-p 0.9 --seed 1",
+)
+def _generate(*, model: ModelArguments, options: GenerationArguments, json: Json = False) -> None:
+    """Have a language model answer a prompt.
+
+    It applies the tokenizer's chat template, prints the text as it comes, and reports its speed.
+    """
+    from ferrule.cli.generate import generate
+
+    generate(model, options, json=json)
+
+
+@_command(
     "model.onnx -o model.ferrule",
     "model.onnx --shape x=batch,3,224,224 --return features",
 )
@@ -125,6 +146,7 @@ def _compile(
 class _Mode(enum.Enum):
     DYNAMIC = "dynamic"
     STATIC = "static"
+    WEIGHTS = "weights"
 
 
 @_command(
@@ -142,10 +164,14 @@ def _quantize(
     mode: Annotated[
         _Mode,
         typer.Option(
-            metavar="dynamic|static",
-            help="Measure the range of a layer's input in each run, or fix it from the samples.",
+            metavar="dynamic|static|weights",
+            help="Measure the range of a layer's input in each run, or fix it from the samples; or "
+            "store the weights in blocks, as suits a language model.",
         ),
     ] = _Mode.DYNAMIC,
+    bits: Annotated[
+        int, typer.Option(metavar="8|4", help="Of each weight. 4 needs --mode weights.")
+    ] = 8,
     exclude: Annotated[
         list[str] | None,
         typer.Option(
@@ -158,7 +184,7 @@ def _quantize(
             "--output",
             "-o",
             metavar="FILE.ferrule",
-            help="By default, the model's name with .int8.ferrule, in the current folder.",
+            help="By default, the model's name with .int8.ferrule or .int4.ferrule, here.",
         ),
     ] = None,
     top: Annotated[
@@ -167,7 +193,7 @@ def _quantize(
     json: Json = False,
     model: ModelArguments,
 ) -> None:
-    """Save a model with its layers in int8.
+    """Save a model with its layers in integers.
 
     It shows each output's error against float32, and the layers that cost the most accuracy.
     Without samples, those are measured on made-up inputs.
@@ -177,7 +203,8 @@ def _quantize(
     quantize(
         model,
         inputs or [],
-        static=mode is _Mode.STATIC,
+        mode=mode.value,
+        bits=bits,
         exclude=exclude or [],
         output=output,
         top=top,

@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import operator
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ferrule.errors import InputError, ModelError, UnsupportedError, quoted
-from ferrule.ir import INT32, INT64, Array, TensorType
+from ferrule.ir import INT32, INT64, Array, Dim, Graph, Node, TensorType
+from ferrule.ops.basic.elementwise import Elementwise
+from ferrule.ops.control.flow import If
+from ferrule.ops.tensor.reduction import Reduce
+from ferrule.runtime.model import Model, parts_of
 from ferrule.runtime.runner import Runner
 from ferrule.targets.last_positions import SCORES, TOKENS
+from ferrule.targets.state import Carried, Update
+
+_CHUNK = 2048
+"""The most tokens in a step, which bounds the memory that a long prompt takes."""
 
 
 class Step(NamedTuple):
-    """New tokens, how many came before them, and how many of the last need their scores."""
+    """New tokens, the text's length before and after them, and how many need their scores."""
 
     tokens: list[int]
     past: int
+    total: int
     wanted: int
 
-    @property
-    def total(self) -> int:
-        """The length of the text after the step."""
-        return self.past + len(self.tokens)
+
+@functools.lru_cache(8)
+def _ones(bits: int) -> Array:
+    return np.ones(1 << bits, INT64)
 
 
 def _positions(step: Step) -> Array:
@@ -34,7 +45,7 @@ def _positions(step: Step) -> Array:
 
 _INPUTS: dict[str, Callable[[Step], Any]] = {
     TOKENS: lambda step: step.tokens,
-    "attention_mask": lambda step: np.ones(step.total, INT64),
+    "attention_mask": lambda step: _ones(step.total.bit_length())[: step.total],
     "position_ids": _positions,
     "cache_position": _positions,
     "use_cache_branch": lambda step: [step.past > 0],
@@ -47,31 +58,61 @@ _INPUTS: dict[str, Callable[[Step], Any]] = {
 
 
 class LanguageModel:
-    """The facts about a model that all its decoders share.
+    """The facts that decoding needs about a model.
 
     Attributes:
         vocabulary, context: How many tokens it knows, and how many a text may have, where it says.
         end_tokens: Those that end a text.
-        takes_one_token: Whether a step has room for no more.
+        lasting_state: One that is not a row for each token, and so keeps a text from going back.
+        exact_steps: For each number of rows that has been tried, whether a step of so many gave
+            the very scores that a step of one did.
 
     Raises:
         InputError: It is no language model.
         UnsupportedError: It takes an input that cannot be made from the tokens.
     """
 
-    def __init__(self, runner: Runner, metadata: Mapping[str, str]) -> None:
+    def __init__(self, runner: Runner, graph: Graph) -> None:
         tokens, scores = runner.input_types.get(TOKENS), runner.output_types.get(SCORES)
         if not (isinstance(tokens, TensorType) and _is_text(tokens)):
             raise InputError(f"a language model takes '{TOKENS}', integers of shape (1, n)")
         if not (isinstance(scores, TensorType) and scores.rank == 3):
             raise InputError(f"a language model gives '{SCORES}', of shape (1, n, vocabulary)")
-        if not runner.carried:
+        if runner.place_of_scores is None:
             raise InputError("a decoder needs a model with state: compile it with state='auto'")
-        self._inputs = {name: _maker(name, type_) for name, type_ in runner.input_types.items()}
-        self.takes_one_token = tokens.shape[1] == 1
+        self._inputs = {
+            name: input_maker(name, type_) for name, type_ in runner.input_types.items()
+        }
+        self.lasting_state = next(
+            (item.state.input for item in runner.carried if not _grows_by(item, tokens.shape[1])),
+            None,
+        )
+        self.exact_steps: dict[int, bool] = {}
+        self._takes_one_token = tokens.shape[1] == 1
+        self._may_split = not _depends_on_length(graph)
+        # A merged export that is left with both branches has no causal mask in the later one.
+        self._has_branches = "use_cache_branch" in self._inputs and self.lasting_state is not None
         self.vocabulary = size if isinstance(size := scores.shape[2], int) else None
-        self.end_tokens = _numbers(metadata, "eos_token_id")
-        self.context = min(_numbers(metadata, "context_length"), default=None)
+        self.end_tokens = _numbers(graph.metadata, "eos_token_id")
+        self.context = min(_numbers(graph.metadata, "context_length"), default=None)
+
+    @property
+    def checks_drafts(self) -> bool:
+        """Whether several tokens can be tried in a step and taken back, with no trace."""
+        can_go_back = self.lasting_state is None and not self._takes_one_token
+        return can_go_back and self._may_split and False not in self.exact_steps.values()
+
+    def steps(self, tokens: list[int], past: int, wanted: int) -> list[Step]:
+        """Those in which to read some tokens."""
+        total, size = past + len(tokens), _CHUNK if self._may_split else len(tokens)
+        if self._takes_one_token or (self._has_branches and past > 0):
+            size = 1
+        if len(tokens) <= size:
+            return [Step(tokens, past, total, wanted)]
+        return [
+            Step(tokens[at - past : at - past + size], at, min(at + size, total), wanted)
+            for at in range(past, total, size)
+        ]
 
     def inputs(self, step: Step) -> dict[str, Array]:
         """Every input of a step."""
@@ -100,12 +141,51 @@ class LanguageModel:
             )
 
 
+_KNOWN: weakref.WeakKeyDictionary[Model, LanguageModel] = weakref.WeakKeyDictionary()
+
+
+def language_model(model: Model) -> LanguageModel:
+    """The one that all of a model's decoders share."""
+    if not isinstance(model, Model):
+        raise InputError(f"a decoder takes a compiled Model, not a {type(model).__name__}")
+    if model not in _KNOWN:
+        _KNOWN[model] = LanguageModel(*parts_of(model))
+    return _KNOWN[model]
+
+
+def _grows_by(item: Carried, count: Dim) -> bool:
+    if item.update is not Update.APPEND:
+        return False
+    return item.next_shape[item.axis] == item.type.shape[item.axis] + count
+
+
+def _depends_on_length(graph: Graph) -> bool:
+    """Whether a token's result may depend on how many follow it in its step.
+
+    It does where rotary angles are scaled for the length of the text, or chosen by a branch.
+    """
+    nodes = list(graph.body.walk())
+    length = graph.inputs[TOKENS].shape[1]
+    waiting = [node for node in nodes if node.op in (Elementwise("sin"), Elementwise("cos"))]
+    angles: set[Node] = set()
+    while waiting:
+        if (node := waiting.pop()) not in angles:
+            angles.add(node)
+            waiting += (x.producer for x in node.inputs if x.producer)
+    return any(isinstance(node.op, If) for node in nodes) or any(
+        isinstance(node.op, Reduce)
+        or any(x.is_literal and length in x.symbols() for x in node.inputs)
+        for node in angles
+    )
+
+
 def _is_text(type_: TensorType) -> bool:
     is_one = all(size == 1 or not isinstance(size, int) for size in type_.shape)
     return is_one and type_.rank == 2 and type_.dtype in (INT32, INT64)
 
 
-def _maker(name: str, type_: object) -> Callable[[Step], Array]:
+def input_maker(name: str, type_: object) -> Callable[[Step], Array]:
+    """What makes one of a language model's inputs for each step."""
     if name not in _INPUTS or not isinstance(type_, TensorType):
         known = ", ".join(map(quoted, _INPUTS))
         raise UnsupportedError(f"a decoder cannot make input {quoted(name)}; it makes {known}")

@@ -20,6 +20,7 @@ from ferrule.ir import (
     Dim,
     Halves,
     Kind,
+    Node,
     Op,
     TensorType,
     Value,
@@ -214,6 +215,11 @@ class Attention(Op):
     ) -> Dim:
         rows = dims.product(self.infer(query, key, value, *optional).shape[:-1])
         return rows * key.shape[-2] * (key.shape[-1] + value.shape[-1])
+
+
+def attends_to(node: Node, value: Value) -> bool:
+    """Whether an operand of a node is an attention's keys or values, and nothing else of it."""
+    return isinstance(node.op, Attention) and value not in (node.inputs[0], *node.inputs[3:])
 
 
 def _seen(given: Mapping[str, Value], keys: Dim) -> Value | None:

@@ -11,6 +11,7 @@ from ferrule.passes.rewrites import (
     movement,
     normalization,
     pooling,
+    rotary,
     transposes,
     weights,
 )
@@ -21,6 +22,7 @@ RECOVERY = (
     *normalization.rewrites,
     *corrected_norms.rewrites,
     *attention.rewrites,
+    *rotary.rewrites,
 )
 QUANTIZED = (*codes.rewrites, *integer_products.rewrites)
 WEIGHTS = (*transposes.rewrites, *pooling.rewrites, *weights.rewrites, *integer_products.neighbours)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ferrule.ir import FLOAT32, Node, Value
 from ferrule.ops.basic.casting import Cast
 from ferrule.ops.basic.movement import Broadcast, Reshape, Slice, Transpose
-from ferrule.ops.nn.attention import Attention
+from ferrule.ops.nn.attention import Attention, attends_to
 from ferrule.ops.nn.rotary import Rotary
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.fusion import Group
@@ -72,7 +72,7 @@ def _is_only_attended_to(value: Value, views: int = _MAX_VIEWS) -> bool:
     def takes_it(user: Node) -> bool:
         if isinstance(user.op, (Reshape, Transpose, Slice, Broadcast)):
             return views > 0 and _is_only_attended_to(user.output, views - 1)
-        return isinstance(user.op, Attention) and value not in (user.inputs[0], *user.inputs[3:])
+        return attends_to(user, value)
 
     return all(map(takes_it, value.users))
 

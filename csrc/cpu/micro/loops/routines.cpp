@@ -12,6 +12,7 @@
 #include "cpu/micro/loops/rotary.h"
 #include "cpu/micro/loops/transpose.h"
 #include "cpu/micro/loops/weights.h"
+#include "cpu/micro/loops/widening.h"
 #include "cpu/micro/loops/winograd.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -58,6 +59,7 @@ extern constinit const Routines kRoutines = {
     .subtract_outer = subtract_outer,
     .dequantize_panel = dequantize_panel,
     .multiply_quantized = multiply_quantized,
+    .multiply_halves = multiply_halves,
 };
 
 }  // namespace ferrule::cpu::FERRULE_ISA
