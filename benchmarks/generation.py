@@ -36,7 +36,7 @@ PROMPTS, STEPS, JUDGED, WRITTEN = (128, 1024), 32, 128, 160
 CONTEXT = max(PROMPTS) + STEPS + 1
 REST = 0.3  # seconds, for the last entrant's threads to stop spinning
 
-LETTER = (
+NOTICE = (
     "The harbour will be closed from the third of March until the end of April, while the north "
     "wall is repaired. During that time the ferry will leave from the old fish quay, twenty "
     "minutes earlier than usual. Owners of small boats must move them to the moorings in the "
@@ -44,9 +44,18 @@ LETTER = (
     "towed away, and its owner will be sent the bill. The office on the pier stays open on "
     "weekday mornings, and will answer questions about fees, permits and lost property."
 )
+CODE = """\
+def total_price(items, tax):
+    total = 0
+    for item in items:
+        if item.count > 0:
+            total += item.price * item.count
+    total = total * (1 + tax)
+    return round(total, 2)
+"""
 TASKS = {
-    "edit": f"Copy this notice, but change March to May.\n\n{LETTER}",
-    "summary": f"Summarise this notice.\n\n{LETTER}",
+    "edit": f"Rename total to amount in this code:\n```python\n{CODE}```",
+    "summary": f"Summarise this notice.\n\n{NOTICE}",
     "free": "Write a story about a fox who learns to sail.",
 }
 

@@ -14,12 +14,12 @@ from runtime.state_cases import LENGTH, PAST, graph_of
 SIZE = 11
 
 
-def counting(shared=0.0):
+def counting(shared=0.0, weigh=abs):
     """It counts round, less surely as the text grows. With `shared`, a step's rows interact."""
 
     def step(tokens, past):
         present = ops.concat([past, ops.cast(tokens, FLOAT32)], 1)
-        sums = ops.narrow(ops.cumulative("sum", present, 1), 1, PAST, LENGTH)
+        sums = ops.narrow(ops.cumulative("sum", weigh(present), 1), 1, PAST, LENGTH)
         scores = ops.gather(ops.constant(np.roll(np.eye(SIZE, dtype=FLOAT32), 1, 1)), tokens)
         scores *= ops.reshape(6 - sums / 256, (1, LENGTH, 1))
         mixed = scores + shared * ops.reduce("sum", scores, [1], keepdims=True)
@@ -71,6 +71,12 @@ def test_a_model_whose_rows_interact_gets_no_drafts(steps):
     steps.clear()
     assert list(ferrule.Decoder(model).generate(prompt, 40)) == expected
     assert sum(size > 1 for size in steps[1:]) == 1
+
+
+def test_a_plain_softmax_over_the_text_rules_drafts_out():
+    assert ferrule.Decoder(ferrule.compile(transformer(), state="auto"))._model.checks_drafts
+    unfused = ferrule.compile(counting(weigh=ops.softmax), state="auto")
+    assert not ferrule.Decoder(unfused)._model.checks_drafts
 
 
 def test_drafts_grow_with_hits_and_stop_with_misses():

@@ -172,8 +172,8 @@ class Decoder:
     def _scores_with(self, draft: list[int]) -> list[Array]:
         """The scores after the text, and after each token of a draft that changes none of them.
 
-        A step of several rows may round otherwise than a step of one, as on a GPU, or quantise its
-        rows together. So a model's first step of each size is held against a plain one.
+        A step of several rows may round otherwise than a step of one, or quantise its rows
+        together. So a model's first step of each size is held against a plain one.
         """
         count = len(draft) + 1
         if not draft or count in self._model.exact_steps:

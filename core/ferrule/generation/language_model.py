@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.errors import InputError, ModelError, UnsupportedError, quoted
-from ferrule.ir import INT32, INT64, Array, Dim, Graph, Node, TensorType
-from ferrule.ops.basic.elementwise import Elementwise
-from ferrule.ops.control.flow import If
-from ferrule.ops.tensor.reduction import Reduce
+from ferrule.generation.grouping import depends_on_length, rounds_by_length
+from ferrule.ir import INT32, INT64, Array, Dim, Graph, TensorType
 from ferrule.runtime.model import Model, parts_of
 from ferrule.runtime.runner import Runner
 from ferrule.targets.last_positions import SCORES, TOKENS
@@ -89,7 +87,10 @@ class LanguageModel:
         )
         self.exact_steps: dict[int, bool] = {}
         self._takes_one_token = tokens.shape[1] == 1
-        self._may_split = not _depends_on_length(graph)
+        self._may_split = not depends_on_length(graph)
+        can_go_back = self.lasting_state is None and not self._takes_one_token
+        is_exact = self._may_split and runner.gpu is None and not rounds_by_length(graph)
+        self._may_draft = can_go_back and is_exact
         # A merged export that is left with both branches has no causal mask in the later one.
         self._has_branches = "use_cache_branch" in self._inputs and self.lasting_state is not None
         self.vocabulary = size if isinstance(size := scores.shape[2], int) else None
@@ -99,8 +100,7 @@ class LanguageModel:
     @property
     def checks_drafts(self) -> bool:
         """Whether several tokens can be tried in a step and taken back, with no trace."""
-        can_go_back = self.lasting_state is None and not self._takes_one_token
-        return can_go_back and self._may_split and False not in self.exact_steps.values()
+        return self._may_draft and False not in self.exact_steps.values()
 
     def steps(self, tokens: list[int], past: int, wanted: int) -> list[Step]:
         """Those in which to read some tokens."""
@@ -157,26 +157,6 @@ def _grows_by(item: Carried, count: Dim) -> bool:
     if item.update is not Update.APPEND:
         return False
     return item.next_shape[item.axis] == item.type.shape[item.axis] + count
-
-
-def _depends_on_length(graph: Graph) -> bool:
-    """Whether a token's result may depend on how many follow it in its step.
-
-    It does where rotary angles are scaled for the length of the text, or chosen by a branch.
-    """
-    nodes = list(graph.body.walk())
-    length = graph.inputs[TOKENS].shape[1]
-    waiting = [node for node in nodes if node.op in (Elementwise("sin"), Elementwise("cos"))]
-    angles: set[Node] = set()
-    while waiting:
-        if (node := waiting.pop()) not in angles:
-            angles.add(node)
-            waiting += (x.producer for x in node.inputs if x.producer)
-    return any(isinstance(node.op, If) for node in nodes) or any(
-        isinstance(node.op, Reduce)
-        or any(x.is_literal and length in x.symbols() for x in node.inputs)
-        for node in angles
-    )
 
 
 def _is_text(type_: TensorType) -> bool:
