@@ -14,11 +14,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 
 from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from ferrule.errors import printable
+from ferrule.progress import shown
 
 _GAP = "  "
 _STYLES = {"ok": "green", "differs": "bold red", "broken": "bold red", "missing": "yellow"}
@@ -85,14 +85,6 @@ def _plain(item: object) -> object:
 def working(
     doing: str = "Reading the model", *, animated: bool = True
 ) -> Iterator[Callable[[str], None]]:
-    """Show on a terminal what is being done, and keep what frameworks print out of the result.
-
-    Animation takes a thread, which would disturb timings.
-    """
-    console = Console(file=sys.stderr)
-    columns = [SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()]
-    progress = Progress(*columns, console=console, transient=True, auto_refresh=animated)
-    task = progress.add_task(doing)
-    shown = progress if console.is_interactive else contextlib.nullcontext()
-    with contextlib.redirect_stdout(sys.stderr), shown:
-        yield lambda text: progress.update(task, description=text, refresh=True)
+    """Show on a terminal what is being done, and keep what frameworks print out of the result."""
+    with contextlib.redirect_stdout(sys.stderr), shown(doing, animated=animated) as progress:
+        yield progress

@@ -14,7 +14,7 @@ A subpackage imports only from the rows beneath its own:
     basic
 """
 
-from ferrule.ops.basic.casting import bitcast, cast
+from ferrule.ops.basic.casting import bitcast, cast, recast
 from ferrule.ops.basic.common import apply, broadcast_shapes, normalize_axes, normalize_axis
 from ferrule.ops.basic.elementwise import (
     acos,
@@ -290,6 +290,7 @@ __all__ = [
     "positions",
     "quantize",
     "random",
+    "recast",
     "recur",
     "recurrent",
     "reduce",

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from ferrule.ir import Graph, Node, Value, dims
+import numpy as np
+
+from ferrule.ir import STRING, Array, Graph, Node, Value, dims
 from ferrule.ir.nodes import SMALL
 from ferrule.passes.dead_code import replace
+
+_LARGE = 4096
 
 
 def merge_common_subexpressions(graph: Graph) -> None:
@@ -29,6 +33,26 @@ def merge_common_subexpressions(graph: Graph) -> None:
                 added.append(key)
             else:
                 replace(node, first.outputs)
+
+
+def merge_equal_weights(graph: Graph) -> None:
+    """Hold large constants with the same bits once, as are those of two traces of one model."""
+    read = dict.fromkeys(value for node in graph.body.walk() for value in node.inputs)
+    alike: dict[Hashable, list[Value]] = {}
+    for value in read:
+        if value.is_constant and value.dtype != STRING and dims.bounds(value.size)[1] > _LARGE:
+            bits = _bits(value)
+            others = alike.setdefault((value.type, bits.flat[:: bits.size // SMALL].tobytes()), [])
+            same = next((x for x in others if np.array_equal(_bits(x), bits)), None)
+            if same is not None:
+                value.replace_with(same)
+            else:
+                others.append(value)
+
+
+def _bits(constant: Value) -> Array:
+    array = np.asarray(constant.constant)
+    return array.view(f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}")
 
 
 def _identity(value: Value) -> Hashable:

@@ -10,7 +10,7 @@ from ferrule.errors import FerruleError, InputError, UnsupportedError, quoted
 from ferrule.ir import Graph, Value
 from ferrule.ops.quantization.linear import Dequantize
 from ferrule.passes.dead_code import remove_dead_code
-from ferrule.passes.merging import merge_common_subexpressions
+from ferrule.passes.merging import merge_common_subexpressions, merge_equal_weights
 from ferrule.passes.rewriter import DeclinedError, Rewrite, sweep
 from ferrule.passes.rewrites import CLEAN_UP, QUANTIZED, RECOVERY, WEIGHTS
 
@@ -56,6 +56,7 @@ def optimize(
         enabled = (rewrite for rewrite in rewrites if rewrite.name not in disabled)
         sweep(graph, enabled, fold=_FOLDING not in disabled)
     if _MERGING not in disabled:
+        merge_equal_weights(graph)
         merge_common_subexpressions(graph)
     remove_dead_code(graph)
 

@@ -16,7 +16,15 @@ _GONE = object()
 
 
 class Fields(dict[Any, Any]):
-    """A dict whose items are attributes too, as in the results of many frameworks' models."""
+    """A dict whose items are attributes too, as in the results of many frameworks' models.
+
+    If all its keys are names, a number picks from its values that are not `None`.
+    """
+
+    def __missing__(self, key: object) -> Any:
+        if not isinstance(key, int) or not all(isinstance(name, str) for name in self):
+            raise KeyError(key)
+        return [value for value in self.values() if value is not None][key]
 
     def __getattr__(self, name: str) -> Any:
         try:

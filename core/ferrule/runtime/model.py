@@ -11,6 +11,7 @@ from ferrule.errors import DeviceError, InputError, printable
 from ferrule.format import Saved, is_saved, opened, write
 from ferrule.format.vocabulary import entry_for
 from ferrule.ir import Graph, Node
+from ferrule.progress import NOTICEABLE, shown
 from ferrule.runtime.calling import answer, bind
 from ferrule.runtime.options import Options
 from ferrule.runtime.ports import Port, describe_port
@@ -200,17 +201,19 @@ def compile(  # noqa: A001
             if saved.opt_level >= options.opt_level:
                 return Model(saved.graph, options)
     try:
-        graph = import_model(
-            source,
-            frontend=frontend,
-            example=example,
-            shapes=shapes,
-            trust=trust,
-            outputs=outputs,
-            frontend_options=frontend_options,
-            state=state,
-        )
-        optimize(graph, options.opt_level, added=discovery.installed_plugins().rewrites)
-        return Model(graph, options)
+        with shown("Reading the model", delay=NOTICEABLE) as progress:
+            graph = import_model(
+                source,
+                frontend=frontend,
+                example=example,
+                shapes=shapes,
+                trust=trust,
+                outputs=outputs,
+                frontend_options=frontend_options,
+                state=state,
+            )
+            progress("Compiling")
+            optimize(graph, options.opt_level, added=discovery.installed_plugins().rewrites)
+            return Model(graph, options)
     except MemoryError:
         raise DeviceError("there is not enough memory to compile the model") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Collection, MutableMapping
 from pathlib import Path
@@ -98,4 +99,9 @@ class Framework:
 
 
 def _is_within(module: object, parents: Collection[str]) -> bool:
+    return _has_a_prefix(str(module), tuple(parents))
+
+
+@functools.lru_cache(maxsize=4096)
+def _has_a_prefix(module: str, parents: tuple[str, ...]) -> bool:
     return f"{module}.".startswith(tuple(f"{parent}." for parent in parents))

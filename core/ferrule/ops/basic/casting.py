@@ -125,7 +125,7 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
 
 
 def recast(x: Value, dtype: DType) -> Value:
-    """`cast` as a step within a function, to or from the type that it computes in."""
+    """`cast` that need not round to 16 bits, as between a function and the type it computes in."""
     implicit = is_half(dtype) or is_half(x.dtype)
     return x if x.dtype == dtype else apply(Cast(dtype, implicit), x)
 

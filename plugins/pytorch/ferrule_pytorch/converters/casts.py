@@ -23,6 +23,9 @@ def to_copy(x: Operand, *, context: Context) -> Value:
     return converted(x, result_type(context))
 
 
+converters.add("ferrule::store")(ops.recast)
+
+
 @converters.add("prims::convert_element_type")
 def convert_element_type(x: Operand, dtype: DType) -> Value:
     return converted(x, dtype)

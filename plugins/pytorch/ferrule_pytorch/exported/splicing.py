@@ -43,11 +43,14 @@ def spliced(
     waiting = [node for node in filter(is_operation, graph.nodes) if not is_ready(node.target)]
     if not all(_family(node) in _SPLICED and not _is_training(node) for node in waiting):
         return None
+    pieces: dict[str, fx.Graph] = {}
     for node in waiting:
         try:
-            piece = _decomposition(node, decompositions)
+            if (key := _signature(node)) not in pieces:
+                pieces[key] = _decomposition(node, decompositions)
         except Exception:  # PyTorch's own pass may manage, or else will say what is wrong
             return None
+        piece = pieces[key]
         if not all(is_ready(x.target) for x in piece.nodes if is_operation(x)):
             return None
         _replace(node, piece)
@@ -90,6 +93,18 @@ def _out_of_place(node: fx.Node) -> OpOverload | None:
     dtypes = {getattr(operand.meta.get("val"), "dtype", None) for operand in node.all_input_nodes}
     keeps_type = len(dtypes) == 1 and written.meta["val"].is_floating_point()
     return pure if is_new and readers == {node} and keeps_type else None
+
+
+def _signature(node: fx.Node) -> str:
+    """All that a node's decomposition depends on. Layer after layer has the same."""
+
+    def operand(item: fx.Node) -> Any:
+        x = item.meta["val"]
+        if isinstance(x, torch.Tensor):
+            x = x.dtype, x.device, x.layout, x.shape, x.stride(), x.storage_offset(), x.is_conj()
+        return node.all_input_nodes.index(item), type(x), x
+
+    return repr((node.target, fx.map_arg((node.args, node.kwargs), operand)))
 
 
 def _decomposition(node: fx.Node, table: Mapping[Any, Callable[..., Any]]) -> fx.Graph:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import threading
 import traceback
@@ -32,8 +33,21 @@ def tracer_settings() -> Iterator[None]:
         silenced(PYTORCH),
         shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         torch.no_grad(),
+        _without_collections(),
     ):
         yield
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A trace keeps most of what it makes, which sets off searches of the whole heap in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def is_users(file: str) -> bool:

@@ -11,10 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from transformers import AttentionInterface, cache_utils, modeling_rope_utils
+from transformers import cache_utils, masking_utils, modeling_rope_utils
+from transformers.integrations import sdpa_attention
 from transformers.utils import import_utils
 
+from ferrule import UnsupportedError
 from ferrule_pytorch.recording.tensors import Recorded
+from ferrule_pytorch.tracing.masked_attention import masked_attention
 from ferrule_pytorch.tracing.patching import patched
 
 
@@ -88,15 +91,28 @@ def _make_rope_branchless(rope: Any) -> None:
 def general_paths() -> Iterator[None]:
     """In this thread, transformers takes no short cut that depends on a length or on values."""
     sliding = cache_utils.DynamicSlidingWindowLayer
-    with (
-        patched(torch.compiler, "is_exporting", _is_exporting),
-        patched(import_utils, "is_fake_tensor", lambda ask, x: isinstance(x, Recorded) or ask(x)),
-        patched(AttentionInterface, "get_interface", _attention_function),
-        patched(cache_utils.DynamicLayer, "get_seq_length", _length),
-        patched(sliding, "update", _update_window),
-        patched(sliding, "get_mask_sizes", _window_sizes),
-    ):
+    replacements: list[tuple[object, str, Callable[..., Any]]] = [
+        (torch.compiler, "is_exporting", _is_exporting),
+        (import_utils, "is_fake_tensor", lambda ask, x: isinstance(x, Recorded) or ask(x)),
+        (sdpa_attention, "use_gqa_in_sdpa", lambda *_: True),
+        (masking_utils, "maybe_pad_block_sequence_ids", _padded_blocks),
+        (cache_utils.DynamicLayer, "get_seq_length", _length),
+        (sliding, "update", _update_window),
+        (sliding, "get_mask_sizes", _window_sizes),
+        (cache_utils.Cache, "update_compressed_states", _refuse_sparse_attention),
+    ]
+    with masked_attention(), contextlib.ExitStack() as stack:
+        for owner, name, replacement in replacements:
+            if hasattr(owner, name):  # not every release of transformers has them all
+                stack.enter_context(patched(owner, name, replacement))
         yield
+
+
+def _refuse_sparse_attention(*_: object, **__: object) -> None:
+    raise UnsupportedError(
+        "the model has sparse attention, in which an indexer picks the keys with the top scores. "
+        "Those scores often tie, and Ferrule cannot make the choice that PyTorch makes"
+    )
 
 
 def _is_exporting(original: Callable[[], bool]) -> bool:
@@ -104,22 +120,9 @@ def _is_exporting(original: Callable[[], bool]) -> bool:
     return str(caller.f_globals.get("__name__")).startswith("transformers.") or original()
 
 
-def _attention_function(original: Any, interface: Any, name: str, default: Any) -> Any:
-    """Attention with a mask is the same call at every length, and repeats no heads."""
-    function = original(interface, name, default)
-
-    def attend(
-        module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *mask: Any, **named: Any
-    ) -> Any:
-        given = mask[0] if mask else named.get("attention_mask")
-        if given is None or any(named.get(x) is not None for x in ("position_bias", "softcap")):
-            return function(module, query, key, value, *mask, **named)
-        result = nn.functional.scaled_dot_product_attention(
-            query, key, value, given, scale=named.get("scaling"), enable_gqa=True
-        )
-        return result.transpose(1, 2).contiguous(), None
-
-    return attend if function.__module__ == "transformers.integrations.sdpa_attention" else function
+def _padded_blocks(_: Any, blocks: Tensor, _mask: object, length: Any, offset: Any) -> Tensor:
+    missing = torch.sym_max(length + offset - blocks.shape[-1], 0)
+    return nn.functional.pad(blocks, (0, missing), value=-1)
 
 
 def _length(_: Any, layer: Any) -> Any:

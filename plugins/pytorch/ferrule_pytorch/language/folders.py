@@ -9,6 +9,7 @@ from typing import Any
 from ferrule import ModelError, UnsupportedError
 from ferrule.frontend import printable, quoted
 from ferrule_pytorch.interop.diagnostics import cause
+from ferrule_pytorch.language.quiet import quietly
 
 
 def load_folder(folder: Path, trust: bool) -> Any:
@@ -27,13 +28,14 @@ def load_folder(folder: Path, trust: bool) -> Any:
             "you trust it, pass trust=True"
         )
     try:
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder,
-            dtype="auto",
-            local_files_only=True,
-            output_loading_info=True,
-            trust_remote_code=trust,
-        )
+        with quietly():
+            model, report = transformers.AutoModelForCausalLM.from_pretrained(
+                folder,
+                dtype="auto",
+                local_files_only=True,
+                output_loading_info=True,
+                trust_remote_code=trust,
+            )
     except Exception as error:
         raise ModelError(
             f"transformers cannot load {printable(folder.name)} as a causal language model: "

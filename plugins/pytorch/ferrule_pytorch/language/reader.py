@@ -23,6 +23,7 @@ from ferrule_pytorch.interop.diagnostics import tracer_settings, tracing_failure
 from ferrule_pytorch.interop.tensors import to_array, to_tensor
 from ferrule_pytorch.language.adapting import Sparing, adapt, general_paths, private_copy
 from ferrule_pytorch.language.cases import general_step
+from ferrule_pytorch.language.quiet import quietly
 from ferrule_pytorch.language.stepping import Layers, recurrent_layers, stepped
 from ferrule_pytorch.language.steps import TOKENS, StepRecorder
 from ferrule_pytorch.language.text import Place, Text, find_places
@@ -62,7 +63,7 @@ def read_language_model(source: Any, options: ReadOptions) -> LanguageModel:
     """A model of `input_ids`, `[1, tokens]`, that gives float32 `logits` for each of them."""
     model, limit = private_copy(source), _context_length(source.config)
     try:
-        with tracer_settings(), torch.inference_mode(False), torch.no_grad(), _one_thread():
+        with torch.inference_mode(False), tracer_settings(), quietly(), _one_thread():
             tokens, expected = _sample(model)
             adapt(model)
             with general_paths():
@@ -118,7 +119,7 @@ def _prepared(text: Text, tokens: Tensor, expected: Tensor, options: ReadOptions
     if differs_grossly([actual], [expected], {x.dtype for x in text.model.parameters()}):
         raise UnsupportedError(
             "the model gives other scores for a text that is fed in pieces, from an empty cache, "
-            "than for the whole of it; it may not be causal"
+            "than for the whole of it. It may not be causal"
         )
     return StepRecorder(text, places, layers, options.converters)
 
@@ -137,12 +138,14 @@ def _from_the_start(
 
 
 def _context_length(config: Any) -> int | None:
-    """Dynamic scaling stretches the positions that a model was trained on by its factor."""
+    """The positions that a model is made for, which the scaling of rotary ones may stretch."""
     config = config.get_text_config(decoder=True)
     limit = getattr(config, "max_position_embeddings", None)
-    if not isinstance(limit, int) or limit <= 0:
+    rope = getattr(config, "rope_parameters", None) or {}
+    if not isinstance(limit, int) or limit <= 0 or "dynamic" in str(rope):
         return None
-    return None if "dynamic" in str(getattr(config, "rope_parameters", "")) else limit
+    trained_on = rope.get("original_max_position_embeddings") or limit
+    return max(limit, int(trained_on * (rope.get("factor") or 1)))
 
 
 def _metadata(model: Any, limit: int | None) -> dict[str, str]:

@@ -42,7 +42,6 @@ class Step:
     """
 
     graph: SourceGraph
-    tape: Tape
     guards: Mapping[Dim, str]
 
     @property
@@ -77,10 +76,14 @@ class StepRecorder:
         }
         return {name: SourceInput(type_) for name, type_ in types.items()}
 
+    def tape(self, sizes: Sizes, prefix: str = "") -> Tape:
+        """An empty tape, which reads the two lengths from the inputs."""
+        return Tape(sizes, self._converters, self._symbols, prefix)
+
     def record(self, at: Point) -> Step:
         """The step that the model takes at these lengths."""
         sizes = Sizes(at)
-        recorder = Recorder(tape := Tape(sizes, self._converters, self._symbols), self.constants)
+        recorder = Recorder(tape := self.tape(sizes), self.constants)
         device = next(self._text.model.parameters()).device
         example = torch.zeros(1, at[MORE] + 1, dtype=torch.int64, device=device)
         tokens = recorder.tensor(Term(TOKENS, (1, MORE + 1), example))
@@ -105,7 +108,7 @@ class StepRecorder:
         finally:
             self._snapshot.restore()
             self._text.cache = cache
-        return Step(graph, tape, sizes.guards)
+        return Step(graph, sizes.guards)
 
     def _refuse_other_state(self, graph: SourceGraph, overwritten: Sequence[Tensor]) -> None:
         """What else the step has changed must be tensors whose old values it does not read."""

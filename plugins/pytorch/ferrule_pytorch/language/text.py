@@ -28,6 +28,11 @@ class Text:
         """The scores after each of some more tokens."""
         results = self.model(input_ids=tokens, use_cache=True, return_dict=True, **self.cache)
         self.cache = {name: item for name, item in results.items() if name in _CACHE_NAMES}
+        if not self.cache:
+            raise UnsupportedError(
+                "the model returns no cache, so it cannot go on from a text. Compile it with "
+                "`example` instead, and give it the whole text in each call"
+            )
         scores: Tensor = results["logits"]
         return scores.float()
 

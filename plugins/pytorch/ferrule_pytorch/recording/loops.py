@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
-from ferrule.frontend import Argument, Reference, SourceGraph, SourceNode
+from ferrule.frontend import Argument, Reference, SourceGraph, SourceNode, needed_state
 from ferrule_pytorch.recording.tape import Tape, Term
 
 Body = Callable[[list[Term], list[Term]], tuple[list[Term], list[Term]]]
@@ -36,20 +36,22 @@ def scan(
             outer.append(_on_all_rows(node, stack_of[operand], stack_of[name]))
             nodes.remove(linear.pop(name))
     given = [linear[x.name].reads()[0] if x.name in linear else x.name for x in results]
-    graph = SourceGraph(
-        [*(x.name for x in before), *stack_of], nodes, [*(x.name for x in after), *given]
-    )
-    last = [dataclasses.replace(x, name=tape.name("last"), varies=True) for x in after]
+    first_of = {x.name: first.name for x, first in zip(before, carried, strict=True)}
+    following = {x.name: then.name for x, then in zip(before, after, strict=True)}
+    last_of = {name: tape.name("last") for name in following}
     names = [tape.name("rows") for _ in results]
-    operands = graph, [Reference(x.name) for x in carried], [*map(Reference, stack_of.values())], []
-    outer.append(
-        SourceNode(
-            f"{tape.module}/scan",
-            "higher_order::scan",
-            list(map(Argument, operands)),
-            [*(x.name for x in last), *names],
-        )
-    )
+
+    def loop(state: Sequence[str], given: Sequence[str], outputs: list[str | None]) -> SourceNode:
+        graph = SourceGraph([*state, *stack_of], nodes, [*(following[x] for x in state), *given])
+        first, scanned = [Reference(first_of[x]) for x in state], map(Reference, stack_of.values())
+        operands = list(map(Argument, (graph, first, list(scanned), [])))
+        return SourceNode(f"{tape.module}/scan", "higher_order::scan", operands, outputs)
+
+    # What no result needs, such as a count of the steps, has a loop that is most often dead.
+    needed = needed_state(SourceGraph([], nodes, given), following)
+    outer.append(loop(needed, given, [*(last_of[x] for x in needed), *names]))
+    if len(needed) < len(following):
+        outer.append(loop([*following], [], [None if x in needed else last_of[x] for x in last_of]))
 
     def stacked(row: Term, name: str) -> Term:
         if row.name in linear:
@@ -57,6 +59,7 @@ def scan(
         example = row.example.expand(len(stacks[0].example), *row.example.shape).contiguous()
         return Term(name, (stacks[0].shape[0], *row.shape), example)
 
+    last = [Term(name, x.shape, x.example) for name, x in zip(last_of.values(), after, strict=True)]
     return last, list(map(stacked, results, names))
 
 

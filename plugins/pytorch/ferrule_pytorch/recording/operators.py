@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +10,18 @@ from typing import Any
 import torch
 
 from ferrule import UnsupportedError, ops
-from ferrule.ir import Expr, Value
+from ferrule.ir import Expr, Value, dims
 from ferrule_pytorch.exported.graphs import bound_arguments, operator_name
 from ferrule_pytorch.recording.tape import Tape, Term, mapped
 
 aten = torch.ops.aten
 
 RESHAPES = frozenset({aten.view.default, aten.reshape.default, aten._unsafe_view.default})
-_KEEP_THE_ORDER = RESHAPES | {
-    *(aten.alias.default, aten.detach.default, aten.lift_fresh.default, aten.unsqueeze.default),
-    *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
-}
-_NARROW = "ferrule::narrow"
+_COPIES = {aten.alias.default, aten.clone.default, aten.detach.default, aten.lift_fresh.default}
+"""These leave no node, since whether PyTorch makes one may depend on the example's strides."""
+_SQUEEZES = {aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default}
+_HALVES = (torch.bfloat16, torch.float16)
+"""A model casts to one only to match its weights, so that need not round."""
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,22 @@ def apply(tape: Tape, op: Any, *arguments: Any, **keywords: Any) -> list[Term]:
     run = aten.reshape.default if op in RESHAPES else op
     result = run(*mapped(example, arguments), **mapped(example, keywords))
     examples = [result] if isinstance(result, torch.Tensor) else list(result or ())
+    if op in _COPIES:
+        return [dataclasses.replace(arguments[0], example=result)]
     positional, named = bound_arguments(op, arguments, keywords)
     if op in RESHAPES:
         x, shape = arguments
         shape = ops.reshape(Value(x.type), shape).shape
         return tape.emit("aten::view", [x, shape], {}, examples)
+    if op is aten._to_copy.default and result.dtype in _HALVES:
+        return tape.emit("ferrule::store", [arguments[0], result.dtype], {}, examples)
     if op is aten.slice.Tensor:
         x, axis, start, stop, step = positional
         first, count = ops.slice_bounds(x.shape[axis], start, stop, step)
-        return tape.emit(_NARROW, [x, axis, first, count, step], {}, examples)
+        return tape.emit("ferrule::narrow", [x, axis, first, count, step], {}, examples)
+    if op in (aten.unbind.int, aten.split.Tensor):  # Python sees how many parts there are
+        x, *size, axis = positional
+        tape.sizes.fixed(dims.ceildiv(x.shape[axis], size[0] if size else 1))
     return tape.emit(operator_name(op), positional, named, examples)
 
 
@@ -69,7 +77,7 @@ def conformed(tape: Tape, x: Term, like: Term) -> Term:
 def with_view_replaced(tape: Tape, base: Term, call: Call, result: int, view: Term) -> Term:
     """`base`, where `view` has taken the place of one result of `call` on it."""
     op, others = call.op, call.others
-    if op in _KEEP_THE_ORDER:
+    if op in RESHAPES | _COPIES | _SQUEEZES:
         return apply(tape, aten.view.default, view, base.shape)[0]
     if op in (aten.t.default, aten.transpose.int):
         return apply(tape, op, view, *others)[0]

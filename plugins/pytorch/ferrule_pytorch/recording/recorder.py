@@ -75,6 +75,8 @@ class Recorder(TorchDispatchMode):
         if name in _READ_STRIDES or name in _READ_ELEMENTS:
             read = constant_of if name in _READ_ELEMENTS else lambda term: term.example
             return func(*(read(x) if isinstance(x, Term) else x for x in self._terms(args)))
+        if func is aten.detach_.default:
+            return args[0]
         if func._schema.is_mutable:
             return self._write(func, args, kwargs)
         if func in RESHAPES or self.tape.converters.find(operator_name(func)):
@@ -120,8 +122,6 @@ class Recorder(TorchDispatchMode):
         """PyTorch's C++ definition is the one that eager mode runs, but may need fixed sizes."""
         restate = decomposition_table.get(op)
         with self:
-            if op in _RESTATED:
-                return _RESTATED[op](*arguments, **keywords)
             if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
                 try:
                     return op._op_dk(_COMPOSITE, *arguments, **keywords)
@@ -131,9 +131,6 @@ class Recorder(TorchDispatchMode):
             if restate and (result := restate(*arguments, **keywords)) is not NotImplemented:
                 return result
         raise UnsupportedError(f"Ferrule has no converter for {operator_name(op)}")
-
-
-_RESTATED: dict[Any, Any] = {}
 
 
 def _shares_memory(first: Term, second: Term) -> bool:

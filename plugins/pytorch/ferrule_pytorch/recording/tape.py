@@ -84,9 +84,17 @@ class Tape:
     """
 
     def __init__(
-        self, sizes: Sizes, converters: ConverterMap, symbols: Mapping[Symbol, tuple[str, int, int]]
+        self,
+        sizes: Sizes,
+        converters: ConverterMap,
+        symbols: Mapping[Symbol, tuple[str, int, int]],
+        prefix: str = "",
     ) -> None:
-        """Each of the `symbols` is the size of an input along an axis, less an offset."""
+        """Each of the `symbols` is the size of an input along an axis, less an offset.
+
+        The names of the tensors start with `prefix`.
+        """
+        self._prefix = prefix
         self.sizes, self.converters, self._symbols = sizes, converters, symbols
         self.nodes: list[SourceNode] = []
         self.module = ""
@@ -97,7 +105,7 @@ class Tape:
 
     def name(self, stem: str) -> str:
         """A name that no tensor has yet."""
-        return f"{stem}_{next(self._numbers)}"
+        return f"{self._prefix}{stem}_{next(self._numbers)}"
 
     def emit(
         self,

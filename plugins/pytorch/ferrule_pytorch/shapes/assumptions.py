@@ -30,12 +30,14 @@ _STORAGE = re.compile(r"\.(stride|storage_offset)\(\)")
 class Assumption:
     """A condition on the variables of `InputSizes`, and the line of the model that needed it.
 
-    Where `unless` holds, the condition is known not to matter.
+    Where `unless` holds, the condition is known not to matter. One that `is_required` is no branch:
+    PyTorch raises an error where it fails.
     """
 
     condition: sympy.Basic
     location: str = ""
     unless: sympy.Basic = sympy.false
+    is_required: bool = False
 
 
 def assertion_nodes(assumptions: Sequence[Assumption], sizes: InputSizes) -> list[SourceNode]:
@@ -74,7 +76,10 @@ def is_checked(condition: sympy.Basic, sizes: InputSizes) -> bool:
 def guards(sizes: InputSizes) -> Iterator[Assumption]:
     """The way that each question about sizes was answered in tracing and in decomposing."""
     for guard in sizes.shape_env.guards if sizes.shape_env else ():
-        yield Assumption(sizes.restated(guard.expr), guard_line(guard))
+        # A size of -1 cannot be worked out beside a size of 0.
+        is_required = getattr(guard.sloc.framework_loc, "name", "") == "infer_size"
+        is_required &= isinstance(guard.expr, sympy.Ne) and guard.expr.rhs == 0
+        yield Assumption(sizes.restated(guard.expr), guard_line(guard), is_required=is_required)
 
 
 def guard_line(guard: Any) -> str:

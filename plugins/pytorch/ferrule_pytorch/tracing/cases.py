@@ -150,8 +150,13 @@ def _openings(trace: Trace) -> Iterator[tuple[dict[Place, int], Assumption]]:
             for change in _witnesses(condition, example):
                 values = example | dict(change)
                 at = {place: _value(size, values) for place, size in trace.expressions.items()}
-                if min(at.values()) >= 0:
+                if min(at.values()) >= 0 and not _raises(trace, _values(at)):
                     yield at, guard
+
+
+def _raises(trace: Trace, values: Mapping[sympy.Symbol, int]) -> bool:
+    """Whether the model follows a trace, at these sizes, up to an operator that refuses them."""
+    return next((x.is_required for x in trace.guards if not _holds(x.condition, values)), False)
 
 
 def _witnesses(condition: sympy.Basic, example: dict[sympy.Symbol, int]) -> Iterator[_Change]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental import symbolic_shapes
+from torch.fx.experimental import proxy_tensor, symbolic_shapes
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Rehearsal, Snapshot, Unknown, Watch, quoted
@@ -20,6 +20,7 @@ from ferrule_pytorch.tracing.borrowing import borrowed
 from ferrule_pytorch.tracing.carrier import Carrier
 from ferrule_pytorch.tracing.examples import TorchExample
 from ferrule_pytorch.tracing.fast_paths import eager_paths
+from ferrule_pytorch.tracing.masked_attention import masked_attention
 from ferrule_pytorch.tracing.patching import patched
 from ferrule_pytorch.tracing.predicates import eager_answers
 from ferrule_pytorch.tracing.stand_ins import StandIns
@@ -88,7 +89,9 @@ class Exporter:
                 self.carrier.preserving(),
                 borrowed(self.model) as training,
                 patched(symbolic_shapes, "make_symbol", _open_to_zero),
+                patched(proxy_tensor, "_extract_tensor_metadata", _without_contiguity),
                 eager_paths(),
+                masked_attention(),
                 StandIns(),
             ):
                 program = torch.export.export(
@@ -175,6 +178,11 @@ def _open_to_zero(make: Callable[..., Any], *name: object, **facts: object) -> A
         del facts["positive"]
         facts["nonnegative"] = True
     return make(*name, **facts)
+
+
+def _without_contiguity(describe: Callable[..., Any], tensor: torch.Tensor) -> Any:
+    """Nothing reads a node's memory format, and proving one for free sizes is slow."""
+    return describe(tensor, include_contiguity=False)
 
 
 def _changed_arguments(given: Snapshot, results: object) -> list[str]:

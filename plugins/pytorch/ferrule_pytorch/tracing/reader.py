@@ -12,6 +12,7 @@ from ferrule.frontend import (
     ReadOptions,
     SourceModel,
 )
+from ferrule_pytorch.exported.execution import ProgramModel
 from ferrule_pytorch.interop.diagnostics import warn
 from ferrule_pytorch.interop.trees import trees
 from ferrule_pytorch.tracing.eager import eagerly
@@ -42,6 +43,7 @@ def read_callable(
             "the model is in training mode; Ferrule compiles it as in eval mode, without dropout "
             "and with running statistics. Call .eval() on it to silence this warning"
         )
+    result = _taking_return_dict(result, model)
     oracle = model if original is None else original
 
     @contextlib.contextmanager
@@ -51,4 +53,17 @@ def read_callable(
 
     return dataclasses.replace(
         result, call=lambda inputs: trees.leaves(example.call(oracle, inputs)), borrowing=borrowing
+    )
+
+
+def _taking_return_dict(result: ProgramModel, model: object) -> ProgramModel:
+    """A model of transformers that returns a dict may be told to, through its `**kwargs`."""
+    signature = result.signature
+    assert signature is not None
+    asks = getattr(getattr(model, "config", None), "return_dict", None) is True
+    if not asks or not isinstance(signature.results, dict) or "return_dict" in signature.parameters:
+        return result
+    parameters = {**signature.parameters, "return_dict": True}
+    return dataclasses.replace(
+        result, signature=dataclasses.replace(signature, parameters=parameters)
     )
