@@ -1,6 +1,7 @@
 """What a frontend plugin is written against. `docs/writing-a-frontend.md` is the guide."""
 
 from ferrule.errors import printable, quoted
+from ferrule.format import is_saved
 from ferrule.frontend.converters import Converter, ConverterMap, choose
 from ferrule.frontend.driver import Context, Subgraph
 from ferrule.frontend.example import Example
@@ -57,6 +58,7 @@ __all__ = [
     "choose",
     "hookimpl",
     "input_types",
+    "is_saved",
     "needed_nodes",
     "needed_state",
     "printable",

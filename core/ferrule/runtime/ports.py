@@ -16,12 +16,14 @@ class Port:
         shape: An int for each fixed size, and a name or an expression for each free one.
         containers: What its tensors come in, outermost first. A sequence is passed as a list, and
             an optional as its content or `None`. If one can never have an item, `dtype` is `None`.
+        ranks: The ranks that it can have, if there are several. `shape` is then for the highest.
     """
 
     name: str
     dtype: DType | None
     shape: tuple[int | str, ...]
     containers: tuple[Literal["sequence", "optional"], ...] = ()
+    ranks: tuple[int, ...] = ()
 
 
 def describe_port(name: str, type_: Type) -> Port:

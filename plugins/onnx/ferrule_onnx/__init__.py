@@ -1,44 +1,24 @@
-"""The ONNX frontend of Ferrule, and the everyday part of ONNX Runtime's Python API over it."""
+"""The ONNX frontend of Ferrule, and a stand-in for ONNX Runtime's Python API over it."""
 
 import importlib
 from typing import TYPE_CHECKING
 
-# Looking for plugins imports this package, and must not import `onnx`.
-_HOMES = {
-    "ExecutionMode": "ferrule_onnx.session_options",
-    "GraphOptimizationLevel": "ferrule_onnx.session_options",
-    "InferenceSession": "ferrule_onnx.session",
-    "ModelMetadata": "ferrule_onnx.session",
-    "NodeArg": "ferrule_onnx.session",
-    "SessionOptions": "ferrule_onnx.session_options",
-    "get_available_providers": "ferrule_onnx.session_options",
-}
+from ferrule_onnx.installation import install as install
 
+# Looking for plugins imports this package, and must not import the compiler.
 if TYPE_CHECKING:
-    from ferrule_onnx.session import InferenceSession, ModelMetadata, NodeArg
-    from ferrule_onnx.session_options import (
-        ExecutionMode,
-        GraphOptimizationLevel,
-        SessionOptions,
-        get_available_providers,
-    )
+    from ferrule_onnx.standin import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name == "__all__":
+            return ["install", *_standin().__all__]
+        if name.startswith("_") or name not in _standin().__all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_HOMES[name]), name)
+        return getattr(_standin(), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *_standin().__all__})
 
-
-__all__ = [
-    "ExecutionMode",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "ModelMetadata",
-    "NodeArg",
-    "SessionOptions",
-    "get_available_providers",
-]
+    def _standin() -> object:
+        return importlib.import_module("ferrule_onnx.standin")

@@ -10,6 +10,7 @@ from typing import Any
 
 from ferrule import UnsupportedError
 from ferrule.frontend import SourceGraph, needed_nodes
+from ferrule_onnx.installation import is_standin
 from ferrule_onnx.protos import ModelProto
 
 _NOT_IN_NUMPY = re.compile(r"\((bfloat16|float[468]e\w+|u?int[24])\)")
@@ -40,6 +41,11 @@ def _session(model: Path | bytes, folder: Path | None) -> Any:
             "an ONNX model is checked against ONNX Runtime, which is not installed:\n"
             "  pip install onnxruntime"
         ) from None
+    if is_standin(onnxruntime):
+        raise UnsupportedError(
+            "an ONNX model is checked against ONNX Runtime, but Ferrule stands in for it here; "
+            "check it in a process without `ferrule_onnx.install()`"
+        )
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Literal, cast
 
@@ -24,6 +24,14 @@ _FIRST_IR_WITH_OPSETS = 3
 _State = Mapping[str, str] | Literal["auto"] | None
 
 
+@dataclasses.dataclass(frozen=True)
+class Overriding:
+    """A model whose caller will feed these inputs, though they have initializers."""
+
+    storage: Storage
+    names: frozenset[str]
+
+
 def read_model(source: object, state: _State = None) -> SourceModel:
     """Read a model, all but its weights. The types that it gives other than inputs are ignored.
 
@@ -33,6 +41,8 @@ def read_model(source: object, state: _State = None) -> SourceModel:
         return _source_model(cast("ModelProto", source), None, state)
     if isinstance(source, bytes) or (isinstance(source, Path) and source.is_file()):
         source = Storage(source)
+    if isinstance(source, Overriding):
+        return _source_model(parse(source.storage), source.storage, state, source.names)
     if isinstance(source, Storage):
         return _source_model(parse(source), source, state)
     what = "a folder" if isinstance(source, Path) else f"a {type(source).__qualname__}"
@@ -48,7 +58,9 @@ def parse(storage: Storage) -> ModelProto:
         raise ModelError(f"{storage.name} is truncated, corrupt or not ONNX: {error}") from None
 
 
-def _source_model(model: ModelProto, storage: Storage | None, state: _State) -> SourceModel:
+def _source_model(
+    model: ModelProto, storage: Storage | None, state: _State, overridden: Collection[str] = ()
+) -> SourceModel:
     if not model.HasField("graph"):
         name = storage.name if storage else "the model"
         raise ModelError(f"{name} is truncated, corrupt or not ONNX: it has no graph")
@@ -58,7 +70,7 @@ def _source_model(model: ModelProto, storage: Storage | None, state: _State) -> 
     fed = state_pairs(state, [text(item.name) for item in model.graph.input], graph.outputs)
     inputs: dict[str, SourceInput] = {}
     for item in model.graph.input:
-        if (name := text(item.name)) not in graph.constants or name in fed:
+        if (name := text(item.name)) not in graph.constants or name in fed or name in overridden:
             with about(f"input {quoted(name)}"):
                 declared = read_declaration(item.type)
             if name in graph.constants:

@@ -145,10 +145,19 @@ def test_threads_and_level_come_from_either_kind_of_options(engine, compiles):
         {"providers": [CUDA, CPU], "provider_options": [{"device_id": "1"}, {}]},
     ],
 )
-def test_a_missing_gpu_is_an_error_and_not_the_cpu(choice, compiles):
-    with pytest.raises(ferrule.DeviceError):
-        ferrule_onnx.InferenceSession(parsed(LAYER).SerializeToString(), **choice)
-    assert [options["target"] for options in compiles] == ["cuda:1"]
+def test_a_missing_gpu_is_passed_over_with_a_warning(choice, compiles):
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider.*no GPU"):
+        session = ferrule_onnx.InferenceSession(parsed(LAYER).SerializeToString(), **choice)
+    assert [options["target"] for options in compiles] == ["cuda:1", "cpu"]
+    assert session.get_providers() == [CPU]
+
+
+def test_a_provider_that_ferrule_lacks_is_passed_over_with_a_warning():
+    with pytest.warns(UserWarning, match="'CoreMLExecutionProvider' is passed over"):
+        session = ferrule_onnx.InferenceSession(
+            parsed(NO_RANK).SerializeToString(), providers=["CoreMLExecutionProvider"]
+        )
+    assert_same(session.run(None, {"x": X}), [-X])
 
 
 @pytest.mark.parametrize(
@@ -162,8 +171,10 @@ def test_a_missing_gpu_is_an_error_and_not_the_cpu(choice, compiles):
     ],
 )
 def test_tf32_is_used_only_on_request(settings, precision, compiles):
+    strict = ferrule_onnx.SessionOptions()
+    strict.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     with pytest.raises(ferrule.DeviceError):
-        ferrule_onnx.InferenceSession(parsed(LAYER).SerializeToString(), None, [(CUDA, settings)])
+        ferrule_onnx.InferenceSession(parsed(LAYER).SerializeToString(), strict, [(CUDA, settings)])
     assert [options["precision"] for options in compiles] == [precision]
 
 
@@ -187,7 +198,6 @@ def test_mistakes_are_named(tmp_path):
         (lambda: ferrule_onnx.InferenceSession(tmp_path / "absent.onnx"), "no file"),
         (lambda: ferrule_onnx.InferenceSession(data[:-9]), "truncated"),
         (lambda: ferrule_onnx.InferenceSession(None), "a path or bytes"),
-        (lambda: ferrule_onnx.InferenceSession(data, providers=["Other", CPU]), "not 'Other'"),
         (lambda: ferrule_onnx.InferenceSession(data, providers=CPU), "must be a list"),
         (lambda: ferrule_onnx.InferenceSession(data, None, [(CUDA, {"use_tf32": 2})]), "0 or 1"),
         (lambda: ferrule_onnx.InferenceSession(data, [CPU]), "must be a SessionOptions"),
@@ -203,6 +213,91 @@ def test_mistakes_are_named(tmp_path):
 def test_importing_the_package_does_not_import_onnx():
     code = "import sys, ferrule_onnx.plugin; sys.exit('onnx' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_initializer_that_is_an_input_may_be_overridden():
+    ours, theirs = sessions = both(parsed(LAYER))
+    assert [(x.name, x.shape) for x in ours.get_overridable_initializers()] == [
+        (x.name, x.shape) for x in theirs.get_overridable_initializers()
+    ]
+    for more in {"w": X[:3, :2].copy()}, {}:
+        assert_same(*(session.run(None, {"x": X, "picks": [1], **more}) for session in sessions))
+
+
+def test_a_named_size_may_be_pinned():
+    shapes = []
+    for engine in ferrule_onnx, onnxruntime:
+        settings = engine.SessionOptions()
+        settings.add_free_dimension_override_by_name("n", 5)
+        session = engine.InferenceSession(parsed(SHARED_NAME).SerializeToString(), settings)
+        shapes.append([item.shape for item in session.get_inputs() + session.get_outputs()])
+    assert shapes[0] == shapes[1]
+
+
+def test_a_binding_reads_and_writes_the_callers_memory():
+    results = []
+    for session, engine in zip(both(parsed(LAYER)), (ferrule_onnx, onnxruntime), strict=True):
+        x, y = X.copy(), np.zeros((5, 2), np.float32)
+        doubled = engine.OrtValue.ortvalue_from_shape_and_type([5, 3], np.float32)
+        picks = engine.OrtValue.ortvalue_from_numpy(np.int64([0, 1]))
+        binding = session.io_binding()
+        binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+        binding.bind_ortvalue_input("picks", picks)
+        binding.bind_output("picked")
+        binding.bind_output("y", "cpu", 0, np.float32, y.shape, y.ctypes.data)
+        binding.bind_ortvalue_output("doubled", doubled)
+        x += 1
+        picks.update_inplace(np.int64([4, 2]))
+        session.run_with_iobinding(binding, engine.RunOptions())
+        (again,) = session.run_with_ort_values(["doubled"], {"x": doubled, "picks": picks})
+        assert (again.shape(), again.data_type()) == ([5, 3], "tensor(float)")
+        results.append([y, doubled.numpy(), again.numpy(), *binding.copy_outputs_to_cpu()])
+    assert_same(*results)
+
+
+def test_an_output_that_does_not_fit_its_binding_is_refused():
+    session = ferrule_onnx.InferenceSession(parsed(NO_RANK).SerializeToString())
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X[:1])
+    binding.bind_ortvalue_output("y", ferrule_onnx.OrtValue.ortvalue_from_numpy(X.copy()))
+    with pytest.raises(ferrule.InputError, match=r"is float32\[1, 3\], but is bound to"):
+        session.run_with_iobinding(binding)
+
+
+def test_a_ferrule_file_opens(tmp_path):
+    ferrule.compile(parsed(LAYER)).save(path := tmp_path / "layer.ferrule")
+    feeds, theirs = {"x": X, "picks": [4, 0]}, both(parsed(LAYER))[1]
+    for source in path, path.read_bytes():
+        session = ferrule_onnx.InferenceSession(source)
+        assert_same(session.run(None, feeds), theirs.run(None, feeds))
+        assert session.get_inputs()[0] == ferrule_onnx.NodeArg("x", "tensor(float)", ["batch", 3])
+
+
+PROGRAM = """
+import importlib.metadata, multiprocessing, sys
+import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import NoSuchFile
+
+def engine():
+    return onnxruntime.InferenceSession.__module__.split(".")[0]
+
+if __name__ == "__main__":
+    assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(engine(), pool.apply(engine), *sys.argv[1:])
+    try:
+        onnxruntime.InferenceSession("absent.onnx")
+    except NoSuchFile:
+        sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize("program", [["program.py"], ["-m", "program"]])
+def test_a_program_and_its_workers_run_unchanged(tmp_path, program):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    command = [sys.executable, "-m", "ferrule_onnx", *program, "-m", "--help"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (ended.stdout, ended.returncode) == ("ferrule_onnx ferrule_onnx -m --help\n", 3)
 
 
 def test_output_names_may_be_a_generator():
