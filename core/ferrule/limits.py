@@ -12,6 +12,12 @@ __all__ = ["MAX_EXPANDED_BYTES", "MAX_INLINED_NODES", "MAX_SOURCE_NESTING"]
 MAX_RANK = 32
 """The dimensions of a tensor: as many as NumPy 1 allows."""
 
+MAX_UNDECLARED_RANK = 6
+"""The dimensions of an input that declares no rank. The model is compiled for each up to here."""
+
+MAX_RANK_CASES = 512
+"""The combinations of ranks that one node's operands may have. It is imported for each."""
+
 MAX_SIZE = 2**48
 """The length of an axis, and the elements of a tensor. Empty axes do not excuse the others."""
 

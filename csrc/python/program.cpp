@@ -114,7 +114,9 @@ void bind_steps(py::module_& module) {
       .value("INSERT", Kind::kInsert)
       .value("ERASE", Kind::kErase)
       .value("CONCAT", Kind::kConcat)
-      .value("STACK", Kind::kStack);
+      .value("STACK", Kind::kStack)
+      .value("RANK", Kind::kRank)
+      .value("AS_RANK", Kind::kAsRank);
   bind_struct<Block, Registers, std::vector<Step>, Registers, Registers>(module, "Block");
   bind_struct<BindShape, std::vector<std::pair<int, int>>>(module, "BindShape");
   bind_struct<BindElements, std::vector<int>, bool>(module, "BindElements");

@@ -36,10 +36,20 @@ struct Loop {
 // Inputs and results are those of the IR's sequence ops. Joining takes one more input: the tensor
 // that an empty sequence gives.
 struct SequenceAction {
-  enum class Kind : uint8_t { kMake, kLength, kAt, kInsert, kErase, kConcat, kStack };
+  enum class Kind : uint8_t {
+    kMake,
+    kLength,
+    kAt,
+    kInsert,
+    kErase,
+    kConcat,
+    kStack,
+    kRank,
+    kAsRank
+  };
 
-  Kind kind;
-  int axis;
+  Kind kind;  // the last two take a tensor whose rank the program does not fix
+  int axis;   // for kAsRank, the rank
 };
 
 // Work that only the caller can do, known to it by this number.

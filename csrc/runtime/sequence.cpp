@@ -44,10 +44,26 @@ Datum join(const Data& items, int axis, bool stack, Queue& queue) {
   return result;
 }
 
+Datum scalar_of(int64_t number) {
+  const auto tensor = make_host_tensor(DType::kInt64, {});
+  *reinterpret_cast<int64_t*>(tensor->memory.get()) = number;
+  return tensor;
+}
+
+Datum as_rank(Datum tensor, int rank) {
+  if (const int64_t actual = std::ssize(as_tensor(tensor).shape); actual != rank) {
+    throw RunError("expected a tensor of rank " + std::to_string(rank) + ", not " +
+                   std::to_string(actual));
+  }
+  return tensor;
+}
+
 }  // namespace
 
 Datum apply(const SequenceAction& action, Data inputs, Queue& queue) {
   if (action.kind == Kind::kMake) return std::make_shared<Sequence>(Sequence{std::move(inputs)});
+  if (action.kind == Kind::kRank) return scalar_of(std::ssize(as_tensor(inputs[0]).shape));
+  if (action.kind == Kind::kAsRank) return as_rank(std::move(inputs[0]), action.axis);
   auto sequence = std::get<std::shared_ptr<Sequence>>(std::move(inputs[0]));
   const bool changes = action.kind == Kind::kInsert || action.kind == Kind::kErase;
   if (changes && sequence.use_count() > 1) sequence = std::make_shared<Sequence>(*sequence);
@@ -57,11 +73,8 @@ Datum apply(const SequenceAction& action, Data inputs, Queue& queue) {
     return position_in(items, *number->data<int64_t>(), may_be_past_end);
   };
   switch (action.kind) {
-    case Kind::kLength: {
-      const auto length = make_host_tensor(DType::kInt64, {});
-      *reinterpret_cast<int64_t*>(length->memory.get()) = std::ssize(items);
-      return length;
-    }
+    case Kind::kLength:
+      return scalar_of(std::ssize(items));
     case Kind::kAt:
       return items[position(inputs[1], false)];
     case Kind::kInsert: {

@@ -9,6 +9,7 @@ from samples import (
     recurrent,
     reductions,
     structure,
+    tables,
     windows,
 )
 from samples.sample import Sample
@@ -24,6 +25,7 @@ SAMPLES: list[Sample] = [
         recurrent,
         reductions,
         structure,
+        tables,
         windows,
     )
     for sample in family.samples()

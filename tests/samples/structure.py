@@ -43,6 +43,20 @@ def _sequences(position, x, y):
     return first, shorter, picked * 2, ops.sequence_length(shorter), ops.sequence_concat(longer, 1)
 
 
+def _varying_rank(condition, x):
+    """Its branches compute, so the rank is read as the graph runs."""
+    (either,) = ops.if_else(condition, lambda: [x * 2], lambda: [ops.reduce("sum", x, [0])])
+
+    def scaled(ranked):
+        return ranked * ranked.rank
+
+    def halve(_, carried):
+        return [ops.for_each_rank(carried, lambda ranked: ranked * 0.5 + x)]
+
+    (looped,) = ops.for_loop(2, [ops.constant(1, x.dtype)], halve)
+    return ops.for_each_rank(either, scaled), ops.for_each_rank(looped, ops.flatten)
+
+
 def _random_is_in_range(x):
     drawn = ops.random("uniform", x.shape, "float32")
     return (drawn >= 0) & (drawn < 1), ops.is_nan(ops.random("normal", x.shape, "float64"))
@@ -51,6 +65,7 @@ def _random_is_in_range(x):
 def samples():
     for condition in (True, False):
         yield Sample(f"if-{condition}", _branches, np.bool_(condition), noise(2, 3))
+        yield Sample(f"ranks-{condition}", _varying_rank, np.bool_(condition), noise(2, 5))
     for count in (0, 1, 5):
         yield Sample(f"loop-growing-{count}", _growing, np.int64(count), noise(2, 3))
     yield Sample("loop-nested", _nested, noise(3, 4))

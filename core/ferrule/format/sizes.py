@@ -7,6 +7,7 @@ form, and cannot lie about an expression's bounds.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -28,7 +29,7 @@ from ferrule.ir import (
 )
 from ferrule.ir.dtypes import KINDS, dtype_name
 from ferrule.ir.expr import Call, postorder, terms, total
-from ferrule.ir.types import span
+from ferrule.ir.types import UnrankedType, cases_of, join, span
 from ferrule.limits import MAX_RANK, MAX_SIZE
 
 
@@ -70,6 +71,8 @@ class SizeWriter:
             return {container: self.type(type_.element)}
         if type_ is None:
             return None
+        if isinstance(type_, UnrankedType):
+            return {"unranked": list(map(self.type, type_.cases))}
         shape = [None if dim is UNKNOWN else self.dim(dim) for dim in type_.shape]
         return {"tensor": {"dtype": dtype_name(type_.dtype), "shape": shape}}
 
@@ -113,7 +116,12 @@ class SizeReader:
 
     def type(self, item: object, depth: int = 0) -> Type:
         """A tensor, sequence or optional type."""
-        tag, content = tagged(item, ("tensor", "sequence", "optional"))
+        tag, content = tagged(item, ("tensor", "unranked", "sequence", "optional"))
+        if tag == "unranked":
+            cases = [self.type(case, deeper(depth)) for case in expect(content, list)]
+            if len(cases) < 2 or list(cases_of(joined := functools.reduce(join, cases))) != cases:
+                raise ModelError(f"{shown(content)} are not tensors of ascending ranks")
+            return joined
         if tag != "tensor":
             element = None if content is None else self.type(content, deeper(depth))
             return OptionalType(element) if tag == "optional" else SequenceType(element)

@@ -28,10 +28,12 @@ from ferrule.format.attributes import (
 )
 from ferrule.ir import FLOAT32, UNKNOWN, Op, Type
 from ferrule.ir.op import ReadDims
+from ferrule.ir.types import cases_of
 from ferrule.ops.basic.casting import Bitcast, Cast
 from ferrule.ops.basic.elementwise import Elementwise, Where
 from ferrule.ops.basic.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from ferrule.ops.control.flow import If, While
+from ferrule.ops.control.ranks import AsRank, Rank
 from ferrule.ops.control.sequences import (
     MakeSequence,
     SequenceAt,
@@ -63,6 +65,8 @@ from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.ops.tensor.creation import Iota, Random
 from ferrule.ops.tensor.indexing import Gather, Scatter, WrapIndex
 from ferrule.ops.tensor.reduction import ArgReduce, Cumulative, Reduce, TopK
+from ferrule.ops.tensor.searching import Lookup
+from ferrule.ops.tensor.trees import Trees
 from ferrule.ops.text.numbers import FormatNumbers, ParseNumbers
 from ferrule.ops.vision.detection import Suppress
 
@@ -87,7 +91,9 @@ def _function(name: str) -> Entry:
 
 
 def _empty_result(given: Mapping[str, Any], operands: Sequence[Type]) -> dict[str, Any]:
-    result = SequenceConcat(**given, empty_dtype=FLOAT32, empty_shape=()).infer(*operands)
+    result, *_ = cases_of(
+        SequenceConcat(**given, empty_dtype=FLOAT32, empty_shape=()).infer(*operands)
+    )
     shape = tuple(0 if size is UNKNOWN else size for size in result.shape)
     return {"empty_dtype": result.dtype, "empty_shape": shape}
 
@@ -105,6 +111,7 @@ _WINDOW = {"strides": COUNTS, "dilations": COUNTS, "before": DIMS, "after": DIMS
 VOCABULARY: Mapping[str, Entry] = {
     **{name: _function(name) for name in _FUNCTIONS.split()},
     "arg_reduce": Entry(ArgReduce, {"reduction": choice("min", "max"), "axis": AXIS}),
+    "as_rank": Entry(AsRank, {"rank": COUNT}),
     "attention": Entry(
         Attention,
         {
@@ -137,6 +144,7 @@ VOCABULARY: Mapping[str, Entry] = {
     "iota": Entry(Iota, {"size": DIM}),
     "layer_norm": Entry(LayerNorm, {"epsilon": FLOAT, "center": _ON}),
     "log_determinant": Entry(LogDeterminant),
+    "lookup": Entry(Lookup),
     "make_sequence": Entry(MakeSequence, {"optional": _OFF, "element": TYPE.by_default(None)}),
     "matmul": Entry(MatMul),
     "overlap_add": Entry(OverlapAdd, _WINDOW),
@@ -153,6 +161,7 @@ VOCABULARY: Mapping[str, Entry] = {
             "seed": INTEGER.by_default(None),
         },
     ),
+    "rank": Entry(Rank),
     "read_dims": Entry(ReadDims, {"signed": FLAG}),
     "recurrent": Entry(
         Recurrent,
@@ -180,6 +189,7 @@ VOCABULARY: Mapping[str, Entry] = {
     "suppress": Entry(Suppress, {"limit": DIM}),
     "top_k": Entry(TopK, {"axis": AXIS, "k": DIM, "largest": FLAG}),
     "transpose": Entry(Transpose, {"permutation": COUNTS}),
+    "trees": Entry(Trees, {"columns": COUNT}),
     "where": Entry(Where),
     "while": Entry(While, regions=1),
     "wrap_index": Entry(WrapIndex, {"size": DIM, "from_end": _ON}),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections import ChainMap
 from collections.abc import Sequence
@@ -11,17 +12,28 @@ from typing import Any
 from ferrule import ops
 from ferrule.errors import FerruleError, ModelError, UnsupportedError, quoted
 from ferrule.frontend.converters import ConverterMap, Results
+from ferrule.frontend.forks import Scope, import_with_forks, is_unranked
 from ferrule.frontend.plugin import ReadOptions
 from ferrule.frontend.schedule import Scheduler
 from ferrule.frontend.shapes import input_types
+from ferrule.frontend.size_names import AllUnited, SizeNames
 from ferrule.frontend.source import Argument, Reference, SourceGraph, SourceModel, SourceNode
 from ferrule.frontend.state import apart_from, chosen_state
 from ferrule.frontend.survey import by_operator, chosen_outputs, refusal, unsupported_operators
-from ferrule.ir import Builder, Graph, Origin, Signature, State, TensorType, Type, Value
+from ferrule.ir import (
+    Array,
+    Builder,
+    Graph,
+    Origin,
+    Signature,
+    State,
+    Symbol,
+    TensorType,
+    Type,
+    Value,
+)
 from ferrule.limits import MAX_SOURCE_NESTING
 from ferrule.ops.basic.casting import converting
-
-_Scope = ChainMap[str, Value]
 
 
 def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: str) -> Graph:
@@ -43,6 +55,9 @@ def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: 
         )
     driver.survey(source)
     types = _input_types(model, options, source.inputs)
+    if model.loose_size_names and not state:  # state starts with the sizes that it shares
+        trusted = {Symbol(str(size)) for shape in options.shapes.values() for size in shape}
+        types = driver.with_sizes_apart(source, types, trusted)
     with Builder(
         Graph(name, metadata=dict(model.metadata), signature=signature, state=state)
     ) as builder:
@@ -79,7 +94,7 @@ class Subgraph:
 
     graph: SourceGraph
     _driver: _Driver
-    _scope: _Scope
+    _scope: Scope
 
     def __call__(self, *arguments: Value) -> list[Value]:
         """Build the graph's nodes where the builder now stands, and return its outputs."""
@@ -117,6 +132,9 @@ class _Driver:
         self._caller: Origin | None = None
         self._depth = 0
         self._located: FerruleError | None = None
+        self._has_unranked = False
+        self._trial: SizeNames | None = None
+        self._weights: dict[tuple[SourceGraph, str], Array] = {}  # read once for every import
 
     def survey(self, graph: SourceGraph) -> None:
         """Find every unsupported operator. One in a subgraph may yet prove to be dead code."""
@@ -125,7 +143,22 @@ class _Driver:
         if not all(map(needed.isdisjoint, self._unsupported.values())):
             raise refusal(self._unsupported, self._name, self._plugin)
 
-    def run(self, graph: SourceGraph, arguments: Sequence[Value], outer: _Scope) -> list[Value]:
+    def with_sizes_apart(
+        self, graph: SourceGraph, types: dict[str, Type], trusted: set[Symbol]
+    ) -> dict[str, Type]:
+        """The inputs' types, with new names for sizes that share only that. See `size_names`."""
+        read = set(self.schedule(graph).free)
+        trial = SizeNames({name: types[name] for name in types if name in read}, trusted)
+        if trial.is_open:
+            self._trial = trial
+            with contextlib.suppress(AllUnited, FerruleError), Builder() as builder:
+                self.run(graph, builder.inputs(types | trial.types()), ChainMap())
+                types = types | trial.types()
+            builder.graph.body.discard()
+            self._trial = None
+        return types
+
+    def run(self, graph: SourceGraph, arguments: Sequence[Value], outer: Scope) -> list[Value]:
         """Import a graph that can see the tensors of `outer`."""
         if len(arguments) != len(graph.inputs):
             raise ModelError(
@@ -153,7 +186,7 @@ class _Driver:
         finally:
             self._caller = outer
 
-    def _run(self, graph: SourceGraph, scope: _Scope) -> list[Value]:
+    def _run(self, graph: SourceGraph, scope: Scope) -> list[Value]:
         if self._depth > MAX_SOURCE_NESTING:
             raise UnsupportedError(
                 f"subgraphs and functions are nested more than {MAX_SOURCE_NESTING} deep"
@@ -161,26 +194,40 @@ class _Driver:
         schedule = self.schedule(graph)
         for name in schedule.free:
             if name in graph.constants and name not in scope.maps[0]:
-                scope[name] = ops.constant(graph.constants[name], name=name)
+                if (graph, name) not in self._weights:
+                    self._weights[graph, name] = graph.constants[name]
+                scope[name] = ops.constant(self._weights[graph, name], name=name)
+        self._has_unranked |= any(is_unranked(scope.get(name)) for name in graph.inputs)
         self._depth += 1
         try:
-            for node in schedule.nodes:
+            for place, node in enumerate(schedule.nodes):
+                if self._has_unranked:
+                    rest, reads = schedule.nodes[place:], self.schedule.reads
+                    import_with_forks(rest, graph.outputs, scope, reads, self._import)
+                    break
                 self._import(node, scope)
+            if self._trial is not None:
+                self._trial.learn_from(Builder.current().block)
         finally:
             self._depth -= 1
         return [_look_up(scope, name) for name in graph.outputs]
 
-    def _import(self, node: SourceNode, scope: _Scope) -> None:
+    def _import(self, node: SourceNode, scope: Scope) -> None:
         try:
-            with Builder.current().origins(self._caller or node.origin):
+            builder = Builder.current()
+            with builder.origins(self._caller or node.origin):
+                if self._trial is not None:
+                    self._trial.learn_from(builder.block)
+                    scope |= {x: self._trial.updated(scope[x]) for x in node.reads() if x in scope}
                 _assign(node, self._convert(node, scope), scope)
+            self._has_unranked |= any(is_unranked(scope[name]) for name in node.outputs if name)
         except Exception as error:
             if error is self._located or isinstance(error, MemoryError) or self._caller is not None:
                 raise
             self._located = _locate(error, node, scope)
             raise self._located from error
 
-    def _convert(self, node: SourceNode, scope: _Scope) -> Results:
+    def _convert(self, node: SourceNode, scope: Scope) -> Results:
         inputs = [
             _operand(scope, item) if isinstance(item, str) else self._resolve(item, scope)
             for item in node.inputs
@@ -198,7 +245,7 @@ class _Driver:
         with converting(scope[name] for name in node.reads() if name in scope):
             return converter(inputs, attributes, Context(node, self))
 
-    def _resolve(self, item: object, scope: _Scope) -> Any:
+    def _resolve(self, item: object, scope: Scope) -> Any:
         def opened(part: object) -> object:
             if isinstance(part, (tuple, list)):
                 return tuple(map(opened, part))
@@ -215,7 +262,7 @@ class _Driver:
 _ABSENT = ops.constant(False, name="an input that is left out")
 
 
-def _operand(scope: _Scope, name: str) -> Value | None:
+def _operand(scope: Scope, name: str) -> Value | None:
     try:
         value = scope[name]
     except KeyError:
@@ -223,7 +270,7 @@ def _operand(scope: _Scope, name: str) -> Value | None:
     return None if value is _ABSENT else value
 
 
-def _look_up(scope: _Scope, name: str) -> Value:
+def _look_up(scope: Scope, name: str) -> Value:
     if (value := _operand(scope, name)) is None:
         raise _undefined(name)
     return value
@@ -233,7 +280,7 @@ def _undefined(name: str) -> ModelError:
     return ModelError(f"nothing defines the tensor {quoted(name)}")
 
 
-def _assign(node: SourceNode, results: Results, scope: _Scope) -> None:
+def _assign(node: SourceNode, results: Results, scope: Scope) -> None:
     values = [results] if isinstance(results, Value) else list(results)
     for index, name in enumerate(node.outputs):
         if name is None:
@@ -262,7 +309,7 @@ def _agrees(value: Value, declared: TensorType | None) -> bool:
     )
 
 
-def _locate(error: Exception, node: SourceNode, scope: _Scope) -> FerruleError:
+def _locate(error: Exception, node: SourceNode, scope: Scope) -> FerruleError:
     """An error with its node's name and operand types. A converter's crash is a `ModelError`."""
     kind, text = (
         (type(error), str(error)) if isinstance(error, FerruleError) else (ModelError, repr(error))

@@ -14,7 +14,7 @@ from ferrule.frontend.source import SourceInput
 from ferrule.frontend.state import StateOption, apart_from, chosen_state
 from ferrule.ir import UNKNOWN, Builder, Dim, Graph, dims, require
 from ferrule.ir.copying import copy_graph
-from ferrule.ir.types import dims_of
+from ferrule.ir.types import dims_of, tensors_in
 
 
 def import_model(
@@ -85,6 +85,8 @@ def _keep_assumptions(graph: Graph, copy: Graph) -> None:
     """Fixed sizes may be in a graph's constants, and sizes of one name stand for each other."""
     first: dict[Dim, tuple[Dim, str]] = {}
     for (name, old), new in zip(graph.inputs.items(), copy.inputs.values(), strict=True):
+        if len(tensors_in(old.type)) > 1:  # it had neither a rank nor sizes
+            continue
         for was, now in zip(dims_of(old.type), dims_of(new.type), strict=True):
             if isinstance(was, int) and now != was:
                 raise UnsupportedError(

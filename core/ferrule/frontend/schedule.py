@@ -43,7 +43,8 @@ class Scheduler:
         free, inputs = self(graph).free, set(graph.inputs)
         return [name for name in free if name not in inputs and name not in graph.constants]
 
-    def _reads(self, node: SourceNode) -> list[str]:
+    def reads(self, node: SourceNode) -> list[str]:
+        """The tensors that a node reads, itself or through its subgraphs."""
         names = node.reads()
         for graph in node.subgraphs():
             names += self.captured(graph)
@@ -62,7 +63,7 @@ class Scheduler:
         waiting = [*assertions, *sources(graph.outputs)]
         while waiting:
             if (index := waiting.pop()) not in needs:
-                needs[index] = sources(self._reads(graph.nodes[index]))
+                needs[index] = sources(self.reads(graph.nodes[index]))
                 waiting += needs[index]
         return Schedule(_in_order(graph.nodes, needs), list(free))
 

@@ -11,8 +11,8 @@ import numpy as np
 from ferrule.errors import InputError, ModelError, quoted
 from ferrule.frontend.plugin import Shapes
 from ferrule.frontend.source import SourceInput
-from ferrule.ir import UNKNOWN, Dim, Shape, Symbol, TensorType, Type, dims
-from ferrule.ir.types import dims_of
+from ferrule.ir import UNKNOWN, Dim, SequenceType, Shape, Symbol, TensorType, Type, dims
+from ferrule.ir.types import tensors_in
 
 
 def input_types(
@@ -67,14 +67,13 @@ def _parse(pattern: str, sizes: object) -> Shape:
 
 def _input_type(name: str, declared: SourceInput, shape: Shape | None) -> Type:
     if shape is None:
-        if declared.ranked:
+        if declared.ranked or len(tensors_in(declared.type)) > 1:
             return declared.type
         example = f"shapes={{{quoted(name)}: ('batch', 3)}}"
         raise ModelError(
             f"input {quoted(name)} has no declared rank; give it a shape, as in {example}"
         )
-    rank = len(tuple(dims_of(declared.type)))
-    if declared.ranked and len(shape) != rank:
+    if declared.ranked and len(shape) not in ([x.rank for x in tensors_in(declared.type)] or [0]):
         raise InputError(
             f"`shapes` gives {quoted(name)} {len(shape)} sizes, but it is {declared.type}"
         )
@@ -82,6 +81,6 @@ def _input_type(name: str, declared: SourceInput, shape: Shape | None) -> Type:
 
 
 def _reshaped(type_: Type, shape: Shape) -> Type:
-    if isinstance(type_, TensorType):
-        return type_.with_shape(shape)
+    if not isinstance(type_, SequenceType):
+        return TensorType(type_.dtype, shape)
     return dataclasses.replace(type_, element=type_.element and _reshaped(type_.element, shape))

@@ -100,7 +100,8 @@ class SourceGraph:
 class SourceInput:
     """The declared type of an input. Each size is an int, a `Symbol` or `UNKNOWN`.
 
-    Without `ranked` the shape in `type` means nothing, and the user must give one in `shapes`.
+    Without `ranked` the shape in `type` means nothing, and the user must give one in `shapes`,
+    unless the type is an `UnrankedType`.
     `default` is the value that it starts from if the `state` option makes it state.
     """
 
@@ -116,6 +117,7 @@ class SourceModel:
     `output_names` are what users call the graph's outputs, if not by their tensors' names.
     `state` is what the source keeps between calls, as more inputs and outputs, which the signature
     leaves out. A frontend gives it if `ReadOptions.state` is "auto", and else refuses the source.
+    With `loose_size_names`, sizes of one name must be equal only if the graph compares them.
     """
 
     graph: SourceGraph
@@ -124,3 +126,4 @@ class SourceModel:
     output_names: Sequence[str] | None = None
     signature: Signature | None = None
     state: Sequence[State] = ()
+    loose_size_names: bool = False

@@ -31,7 +31,15 @@ from ferrule.ir.op import Halves as Halves
 from ferrule.ir.op import Op, register
 from ferrule.ir.signature import Signature, Slot
 from ferrule.ir.state import State
-from ferrule.ir.types import UNKNOWN, OptionalType, SequenceType, Shape, TensorType, Type
+from ferrule.ir.types import (
+    UNKNOWN,
+    OptionalType,
+    SequenceType,
+    Shape,
+    TensorType,
+    Type,
+    UnrankedType,
+)
 from ferrule.ir.verifier import verify as verify
 from ferrule.limits import MAX_RANK
 
@@ -63,6 +71,7 @@ __all__ = [
     "Symbol",
     "TensorType",
     "Type",
+    "UnrankedType",
     "Value",
     "as_dtype",
     "dims",

@@ -143,6 +143,12 @@ class Builder:
             self._before, self._read = outer
         return block
 
+    def branch(self) -> Builder:
+        """A builder for a new region, which must become part of a node that this one emits."""
+        branch = Builder(self.graph, Block().terminator)
+        branch._origins, branch._read = self._origins, self._read.new_child()
+        return branch
+
     def read_dims(self, value: Value, *, signed: bool = True) -> tuple[Dim, ...]:
         """The elements of an integer tensor as dims: those it holds, or symbols to be read."""
         if kind(value.dtype) not in Kind.INTEGER | Kind.BOOL:

@@ -68,6 +68,8 @@ class _Copier:
         if isinstance(node.op, ReadDims):
             read = self._builder.read_dims(inputs[0], signed=node.op.signed)
             self._symbols.update(zip(node.binds, read, strict=True))
+        elif (taken := node.op.taken_region(*inputs)) is not None:  # another may no longer be valid
+            self._match(node.outputs, self.copy(node.regions[taken], []), node.binds)
         else:
             regions = [self._copy_region(region) for region in node.regions]
             outputs = self._builder.emit(node.op.map_dims(self._dim), inputs, regions)

@@ -19,13 +19,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ferrule.errors import ModelError, printable, quoted
+from ferrule.errors import ModelError, UnsupportedError, printable, quoted
 from ferrule.ir import dims
 from ferrule.ir.arithmetic import Arithmetic
 from ferrule.ir.dtypes import BOOL, INT32, INT64, Array, DType
 from ferrule.ir.expr import Dim, Symbol
 from ferrule.ir.op import Op
-from ferrule.ir.types import Shape, TensorType, Type, dims_of, shape_text
+from ferrule.ir.types import Shape, TensorType, Type, UnrankedType, dims_of, shape_text
 
 SMALL = 256
 """A tensor of at most this many elements is computed while the graph is built, if it can be."""
@@ -124,6 +124,11 @@ class Value(Arithmetic):
     @property
     def tensor(self) -> TensorType:
         """The type, which must be a tensor's."""
+        if isinstance(self.type, UnrankedType):
+            raise UnsupportedError(
+                f"it needs a tensor of one rank, not {self.type}; "
+                "fixing the inputs' sizes with `shapes` may decide which"
+            )
         if not isinstance(self.type, TensorType):
             raise ModelError(f"expected a tensor, not a {self.type}")
         return self.type

@@ -95,6 +95,10 @@ class Op:
         """Whether constant operands of these types should give way to the op's results."""
         return True
 
+    def taken_region(self, *_: Value) -> int | None:
+        """Which region gives the op's results, if that is known from its operands."""
+        return None
+
     def attributes(self) -> dict[str, Any]:
         """The attributes by name."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -11,7 +11,7 @@ from ferrule.errors import ModelError, UnsupportedError
 from ferrule.ir import dims
 from ferrule.ir.dtypes import STRING, DType, dtype_name, is_half
 from ferrule.ir.expr import Dim, Symbol
-from ferrule.limits import MAX_RANK, MAX_SIZE
+from ferrule.limits import MAX_RANK, MAX_SIZE, MAX_UNDECLARED_RANK
 
 Shape: TypeAlias = tuple[Dim, ...]
 
@@ -19,7 +19,8 @@ UNKNOWN = Symbol("?")
 """Stands for a size that depends on data. Two of them are not known to be equal.
 
 A shape function returns it, and the builder puts a new symbol in its place. It remains only in
-the element type of a sequence or optional, whose items may each have another size there.
+the element type of a sequence or optional, whose items may each have another size there, and in
+the cases of an `UnrankedType`.
 """
 
 
@@ -71,7 +72,27 @@ class OptionalType(SequenceType):
         return f"optional<{self.element or '?'}>"
 
 
-Type: TypeAlias = TensorType | SequenceType
+@dataclass(frozen=True, slots=True)
+class UnrankedType:
+    """A tensor whose rank is known only at run time: one of these types, by ascending rank."""
+
+    cases: tuple[TensorType, ...]
+
+    @classmethod
+    def of(cls, dtype: DType) -> UnrankedType:
+        """The type of an input that declares nothing but its element type."""
+        return cls(tuple(TensorType(dtype, (UNKNOWN,) * n) for n in range(MAX_UNDECLARED_RANK + 1)))
+
+    @property
+    def dtype(self) -> DType:
+        """The element type, which all the cases share."""
+        return self.cases[0].dtype
+
+    def __str__(self) -> str:
+        return " | ".join(map(str, self.cases))
+
+
+Type: TypeAlias = TensorType | UnrankedType | SequenceType
 _T = TypeVar("_T", bound=Type)
 
 
@@ -86,24 +107,30 @@ def span(shape: Shape) -> int:
 
 def require_within_limits(type_: Type) -> None:
     """Refuse a type that no tensor may have."""
-    if (tensor := innermost(type_)) is None:
-        return
-    if tensor.rank > MAX_RANK:
-        raise UnsupportedError(f"a tensor may have at most {MAX_RANK} dimensions")
-    if span(tensor.shape) > MAX_SIZE:
-        raise ModelError(f"{tensor} is too large: a tensor has at most {MAX_SIZE:,} elements")
+    for tensor in tensors_in(type_):
+        if tensor.rank > MAX_RANK:
+            raise UnsupportedError(f"a tensor may have at most {MAX_RANK} dimensions")
+        if span(tensor.shape) > MAX_SIZE:
+            raise ModelError(f"{tensor} is too large: a tensor has at most {MAX_SIZE:,} elements")
 
 
-def innermost(type_: Type | None) -> TensorType | None:
-    """The type of the tensors in a value, unless it is a sequence that has none yet."""
+def cases_of(type_: Type | None) -> tuple[TensorType, ...]:
+    """A tensor's type at each rank that it may have. Any other value has none."""
+    if isinstance(type_, TensorType):
+        return (type_,)
+    return type_.cases if isinstance(type_, UnrankedType) else ()
+
+
+def tensors_in(type_: Type | None) -> tuple[TensorType, ...]:
+    """`cases_of` a tensor, or of those in a sequence."""
     while isinstance(type_, SequenceType):
         type_ = type_.element
-    return type_
+    return cases_of(type_)
 
 
 def holds_strings(type_: Type) -> bool:
     """Whether a value is a tensor of strings, or has such in it."""
-    return (tensor := innermost(type_)) is not None and tensor.dtype == STRING
+    return any(tensor.dtype == STRING for tensor in tensors_in(type_))
 
 
 def is_half_tensor(type_: Type) -> bool:
@@ -113,13 +140,17 @@ def is_half_tensor(type_: Type) -> bool:
 
 def dims_of(type_: Type | None) -> Iterator[Dim]:
     """Every dim that a type mentions."""
-    return iter(tensor.shape if (tensor := innermost(type_)) else ())
+    if isinstance(type_, TensorType):
+        return iter(type_.shape)
+    return (size for tensor in tensors_in(type_) for size in tensor.shape)
 
 
 def map_dims(type_: _T, function: Callable[[Dim], Dim]) -> _T:
     """A type with `function` applied to each of its dims."""
     if isinstance(type_, TensorType):
         return cast("_T", type_.with_shape(map(function, type_.shape)))
+    if isinstance(type_, UnrankedType):
+        return cast("_T", UnrankedType(tuple(map_dims(case, function) for case in type_.cases)))
     assert isinstance(type_, SequenceType)
     return dataclasses.replace(type_, element=type_.element and map_dims(type_.element, function))
 
@@ -133,10 +164,13 @@ def forget(type_: _T, symbols: set[Symbol]) -> _T:
 
 def join(a: Type, b: Type) -> Type:
     """The most exact type that covers both `a` and `b`."""
-    if isinstance(a, TensorType) and isinstance(b, TensorType) and a.dtype == b.dtype:
-        if a.rank != b.rank:
-            raise UnsupportedError(f"a value's rank must not depend on data, but it is {a} or {b}")
-        return a.with_shape(x if x == y else UNKNOWN for x, y in zip(a.shape, b.shape, strict=True))
+    if not isinstance(a, SequenceType) and not isinstance(b, SequenceType) and a.dtype == b.dtype:
+        by_rank = {case.rank: case for case in cases_of(a)}
+        for case in cases_of(b):
+            pairs = zip(by_rank.get(case.rank, case).shape, case.shape, strict=True)
+            by_rank[case.rank] = case.with_shape(x if x == y else UNKNOWN for x, y in pairs)
+        first, *others = (by_rank[rank] for rank in sorted(by_rank))
+        return UnrankedType((first, *others)) if others else first
     if isinstance(a, SequenceType) and isinstance(b, SequenceType) and type(a) is type(b):
         both = join(a.element, b.element) if a.element and b.element else a.element or b.element
         return type(a)(both)

@@ -59,6 +59,7 @@ from ferrule.ops.basic.elementwise import (
 from ferrule.ops.basic.literals import constant, from_dims, to_dim, to_dims
 from ferrule.ops.basic.movement import broadcast_to, concat, move_axis, narrow, reshape, transpose
 from ferrule.ops.control.flow import for_loop, if_else, while_loop
+from ferrule.ops.control.ranks import for_each_rank
 from ferrule.ops.control.sequences import (
     optional,
     sequence,
@@ -122,7 +123,14 @@ from ferrule.ops.special.bessel import (
 from ferrule.ops.special.error_function import inverse_erf, normal_quantile, scaled_erfc
 from ferrule.ops.special.gamma import digamma, log_gamma, polygamma, zeta
 from ferrule.ops.special.gamma_integrals import incomplete_gamma
-from ferrule.ops.tensor.axes import along_axis, insert_axes, over_axes, place_on_axes, remove_axes
+from ferrule.ops.tensor.axes import (
+    along_axis,
+    insert_axes,
+    over_axes,
+    place_on_axes,
+    remove_axes,
+    remove_unit_axes,
+)
 from ferrule.ops.tensor.counting import tally, zeros
 from ferrule.ops.tensor.creation import full, iota, positions, random
 from ferrule.ops.tensor.distinct import unique
@@ -139,7 +147,7 @@ from ferrule.ops.tensor.masks import nonzero, one_hot, triangle
 from ferrule.ops.tensor.ranges import arange
 from ferrule.ops.tensor.reduction import arg_reduce, cumulative, mean, reduce, top_k
 from ferrule.ops.tensor.reordering import flatten, reverse_prefixes, roll
-from ferrule.ops.tensor.searching import bisect
+from ferrule.ops.tensor.searching import bisect, lookup
 from ferrule.ops.tensor.shaping import (
     flip,
     pad,
@@ -151,6 +159,7 @@ from ferrule.ops.tensor.shaping import (
     tile,
     unsqueeze,
 )
+from ferrule.ops.tensor.trees import Forest, trees
 from ferrule.ops.text.numbers import format_numbers, parse_numbers
 from ferrule.ops.text.regex import translate_regex
 from ferrule.ops.vision.blocks import depth_to_space, space_to_depth
@@ -160,6 +169,7 @@ from ferrule.ops.vision.resizing import Resampling, resize
 from ferrule.ops.vision.sampling import affine_grid, deform_conv, grid_sample
 
 __all__ = [
+    "Forest",
     "MatrixOp",
     "Padding",
     "Resampling",
@@ -226,6 +236,7 @@ __all__ = [
     "flip",
     "floor",
     "fmod",
+    "for_each_rank",
     "for_loop",
     "format_numbers",
     "fourier",
@@ -261,6 +272,7 @@ __all__ = [
     "log_gamma",
     "log_softmax",
     "log_sum_exp",
+    "lookup",
     "lstm_cell",
     "magnitude",
     "matmul",
@@ -295,6 +307,7 @@ __all__ = [
     "reduce",
     "relu",
     "remove_axes",
+    "remove_unit_axes",
     "reshape",
     "resize",
     "reverse_prefixes",
@@ -343,6 +356,7 @@ __all__ = [
     "top_k",
     "translate_regex",
     "transpose",
+    "trees",
     "triangle",
     "trunc",
     "unique",

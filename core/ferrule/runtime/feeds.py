@@ -21,6 +21,7 @@ from ferrule.ir import (
     SequenceType,
     TensorType,
     Type,
+    UnrankedType,
 )
 from ferrule.ir.types import shape_text
 from ferrule.runtime.conversion import converted
@@ -91,11 +92,24 @@ def _argument(
         if array.dtype == BOOL and array.view(np.uint8).max(initial=0) > 1:
             return np.asarray(array.view(np.uint8) != 0)  # kernels take a boolean to be 0 or 1
         return array
+    if isinstance(type_, UnrankedType):
+        return _argument(name, _case_for(name, type_, value), value, sizes, shared)
     if isinstance(type_, OptionalType):
         return [] if value is None else [_argument(name, type_.element, value, sizes, shared)]
     if type_ is None or not isinstance(value, (list, tuple)):
         raise InputError(f"input {quoted(name)} must be {'a list of arrays' if type_ else 'empty'}")
     return [_argument(name, type_.element, item, sizes, shared) for item in value]
+
+
+def _case_for(name: str, type_: UnrankedType, value: object) -> TensorType:
+    shape = getattr(value, "shape", None) or _as_array(name, value, None).shape
+    for case in type_.cases:
+        if case.rank == len(shape):
+            return case
+    raise InputError(
+        f"input {quoted(name)} declares no rank, and the model was not compiled for "
+        f"rank {len(shape)}; give it a shape of that rank in `shapes`"
+    )
 
 
 def _match_shape(name: str, shape: tuple[int, ...], type_: TensorType, sizes: Sizes) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ferrule.ir import DType, OptionalType, SequenceType, Type
+from ferrule.ir.types import cases_of
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ def describe_port(name: str, type_: Type) -> Port:
     while isinstance(inner, SequenceType):
         containers.append("optional" if isinstance(inner, OptionalType) else "sequence")
         inner = inner.element
-    shape = tuple(
-        size if isinstance(size, int) else str(size) for size in (inner.shape if inner else ())
-    )
-    return Port(name, inner.dtype if inner else None, shape, tuple(containers))
+    if not (cases := cases_of(inner)):
+        return Port(name, None, (), tuple(containers))
+    shape = tuple(size if isinstance(size, int) else str(size) for size in cases[-1].shape)
+    ranks = tuple(case.rank for case in cases) if len(cases) > 1 else ()
+    return Port(name, cases[-1].dtype, shape, tuple(containers), ranks)

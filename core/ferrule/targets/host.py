@@ -14,6 +14,7 @@ from ferrule import _native
 from ferrule.errors import FerruleError, ModelError
 from ferrule.ir import Op, Origin, SequenceType, Symbol, TensorType, Type, dims
 from ferrule.ir.interpreter import run_reference
+from ferrule.ir.types import cases_of
 from ferrule.targets.strings import StringTable
 
 _BYTES_PER_ELEMENT = 64
@@ -69,11 +70,10 @@ def _checked(value: Any, type_: Type | None) -> Any:
     """Kernels trust their operands, so a plugin's reference is held to its shape function."""
     if isinstance(type_, SequenceType):
         return [_checked(item, type_.element) for item in value]
-    fits = type_ is not None and (value.dtype, value.ndim) == (type_.dtype, type_.rank)
-    if (
-        type_ is None
-        or not fits
-        or any(isinstance(a, int) and a != b for a, b in zip(type_.shape, value.shape, strict=True))
+    if not any(
+        (value.dtype, value.ndim) == (case.dtype, case.rank)
+        and all(a == b for a, b in zip(case.shape, value.shape, strict=True) if isinstance(a, int))
+        for case in cases_of(type_)
     ):
         raise ModelError(f"its reference gave {value.dtype}{list(value.shape)} for a {type_}")
     return np.asarray(value, order="C")

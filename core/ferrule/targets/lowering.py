@@ -17,7 +17,6 @@ from ferrule.ir import (
     Graph,
     Node,
     Origin,
-    SequenceType,
     Shape,
     Symbol,
     TensorType,
@@ -30,6 +29,7 @@ from ferrule.ir.types import holds_strings
 from ferrule.ops.basic.casting import Bitcast
 from ferrule.ops.basic.movement import Broadcast, Reshape, Slice, Transpose
 from ferrule.ops.control.flow import If, While
+from ferrule.ops.control.ranks import AsRank, Rank
 from ferrule.ops.control.sequences import (
     MakeSequence,
     SequenceAt,
@@ -54,6 +54,8 @@ _SEQUENCE_KINDS = {
     SequenceAt: SequenceKind.AT,
     SequenceInsert: SequenceKind.INSERT,
     SequenceErase: SequenceKind.ERASE,
+    Rank: SequenceKind.RANK,
+    AsRank: SequenceKind.AS_RANK,
 }
 
 STRUCTURAL_OPS = frozenset(
@@ -79,7 +81,7 @@ class Lowering(abc.ABC):
     def __init__(self) -> None:
         self.strings = StringTable()
         self._views: dict[Value, View] = {}
-        self._sequences: dict[Value, Cell] = {}
+        self._opaque: dict[Value, Cell] = {}  # sequences and unranked tensors: no kernel sees one
         self._host_kernels: list[HostKernel] = []
         self._origins: tuple[Origin, ...] = ()
         self._nodes: tuple[Node, ...] = ()
@@ -282,7 +284,8 @@ class Lowering(abc.ABC):
         if isinstance(op, (If, While)):
             return _native.Branch if isinstance(op, If) else _native.Loop
         if type(op) in _SEQUENCE_KINDS:
-            return functools.partial(_native.SequenceAction, _SEQUENCE_KINDS[type(op)], 0)
+            rank = op.rank if isinstance(op, AsRank) else 0
+            return functools.partial(_native.SequenceAction, _SEQUENCE_KINDS[type(op)], rank)
         if isinstance(op, SequenceConcat):
             empty = self.allocate(op.empty_dtype, op.empty_shape)
             self.copy_into(empty, empty)  # it moves nothing, but has the segment make the tensor
@@ -331,14 +334,14 @@ class Lowering(abc.ABC):
         self._pliable.clear()
 
     def _new_cell(self, value: Value) -> Cell:
-        if isinstance(value.type, SequenceType):
-            return self._sequences.setdefault(value, Cell())
+        if not isinstance(value.type, TensorType):
+            return self._opaque.setdefault(value, Cell())
         self._views[value] = View.of(Storage(value.dtype, value.shape))
         return self._views[value].storage
 
     def _cell(self, value: Value) -> Cell:
         """A value as a register must hold it."""
-        return self._sequences.get(value) or self._whole(self.view(value))
+        return self._opaque.get(value) or self._whole(self.view(value))
 
     def _whole(self, view: View) -> Storage:
         """A storage that is exactly `view`: its own if that can be arranged, or else a copy."""

@@ -13,8 +13,11 @@ class StringTable:
     """The strings of a program's constants, or those and the ones that one run meets."""
 
     def __init__(self, constants: StringTable | None = None) -> None:
-        self._strings: list[str] = list(constants._strings) if constants else []
-        self._handles: dict[str, int] = dict(constants._handles) if constants else {}
+        """A run's table only refers to the `constants`, which may be a whole vocabulary."""
+        self._fixed_strings: list[str] = constants._strings if constants else []
+        self._fixed_handles: dict[str, int] = constants._handles if constants else {}
+        self._strings: list[str] = []
+        self._handles: dict[str, int] = {}
 
     def encode(self, value: Any) -> Any:
         """An array or a list of them, with handles in place of any strings."""
@@ -30,11 +33,16 @@ class StringTable:
             return [self.decode(item, type_.element) for item in value]
         if type_ is None or type_.dtype != STRING:
             return value
-        strings: Array = np.array([self._strings[handle] for handle in value.flat], STRING)
+        fixed, count = self._fixed_strings, len(self._fixed_strings)
+        handles = value.ravel().tolist()
+        items = [fixed[at] if at < count else self._strings[at - count] for at in handles]
+        strings: Array = np.array(items, STRING)
         return strings.reshape(value.shape)
 
     def _handle(self, text: str) -> int:
+        if (handle := self._fixed_handles.get(text)) is not None:
+            return handle
         if text not in self._handles:
-            self._handles[text] = len(self._strings)
+            self._handles[text] = len(self._fixed_strings) + len(self._strings)
             self._strings.append(text)
         return self._handles[text]

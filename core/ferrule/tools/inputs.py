@@ -20,6 +20,7 @@ from ferrule.ir import (
     Symbol,
     TensorType,
     Type,
+    UnrankedType,
     dims,
     kind,
 )
@@ -181,6 +182,8 @@ def _random(type_: Type, sizes: Sizes, generator: np.random.Generator) -> Any:
     if isinstance(type_, SequenceType):
         item = type_.element
         return [_random(item, sizes, generator) for _ in range(_ITEMS_IN_A_SEQUENCE) if item]
+    if isinstance(type_, UnrankedType):
+        raise InputError("an input that declares no rank cannot be made up; give it, or its shape")
     shape = [1 if (size := evaluated(dim, sizes)) is None else size for dim in type_.shape]
     try:
         return _random_array(type_, shape, generator)

@@ -21,6 +21,7 @@ Kernel make_kernel(std::string_view name, Loader& loader, const Attributes& attr
       {"integer_pool", make_integer_pool},
       {"integers", make_integers},
       {"layer_norm", make_layer_norm},
+      {"lookup", make_lookup},
       {"matmul", make_matmul},
       {"overlap_add", make_overlap_add},
       {"packed_matmul", make_matmul},
@@ -34,6 +35,7 @@ Kernel make_kernel(std::string_view name, Loader& loader, const Attributes& attr
       {"softmax", make_softmax},
       {"suppress", make_suppress},
       {"top_k", make_top_k},
+      {"trees", make_trees},
       {"wrap_index", make_wrap_index},
   };
   for (const auto& [known, make] : kMakers) {

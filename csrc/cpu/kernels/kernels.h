@@ -37,6 +37,13 @@ KernelMaker make_wrap_index;
 // dense. `combine`.
 KernelMaker make_scatter;
 
+// result, source: dense int64, of one shape. `keys`.
+KernelMaker make_lookup;
+
+// result [rows, columns], source [rows, features], nodes [leaves + branches, 4], roots, each slot's
+// source, and the op's columns and leaves: all dense. `features` is how many the trees need.
+KernelMaker make_trees;
+
 // result [outer, 1, inner], source [outer, size, inner]: dense. `reduction`.
 KernelMaker make_reduce;
 KernelMaker make_arg_reduce;

@@ -37,6 +37,8 @@ _LIST_FIELDS: dict[int, tuple[str, str]] = {
 }
 """The field of each kind of list, and the field that would hold one of its items."""
 
+_BLOCKED_LAYOUT = "com.microsoft.nchwc"
+
 _FunctionKey: TypeAlias = tuple[str, str, str]
 
 
@@ -81,11 +83,15 @@ class GraphReader:
 
     def graph(self, proto: GraphProto, scope: Scope) -> SourceGraph:
         """A graph. An initializer is a weight even if it is listed among the inputs."""
-        weights = Weights(proto, self._storage)
+        weights, nodes = Weights(proto, self._storage), self._nodes(proto.node, scope)
         inputs = [item for item in proto.input if text(item.name) not in weights]
+        # Tools that merge graphs repeat constants. As in ONNX Runtime, the last of a name counts.
+        last = {tuple(node.outputs): node for node in nodes if node.op_type == "Constant"}
+        nodes = [x for x in nodes if x.op_type != "Constant" or last[tuple(x.outputs)] is x]
+        weights.discard(name for outputs in last for name in outputs if name)
         return _DeclaredGraph(
             [text(item.name) for item in inputs],
-            self._nodes(proto.node, scope),
+            nodes,
             [text(item.name) for item in proto.output],
             weights,
             [len(item.type.tensor_type.shape.dim) for item in inputs],
@@ -112,6 +118,8 @@ class GraphReader:
         """Attributes by name. One that refers to an argument which was not given is left out."""
         attributes = {}
         for proto in protos:
+            if text(proto.name).startswith("__"):  # ONNX reserves these for tools' own notes
+                continue
             if not proto.ref_attr_name:
                 attributes[text(proto.name)] = self._attribute(proto, scope)
             elif proto.ref_attr_name in scope.arguments:
@@ -144,6 +152,11 @@ class GraphReader:
         name = text(proto.name) or next(filter(None, outputs), "")
         op_type = qualify(domain, operator)
         try:
+            if domain == _BLOCKED_LAYOUT:
+                raise UnsupportedError(
+                    "ONNX Runtime laid its weights out for one CPU, and the file does not say "
+                    "which; use the original model, or one saved at ORT_ENABLE_EXTENDED"
+                )
             attributes = self.attributes(proto.attribute, scope)
         except FerruleError as error:
             raise type(error)(f"{Origin(name, op_type)}: {error}") from None

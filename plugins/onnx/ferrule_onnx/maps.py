@@ -22,6 +22,8 @@ _VECTORIZER, _ZIP = "ai.onnx.ml::DictVectorizer", "ai.onnx.ml::ZipMap"
 
 def find_columns(graph: SourceGraph) -> dict[str, Keys]:
     """The keys of each input and output that stands for maps."""
+    if not any(node.op_type in (_VECTORIZER, _ZIP) for node in graph.nodes):
+        return {}
     producers = {name: node for node in graph.nodes for name in node.outputs}
     columns = {
         name: _keys(node)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Mapping
 
 from ferrule import ModelError, UnsupportedError
-from ferrule.frontend import ConverterMap, quoted
+from ferrule.frontend import ConverterMap
 from ferrule_onnx.converters import all_converters
 from ferrule_onnx.protos import OperatorSetIdProto
 
@@ -45,8 +45,8 @@ def version_of(domain: str, name: str, opsets: Mapping[str, int]) -> int | None:
     be unchanged since then is looked up there.
     """
     version = opsets.get(domain)
-    if version is None and (not domain or domain.startswith("ai.onnx.")):
-        raise ModelError(f"the model imports no opset for the domain {quoted(domain or 'ai.onnx')}")
+    if version is None and not domain:  # any other is taken at its newest, as in ONNX Runtime
+        raise ModelError("the model imports no opset for the domain 'ai.onnx'")
     if domain or version is None or version <= NEWEST_OPSET:
         return version
     from onnx import defs  # noqa: PLC0415 (slow; see `protos`)

@@ -8,9 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ferrule import UnsupportedError
 from ferrule.frontend import SourceGraph, needed_nodes
 from ferrule_onnx.installation import is_standin
+from ferrule_onnx.maps import find_columns
 from ferrule_onnx.protos import ModelProto
 
 _NOT_IN_NUMPY = re.compile(r"\((bfloat16|float[468]e\w+|u?int[24])\)")
@@ -30,7 +33,15 @@ def run_model(
     if wanted is None and len(names) < len(graph.outputs):
         raise UnsupportedError("ONNX Runtime cannot return one of the outputs as a NumPy array")
     feeds = {name: value for name, value in inputs.items() if value is not None}
-    return dict(zip(names, session.run(names, feeds), strict=True)) if names else {}
+    columns = find_columns(dataclasses.replace(graph, outputs=names))
+    for name in columns.keys() & feeds.keys():
+        (row,) = feeds[name].tolist()  # ONNX Runtime takes one map in a run
+        feeds[name] = dict(zip(columns[name], row, strict=True))
+    results = dict(zip(names, session.run(names, feeds), strict=True)) if names else {}
+    for name in columns.keys() & results.keys():
+        rows = [[row[key] for key in columns[name]] for row in results[name]]
+        results[name] = np.array(rows, np.float32).reshape(len(rows), len(columns[name]))
+    return results
 
 
 def _session(model: Path | bytes, folder: Path | None) -> Any:

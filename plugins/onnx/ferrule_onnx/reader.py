@@ -13,6 +13,7 @@ from ferrule import ModelError
 from ferrule.frontend import SourceInput, SourceModel, quoted, state_pairs
 from ferrule_onnx.declarations import read_declaration
 from ferrule_onnx.graphs import GraphReader, Scope
+from ferrule_onnx.maps import find_columns, write_columns
 from ferrule_onnx.opsets import read_opsets
 from ferrule_onnx.protos import ModelProto
 from ferrule_onnx.storage import Storage
@@ -68,14 +69,16 @@ def _source_model(
     scope = Scope(implied | read_opsets(model.opset_import))
     graph = GraphReader(model.functions, storage).graph(model.graph, scope)
     fed = state_pairs(state, [text(item.name) for item in model.graph.input], graph.outputs)
+    columns = find_columns(graph)
     inputs: dict[str, SourceInput] = {}
     for item in model.graph.input:
         if (name := text(item.name)) not in graph.constants or name in fed or name in overridden:
             with about(f"input {quoted(name)}"):
-                declared = read_declaration(item.type)
+                declared = read_declaration(item.type, columns.get(name))
             if name in graph.constants:
                 declared = dataclasses.replace(declared, default=graph.constants[name].copy())
                 graph = dataclasses.replace(graph, inputs=[*graph.inputs, name])
             inputs[name] = declared
     metadata = {text(item.key): text(item.value) for item in model.metadata_props}
-    return SourceModel(graph, inputs, metadata)
+    metadata |= write_columns(columns)
+    return SourceModel(graph, inputs, metadata, loose_size_names=True)

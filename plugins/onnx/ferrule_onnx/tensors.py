@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -70,6 +70,11 @@ class Weights(Mapping[str, Array]):
                 # All the files are noted before any is read. One that is not needed may be missing.
                 with contextlib.suppress(ModelError):
                     storage.neighbor(_entries(tensor).get("location", ""))
+
+    def discard(self, names: Iterable[str]) -> None:
+        """Forget any that have these names."""
+        for name in names:
+            self._tensors.pop(name, None)
 
     def __getitem__(self, name: str) -> Array:
         tensor = self._tensors[name]

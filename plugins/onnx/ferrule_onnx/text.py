@@ -179,3 +179,40 @@ class CountNgrams(Op):
             reach = (length - 1) * step
             for start in range(len(tokens) - reach):
                 yield tuple(tokens[start : start + reach + 1 : step])
+
+
+@register
+@dataclass(frozen=True)
+class Tokenize(Op):
+    """The tokens of each string on a new last axis, padded to the most that any has.
+
+    They are the matches of `pattern`, or without one the pieces that the `separators` leave, one
+    after another. Those under `shortest` characters are dropped. With `marks`, the characters for
+    the start and the end of a text surround them.
+    """
+
+    name = "onnx.tokenize"
+    pattern: str | None
+    separators: tuple[str, ...]
+    shortest: int
+    marks: bool
+    padding: str
+
+    def infer(self, x: TensorType) -> TensorType:
+        _require_strings(x)
+        return x.with_shape((*x.shape, UNKNOWN))
+
+    def reference(self, x: Array) -> Array:
+        rows = list(map(self._tokens, x.flat))
+        if self.marks and any(rows):
+            rows = [["\x02", *row, "\x03"] for row in rows]
+        width = max(map(len, rows), default=0)
+        padded = [row + [self.padding] * (width - len(row)) for row in rows]
+        return np.array(padded, STRING).reshape(*x.shape, width)
+
+    def _tokens(self, text: str) -> list[str]:
+        pieces = [text] if self.pattern is None else [m[0] for m in re.finditer(self.pattern, text)]
+        for separator in map(re.compile, self.separators):
+            step = separator.groups + 1  # `split` gives what the groups match too
+            pieces = [part for piece in pieces for part in separator.split(piece)[::step]]
+        return [piece for piece in pieces if len(piece) >= self.shortest]

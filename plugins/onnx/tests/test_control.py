@@ -32,7 +32,7 @@ def test_a_dead_branch_may_hold_anything():
     check_model(model, {"x": noise(3)}, oracle=[-noise(3)])
 
 
-def test_a_squeeze_that_depends_on_a_free_size_says_how_to_decide_it():
+def test_a_squeeze_that_depends_on_a_free_size_is_decided_by_pinning_it():
     model = parse_model("""g (float[width] x) => (float[] y) <int64 one = {1}> {
         size = Size(x)
         single = Equal(size, one)
@@ -40,8 +40,7 @@ def test_a_squeeze_that_depends_on_a_free_size_says_how_to_decide_it():
             then_branch = t () => (float a) <int64[1] axes = {0}> { a = Squeeze(x, axes) },
             else_branch = e () => (float[width] b) { b = Identity(x) }>
     }""")
-    with pytest.raises(ferrule.UnsupportedError, match=r"depending on width.*`shapes`"):
-        ferrule.import_model(model)
+    assert ferrule.compile(model).outputs[0].ranks == (0, 1)
     ranks = [ferrule.import_model(model, shapes={"x": [n]}).outputs["y"].rank for n in (1, 2)]
     assert ranks == [0, 1]
 

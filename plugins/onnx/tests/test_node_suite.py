@@ -14,12 +14,9 @@ from ferrule_onnx import backend
 
 KNOWN_GAPS = {
     r"test_(adagrad|adam|momentum|nesterov_momentum)(_multiple)?": "steps of training",
-    r"test_ai_onnx_ml_tree_ensemble_.*": "tree ensembles do not convert",
     r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": (
         "the expected values are those of NumPy's random generator"
     ),
-    r"test_loop13_seq|test_loop16_seq_none": "a sequence of scalars is given vectors",
-    r"test_affine_grid_3d_align_corners_expanded": "an If's branches differ in rank",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "the expected values count ceil_mode's overhang as padding; ONNX Runtime differs too"
     ),

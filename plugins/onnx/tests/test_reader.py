@@ -43,10 +43,8 @@ def test_shapes_pins_and_frees_by_name_or_glob():
     assert graph.inputs["z"].shape == (1, 1)
 
 
-def test_an_input_without_a_rank_asks_for_shapes():
+def test_an_input_without_a_rank_may_be_given_one():
     model = parse_model("g (float[] x) => (float[] y) { y = Neg(x) }")
-    with pytest.raises(ferrule.ModelError, match=r"'x' has no declared rank.*shapes="):
-        ferrule.import_model(model)
     assert ferrule.import_model(model, shapes={"x": (2, None)}).outputs["y"].rank == 2
 
 

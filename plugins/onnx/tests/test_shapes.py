@@ -171,12 +171,11 @@ def test_axes_as_attributes(opset, axes):
 
 
 @pytest.mark.parametrize("opset", [11, 13])
-def test_squeeze_without_axes_never_changes_its_rank_silently(opset):
+def test_squeeze_without_axes_removes_a_free_size_that_is_one(opset):
     free = {"in0": ("n", 1, 3)}
     check("Squeeze", noise(2, 1, 3), opset=opset, free=free)
     model = ferrule.compile(single_node("Squeeze", noise(2, 1, 3), opset=opset)[0], shapes=free)
-    with pytest.raises(ferrule.InputError, match="pin that size"):
-        model.run({"in0": noise(1, 1, 3)})
+    assert model(noise(1, 1, 3)).shape == (3,)
 
 
 @both_ways

@@ -19,15 +19,8 @@ NOT_CONVERTED = {
     "A step of training. Ferrule runs inference only.": {
         "ai.onnx.preview.training": "Adagrad Adam Gradient Momentum"
     },
-    "It takes or gives a map, a type that Ferrule does not have.": {
-        "ai.onnx.ml": "CastMap DictVectorizer ZipMap"
-    },
-    "Classical machine learning, not written yet. Neural networks do not use it.": {
-        "ai.onnx.ml": """
-            CategoryMapper FeatureVectorizer Imputer LinearClassifier Normalizer OneHotEncoder
-            SVMClassifier SVMRegressor Scaler TreeEnsemble TreeEnsembleClassifier
-            TreeEnsembleRegressor
-        """
+    "It takes a map with any keys. Give the model the tensor that it would make.": {
+        "ai.onnx.ml": "CastMap"
     },
 }
 """For each reason, the names of the operators that it applies to, by domain."""
@@ -51,8 +44,6 @@ or is listed under
 - **An attribute** that a converter does not read is an error. The exceptions, under "Ignored
   attributes", have no bearing on an inference result. Nor has `{_MEMORY_HINT}`, a hint about
   memory in the oldest opsets, which the tables leave out.
-- **Ranks are fixed.** The branches of an `If` that is decided at run time, the iterations of a
-  `Loop` and the items of a sequence may differ in size, but not in rank.
 - **A `Loop`** stops when its body's condition is false even if the node has no condition input, as
   it does in ONNX Runtime.
 """

@@ -46,7 +46,7 @@ def _require_condition(type_: Type) -> None:
 @register
 @dataclass(frozen=True)
 class If(Op):
-    """Run one of two regions without parameters. Sizes on which they differ are new symbols."""
+    """Run one of two regions without parameters. They may differ in sizes, and even in ranks."""
 
     name = "if"
     pure = False
@@ -64,6 +64,10 @@ class If(Op):
         self, if_true: Callable[[], Any], if_false: Callable[[], Any], condition: Array
     ) -> Any:
         return if_true() if condition else if_false()
+
+    def taken_region(self, *operands: Value) -> int | None:
+        known = operands[0].constant
+        return None if known is None else int(not known)
 
 
 @register
@@ -105,9 +109,12 @@ def if_else(
     if (known := condition.constant) is not None:
         return list(if_true() if known else if_false())
     builder = Builder.current()
-    return list(
-        builder.emit(If(), [condition], [builder.region([], if_true), builder.region([], if_false)])
-    )
+    first = builder.region([], if_true)
+    try:
+        return list(builder.emit(If(), [condition], [first, builder.region([], if_false)]))
+    except BaseException:
+        first.discard()
+        raise
 
 
 def while_loop(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.errors import InputError, ModelError
+from ferrule.errors import InputError, ModelError, UnsupportedError
 from ferrule.ir import (
     INT64,
     UNKNOWN,
@@ -24,7 +24,7 @@ from ferrule.ir import (
     Value,
     register,
 )
-from ferrule.ir.types import join, map_dims, shape_text
+from ferrule.ir.types import cases_of, join, map_dims, shape_text
 from ferrule.ops.basic.casting import cast
 from ferrule.ops.basic.common import apply, normalize_axis, with_axis
 from ferrule.ops.basic.literals import from_dims
@@ -145,8 +145,8 @@ class SequenceConcat(Op):
     empty_dtype: DType
     empty_shape: Shape
 
-    def infer(self, sequence: Type) -> TensorType:
-        return _joined(sequence, self.axis, stack=self.stack)[1]
+    def infer(self, sequence: Type) -> Type:
+        return functools.reduce(join, _joined(sequence, self.axis, stack=self.stack)[1])
 
     def reference(self, sequence: list[Array]) -> Array:
         if not sequence:
@@ -159,14 +159,17 @@ class SequenceConcat(Op):
         return np.concatenate(parts, self.axis)
 
 
-def _joined(sequence: Type, axis: int, *, stack: bool) -> tuple[int, TensorType]:
-    element = _element(sequence)
-    if not isinstance(element, TensorType):
+def _joined(sequence: Type, axis: int, *, stack: bool) -> tuple[int, list[TensorType]]:
+    """The axis counted from the front, and the result for each rank that the items may have."""
+    if not (cases := cases_of(_element(sequence))):
         raise ModelError(f"only tensors can be joined, not the items of a {sequence}")
-    axis = normalize_axis(axis, element.rank + stack)
-    return axis, element.with_shape(
-        (*element.shape[:axis], UNKNOWN, *element.shape[axis + (not stack) :])
-    )
+    if axis < 0 and len(cases) > 1:
+        raise UnsupportedError(f"the items of a {sequence} need an axis that counts from the front")
+    axis = normalize_axis(axis, cases[0].rank + stack)
+    return axis, [
+        case.with_shape((*case.shape[:axis], UNKNOWN, *case.shape[axis + (not stack) :]))
+        for case in cases
+    ]
 
 
 def _as_position(position: Value | int) -> Value:
@@ -218,6 +221,6 @@ def sequence_erase(items: Value, position: Value | int = -1) -> Value:
 
 def sequence_concat(items: Value, axis: int, *, stack: bool = False) -> Value:
     """A sequence's tensors joined along `axis`, a new one if `stack`. Its size is a new symbol."""
-    axis, result = _joined(items.type, axis, stack=stack)
+    axis, (result, *_) = _joined(items.type, axis, stack=stack)
     empty = tuple(0 if size is UNKNOWN else size for size in result.shape)
     return apply(SequenceConcat(axis, stack, result.dtype, empty), items)

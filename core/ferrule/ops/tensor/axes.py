@@ -13,6 +13,7 @@ from ferrule.errors import ModelError
 from ferrule.ir import Dim, Shape, Value, dims, require
 from ferrule.ops.basic.common import as_shape
 from ferrule.ops.basic.movement import reshape
+from ferrule.ops.control.ranks import by_cases
 
 
 def place_on_axes(axes: Sequence[Dim], items: Sequence[Dim], defaults: Sequence[Dim]) -> Shape:
@@ -41,6 +42,20 @@ def remove_axes(x: Value, axes: Sequence[Dim]) -> Value:
         removable = dims.select(mark, dims.equal(size, 1), 1)
         require(removable, f"cannot squeeze axis {axis} of shape {{}}", x.shape)
     return reshape(x, _unmarked(x.shape, marks, x.rank - len(axes)))
+
+
+def remove_unit_axes(x: Value) -> Value:
+    """`x` without any axis of size 1. Where such a size is free, the result's rank varies."""
+    marks = tuple(dims.equal(size, 1) for size in x.shape)
+    least, most = marks.count(0), x.rank - marks.count(1)
+
+    def case(rank: int) -> Value:
+        if rank in (least, most):
+            pairs = zip(x.shape, marks, strict=True)
+            return reshape(x, [s for s, mark in pairs if mark == 0 or (mark != 1 and rank == most)])
+        return reshape(x, _unmarked(x.shape, marks, rank))
+
+    return by_cases(x.rank - sum(marks), range(least, most + 1), case)
 
 
 def along_axis(x: Value, axis: Dim, function: Callable[[Value, int], Value]) -> Value:

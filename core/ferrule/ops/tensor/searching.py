@@ -1,12 +1,19 @@
-"""Binary search in sorted rows."""
+"""Searching: in sorted rows, and among keys."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from ferrule.ir import INT64, Value
-from ferrule.ops.basic.elementwise import where
-from ferrule.ops.basic.literals import from_dims
+import numpy as np
+
+from ferrule.errors import ModelError
+from ferrule.ir import FLOAT64, INT64, STRING, Array, Kind, Op, TensorType, Value, kind, register
+from ferrule.ops.basic.casting import bitcast, cast
+from ferrule.ops.basic.common import apply
+from ferrule.ops.basic.elementwise import equal, is_nan, where
+from ferrule.ops.basic.literals import constant, from_dims
 from ferrule.ops.control.flow import while_loop
 from ferrule.ops.tensor.creation import full
 from ferrule.ops.tensor.indexing import gather, gather_elements
@@ -37,3 +44,58 @@ def bisect(rows: Value, values: Value, precedes: Callable[[Value, Value], Value]
     for _ in range(length.bit_length()):
         span = halve(*span)
     return span[0]
+
+
+@register
+@dataclass(frozen=True)
+class Lookup(Op):
+    """For each element of the second operand, its last position in the first, or else -1.
+
+    The first is a vector. Both hold int64, or both strings.
+    """
+
+    name = "lookup"
+
+    def infer(self, keys: TensorType, x: TensorType) -> TensorType:
+        if keys.rank != 1 or keys.dtype != x.dtype or x.dtype not in (INT64, STRING):
+            raise ModelError(f"cannot look up {x} among the keys {keys}")
+        return TensorType(INT64, x.shape)
+
+    def reference(self, keys: Array, x: Array) -> Array:
+        positions = {key: position for position, key in enumerate(keys.tolist())}
+        found = [positions.get(item, -1) for item in x.ravel().tolist()]
+        return np.array(found, INT64).reshape(x.shape)
+
+    def decompose(self, keys: Value, x: Value) -> Value | None:
+        """A binary search, for constant integers."""
+        if (table := keys.constant) is None or keys.dtype == STRING or not table.size:
+            return None
+        order = np.argsort(table, kind="stable")
+        ascending = constant(table[order])
+        last = bisect(ascending, x, operator.le) - 1  # -1 wraps to a key that is too large
+        return where(equal(gather(ascending, last), x), gather(constant(order, INT64), last), -1)
+
+
+def lookup(keys: Value, x: Value) -> Value:
+    """`Lookup` for any one type. NaN finds NaN, and the zeros of either sign find each other."""
+    if keys.dtype != x.dtype:
+        raise ModelError(f"cannot look up {x.type} among the keys {keys.type}")
+    if x.dtype != STRING:
+        array = keys.constant
+        keys = _identity(keys) if array is None else constant(_identity_of_array(array))
+        x = _identity(x)
+    return apply(Lookup(), keys, x)
+
+
+def _identity(x: Value) -> Value:
+    """An int64 that is equal for numbers that are."""
+    if kind(x.dtype) is not Kind.FLOAT:
+        return cast(x, INT64)
+    wide = cast(x, FLOAT64)
+    return where(is_nan(wide), -1, where(equal(wide, 0), 0, bitcast(wide, INT64)))
+
+
+def _identity_of_array(x: Array) -> Array:
+    if kind(x.dtype) is not Kind.FLOAT:
+        return x.astype(INT64)
+    return np.where(np.isnan(x), -1, (x.astype(FLOAT64) + 0).view(INT64))

@@ -15,7 +15,9 @@ from ferrule.ops.nn.recurrent import Recurrent
 from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
 from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.ops.tensor.reduction import Reduce
-from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges, recurrent
+from ferrule.ops.tensor.searching import Lookup
+from ferrule.ops.tensor.trees import Trees
+from ferrule.targets.cpu import grouping, integer, machine, quantized, ranges, recurrent, tables
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
 from ferrule.targets.cpu.precision import NarrowWeights, Precision
@@ -76,6 +78,10 @@ def _own_rule(node: Node) -> Rule | None:
             return attention
         case Recurrent() if recurrent.has_kernel(node):
             return recurrent.recurrent
+        case Trees() if tables.has_tree_kernel(node.op, node):
+            return tables.trees
+        case Lookup() if node.inputs[0].is_constant:
+            return tables.lookup
         case IntegerMatMul():
             return integer.matmul
         case IntegerConv():

@@ -19,6 +19,13 @@ def det(x: Value) -> Value:
     return ops.determinant(x)
 
 
+@converters.add("com.microsoft::Inverse")
+def inverse(x: Value) -> Value:
+    places = ops.iota(x.shape[-1])
+    identity = ops.cast(ops.equal(ops.unsqueeze(places, [1]), places), x.dtype)
+    return ops.solve(x, ops.broadcast_to(identity, x.shape))[0]
+
+
 @converters.add("GroupedMatMul", since=29)
 def grouped_matmul(
     x: Value, weights: Value, group_indices: Value, bias: Value | None = None, *, transB: int = 0

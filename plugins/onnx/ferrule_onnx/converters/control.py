@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
-from ferrule import ModelError, UnsupportedError, ops
+from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, Subgraph
 from ferrule.ir import INT64, Dim, OptionalType, SequenceType, TensorType, Value, dims, require
 from ferrule_onnx.graphs import declared_rank
@@ -14,31 +15,27 @@ converters = ConverterMap()
 
 @converters.add("If", since=1)
 def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
-    if_true: list[Value] = []
+    """A branch that is invalid at the model's sizes is an error only in a run that takes it."""
+    failed: list[Subgraph] = []
+    try:
+        branches = (functools.partial(_noting, item, failed) for item in (then_branch, else_branch))
+        return ops.if_else(condition, *branches)
+    except ModelError as error:
+        if not failed or condition.is_constant:
+            raise
+        holds = ops.to_dim(ops.cast(condition, INT64))
+        reason = str(error).replace("{", "{{").replace("}", "}}")
+    is_else = failed[0] is then_branch
+    require(dims.equal(holds, int(not is_else)), f"it takes a branch that is invalid: {reason}")
+    return (else_branch if is_else else then_branch)()
 
-    def first_branch() -> list[Value]:
-        if_true.extend(then_branch())
-        return if_true
 
-    def second_branch() -> list[Value]:
-        if_false = else_branch()
-        _require_equal_ranks(condition, if_true, if_false)
-        return if_false
-
-    return ops.if_else(condition, first_branch, second_branch)
-
-
-def _require_equal_ranks(condition: Value, first: list[Value], second: list[Value]) -> None:
-    """Exporters write "squeeze this axis if its size is 1" as an If. Say how to decide that one."""
-    if (contents := condition.contents) is None:
-        return
-    sizes = ", ".join(sorted(map(str, dims.symbols_in(contents.flat))))
-    for a, b in zip((x.type for x in first), (x.type for x in second), strict=False):
-        if isinstance(a, TensorType) and isinstance(b, TensorType) and a.rank != b.rank:
-            raise UnsupportedError(
-                f"a rank must be fixed, but it gives {a} or {b} depending on {sizes}; "
-                "pinning the inputs' sizes with `shapes` may decide which"
-            )
+def _noting(branch: Subgraph, failed: list[Subgraph]) -> list[Value]:
+    try:
+        return branch()
+    except ModelError:
+        failed.append(branch)
+        raise
 
 
 @converters.add("Loop", since=1)
@@ -67,7 +64,7 @@ def loop(
         returned[:] = body(*_loop_header(body, index), *states)
         again, *results = returned
         return [
-            continues(index + 1, ops.reshape(again, [])),
+            continues(index + 1, ops.for_each_rank(again, lambda x: ops.reshape(x, []))),
             index + 1,
             *map(_carry, states, results[:carried]),
             *map(ops.sequence_insert, collections, results[carried:]),
@@ -158,7 +155,8 @@ def scan(
         outputs, _each(scan_output_directions, len(outputs), "scan_output_directions")
     )
     axes = _each(scan_output_axes, len(outputs), "scan_output_axes")
-    return [*finals, *(ops.move_axis(x, 0, axis) for x, axis in zip(outputs, axes, strict=True))]
+    moves = (functools.partial(ops.move_axis, source=0, destination=axis) for axis in axes)
+    return [*finals, *map(ops.for_each_rank, outputs, moves)]
 
 
 def _scan(
@@ -249,4 +247,6 @@ def _empty(count: int) -> list[Value]:
 
 def _stack(items: Value, length: Dim | None) -> Value:
     stacked = ops.sequence_concat(items, 0, stack=True)
-    return stacked if length is None else ops.reshape(stacked, [length, *stacked.shape[1:]])
+    if length is None or not isinstance(stacked.type, TensorType):
+        return stacked
+    return ops.reshape(stacked, [length, *stacked.shape[1:]])

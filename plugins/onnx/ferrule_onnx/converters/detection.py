@@ -35,7 +35,7 @@ def roi_align(
         scale=spatial_scale,
         samples=max(sampling_ratio, 0),
         half_pixel=choose("coordinate_transformation_mode", coordinate_transformation_mode, shifts),
-        largest_term=choose("mode", mode, {"avg": False, "max": True}),
+        largest_term=choose("mode", mode.lower(), {"avg": False, "max": True}),
     )
 
 

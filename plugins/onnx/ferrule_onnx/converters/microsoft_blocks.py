@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from ferrule import ModelError, UnsupportedError, ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT32, INT64, Dim, Value, dims, require
 
 converters = ConverterMap()
+
+_FLOAT4 = [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
+
+
+def _normal_float4() -> list[float]:
+    """QLoRA's levels: quantiles of a normal distribution, seven below 0 and eight above."""
+    from statistics import NormalDist  # noqa: PLC0415 (slow to import)
+
+    outermost = 1 - (1 / 30 + 1 / 32) / 2
+    chances = [*np.linspace(1 - outermost, 0.5, 8), *np.linspace(0.5, outermost, 9)[1:]]
+    quantiles = list(map(NormalDist().inv_cdf, chances))
+    return [quantile / quantiles[-1] for quantile in quantiles]
 
 
 def _check_blocks(bits: int, block_size: int) -> None:
@@ -102,3 +116,32 @@ def gather_block_quantized(
     else:
         zeros = _unpacked(ops.gather(zero_points, indices), bits, scales.shape[-1])
     return ops.dequantize(codes, ops.gather(scales, indices), zeros, scales.dtype, block=block_size)
+
+
+@converters.add("com.microsoft::MatMulBnb4", ignores=["training_mode"])
+def matmul_bnb4(
+    a: Value,
+    b: Value,
+    absmax: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+) -> Value:
+    """Each code picks one of 16 levels, a byte's high bits first. Blocks run on from row to row."""
+    _check_blocks(4, block_size)
+    levels = choose("quant_type", quant_type, {0: _FLOAT4, 1: _normal_float4()})
+    if not transB:
+        raise UnsupportedError("transB=0 is for the backward pass of training")
+    packed, scales = b.constant, absmax.constant
+    if packed is None or scales is None:
+        raise UnsupportedError("its weights and their scales must be initializers")
+    if 2 * packed.size < N * K or scales.size * block_size < N * K:
+        raise ModelError(f"{b.type} and {absmax.type} are too few for {N} by {K} weights")
+    pairs = np.array(list(itertools.product(levels, repeat=2)), FLOAT32)
+    weights = pairs[packed.ravel()].ravel()[: N * K]
+    weights *= scales.astype(FLOAT32).repeat(block_size)[: N * K]
+    matrix = weights.reshape(N, K).T
+    return ops.cast(ops.matmul(ops.cast(a, FLOAT32), ops.constant(matrix)), a.dtype)

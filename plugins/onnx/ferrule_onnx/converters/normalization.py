@@ -172,6 +172,16 @@ def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
     return ops.cast(ops.where(ops.equal(norm, 0), 0, wide / norm), x.dtype)
 
 
+@converters.add("MeanVarianceNormalization", since=1)
+def mean_variance_normalization_of_images(
+    x: Value, *, across_channels: int = 0, normalize_variance: int = 1
+) -> Value:
+    axes = (0, 1, 2, 3) if across_channels else (0, 2, 3)
+    if normalize_variance:
+        return mean_variance_normalization(x, axes=axes)
+    return x - ops.mean(x, axes, keepdims=True)
+
+
 @converters.add("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(
     x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9

@@ -18,6 +18,12 @@ def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     return ops.cast(ops.arange(*(ops.cast(x, stash) for x in (start, limit, delta))), start.dtype)
 
 
+@converters.add("com.microsoft::Range")
+def arange_with_default(start: Value, limit: Value, delta: Value | None = None) -> Value:
+    step = ops.constant(1, start.dtype) if delta is None else delta
+    return arange(*(ops.reshape(x, []) for x in (start, limit, step)))
+
+
 @converters.add("EyeLike", since=9)
 def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     if x.rank != 2:

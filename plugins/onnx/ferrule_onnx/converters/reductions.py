@@ -8,7 +8,7 @@ from typing import Literal
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import FLOAT64, Dim, Kind, Value, kind
+from ferrule.ir import FLOAT64, Dim, Kind, Value, dims, kind
 
 converters = ConverterMap()
 
@@ -44,6 +44,8 @@ _REDUCTIONS: dict[str, tuple[int, _Reduction]] = {
 
 def _add_reduction(op_type: str, operand_since: int, reduction: _Reduction) -> None:
     def reduce(x: Value, axes: Sequence[Dim], keepdims: int) -> Value:
+        if all(isinstance(axis, int) for axis in axes):  # an axis may be named twice
+            axes = list({ops.normalize_axis(dims.bounds(axis)[0], x.rank) for axis in axes})
         return ops.cast(ops.over_axes(x, axes, reduction, keepdims=bool(keepdims)), x.dtype)
 
     @converters.add(op_type, since=1)

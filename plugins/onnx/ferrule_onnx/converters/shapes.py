@@ -100,25 +100,13 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @converters.add("Squeeze", since=1)
 def squeeze_by_attribute(x: Value, *, axes: Sequence[int] = ()) -> Value:
-    return ops.squeeze(x, axes) if axes else _squeeze_all(x)
+    return ops.squeeze(x, axes) if axes else ops.remove_unit_axes(x)
 
 
 @converters.add("Squeeze", since=13)
 def squeeze(x: Value, axes: Value | None = None) -> Value:
-    return _squeeze_all(x) if axes is None else ops.remove_axes(x, ops.to_dims(axes))
-
-
-def _squeeze_all(x: Value) -> Value:
-    """Remove the axes that are known to have size 1. The rank is fixed, so no other may."""
-    for axis, size in enumerate(x.shape):
-        if size != 1:
-            require(
-                dims.not_equal(size, 1),
-                f"a Squeeze without axes would also remove axis {axis} of shape {{}}, and so "
-                "change its rank; pin that size with `shapes`",
-                x.shape,
-            )
-    return ops.reshape(x, [size for size in x.shape if size != 1])
+    given = () if axes is None else ops.to_dims(axes)
+    return ops.remove_axes(x, given) if given else ops.remove_unit_axes(x)
 
 
 @converters.add("Unsqueeze", since=1)

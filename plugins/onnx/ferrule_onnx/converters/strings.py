@@ -9,11 +9,19 @@ from typing import Literal
 from ferrule import ModelError, UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT32, INT64, STRING, Builder, Value
-from ferrule_onnx.text import CountNgrams, JoinStrings, MatchStrings, NormalizeStrings, SplitStrings
+from ferrule_onnx.text import (
+    CountNgrams,
+    JoinStrings,
+    MatchStrings,
+    NormalizeStrings,
+    SplitStrings,
+    Tokenize,
+)
 
 converters = ConverterMap()
 
 _OWN_CASE_RULES = re.compile(r"(az|tr)(?![a-z])")  # the locales that have a dotless i
+_CHOOSES = re.compile(r"(?<!\\)(\||[*+?}]\?)")
 
 
 @converters.add("StringConcat", since=20)
@@ -46,6 +54,30 @@ def string_normalizer(
 @converters.add("RegexFullMatch", since=20)
 def regex_full_match(x: Value, *, pattern: str) -> Value:
     return ops.apply(MatchStrings(ops.translate_regex(pattern)), x)
+
+
+@converters.add("com.microsoft::Tokenizer")
+def tokenizer(
+    x: Value,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: Sequence[str] = (),
+    tokenexp: str = "",
+) -> Value:
+    if bool(separators) == bool(tokenexp) or mincharnum < 1:
+        raise ModelError("it needs `separators` or `tokenexp`, and a positive `mincharnum`")
+    if any(map(_CHOOSES.search, (tokenexp, *separators))):
+        raise UnsupportedError(
+            "ONNX Runtime takes the longest match of an alternative or a lazy repeat, and Ferrule "
+            "cannot; write the pattern with character classes instead"
+        )
+    if tuple(separators) == ("",):
+        separators, tokenexp = (), "(?s)."
+    pattern = ops.translate_regex(tokenexp) if tokenexp else None
+    splits = tuple(map(ops.translate_regex, separators))
+    return ops.apply(Tokenize(pattern, splits, mincharnum, bool(mark), pad_value), x)
 
 
 @converters.add("TfIdfVectorizer", since=9)
