@@ -14,10 +14,10 @@ from ferrule.ir import Array, Symbol
 from ferrule.runtime.calling import answer, bind
 from ferrule.runtime.device_arrays import DeviceInputs
 from ferrule.runtime.feeds import Sizes
-from ferrule.runtime.first_state import first_sizes, first_value, given_sizes
+from ferrule.runtime.first_state import first_sizes, first_values, given_sizes
 from ferrule.runtime.held_state import Held
 from ferrule.runtime.runner import Runner
-from ferrule.targets.last_positions import ALL_POSITIONS, SCORES
+from ferrule.targets.last_positions import ALL_POSITIONS
 from ferrule.targets.program import NoRoomError, Timing
 
 _Step = tuple[Held, list[Any]]
@@ -134,12 +134,14 @@ def watched_step(
 
 def last_scores(session: Session, inputs: Mapping[str, object], count: int) -> Array:
     """Take a step of a language model on one text, for the scores of its `count` last positions."""
-    scores: Array = session._runner.named(session._advance(inputs, None, count)[1], None)[SCORES]
+    place = session._runner.place_of_scores
+    assert place is not None
+    scores: Array = session._advance(inputs, None, count)[1][place]
     return scores[0, -count:]
 
 
 def drop_positions(session: Session, count: int) -> None:
-    """Take a language model with no `Runner.lasting_state` back by some of its tokens."""
+    """Take back the last rows of every state, all of which must be appended to."""
     with session._busy:
         assert session._held is not None
         session._held = session._runner.layout.shortened(session._held, count)
@@ -174,7 +176,7 @@ def _first_step(
         start = sizes | dict.fromkeys(empty, 0)
         if timings:
             timings.clear()
-        held = layout.holding([first_value(item, start) for item in runner.carried])
+        held = layout.holding(first_values(runner.carried, start))
         after = layout.after(*(step := _step(runner, held, prepared, timings, positions)))
         now = {
             symbol: size

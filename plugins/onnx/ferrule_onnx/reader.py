@@ -13,6 +13,7 @@ from ferrule import ModelError
 from ferrule.frontend import SourceInput, SourceModel, quoted, state_pairs
 from ferrule_onnx.declarations import read_declaration
 from ferrule_onnx.graphs import GraphReader, Scope
+from ferrule_onnx.language_models import for_decoding
 from ferrule_onnx.maps import find_columns, write_columns
 from ferrule_onnx.opsets import read_opsets
 from ferrule_onnx.protos import ModelProto
@@ -80,5 +81,5 @@ def _source_model(
                 graph = dataclasses.replace(graph, inputs=[*graph.inputs, name])
             inputs[name] = declared
     metadata = {text(item.key): text(item.value) for item in model.metadata_props}
-    metadata |= write_columns(columns)
-    return SourceModel(graph, inputs, metadata, loose_size_names=True)
+    read = SourceModel(graph, inputs, metadata | write_columns(columns), loose_size_names=True)
+    return for_decoding(read, fed, storage.path if storage else None)
