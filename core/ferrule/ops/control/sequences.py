@@ -21,6 +21,7 @@ from ferrule.ir import (
     Shape,
     TensorType,
     Type,
+    UnrankedType,
     Value,
     register,
 )
@@ -146,7 +147,8 @@ class SequenceConcat(Op):
     empty_shape: Shape
 
     def infer(self, sequence: Type) -> Type:
-        return functools.reduce(join, _joined(sequence, self.axis, stack=self.stack)[1])
+        first, *others = _joined(sequence, self.axis, stack=self.stack)[1]
+        return UnrankedType((first, *others)) if others else first
 
     def reference(self, sequence: list[Array]) -> Array:
         if not sequence:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ferrule
-
 _MODELLED_RELEASE = "1.32.0"
 
 defaults: dict[str, int] = {}
@@ -17,7 +15,7 @@ def get_version_string() -> str:
 
 def get_build_info() -> str:
     """What is really running."""
-    return f"Ferrule {ferrule.__version__}, standing in for ONNX Runtime {_MODELLED_RELEASE}"
+    return f"Ferrule, standing in for ONNX Runtime {_MODELLED_RELEASE}"
 
 
 def set_seed(seed: int) -> None:

@@ -53,7 +53,7 @@ def candidates(providers: Providers, options: ProviderOptions) -> list[Provider]
     providers = providers or [CPU]
     if options and len(options) != len(providers):
         raise InvalidArgument("`provider_options` must have one entry for each of `providers`")
-    found = []
+    found: list[Provider] = []
     for item, settings in zip(providers, options or [{}] * len(providers), strict=True):
         provider = Provider(item, settings) if isinstance(item, str) else Provider(*item)
         if provider.name == CPU:

@@ -134,7 +134,7 @@ def at_address(device_type: str, type_: Any, shape: Sequence[int], address: int)
     if dtype.hasobject or min(shape, default=0) < 0 or (size and not address):
         raise errors.InvalidArgument(f"cannot bind {dtype}{list(shape)} at the address {address}")
     memory = (ctypes.c_char * size).from_address(address) if size else bytearray()
-    return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
+    return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
 
 
 def _dtype(type_: Any) -> DType:
