@@ -75,6 +75,8 @@ class _Copier:
         if isinstance(node.op, ReadDims):
             read = self._builder.read_dims(inputs[0], signed=node.op.signed)
             self._symbols.update(zip(node.binds, read, strict=True))
+        elif (taken := node.op.taken_region(*inputs)) is not None:  # another may no longer be valid
+            self._match(node.outputs, self.copy(node.regions[taken], []), node.binds)
         else:
             op = node.op.map_dims(self._dim)
             if op == node.op and _is_typed_alike(node, inputs):

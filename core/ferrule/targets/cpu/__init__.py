@@ -19,6 +19,8 @@ from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMa
 from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.ops.tensor.indexing import Gather
 from ferrule.ops.tensor.reduction import Reduce
+from ferrule.ops.tensor.searching import Lookup
+from ferrule.ops.tensor.trees import Trees
 from ferrule.targets.cpu import (
     attention,
     grouping,
@@ -28,6 +30,7 @@ from ferrule.targets.cpu import (
     quantized,
     ranges,
     recurrent,
+    tables,
 )
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv
@@ -98,6 +101,10 @@ def _own_rule(node: Node) -> Rule | None:
             return attention.rotary
         case Recurrent() if recurrent.has_kernel(node):
             return recurrent.recurrent
+        case Trees() if tables.has_tree_kernel(node.op, node):
+            return tables.trees
+        case Lookup() if node.inputs[0].is_constant:
+            return tables.lookup
         case IntegerMatMul():
             return integer.matmul
         case IntegerConv():
