@@ -12,6 +12,7 @@ from ferrule.frontend.state import StateOption
 from ferrule.ir import Graph
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.tensor.indexing import Gather
+from ferrule.progress import NOTICEABLE, shown
 from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
 from ferrule.tools.inputs import feeds_for
@@ -100,13 +101,22 @@ def quantize(
         raise InputError("mode='static' needs `inputs` to calibrate with")
     given = [] if inputs is None else samples_in(inputs)
     try:
-        origin = Source(source, frontend, example, shapes, trust, outputs, frontend_options, state)
-        subject = Subject(origin, next(iter(given), None))
-        samples: Series = [feeds_for(subject, sample) for sample in given]
-        samples = samples or text_for(subject.graph) or series_for(subject, None, options.seed)
-        return quantize_graph(
-            subject.graph, options, samples, mode=mode, bits=bits, exclude=exclude
-        )
+        with shown("Reading the model", delay=NOTICEABLE) as progress:
+            origin = Source(
+                source, frontend, example, shapes, trust, outputs, frontend_options, state
+            )
+            subject = Subject(origin, next(iter(given), None))
+            samples: Series = [feeds_for(subject, sample) for sample in given]
+            samples = samples or text_for(subject.graph) or series_for(subject, None, options.seed)
+            return quantize_graph(
+                subject.graph,
+                options,
+                samples,
+                mode=mode,
+                bits=bits,
+                exclude=exclude,
+                progress=progress,
+            )
     except MemoryError:
         raise DeviceError("there is not enough memory to quantise the model") from None
 

@@ -151,7 +151,7 @@ def _context_length(config: Any) -> int | None:
 def _metadata(model: Any, limit: int | None) -> dict[str, str]:
     settings = getattr(model, "generation_config", None), model.config.get_text_config(decoder=True)
     given = (getattr(item, "eos_token_id", None) for item in settings)
-    ends = next((item for item in given if item is not None), [])
+    ends: Any = next((item for item in given if item is not None), [])
     metadata = {"eos_token_id": json.dumps([ends] if isinstance(ends, int) else list(ends))}
     if limit:
         metadata["context_length"] = str(limit)

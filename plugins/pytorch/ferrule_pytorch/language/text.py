@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,7 +108,7 @@ def _differs(old: Any, new: Any) -> bool:
     return type(old) is int and type(new) is int and old != new
 
 
-def _classified(place: Place, old: Any, lengths: Sequence[int]) -> Place:
+def _classified(place: Place, old: Any, lengths: tuple[int, int]) -> Place:
     new = place.example
     if isinstance(new, int) and (old, new) == lengths:
         return place

@@ -134,7 +134,7 @@ class Recorder(TorchDispatchMode):
 
 
 def _shares_memory(first: Term, second: Term) -> bool:
-    return bool(torch._C._is_alias_of(first.example, second.example))
+    return bool(torch._C._is_alias_of(first.example, second.example))  # type: ignore[attr-defined]
 
 
 @functools.cache
