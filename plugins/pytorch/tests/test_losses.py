@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F  # noqa: N812
 
 import ferrule
-from ferrule_pytorch.tracing.stand_ins import StandIns
+from ferrule_pytorch.tracing.stand_ins import stand_ins
 from harness import Function, check, noise
 
 REDUCTIONS = ["none", "mean", "sum"]
@@ -36,7 +36,7 @@ def test_ctc_loss(reduction):
         )
 
     inputs = noise(7, 4, 5).log_softmax(2), targets, joined
-    with StandIns():
+    with stand_ins():
         program = torch.export.export(Function(function), inputs)
     model = ferrule.compile(program)
     results = model.run({port.name: x for port, x in zip(model.inputs, inputs, strict=True)})

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import ferrule
-from ferrule_pytorch.tracing.stand_ins import StandIns
+from ferrule_pytorch.tracing.stand_ins import stand_ins
 from harness import check, noise
 
 pytestmark = pytest.mark.filterwarnings(
@@ -31,7 +31,7 @@ def test_a_layer_continues_from_its_states(layer):
 
 def test_the_length_and_the_batch_are_free(layer):
     free = ({0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC},)
-    with StandIns():
+    with stand_ins():
         program = torch.export.export(layer, (noise(4, 2, 3),), dynamic_shapes=free)
     model = ferrule.compile(program)
     for x in noise(7, 5, 3), noise(1, 1, 3):

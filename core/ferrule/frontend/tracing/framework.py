@@ -53,6 +53,10 @@ class Framework:
         """The class that a value of a trace has in eager mode, such as `int` for a free size."""
         return type(value)
 
+    def length(self, value: Any) -> Any:
+        """`len(value)`, which for a traced tensor may be a free size."""
+        return len(value)
+
     def native_attributes(self, item: object) -> MutableMapping[str, Any] | None:  # noqa: ARG002
         """The attributes that an object keeps outside Python, if it has any."""
         return None

@@ -4,6 +4,8 @@ A free size is no `int` in a trace, so `type(size) is int` would take another pa
 does, and leave no mark. A global hides the builtin of its name. So each module that runs is lent
 two, which changes nothing for the tracer's own code. `flag is True` tests a type too, and
 nothing can stand in for `is`, so a variable that is tested so is given a real `bool` beforehand.
+
+`len` is lent too, since the builtin makes an `int` of a free size, and so fixes it.
 """
 
 from __future__ import annotations
@@ -35,7 +37,7 @@ def flags(code: CodeType) -> Collection[str]:
 
 
 class TypeTests:
-    """Stand-ins for the two builtins. Other threads get the true answers from them."""
+    """Stand-ins for the three builtins. Other threads get the true answers from them."""
 
     def __init__(self, framework: Framework) -> None:
         self._framework, self._thread = framework, threading.get_ident()
@@ -49,7 +51,14 @@ class TypeTests:
                 else issubclass(kind, classes)
             )
 
-        self._stand_ins = {"isinstance": framework.exempt(is_instance), "type": self._new_type()}
+        def length(value: object, /) -> Any:
+            return framework.length(value)
+
+        self._stand_ins = {
+            "isinstance": framework.exempt(is_instance),
+            "len": framework.exempt(length),
+            "type": self._new_type(),
+        }
 
     def lend(self, table: dict[str, Any], names: Collection[str]) -> None:
         """Put the stand-ins of these names among a module's globals, unless it has its own."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ferrule.errors import ModelError
-from ferrule.ir import FLOAT64, INT64, Dim, DType, Value, dims, require
+from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, DType, Value, dims, require
 from ferrule.ops.basic.casting import cast
 from ferrule.ops.basic.common import normalize_axes, require_sizes
 from ferrule.ops.basic.elementwise import as_value, ceil, clip, equal, floor, maximum, where
@@ -47,6 +47,8 @@ class Resampling:
         antialias: Whether a filter widens by as much as its axis shrinks.
         exclude_outside: Whether a filter leaves out what lies beyond an edge. If not, the edge
             element stands in for it.
+        float32_ratio: Whether a coordinate is a product with `1 / scale`, and both are rounded to
+            float32. Far along an axis, that moves an element by enough to show.
     """
 
     mode: Mode = "nearest"
@@ -62,6 +64,7 @@ class Resampling:
     cubic_slope: float = -0.75
     antialias: bool = False
     exclude_outside: bool = False
+    float32_ratio: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class _Axis:
     size: Dim
     scale: Value | None
     region: tuple[Value, Value] | None
+    float32_ratio: bool
 
     @property
     def dtype(self) -> DType:
@@ -81,6 +85,12 @@ class _Axis:
 
     def unscaled(self, distance: Value) -> Value:
         """A distance in the result as one in the source. It rounds once, so a tie stays a tie."""
+        if self.float32_ratio:
+            ratio = self._divided(as_value(1, self.dtype))
+            return cast(cast(distance, FLOAT32) * cast(ratio, FLOAT32), self.dtype)
+        return self._divided(distance)
+
+    def _divided(self, distance: Value) -> Value:
         return distance * self.length / self.size if self.scale is None else distance / self.scale
 
     def is_unchanged(self) -> Value:
@@ -130,7 +140,9 @@ def resize(
     scales, regions = scales or {}, regions or {}
     require_sizes(tuple(sizes.values()))
     axes = [
-        _Axis(index, x.shape[index], sizes[key], scales.get(key), regions.get(key))
+        _Axis(
+            index, x.shape[index], sizes[key], scales.get(key), regions.get(key), how.float32_ratio
+        )
         for key, index in zip(sizes, normalize_axes(sizes, x.rank), strict=True)
     ]
     axes = [axis for axis in axes if not _is_known(axis.is_unchanged(), True)]

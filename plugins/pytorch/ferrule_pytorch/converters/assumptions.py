@@ -85,6 +85,12 @@ def special_case(
     )
 
 
+@converters.add("ferrule::branch")
+def branch(condition: Value, *, if_true: Subgraph, if_false: Subgraph) -> list[Value]:
+    """Go on as the model's Python does after a question about data."""
+    return ops.if_else(condition, if_true, if_false)
+
+
 @converters.add("ferrule::first_call")
 def first_call(has_started: Value, *inputs: Value, first: Subgraph, later: Subgraph) -> list[Value]:
     """Run the trace of the first call or that of the others. The last result is true."""

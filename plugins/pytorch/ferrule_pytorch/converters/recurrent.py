@@ -33,6 +33,7 @@ def recur(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
+    lengths: Value | None = None,
 ) -> list[Value]:
     """The last layer's outputs, and each kind of state at the end of every layer and direction."""
     if train and dropout and layers > 1:
@@ -49,7 +50,7 @@ def recur(
         if not has_biases:
             stacked[2:2] = [ops.zeros(stacked[0].shape[:2], steps.dtype)] * 2
         starts = [ops.narrow(state, 0, layer * directions, directions) for state in states]
-        outputs, last = _layer(cell_name, steps, starts, *stacked)
+        outputs, last = _layer(cell_name, steps, lengths, starts, *stacked)
         steps = ops.reshape(outputs, [*outputs.shape[:2], directions * outputs.shape[3]])
         ends.append(last)
     finals = (ops.concat(last, 0) for last in zip(*ends, strict=True))
@@ -58,7 +59,7 @@ def recur(
 
 
 def _layer(
-    cell_name: str, x: Value, starts: Sequence[Value], *parameters: Value
+    cell_name: str, x: Value, lengths: Value | None, starts: Sequence[Value], *parameters: Value
 ) -> tuple[Value, list[Value]]:
     """The parameters are stacked by direction. A fifth is an LSTM's projection."""
     weights, recurrence, *biases = parameters[:4]
@@ -66,14 +67,24 @@ def _layer(
         (cell, order), both = _CELLS[cell_name], weights.shape[0] == 2
         direction: Any = "bidirectional" if both else "forward"
         return ops.recurrent(
-            cell, x, weights, recurrence, biases, starts, order=order, direction=direction
+            cell,
+            x,
+            weights,
+            recurrence,
+            biases,
+            starts,
+            order=order,
+            direction=direction,
+            lengths=lengths,
         )
-    runs = [_projected(x, index, *starts, *parameters) for index in range(len(_split(weights)))]
+    runs = [
+        _projected(x, lengths, index, *starts, *parameters) for index in range(len(_split(weights)))
+    ]
     outputs, *last = zip(*runs, strict=True)
     return ops.stack(outputs, 2), [ops.stack(states, 0) for states in last]
 
 
-def _projected(x: Value, index: int, *stacked: Value) -> list[Value]:
+def _projected(x: Value, lengths: Value | None, index: int, *stacked: Value) -> list[Value]:
     """One direction's outputs and last states, by a loop."""
     hidden, memory, *parameters = (_split(item)[index] for item in stacked)
     weights, recurrence, bias, state_bias, projection = (
@@ -86,7 +97,7 @@ def _projected(x: Value, index: int, *stacked: Value) -> list[Value]:
         return [ops.matmul(output, projection), kept]
 
     inputs = ops.matmul(x, weights) + (bias + state_bias)
-    outputs, last = ops.recur(cell, inputs, [hidden, memory], reverse=index > 0)
+    outputs, last = ops.recur(cell, inputs, [hidden, memory], lengths=lengths, reverse=index > 0)
     return [outputs, *last]
 
 

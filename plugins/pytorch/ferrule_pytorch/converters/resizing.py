@@ -109,7 +109,11 @@ def _antialiased(
         if axis.factor is not None or align_corners
     }
     how = ops.Resampling(
-        "cubic" if cubic else "linear", cubic_slope=-0.5, antialias=True, exclude_outside=True
+        "cubic" if cubic else "linear",
+        cubic_slope=-0.5,
+        antialias=True,
+        exclude_outside=True,
+        float32_ratio=x.dtype != FLOAT64,
     )
     return ops.resize(_floats(x), {axis.index: axis.size for axis in axes}, how, scales=scales)
 

@@ -6,13 +6,32 @@ import math
 
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap
-from ferrule.ir import FLOAT32, INT64, Value, finite_range
+from ferrule.ir import BOOL, FLOAT32, INT64, Value, finite_range
 
 converters = ConverterMap()
 
 
 @converters.add("torchvision::nms", "ferrule::nms")
-def non_max_suppression(boxes: Value, scores: Value, threshold: float) -> Value:
+def non_max_suppression(
+    boxes: Value, scores: Value, threshold: float, groups: Value | None = None
+) -> Value:
+    """With `groups`, a box suppresses only those that have the same number there."""
+    if groups is None:
+        return _survivors(boxes, scores, threshold)
+    count, names = scores.size, ops.unique(groups)[0]
+
+    def keep_survivors(index: Value, is_kept: Value) -> list[Value]:
+        members = ops.flat_nonzero(ops.equal(groups, ops.gather(names, index)))
+        survivors = _survivors(ops.gather(boxes, members), ops.gather(scores, members), threshold)
+        kept = ops.gather(members, survivors)
+        return [ops.scatter_elements(is_kept, kept, ops.full(kept.shape, True, BOOL), 0)]
+
+    [is_kept] = ops.for_loop(names.size, [ops.full([count], False, BOOL)], keep_survivors)
+    kept = ops.flat_nonzero(is_kept)
+    return ops.gather(kept, ops.top_k(ops.gather(scores, kept), kept.size)[1])
+
+
+def _survivors(boxes: Value, scores: Value, threshold: float) -> Value:
     count = boxes.shape[0]
     low, high = ops.split(boxes, [2, 2], 1)
     corners = ops.concat([low, ops.maximum(low, high)], 1)  # a box inside out overlaps nothing

@@ -13,6 +13,7 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.nn.utils import rnn
 
 from ferrule import InputError
 from ferrule.frontend import SourceModel, quoted
@@ -43,7 +44,7 @@ class ProgramModel(TorchModel):
         borrowing: Surrounds such calls, and undoes what they change in the model's Python.
         program: The program that the source nodes were read from.
         tensor_names: The source tensor for each of that program's nodes.
-        result_form: The structure, element types and ranks of that program's results.
+        result_form: The structure and element types of that program's results.
     """
 
     call: Callable[[Sequence[torch.Tensor]], list[Any]]
@@ -149,13 +150,35 @@ class _Interpreter(fx.Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         match operator_name(target):
             case "ferrule::recur":
-                cell, x, states, *settings = args
-                return getattr(torch, cell)(x, states if cell == "lstm" else states[0], *settings)
+                return _recur(*args)
+            case "ferrule::nms":
+                return _nms(*args)
             case "ferrule::attention":
                 return torch.nn.functional.scaled_dot_product_attention(*args, **kwargs)
             case "ferrule::ctc_loss":
                 return torch.nn.functional.ctc_loss(*args)
         return super().call_function(target, args, kwargs)
+
+
+def _recur(cell: str, x: torch.Tensor, states: Sequence[torch.Tensor], *rest: Any) -> Any:
+    *settings, batch_first, lengths = rest
+    layers, state = getattr(torch, cell), states if cell == "lstm" else states[0]
+    if lengths is None:
+        return layers(x, state, *settings, batch_first)
+    packed = rnn.pack_padded_sequence(x, lengths)
+    steps, *last = layers(packed.data, packed.batch_sizes, state, *settings)
+    return rnn.pad_packed_sequence(packed._replace(data=steps))[0], *last
+
+
+def _nms(boxes: torch.Tensor, scores: torch.Tensor, threshold: float, groups: Any) -> Any:
+    if groups is None:
+        return torch.ops.torchvision.nms(boxes, scores, threshold)
+    is_kept = torch.zeros_like(scores, dtype=torch.bool)
+    for group in groups.unique():
+        (members,) = torch.where(groups == group)
+        is_kept[members[_nms(boxes[members], scores[members], threshold, None)]] = True
+    order = scores.argsort(descending=True, stable=True)
+    return order[is_kept[order]]
 
 
 def _arguments(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> list[Any]:

@@ -17,6 +17,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Argument, Reference, SourceGraph, SourceNode
@@ -166,6 +167,12 @@ def draws(node: fx.Node) -> bool:
         return False
     given = zip(op._schema.arguments, arguments_of(node)[0], strict=False)
     return all(item for formal, item in given if formal.name in _SWITCHES)
+
+
+def is_random(program: ExportedProgram) -> bool:
+    """Whether any node of a program `draws`."""
+    graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, fx.GraphModule))
+    return any(draws(node) for graph in graphs for node in graph.nodes)
 
 
 def _picks_a_result(node: fx.Node) -> bool:

@@ -200,10 +200,10 @@ class ProgramReader:
         return with_state(model, state) if state else model
 
     def form(self) -> object:
-        """The structure, element types and ranks of the results."""
+        """The structure and element types of the results."""
         (results,) = self.original.graph.output_node().args
         types = (type_of(getattr(node, "meta", {}).get("val")) for node in trees.leaves(results))
-        return self._results, [type_ and (type_.dtype, type_.rank) for type_ in types]
+        return self._results, [type_ and type_.dtype for type_ in types]
 
     def _inputs(self) -> dict[str, str]:
         """The input's name for each placeholder that is one."""

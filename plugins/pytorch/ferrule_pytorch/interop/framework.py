@@ -40,6 +40,9 @@ class _PyTorch(Framework):
             return torch.nn.Parameter if isinstance(value, torch.nn.Parameter) else torch.Tensor
         return next((x for kind, x in NUMBERS.items() if type(value) is kind), type(value))
 
+    def length(self, value: Any) -> Any:
+        return value.shape[0] if self.is_traced(value) and value.ndim else len(value)
+
     def native_attributes(self, item: object) -> MutableMapping[str, Any] | None:
         return _ScriptAttributes(item) if type(item) is torch._C.ScriptModule else None
 

@@ -23,6 +23,7 @@ from ferrule_pytorch.exported.terms import Terms
 from ferrule_pytorch.shapes.assumptions import ARTIFICIAL_MINIMUM, Assumption, guards, is_checked
 from ferrule_pytorch.shapes.expressions import to_dim
 from ferrule_pytorch.shapes.input_sizes import InputSizes, Place
+from ferrule_pytorch.tracing.questions import Answers
 
 _Change: TypeAlias = Mapping[sympy.Symbol, int]
 """The variables that differ from a trace's example, with their values."""
@@ -39,6 +40,7 @@ class Trace:
     reader: ProgramReader
     sizes: InputSizes
     at: Mapping[Place, int]
+    answers: Answers | None
 
     @cached_property
     def guards(self) -> list[Assumption]:

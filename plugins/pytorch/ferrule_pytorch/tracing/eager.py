@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import fx
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Watch
 from ferrule_pytorch.exported.execution import run_program, weights_kept
-from ferrule_pytorch.exported.graphs import draws
+from ferrule_pytorch.exported.graphs import is_random
 from ferrule_pytorch.exported.programs import ProgramReader
 from ferrule_pytorch.interop.diagnostics import tracer_settings
 from ferrule_pytorch.interop.framework import PYTORCH
@@ -62,15 +61,14 @@ def check_path(
     """
     refuse_other_questions(call.watch)
     program, names = reader.program, call.watch.names
-    graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, fx.GraphModule))
-    is_random = any(draws(node) for graph in graphs for node in graph.nodes)
-    if is_random and "manual_seed" in names:
+    draws = is_random(program)
+    if draws and "manual_seed" in names:
         raise UnsupportedError(
             "the model seeds the random numbers that it draws, and Ferrule cannot draw the same "
             "ones. Draw them beforehand, and keep them in a buffer"
         )
     meets_free_sizes = bool(names and reader.original.range_constraints)
-    compare &= not is_random and (meets_free_sizes or not _NOTICE_A_TRACER.isdisjoint(names))
+    compare &= not draws and (meets_free_sizes or not _NOTICE_A_TRACER.isdisjoint(names))
     if not call.watch.raised and not compare:
         return
     expected = None

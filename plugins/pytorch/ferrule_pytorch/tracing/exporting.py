@@ -23,13 +23,21 @@ from ferrule_pytorch.tracing.fast_paths import eager_paths
 from ferrule_pytorch.tracing.masked_attention import masked_attention
 from ferrule_pytorch.tracing.patching import patched
 from ferrule_pytorch.tracing.predicates import eager_answers
-from ferrule_pytorch.tracing.stand_ins import StandIns
+from ferrule_pytorch.tracing.questions import Answers, Unanswered, answering
+from ferrule_pytorch.tracing.stand_ins import stand_ins
 from ferrule_pytorch.tracing.traced_writes import TracedWrites
 
 ROOT = "model."
 """What the paths of an exported model's modules and weights start with."""
 
 _VALUES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+@dataclass(frozen=True)
+class Question:
+    """The structure of a call that has ended at a question. Its one result is the condition."""
+
+    line: str
 
 
 @dataclass(frozen=True)
@@ -92,7 +100,7 @@ class Exporter:
                 patched(proxy_tensor, "_extract_tensor_metadata", _without_contiguity),
                 eager_paths(),
                 masked_attention(),
-                StandIns(),
+                stand_ins(),
             ):
                 program = torch.export.export(
                     _Script(self.model, undone),
@@ -105,10 +113,13 @@ class Exporter:
         self.was_training |= bool(training)
         return _without_failed_calls(program)
 
-    def call(self, inputs: Sequence[torch.Tensor], is_first: bool = False) -> Call:
+    def call(
+        self, inputs: Sequence[torch.Tensor], is_first: bool = False, answers: Answers | None = None
+    ) -> Call:
         """Call the model from a script. What it changes stays changed until the script ends.
 
         The carrier's state is not among that. A call that `is_first` finds it as the model has it.
+        One that is given `answers` may branch on data, and ends when it has none left.
         """
         inputs, state = self.split(inputs)
         turn = self.rehearsal.undo.enter_context(self.carrier.lending(state, is_first))
@@ -122,11 +133,14 @@ class Exporter:
                 for name, item in (*by_position, *named.items()):
                     is_container = not any(leaf is item for leaf in trees.leaves(item))
                     (given if is_container else watch.snapshot).add(item, name)
-                with writes, eager_answers(watch):
+                with writes, eager_answers(watch), answering(answers):
                     return self.model(*positional, **named)
 
         ranks = [tensor.ndim for tensor in inputs]
-        results = self.example.call(watched, inputs)
+        try:
+            results = self.example.call(watched, inputs)
+        except Unanswered as question:
+            return Call([question.condition], Question(question.line), watch, ())
         pairs = zip(self.example.tensors, inputs, ranks, strict=True)
         changed = [name for name, tensor, rank in pairs if tensor.ndim != rank]
         if changed := changed + _changed_arguments(given, results):

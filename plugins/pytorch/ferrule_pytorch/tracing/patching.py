@@ -6,6 +6,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 
@@ -29,3 +30,28 @@ def patched(owner: object, name: str, replacement: Callable[..., Any]) -> Iterat
             setattr(owner, name, original)
         else:
             delattr(owner, name)
+
+
+@contextlib.contextmanager
+def rerouted(function: Any, replacement: Callable[..., Any]) -> Iterator[None]:
+    """`patched`, for a function that others may have imported by name: its code is replaced."""
+    code, defaults, thread = function.__code__, function.__kwdefaults__, threading.get_ident()
+    original = FunctionType(code, function.__globals__, argdefs=function.__defaults__)
+    original.__kwdefaults__ = defaults
+
+    def dispatch(*arguments: Any, **keywords: Any) -> Any:
+        if threading.get_ident() == thread:
+            return replacement(original, *arguments, **keywords)
+        return original(*arguments, **keywords)
+
+    function.__kwdefaults__ = {**(defaults or {}), "_dispatch": dispatch}
+    function.__code__ = _relay.__code__
+    try:
+        yield
+    finally:
+        function.__code__ = code
+        function.__kwdefaults__ = defaults
+
+
+def _relay(*arguments: Any, _dispatch: Callable[..., Any], **keywords: Any) -> Any:
+    return _dispatch(*arguments, **keywords)

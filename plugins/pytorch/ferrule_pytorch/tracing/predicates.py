@@ -16,7 +16,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -27,7 +27,7 @@ from torch._subclasses import FakeTensor
 from ferrule import UnsupportedError
 from ferrule.frontend import Watch, printable, quoted
 from ferrule_pytorch.interop.framework import NUMBERS, PYTORCH
-from ferrule_pytorch.tracing.patching import patched
+from ferrule_pytorch.tracing.patching import patched, rerouted
 
 _TRANSFORMERS = re.compile(r"transformers\.")
 _ITS_HELPERS = re.compile(r"transformers\.(?!models\.)")
@@ -61,31 +61,18 @@ def eager_answers(watch: Watch) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _denying(predicate: Any, told_the_truth: re.Pattern[str]) -> Iterator[None]:
-    """The function's code is replaced, since a model may have imported the function by name."""
-    code, defaults, thread = predicate.__code__, predicate.__kwdefaults__, threading.get_ident()
-    original = FunctionType(code, predicate.__globals__)
-
-    def answer() -> bool:
-        caller = sys._getframe(2)
+def _denying(
+    predicate: Any, told_the_truth: re.Pattern[str]
+) -> contextlib.AbstractContextManager[None]:
+    def answer(original: Callable[[], bool]) -> bool:
+        caller = sys._getframe(3)  # beyond the two frames of `rerouted`
         while caller.f_back and _relays(caller):
             caller = caller.f_back
-        is_models = threading.get_ident() == thread and PYTORCH.is_models(caller)
-        is_denied = is_models and not told_the_truth.match(str(caller.f_globals.get("__name__")))
+        module = str(caller.f_globals.get("__name__"))
+        is_denied = PYTORCH.is_models(caller) and not told_the_truth.match(module)
         return not is_denied and original()
 
-    predicate.__kwdefaults__ = {"answer": answer}
-    predicate.__code__ = _ask.__code__
-    try:
-        yield
-    finally:
-        predicate.__code__ = code
-        predicate.__kwdefaults__ = defaults
-
-
-def _ask(*, answer: Callable[[], bool]) -> bool:
-    return answer()
+    return rerouted(predicate, answer)
 
 
 def _relays(frame: FrameType) -> bool:

@@ -18,8 +18,8 @@ from ferrule_pytorch.interop.trees import trees
 from ferrule_pytorch.tracing.eager import eagerly
 from ferrule_pytorch.tracing.examples import TorchExample
 from ferrule_pytorch.tracing.exporting import Exporter
+from ferrule_pytorch.tracing.paths import read_paths
 from ferrule_pytorch.tracing.stateful import read_with_state
-from ferrule_pytorch.tracing.tracer import Tracer
 
 
 def read_callable(
@@ -33,7 +33,7 @@ def read_callable(
     example = TorchExample(model, options.example)
     exporter = Exporter(model, example)
     try:
-        result = Tracer(exporter, options).read()
+        result = read_paths(exporter, options)
     except KeptStateError as error:
         if options.state != "auto":
             raise

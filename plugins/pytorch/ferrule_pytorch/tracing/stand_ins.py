@@ -3,25 +3,44 @@
 It finds the shapes of `aten::lstm` and its kin by running them step by step, which pins the length
 and takes time in proportion to it. It cannot find those of `ctc_loss` at all, and torchvision tells
 it that `nms` keeps at least two boxes. Its attention asks whether a length is 0, which it cannot
-tell if data decides that length, as it does for the filled part of a cache.
+tell if data decides that length, as it does for the filled part of a cache. Its `squeeze` keeps
+a free size without asking whether that is 1, and it reads a tensor that is given as a size.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    has_free_unbacked_symbols,
+)
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from ferrule_pytorch.tracing import packing
+from ferrule_pytorch.tracing.patching import patched
+from ferrule_pytorch.tracing.vision import vision_stand_ins
 
 _REDUCTIONS = ("none", "mean", "sum")
+_SIZE_TYPES = (torch.int32, torch.int64)
+_TAKE_SIZES: Mapping[Callable[..., Any], int] = {
+    **dict.fromkeys((torch.empty, torch.ones, torch.zeros), 0),
+    **dict.fromkeys((torch.narrow, torch.reshape, torch.topk), 1),
+    **dict.fromkeys((Tensor.new_empty, Tensor.new_ones, Tensor.new_zeros), 1),
+    **dict.fromkeys((Tensor.expand, Tensor.narrow, Tensor.repeat), 1),
+    **dict.fromkeys((Tensor.reshape, Tensor.topk, Tensor.view), 1),
+}
+"""Each with the number of arguments before its sizes."""
 
 
 def _recur_shapes(_cell: str, x: Tensor, states: Sequence[Tensor], *settings: Any) -> list[Tensor]:
-    *_, bidirectional, _batch_first = settings
+    *_, bidirectional, _batch_first, _lengths = settings
     width = states[0].shape[2] * (2 if bidirectional else 1)
     return [x.new_empty((*x.shape[:2], width)), *(x.new_empty(state.shape) for state in states)]
 
@@ -49,14 +68,17 @@ torch.library.define(
 torch.library.define(
     "ferrule::recur",
     "(str cell, Tensor x, Tensor[] states, Tensor[] parameters, bool has_biases, int layers,"
-    " float dropout, bool train, bool bidirectional, bool batch_first) -> Tensor[]",
+    " float dropout, bool train, bool bidirectional, bool batch_first, Tensor? lengths)"
+    " -> Tensor[]",
 )
 torch.library.define(
     "ferrule::ctc_loss",
     "(Tensor scores, Tensor targets, Tensor input_lengths, Tensor target_lengths, int blank,"
     " str reduction, bool zero_infinity) -> Tensor",
 )
-torch.library.define("ferrule::nms", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+torch.library.define(
+    "ferrule::nms", "(Tensor dets, Tensor scores, float iou_threshold, Tensor? groups) -> Tensor"
+)
 torch.library.register_fake("ferrule::attention", _attention_shape)
 torch.library.register_fake("ferrule::nms", _nms_shape)
 torch.library.register_fake("ferrule::recur", _recur_shapes)
@@ -64,12 +86,43 @@ torch.library.register_fake("ferrule::ctc_loss", _ctc_loss_shape)
 
 
 def _recur(cell: str, *arguments: Any, **keywords: Any) -> Any:
-    # The overloads for packed sequences take as many arguments, but the fourth is a list.
-    if keywords or isinstance(arguments[3], Sequence):
+    if keywords:
         return getattr(torch, cell)(*arguments, **keywords)
+    # The overloads for packed sequences take as many arguments, but the fourth is a list.
+    if isinstance(arguments[3], Sequence):
+        steps, batch_sizes, state, *rest = arguments
+        return tuple(packing.recur(cell, steps, batch_sizes, _listed(state), *rest))
     x, state, *rest = arguments
-    states = [state] if isinstance(state, Tensor) else list(state)
-    return tuple(torch.ops.ferrule.recur(cell, x, states, *rest))
+    return tuple(torch.ops.ferrule.recur(cell, x, _listed(state), *rest, None))
+
+
+def _listed(state: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    return [state] if isinstance(state, Tensor) else list(state)
+
+
+def _nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> Any:
+    return torch.ops.ferrule.nms(dets, scores, iou_threshold, None)
+
+
+def _squeeze(squeeze: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Asks whether each size is 1, so that the other answer is traced too."""
+    x, *named = tree_leaves((arguments, keywords.get("input", ()), keywords.get("dim", ())))
+    for axis in named or range(x.ndim):
+        if isinstance(axis, int) and -x.ndim <= axis < x.ndim:
+            with contextlib.suppress(GuardOnDataDependentSymNode):  # then each run checks the rank
+                bool(x.shape[axis] == 1)
+    return squeeze(*arguments, **keywords)
+
+
+def _with_sizes_read(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """The tensors among its sizes become numbers that data decides."""
+
+    def size(item: object) -> object:
+        is_size = isinstance(item, Tensor) and not item.ndim and item.dtype in _SIZE_TYPES
+        return item.item() if is_size else item
+
+    count = _TAKE_SIZES[function]
+    return function(*arguments[:count], *tree_map(size, arguments[count:]), **keywords)
 
 
 def _ctc_loss(
@@ -108,19 +161,35 @@ def _attention(
 _BY_NAME: Mapping[str, Callable[..., Any]] = {
     "scaled_dot_product_attention": _attention,
     "ctc_loss": _ctc_loss,
+    "_pack_padded_sequence": packing.pack,
+    "_pad_packed_sequence": packing.pad,
     **{cell: functools.partial(_recur, cell) for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
 }
 _STAND_INS: Mapping[object, Callable[..., Any]] = {
-    getattr(namespace, name): stand_in
-    for name, stand_in in _BY_NAME.items()
-    for namespace in (torch, torch.ops.aten, torch.nn.functional)
-    if hasattr(namespace, name)
+    **{
+        getattr(namespace, name): stand_in
+        for name, stand_in in _BY_NAME.items()
+        for namespace in (torch, torch.ops.aten, torch.nn.functional)
+        if hasattr(namespace, name)
+    },
+    **{x: functools.partial(_squeeze, x) for x in (torch.squeeze, Tensor.squeeze, Tensor.squeeze_)},
+    **{x: functools.partial(_with_sizes_read, x) for x in _TAKE_SIZES},
 }
 
 
-class StandIns(TorchFunctionMode):
+@contextlib.contextmanager
+def stand_ins() -> Iterator[None]:
     """While it is entered, the stand-ins are called. They can be traced, but not run."""
+    with (
+        patched(torch.nn.RNNBase, "check_forward_args", packing.check_arguments),
+        patched(torch.nn.LSTM, "check_forward_args", packing.check_arguments),
+        vision_stand_ins(),
+        _StandIns(),
+    ):
+        yield
 
+
+class _StandIns(TorchFunctionMode):
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -133,5 +202,5 @@ class StandIns(TorchFunctionMode):
         operator = getattr(func, "overloadpacket", func)
         function = _STAND_INS.get(operator, func)
         if getattr(operator, "_qualified_op_name", None) == "torchvision::nms":
-            function = torch.ops.ferrule.nms
+            function = _nms
         return function(*args, **(kwargs or {}))

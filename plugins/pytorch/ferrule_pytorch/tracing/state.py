@@ -6,6 +6,8 @@ The calls are compared as terms in symbolic sizes, so the verdict holds at every
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -26,7 +28,7 @@ from ferrule_pytorch.shapes.assumptions import guard_line
 from ferrule_pytorch.shapes.input_sizes import InputSizes
 from ferrule_pytorch.tracing.cases import Trace
 from ferrule_pytorch.tracing.examples import resized
-from ferrule_pytorch.tracing.exporting import Call, Exporter
+from ferrule_pytorch.tracing.exporting import Call, Exporter, Question
 from ferrule_pytorch.tracing.extents import independent
 
 torch.library.define("ferrule::given", "(Tensor x, int call) -> Tensor")
@@ -57,11 +59,26 @@ def kept_state(
     """
     proof = _Proof(exporter, trace, inputs, converters, from_the_start)
     try:
-        if proof.repeats():
+        if proof.repeats([trace]):
             remembered = [name for name in changed if name not in exporter.rehearsal.unknown]
             return remembered if remembered and not proof.forgets_sizes() else []
     except FerruleError:
         pass
+    return exporter.rehearsal.needed or changed
+
+
+def kept_across_paths(
+    exporter: Exporter,
+    trace: Trace,
+    paths: Sequence[Trace],
+    inputs: Sequence[torch.Tensor],
+    changed: Sequence[str],
+    converters: ConverterMap,
+) -> Sequence[str]:
+    """`kept_state`, where the first call follows `trace` and later ones any of the `paths`."""
+    with contextlib.suppress(FerruleError):
+        if _Proof(exporter, trace, inputs, converters, from_the_start=False).repeats(paths):
+            return []
     return exporter.rehearsal.needed or changed
 
 
@@ -84,13 +101,24 @@ class _Proof:
             for shape in self._shapes.values()
         ]
         self._calls: list[Call] = []
+        self._followed: list[Trace] = []
 
-    def repeats(self) -> bool:
-        """Whether every call at the same sizes computes the same."""
+    def repeats(self, paths: Sequence[Trace]) -> bool:
+        """Whether every later call at the same sizes computes what the trace of its path does."""
+        rehearsed = [path for path in paths if not isinstance(path.reader.structure, Question)]
 
         def script(inputs: Sequence[torch.Tensor]) -> list[Any]:
-            at_first = self._call(inputs).watch.snapshot.reached
-            self._exporter.rehearsal.settle(lambda: self._call_again(inputs, at_first))
+            rehearsal = self._exporter.rehearsal
+            at_first = self._call(inputs, self._trace).watch.snapshot.reached
+            waiting = list(rehearsed)
+            while waiting:
+                path, known = waiting.pop(), len(rehearsal.unknown)
+                rehearsal.settle(functools.partial(self._call_again, inputs, path, at_first))
+                if len(rehearsal.unknown) > known:
+                    waiting = [other for other in rehearsed if other is not path]
+            for path in paths:
+                if isinstance(path.reader.structure, Question):
+                    self._call(inputs, path)
             return [result for call in self._calls for result in call.results]
 
         program = self._export(script, self._inputs, self._free)
@@ -107,9 +135,9 @@ class _Proof:
 
         def script(inputs: Sequence[torch.Tensor]) -> list[Any]:
             nonlocal asked
-            earlier = self._call(inputs[count:])
+            earlier = self._call(inputs[count:], self._trace)
             asked = len(detect_fake_mode(inputs).shape_env.guards)  # type: ignore[union-attr]
-            return earlier.results + self._call(inputs[:count]).results
+            return earlier.results + self._call(inputs[:count], self._trace).results
 
         others = [
             resized(x, [int(n * scale) if axis in free else n for axis, n in enumerate(x.shape)])
@@ -147,20 +175,22 @@ class _Proof:
     def _export(
         self, script: Any, inputs: Sequence[torch.Tensor], free: Sequence[Collection[int]]
     ) -> ExportedProgram:
-        self._calls = []
+        self._calls, self._followed = [], []
         return decomposed(self._exporter.export(script, inputs, free), self._converters)
 
-    def _call(self, inputs: Sequence[torch.Tensor]) -> Call:
+    def _call(self, inputs: Sequence[torch.Tensor], path: Trace) -> Call:
         given = [_given(x, len(self._calls)) for x in inputs]
-        self._calls.append(self._exporter.call(given, self._from_the_start and not self._calls))
+        is_first = self._from_the_start and not self._calls
+        self._calls.append(self._exporter.call(given, is_first, path.answers))
+        self._followed.append(path)
         return self._calls[-1]
 
     def _call_again(
-        self, inputs: Sequence[torch.Tensor], at_first: Collection[int]
+        self, inputs: Sequence[torch.Tensor], path: Trace, at_first: Collection[int]
     ) -> Collection[int]:
         """Then forget the elements of each tensor that it overwrote and an earlier call made."""
         versions = _versions(self._calls[-1], at_first)
-        call = self._call(inputs)
+        call = self._call(inputs, path)
         for key, (name, tensor) in call.watch.snapshot.reached.items():
             if key in versions and tensor._version != versions[key]:
                 tensor.copy_(_given(tensor, _NO_CALL))
@@ -174,9 +204,9 @@ class _Proof:
         return InputSizes(examples, _get_shape_env(program.graph_module), self._shapes)
 
     def _agrees(self, program: ExportedProgram, sizes: Sizes, call: int) -> bool:
-        terms = Terms()
-        expected = terms.of(self._trace.reader.program, self._trace.sizes.restated).results
-        same_form = self._calls[call].structure == self._trace.reader.structure
+        terms, trace = Terms(), self._followed[call]
+        expected = terms.of(trace.reader.program, trace.sizes.restated).results
+        same_form = self._calls[call].structure == trace.reader.structure
         return same_form and self._results(terms, program, sizes, call) == expected
 
     def _results(

@@ -28,8 +28,9 @@ from ferrule_pytorch.shapes.input_sizes import InputSizes, Place, sizes_of
 from ferrule_pytorch.tracing.cases import Case, Trace, find_cases
 from ferrule_pytorch.tracing.eager import check_path
 from ferrule_pytorch.tracing.examples import resized
-from ferrule_pytorch.tracing.exporting import ROOT, Call, Exporter
-from ferrule_pytorch.tracing.state import changes, kept_state
+from ferrule_pytorch.tracing.exporting import ROOT, Call, Exporter, Question
+from ferrule_pytorch.tracing.questions import Answers
+from ferrule_pytorch.tracing.state import changes, kept_across_paths, kept_state
 
 _T = TypeVar("_T")
 
@@ -38,6 +39,7 @@ class Tracer:
     """Traces any call of a model or, with `is_first`, the one that finds its state as it is now.
 
     The state of the exporter's carrier is last among the inputs and outputs. Any other is refused.
+    With `answers`, it traces the path that those take through the model's branches on data.
 
     Attributes:
         cases: The traces that `read` has made.
@@ -51,8 +53,9 @@ class Tracer:
         *,
         is_first: bool = False,
         left_by_the_first: Sequence[str] = (),
+        answers: Answers | None = None,
     ) -> None:
-        self._exporter, self._options = exporter, options
+        self._exporter, self._options, self._answers = exporter, options, answers
         self._is_first, self._left_by_the_first = is_first, left_by_the_first
         self._shapes = exporter.example.shapes(options.shapes) | exporter.carrier.shapes()
         self.cases: list[Case] = []
@@ -98,6 +101,21 @@ class Tracer:
             case.covers({**self.cases[0].trace.at, **sizes_of(state)}) for case in self.cases
         )
 
+    def refuse_state_across(self, paths: Sequence[Trace]) -> None:
+        """Refuse a model if what this path leaves behind may change what any of `paths` gives."""
+        trace, exporter = self.cases[0].trace, self._exporter
+        if self.left_behind and (
+            kept := kept_across_paths(
+                exporter,
+                trace,
+                paths,
+                self._inputs(trace.at),
+                self.left_behind,
+                self._options.converters,
+            )
+        ):
+            raise exporter.rehearsal.refusal_of(kept)
+
     def _trace_special(self, at: Mapping[Place, int]) -> Trace:
         """With the sizes of 0 and 1 pinned."""
         shapes = {
@@ -138,7 +156,7 @@ class Tracer:
         seen: list[tuple[Call, list[str]]] = []
 
         def script(tensors: Sequence[torch.Tensor]) -> list[Any]:
-            call = exporter.call(tensors, self._is_first)
+            call = exporter.call(tensors, self._is_first, self._answers)
             seen.append((call, changes(call)))
             return call.results
 
@@ -156,7 +174,7 @@ class Tracer:
         if carried := reader.decompose():
             raise Rehearsal.refusal(map(reader.name_of, carried), can_carry=True)
         at = sizes_of(dict(zip(shapes, inputs, strict=True)))
-        return Trace(reader, reader.sizes(shapes), at), call, changed
+        return Trace(reader, reader.sizes(shapes), at, self._answers), call, changed
 
     def _trace(
         self,
@@ -171,6 +189,8 @@ class Tracer:
         for place in trace.pins if is_general else ():
             if not isinstance(trace.sizes.requested[place], int):
                 raise _pinned(place, list(shapes).index(place.name), trace.sizes)
+        if isinstance(call.structure, Question):  # the calls that go on from here are checked
+            return trace
         written = list(map(trace.reader.name_of, written_targets(trace.reader.program)))
         self.left_behind += changed + written
         exporter.carrier.sharing.note_writes_elsewhere(written)

@@ -1,0 +1,128 @@
+"""Answering the questions that a model's Python asks of data, such as `if mask.any()`.
+
+A trace has no data, so it is given its answers beforehand, and stops at the first question that it
+has none for. It asserts each answer, so it can never compute anything for data that goes another
+way. `paths` tries the answers in turn.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType
+from typing import Any
+
+import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from ferrule_pytorch.interop.diagnostics import running_line
+from ferrule_pytorch.interop.framework import PYTORCH
+from ferrule_pytorch.tracing.patching import patched
+
+Answers = tuple[bool, ...]
+"""The answers to the questions of one call, in the order in which it asks them."""
+
+_CATCHES = ("CHECK_EXC_MATCH", "JUMP_IF_NOT_EXC_MATCH")
+_BEFORE_A_JUMP = ("EXTENDED_ARG", "TO_BOOL")
+
+
+class Unanswered(BaseException):
+    """Ends a call at a question. No `except Exception` of the model's can catch it."""
+
+    def __init__(self, condition: torch.SymBool) -> None:
+        super().__init__()
+        self.condition, self.line = condition, running_line()
+
+
+@contextlib.contextmanager
+def answering(answers: Answers | None) -> Iterator[None]:
+    """Surrounds a call. Without `answers`, a question is the tracer's error.
+
+    A question that only decides whether to raise an error needs no answer: it becomes a check.
+    """
+    remaining = iter(answers or ())
+    unanswered: list[Unanswered] = []
+    running = get_proxy_mode().tracer.module_stack  # type: ignore[union-attr]
+    depth = len(running)
+
+    def answer(original: Any, node: SymNode, *place: object) -> bool:
+        try:
+            return bool(original(node, *place))
+        except GuardOnDataDependentSymNode:
+            result = _answer_that_avoids_an_error()
+            if result is None and answers is None:
+                raise
+        condition = torch.SymBool(node)
+        if result is None and (result := next(remaining, None)) is None:
+            unanswered.append(Unanswered(condition))
+            raise unanswered[0]
+        torch._check(condition if result else torch.sym_not(condition))
+        return result
+
+    try:
+        with patched(SymNode, "guard_bool", answer):
+            yield
+    finally:
+        while len(running) > depth:  # the tracer misses that an exception has left a module
+            running.popitem()
+        if unanswered:  # even if the model has caught it
+            raise unanswered[0]
+
+
+def is_deliberate(error: BaseException | None) -> bool:
+    """Whether an error comes from a `raise` or an `assert` of the model's own."""
+    *_, last = None, *_entries(error)
+    if last is None or not PYTORCH.is_models(last.tb_frame):
+        return False
+    return last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+
+
+def _entries(error: BaseException | None) -> Iterator[Any]:
+    entry = error.__traceback__ if error else None
+    while entry:
+        yield entry
+        entry = entry.tb_next
+
+
+def _answer_that_avoids_an_error() -> bool | None:
+    """The innermost frame that is testing a truth asks. Those around it are making calls."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_lasti in (tests := _tests(frame.f_code)):
+            return tests[frame.f_lasti]
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _tests(code: CodeType) -> Mapping[int, bool | None]:
+    """The offset of each test of a truth, with the outcome that avoids a `raise`, if one does."""
+    steps = list(dis.get_instructions(code))
+    catches = any(step.opname in _CATCHES for step in steps)
+    places = {step.offset: place for place, step in enumerate(steps)}
+    tests: dict[int, bool | None] = {}
+    for place, step in enumerate(steps):
+        if step.opname.startswith("POP_JUMP") and step.opname.endswith(("TRUE", "FALSE")):
+            jumps_if = step.opname.endswith("TRUE")
+            sides = {jumps_if: places[step.argval], not jumps_if: place + 1}
+            safe = [side for side, start in sides.items() if not _raises(steps[start:])]
+            first = place
+            while steps[first - 1].opname in _BEFORE_A_JUMP:
+                first -= 1
+            for each in steps[first : place + 1]:
+                tests[each.offset] = safe[0] if len(safe) == 1 and not catches else None
+    return tests
+
+
+def _raises(steps: Sequence[dis.Instruction]) -> bool:
+    """Whether these instructions lead straight to a `raise`."""
+    ends = (x.opname for x in steps if x.opcode in dis.hasjrel + dis.hasjabs or _leaves(x))
+    return next(ends, "") == "RAISE_VARARGS"
+
+
+def _leaves(step: dis.Instruction) -> bool:
+    return step.opname.startswith(("RAISE", "RERAISE", "RETURN", "YIELD"))
