@@ -57,6 +57,11 @@ class Holder:
         keys = before | now
         return [k for k in keys if not self._same(before.get(k, ABSENT), now.get(k, ABSENT))]
 
+    def holds_a_copy(self, key: object) -> bool:
+        """Whether a place has another list than it had, with the same items."""
+        old, new = self.before.get(key), self.read().get(key)
+        return type(old) is list and type(new) is list and self._same(tuple(old), tuple(new))
+
     def changes_as_a_whole(self) -> bool:
         """Whether it is an array, or a sequence or set that has grown or shrunk."""
         now = self.read()

@@ -93,11 +93,13 @@ class Snapshot:
         return ((x, key, value) for x in self.holders for key, value in x.before.items())
 
     def changes(self) -> list[str]:
-        """The paths of what has been written to since."""
+        """The paths of what has been written to since, unless lists have only been copied."""
+        written = [(holder, keys) for holder in self.holders if (keys := holder.changed())]
+        if all(holder.holds_a_copy(key) for holder, keys in written for key in keys):
+            return []
         paths: list[str] = []
-        for holder in self.holders:
-            if keys := holder.changed():
-                paths += [holder.path] if holder.changes_as_a_whole() else map(holder.name, keys)
+        for holder, keys in written:
+            paths += [holder.path] if holder.changes_as_a_whole() else map(holder.name, keys)
         return list(dict.fromkeys(paths))
 
     def changed_cells(self) -> list[Cell]:
@@ -125,7 +127,8 @@ class Snapshot:
     def widen(self, needed: list[str], written: Collection[int] = ()) -> set[str]:
         """Put an `Unknown` in each place that has changed, and give the paths of those places.
 
-        A container that has grown or shrunk is replaced as a whole, wherever it is held.
+        A container that has grown or shrunk is replaced as a whole, wherever it is held. A list
+        that has only been copied counts as unchanged.
 
         Args:
             needed: Takes the path of each unknown whose value is asked for, or that has no place.
@@ -149,6 +152,12 @@ class Snapshot:
                     places.append((holder, key))
                     unplaced.pop(id(item), None)
         needed.extend(unplaced.values())
+        unsettled = {*replaced, *(id(holder.owner) for holder, _ in places)}
+        places = [
+            (holder, key)
+            for holder, key in places
+            if not holder.holds_a_copy(key) or id(holder.before[key]) in unsettled
+        ]
         for holder, key in places:
             _replace(holder, key, self._framework.unknown(holder.name(key), needed))
         return {holder.name(key) for holder, key in places}

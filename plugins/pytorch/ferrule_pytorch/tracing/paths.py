@@ -44,15 +44,15 @@ class _Path:
 def read_paths(exporter: Exporter, options: ReadOptions) -> ProgramModel:
     """A model that takes the path which its data asks for."""
     root = _Explorer(exporter, options).explore(())
-    if root.question is None:
-        return root.model
     paths = list(root.walk())
     first, *others = ends = [path for path in paths if path.question is None]
-    if not all(path.model.result_form == first.model.result_form for path in others):
+    if root.question and any(x.model.result_form != first.model.result_form for x in others):
         raise _refusal(root.question, "its results differ in structure or type from path to path")
     traces = [path.tracer.cases[0].trace for path in paths]
-    for path in ends:
+    for path in ends if root.answers or root.question else ():
         path.tracer.refuse_state_across(traces)
+    if root.question is None:
+        return root.model
     return dataclasses.replace(first.model, graph=_joined(root, {}), tensor_names={})
 
 

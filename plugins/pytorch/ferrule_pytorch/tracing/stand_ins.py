@@ -114,6 +114,18 @@ def _squeeze(squeeze: Callable[..., Any], *arguments: Any, **keywords: Any) -> A
     return squeeze(*arguments, **keywords)
 
 
+def _to(x: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    """Gives the tensor itself if eager mode does, so `self.table = self.table.to(x)` keeps it."""
+    targets = [*arguments, *keywords.values()]
+    is_there = all(
+        (target.dtype, target.device) == (x.dtype, x.device)
+        if isinstance(target, Tensor)
+        else target in (None, x.dtype, x.device, str(x.device))
+        for target in targets
+    )
+    return x if is_there else x.to(*arguments, **keywords)
+
+
 def _with_sizes_read(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """The tensors among its sizes become numbers that data decides."""
 
@@ -172,6 +184,7 @@ _STAND_INS: Mapping[object, Callable[..., Any]] = {
         for namespace in (torch, torch.ops.aten, torch.nn.functional)
         if hasattr(namespace, name)
     },
+    Tensor.to: _to,
     **{x: functools.partial(_squeeze, x) for x in (torch.squeeze, Tensor.squeeze, Tensor.squeeze_)},
     **{x: functools.partial(_with_sizes_read, x) for x in _TAKE_SIZES},
 }

@@ -6,7 +6,6 @@ The calls are compared as terms in symbolic sizes, so the verdict holds at every
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -51,34 +50,22 @@ def kept_state(
     inputs: Sequence[torch.Tensor],
     changed: Sequence[str],
     converters: ConverterMap,
+    *,
     from_the_start: bool = False,
+    paths: Sequence[Trace] = (),
 ) -> Sequence[str]:
     """Those of the `changed` places through which one call may change a later one's results.
 
     `from_the_start` is for a model whose first call has a trace of its own: that call comes first.
+    `paths` are all the traces of a model that branches on data. A later call may follow any.
     """
     proof = _Proof(exporter, trace, inputs, converters, from_the_start)
     try:
-        if proof.repeats([trace]):
+        if proof.repeats(paths or [trace]):
             remembered = [name for name in changed if name not in exporter.rehearsal.unknown]
             return remembered if remembered and not proof.forgets_sizes() else []
     except FerruleError:
         pass
-    return exporter.rehearsal.needed or changed
-
-
-def kept_across_paths(
-    exporter: Exporter,
-    trace: Trace,
-    paths: Sequence[Trace],
-    inputs: Sequence[torch.Tensor],
-    changed: Sequence[str],
-    converters: ConverterMap,
-) -> Sequence[str]:
-    """`kept_state`, where the first call follows `trace` and later ones any of the `paths`."""
-    with contextlib.suppress(FerruleError):
-        if _Proof(exporter, trace, inputs, converters, from_the_start=False).repeats(paths):
-            return []
     return exporter.rehearsal.needed or changed
 
 

@@ -30,7 +30,7 @@ from ferrule_pytorch.tracing.eager import check_path
 from ferrule_pytorch.tracing.examples import resized
 from ferrule_pytorch.tracing.exporting import ROOT, Call, Exporter, Question
 from ferrule_pytorch.tracing.questions import Answers
-from ferrule_pytorch.tracing.state import changes, kept_across_paths, kept_state
+from ferrule_pytorch.tracing.state import changes, kept_state
 
 _T = TypeVar("_T")
 
@@ -102,19 +102,14 @@ class Tracer:
         )
 
     def refuse_state_across(self, paths: Sequence[Trace]) -> None:
-        """Refuse a model if what this path leaves behind may change what any of `paths` gives."""
-        trace, exporter = self.cases[0].trace, self._exporter
-        if self.left_behind and (
-            kept := kept_across_paths(
-                exporter,
-                trace,
-                paths,
-                self._inputs(trace.at),
-                self.left_behind,
-                self._options.converters,
-            )
-        ):
-            raise exporter.rehearsal.refusal_of(kept)
+        """Refuse the model if what this path leaves behind may change what one of `paths` gives.
+
+        `read` leaves that out if there are `answers`, since the other paths are not yet known.
+        """
+        trace = self.cases[0].trace
+        if len(paths) > 1 and (written := written_targets(trace.reader.program)):
+            raise Rehearsal.refusal(map(trace.reader.name_of, written))
+        self._refuse_state(trace, self._inputs(trace.at), self.left_behind, paths=paths)
 
     def _trace_special(self, at: Mapping[Place, int]) -> Trace:
         """With the sizes of 0 and 1 pinned."""
@@ -194,8 +189,8 @@ class Tracer:
         written = list(map(trace.reader.name_of, written_targets(trace.reader.program)))
         self.left_behind += changed + written
         exporter.carrier.sharing.note_writes_elsewhere(written)
-        if not self._is_first:
-            self._refuse_state(trace, inputs, changed, from_the_start=False)
+        if not self._is_first and not (is_general and self._answers):
+            self._refuse_state(trace, inputs, changed)
             self._refuse_state(trace, inputs, self._left_by_the_first, from_the_start=True)
         check_path(
             exporter, call, trace.reader, inputs, compare=is_general, is_first=self._is_first
@@ -207,11 +202,21 @@ class Tracer:
         trace: Trace,
         inputs: Sequence[torch.Tensor],
         changed: Sequence[str],
-        from_the_start: bool,
+        *,
+        from_the_start: bool = False,
+        paths: Sequence[Trace] = (),
     ) -> None:
         exporter, converters = self._exporter, self._options.converters
         if changed and (
-            kept := kept_state(exporter, trace, inputs, changed, converters, from_the_start)
+            kept := kept_state(
+                exporter,
+                trace,
+                inputs,
+                changed,
+                converters,
+                from_the_start=from_the_start,
+                paths=paths,
+            )
         ):
             raise exporter.rehearsal.refusal_of(kept)
 
