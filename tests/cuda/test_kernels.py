@@ -22,8 +22,9 @@ def check(batch, **form):
         except AssertionError as error:
             failures.append(f"{sample}: {error}")
     assert not failures, "\n".join(failures)
-    on_cpu = program_of(ferrule.compile(graph)).host_kernels
-    assert [k.op.name for k in program_of(model).host_kernels] == [k.op.name for k in on_cpu]
+    on_cpu = [k.op.name for k in program_of(ferrule.compile(graph)).host_kernels]
+    on_gpu = [k.op.name for k in program_of(model).host_kernels]
+    assert [name for name in on_gpu if name != "lookup"] == on_cpu  # only the CPU hashes strings
 
 
 @pytest.mark.parametrize("form", FORMS)

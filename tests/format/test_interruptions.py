@@ -79,6 +79,7 @@ def test_a_graph_needs_its_file_no_longer_once_it_is_read(saved, tmp_path):
 STOPPED = """
 import os, signal, sys, ferrule, ferrule.cli
 number, way, *arguments = sys.argv[1:]
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # even under nohup
 os.fsync = lambda _: signal.raise_signal(int(number))
 if way == "named":
     vars(os).pop("O_TMPFILE", None)

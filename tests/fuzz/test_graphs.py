@@ -54,6 +54,10 @@ def _unguarded(*_):
     pass
 
 
+def _any_softmax(condition, reason, guard=attention.guard):
+    guard(condition or reason == "it is no softmax over the keys", reason)
+
+
 def _lost_upper_bound(self, function, default, take=Epilogue.take_bound):
     bound = take(self, function, default)
     return default if function == "minimum" else bound
@@ -84,7 +88,7 @@ FAULTS = {
         "number_of",
         lambda value: 1.01 * float(value.constant.flat[0]),
     ),
-    "a near miss counts as attention": (spellings.attention, attention, "guard", _unguarded),
+    "a near miss counts as attention": (spellings.attention, attention, "guard", _any_softmax),
     "a lossy cast is skipped": (single.cast, arithmetic, "guard", _unguarded),
     "the sign of zero is lost": (_zero_added, arithmetic, "guard", _unguarded),
 }

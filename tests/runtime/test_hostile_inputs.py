@@ -30,6 +30,12 @@ def outcome(model, feeds):
         return None
 
 
+def bits_of(result):
+    if isinstance(result, list):
+        return list(map(bits_of, result))
+    return result.tolist() if result.dtype.hasobject else (result.shape, result.tobytes())
+
+
 def check(graph, feeds, trials, *, compares=True):
     model = ferrule.compile(graph)
     before = outcome(model, feeds)
@@ -44,7 +50,7 @@ def check(graph, feeds, trials, *, compares=True):
             continue
         assert [x.shape for x in results] == [x.shape for x in expected], trial
         assert_close(*([x for x in side if x.size] for side in (results, expected)))
-    np.testing.assert_equal(outcome(model, feeds), before)
+    assert list(map(bits_of, outcome(model, feeds))) == list(map(bits_of, before))
 
 
 def extremes(dtype):

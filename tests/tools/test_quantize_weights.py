@@ -74,5 +74,7 @@ def test_other_widths_are_refused(mode, bits):
 def test_a_language_model_needs_no_samples():
     graph = transformer()
     expected = scores_of(graph, TEXT[:20])[-1]
-    scores = ferrule.Decoder(ferrule.quantize(graph, state="auto", mode="weights")).feed(TEXT[:20])
+    model = ferrule.quantize(graph, state="auto", mode="weights")
+    assert {state.dtype.name for state in model.state} == {"bfloat16"}
+    scores = ferrule.Decoder(model).feed(TEXT[:20])
     assert 0 < np.linalg.norm(scores - expected) < 0.05 * np.linalg.norm(expected)

@@ -67,6 +67,9 @@ def unscaled(value: Value) -> tuple[Value, float]:
     """`value` as a tensor of the same shape times a number, unless that is rounded coarsely."""
     if rounds_at_each_op(value.dtype):
         return value, 1.0
+    if value.producer and isinstance(op := value.producer.op, Transpose):
+        plain, number = unscaled(source := value.producer.inputs[0])
+        return value if plain is source else ops.apply(op, plain), number
     for match in matches(_SCALED, value):
         x, factor = match.values["x"], match.values["factor"]
         if 1 / _WIDEST_FACTOR <= number_of(factor) <= _WIDEST_FACTOR and x.shape == value.shape:

@@ -18,6 +18,7 @@ from ferrule.runtime.options import Options
 from ferrule.tools.inputs import feeds_for
 from ferrule.tools.quantization.accuracy import Accuracy, layer_errors, output_errors
 from ferrule.tools.quantization.blocks import in_blocks
+from ferrule.tools.quantization.cache import with_narrow_cache
 from ferrule.tools.quantization.calibration import calibrate, importance
 from ferrule.tools.quantization.encoding import quantized, with_choice
 from ferrule.tools.quantization.guards import guarded
@@ -76,7 +77,8 @@ def quantize(
             samples are consecutive steps of a session.
         mode: How the range of a layer's input is found: "dynamic" measures it in each run, and
             "static" fixes it from `inputs`, which must then be given. "weights" instead stores
-            the weights of products and tables in blocks with scales, as suits a language model.
+            the weights of products and tables in blocks with scales, and a key-value cache in
+            bfloat16, as suits a language model.
         bits: Of each weight: 8, or with "weights" 4.
         exclude: Names or globs of layers to leave as they are.
         frontend: As for `compile`.
@@ -140,7 +142,7 @@ def quantize_graph(
     if mode == "weights":
         sizes = importance(original, names, samples, seeded, progress)
         result, costs = in_blocks(original, names, bits, sizes, progress)
-        result = optimized(result, options.opt_level)
+        result = optimized(with_narrow_cache(result), options.opt_level)
         progress("Comparing with float32")
         errors = output_errors(result, original, samples, seeded)
         return QuantizedModel(result, options, Accuracy(errors, costs))
