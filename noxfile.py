@@ -24,8 +24,8 @@ LINTERS = ["ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18"]
 MYPY = "mypy==2.5.0"
 CLANG = "ziglang==0.17.1"  # Clang 22 and libc++, as a wheel for every system
 PYTEST = ["pytest", "pytest-xdist"]
-# The node tests come with the onnx package.
-ONNX = ["./plugins/onnx[images]", "onnx==1.24.0", "onnxruntime>=1.23"]
+# The node tests come with the onnx package, and ml_dtypes computes what some of them expect.
+ONNX = ["./plugins/onnx[images]", "onnx==1.24.0", "onnxruntime>=1.23", "ml_dtypes>=0.7"]
 TORCH = "torch==2.13.0"
 TORCH_WITH_VISION = ["torch==2.14.1", "torchvision==0.29.1"]
 HUB = ["huggingface_hub", "tokenizers>=1"]

@@ -65,7 +65,7 @@ def quantize(
         return
     _print_errors("output", "error", accuracy.outputs.items())
     say()
-    _print_errors("layer", "error alone", list(accuracy.layers.items())[: top or None])
+    _print_errors("layer", "own error", list(accuracy.layers.items())[: top or None])
     layers = counted(len(accuracy.layers), "layer")
     note(f"Saved {printable(str(output))}, {bytes_text(size)}, with {layers} in int{bits}.")
 

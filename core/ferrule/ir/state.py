@@ -32,7 +32,10 @@ class State:
                 raise InputError(f"`state` has {quoted(name)}, but the model's {kind}s are {known}")
         taken = inputs[self.input].type
         if not isinstance(taken, TensorType):
-            raise InputError(f"state must be a tensor, but input {quoted(self.input)} is a {taken}")
+            raise InputError(
+                f"state must be a tensor of one rank, but input {quoted(self.input)} is a {taken}. "
+                "If the model declares no rank, give it one with `shapes`."
+            )
         given = {f"output {quoted(self.output)}": outputs[self.output].type}
         if self.first is not None:
             given["its first value"] = TensorType(self.first.dtype, self.first.shape)

@@ -178,6 +178,12 @@ def test_tf32_is_used_only_on_request(settings, precision, compiles):
     assert [options["precision"] for options in compiles] == [precision]
 
 
+def test_a_provider_that_ferrule_lacks_is_an_error_without_fallback():
+    model, providers = parsed(LAYER).SerializeToString(), ["TensorrtExecutionProvider", CPU]
+    with pytest.raises(ferrule.UnsupportedError, match="not 'TensorrtExecutionProvider'"):
+        ferrule_onnx.InferenceSession(model, providers=providers, enable_fallback=False)
+
+
 def test_a_provider_may_allow_bfloat16(compiles):
     providers = [(CPU, {"precision": "bfloat16"})]
     ferrule_onnx.InferenceSession(parsed(LAYER).SerializeToString(), None, providers)

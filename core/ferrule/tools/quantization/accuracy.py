@@ -56,7 +56,7 @@ class Accuracy:
             [
                 "Each output's error against float32:",
                 *lines(self.outputs.items()),
-                f"The error from one layer alone, for {len(costliest)} of {len(self.layers)}:",
+                f"Each layer's own error, for {len(costliest)} of {len(self.layers)}:",
                 *lines(costliest),
             ]
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import ferrule
@@ -34,13 +34,13 @@ class NodeArg:
 class ModelMetadata:
     """What a model says of itself."""
 
-    custom_metadata_map: dict[str, str]
     producer_name: str = ""
     graph_name: str = ""
     domain: str = ""
     description: str = ""
     graph_description: str = ""
     version: int = _NO_VERSION
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
 
 
 def declared_metadata(model: ModelProto) -> ModelMetadata:
@@ -58,7 +58,8 @@ def declared_metadata(model: ModelProto) -> ModelMetadata:
 
 def saved_metadata(metadata: Mapping[str, str]) -> ModelMetadata:
     """That of a .ferrule file, which has only the key-value strings."""
-    return ModelMetadata({key: value for key, value in metadata.items() if key != METADATA_KEY})
+    own = {key: value for key, value in metadata.items() if key != METADATA_KEY}
+    return ModelMetadata(custom_metadata_map=own)
 
 
 def declared_arg(name: str, proto: TypeProto) -> NodeArg:

@@ -40,7 +40,7 @@ class _Entries(dict[str, str]):
         raise RuntimeError(f"the options have no entry {quoted(key)}")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class SessionOptions:
     """The first two become `threads` and `opt_level`. The rest cannot change a result.
 
@@ -50,18 +50,18 @@ class SessionOptions:
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
-    optimized_model_filepath: str = ""
     inter_op_num_threads: int = 0
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
-    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
-    enable_profiling: bool = False
-    profile_file_prefix: str = "onnxruntime_profile_"
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+    optimized_model_filepath: str = ""
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     entries: dict[str, str] = field(default_factory=_Entries, init=False, repr=False)

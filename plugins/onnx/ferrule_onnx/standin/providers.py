@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import ferrule
 from ferrule.frontend import quoted
 from ferrule.ir import FLOAT32, Builder, TensorType
-from ferrule_onnx.standin.errors import InvalidArgument
+from ferrule_onnx.standin import errors
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -26,7 +26,7 @@ ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]] | None
 
 
 class Provider(NamedTuple):
-    """One of Ferrule's two providers, with the options that it was given."""
+    """A provider's name, with the options that it was given."""
 
     name: str
     settings: Mapping[str, Any]
@@ -36,10 +36,12 @@ class Provider(NamedTuple):
         precision = self.settings.get("precision")  # Ferrule's own option, for either provider
         if self.name == CPU:
             return {"target": "cpu", "precision": precision}
+        if self.name != CUDA:
+            raise errors.NotImplemented(f"Ferrule has {CPU} and {CUDA}, not {quoted(self.name)}")
         # ONNX Runtime rounds to TF32 unless it is told not to, and Ferrule only if it is told to.
         use_tf32 = str(self.settings.get("use_tf32", 0))
         if use_tf32.lower() not in _SWITCHES:
-            raise InvalidArgument(f"`use_tf32` must be 0 or 1, not {quoted(use_tf32)}")
+            raise errors.InvalidArgument(f"`use_tf32` must be 0 or 1, not {quoted(use_tf32)}")
         return {
             "target": f"cuda:{self.settings.get('device_id', 0)}",
             "precision": precision or ("tf32" if _SWITCHES[use_tf32.lower()] else None),
@@ -49,19 +51,18 @@ class Provider(NamedTuple):
 def candidates(providers: Providers, options: ProviderOptions) -> list[Provider]:
     """The providers to try in turn. As in ONNX Runtime, the CPU ends every list."""
     if isinstance(providers, str):
-        raise InvalidArgument(f"`providers` must be a list, such as [{providers!r}]")
+        raise errors.InvalidArgument(f"`providers` must be a list, such as [{providers!r}]")
     providers = providers or [CPU]
     if options and len(options) != len(providers):
-        raise InvalidArgument("`provider_options` must have one entry for each of `providers`")
+        raise errors.InvalidArgument(
+            "`provider_options` must have one entry for each of `providers`"
+        )
     found: list[Provider] = []
     for item, settings in zip(providers, options or [{}] * len(providers), strict=True):
         provider = Provider(item, settings) if isinstance(item, str) else Provider(*item)
         if provider.name == CPU:
             return [*found, provider]
-        if provider.name == CUDA:
-            found.append(provider)
-        else:
-            warn_of_fallback(provider.name, f"Ferrule has only {CPU} and {CUDA}")
+        found.append(provider)
     return [*found, Provider(CPU, {})]
 
 

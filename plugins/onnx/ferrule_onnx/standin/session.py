@@ -193,7 +193,7 @@ class InferenceSession:
         return self._settings
 
     def disable_fallback(self) -> None:
-        """Have `set_providers` raise an error where it would pass over a GPU."""
+        """Have `set_providers` raise an error where it would pass over a provider."""
         self._falls_back = False
 
     def enable_fallback(self) -> None:
