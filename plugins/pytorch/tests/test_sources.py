@@ -140,8 +140,8 @@ def test_a_call_copies_neither_inputs_nor_outputs(monkeypatch):
     program, addresses = model._runner.program, []
 
     class Watched:
-        def run(self, arguments):
-            results = program.run(arguments)
+        def run(self, arguments, timings):
+            results = program.run(arguments, timings)
             addresses.extend(array.ctypes.data for array in (*arguments, *results))
             return results
 

@@ -3,7 +3,6 @@
 import collections
 import functools
 import io
-import itertools
 import logging
 import random
 import types
@@ -39,7 +38,7 @@ class Keeper(nn.Module):
         self.step, self.nothing, self.count, self.items = step, None, 0, []
         self.plain, self.number, self.array = torch.zeros(3, 4), torch.zeros(()), np.zeros(2)
         self.nested = types.SimpleNamespace(table={"h": (torch.zeros(4),)}, slots=Slotted())
-        self.delay, self.ticks = collections.deque([None] * 3), itertools.count()
+        self.delay, self.ticks = collections.deque([None] * 3), iter(range(10**9))
         self.register_buffer("buffer", torch.zeros(3, 4))
         self.register_buffer("large", torch.zeros(8, 4))
         self.row, self.inner = self.buffer[0], nn.Linear(4, 4)

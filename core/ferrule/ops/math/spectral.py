@@ -49,7 +49,7 @@ class Fourier(Op):
     def reference(self, x: Array) -> Array:
         (length,) = concrete([self.length])
         wide = np.ascontiguousarray(precise(x))
-        signal = (wide.view(np.complex128) if x.shape[-1] == 2 else wide)[..., 0]
+        signal: Array = (wide.view(np.complex128) if x.shape[-1] == 2 else wide)[..., 0]
         if self.onesided and self.inverse:
             return rounded(np.fft.irfft(signal, length, self.axis)[..., None], x.dtype)
         transform = np.fft.ifft if self.inverse else np.fft.rfft if self.onesided else np.fft.fft

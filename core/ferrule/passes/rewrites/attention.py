@@ -154,8 +154,8 @@ def _hidden_by(bias: Value, reader: MaskReader) -> _Hidden | None:
     elif bias.producer and bias.producer.op == Elementwise("add"):
         # Of two masks, one whose fill absorbs the other's. The padding's has only one row.
         first, rest = sorted(operands, key=lambda x: (1, 1, *x.shape)[-2] == 1)
-        hidden, other = _hidden_by(first, reader), reader.choice(rest)
-        is_absorbed = other and other.if_true < math.inf and other.if_false < math.inf
+        hidden, padding = _hidden_by(first, reader), reader.choice(rest)
+        is_absorbed = padding and padding.if_true < math.inf and padding.if_false < math.inf
         if hidden and is_absorbed and hidden.fill == -math.inf and hidden.bias is None:
             return hidden._replace(bias=rest)
     return None

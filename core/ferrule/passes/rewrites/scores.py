@@ -25,7 +25,7 @@ _WIDEST_SCALE = 2.0**64
 _WIDEST_FACTOR = 2.0**8
 """A factor further from 1 may be what keeps the product of query and key within range."""
 
-_SCORES_AT = {
+_SCORES_AT: dict[object, tuple[int, ...]] = {
     **dict.fromkeys([Cast, Reshape, Transpose, Concat, "divide", "tanh"], (0,)),
     **dict.fromkeys(["add", "multiply"], (0, 1)),
     Where: (1, 2),

@@ -87,7 +87,7 @@ class Recorded(torch.Tensor):
     def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
         raise UnsupportedError("the model uses a tensor in another thread, or after its call")
 
-    def __repr__(self, **_: object) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"Recorded({self.variable.read().type})"
 
     def tolist(self) -> Any:
