@@ -74,6 +74,12 @@ def test_a_deep_shared_expression_is_cheap():
     assert len(str(dim)) < 200
 
 
+def test_a_long_sum_of_calls_is_cheap_and_still_opened_where_a_symbol_recurs():
+    total = sum(dims.minimum(Symbol(f"kept{i}"), 300) for i in range(200))
+    assert not dims.is_nonnegative(total - N)
+    assert dims.is_nonnegative(total + N - dims.minimum(N, 5))
+
+
 def test_a_pickle_means_the_same_in_another_process():
     dim = dims.maximum(M * N + S, N // 3, dims.minimum(S, M)) * (N + M)
     echo = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer), sys.stdout.buffer)"

@@ -8,6 +8,7 @@ something that may be zero also requires that it is not.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from ferrule.ir.expr import (
@@ -52,7 +53,7 @@ __all__ = [
     "truncdiv",
 ]
 
-_PROOF_DEPTH = 3
+_PROOF_DEPTH, _MOST_CALLS = 3, 4
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -70,9 +71,7 @@ def is_nonnegative(dim: Dim, _depth: int = _PROOF_DEPTH) -> bool:
     if low >= 0 or high < 0 or _depth == 0:
         return low >= 0
     # Intervals forget that `n - min(n, 5)` mentions `n` twice, so open one call and look again.
-    for monomial, factor in terms(dim).items():
-        if len(monomial) != 1 or not isinstance(call := monomial[0], Call):
-            continue
+    for call, factor in _calls_to_open(dim):
         rest = dim - factor * call
         if call.function in ("min", "max", "select"):
             choices = call.arguments[1:] if call.function == "select" else call.arguments
@@ -87,6 +86,16 @@ def is_nonnegative(dim: Dim, _depth: int = _PROOF_DEPTH) -> bool:
                 if is_nonnegative(rest * divisor + factor * worst + divisor - 1, _depth - 1):
                     return True
     return False
+
+
+def _calls_to_open(dim: Dim) -> list[tuple[Call, int]]:
+    """Terms that are one call, with their factors. A long sum has too many to try them all."""
+    parts = terms(dim)
+    calls = [(m[0], f) for m, f in parts.items() if len(m) == 1 and isinstance(m[0], Call)]
+    if len(calls) > _MOST_CALLS:
+        mentions = Counter(symbol for monomial in parts for symbol in symbols_in(monomial))
+        calls = [item for item in calls if any(mentions[s] > 1 for s in item[0].symbols)]
+    return calls if len(calls) <= _MOST_CALLS else []
 
 
 def ceildiv(a: Dim, b: Dim) -> Dim:

@@ -1,4 +1,5 @@
 // Kernels that sort: top-k and non-maximum suppression.
+#include <cmath>
 #include <span>
 
 #include "cpu/kernels/kernels.h"
@@ -18,8 +19,40 @@ void sort_least(std::span<Ranked> items, int64_t k) {
   std::sort(items.begin(), items.begin() + k);
 }
 
+// Boxes in the order of their left sides, so that only those near a box are compared with it.
+class Sweep {
+ public:
+  Sweep(Box* room, float most_overlap) : begin_(room), end_(room), most_overlap_(most_overlap) {}
+
+  bool hides(const Box& box) const {
+    const auto overlaps = [&](const Box& other) { return box.overlap(other) > most_overlap_; };
+    if (most_overlap_ < 0) return std::any_of(begin_, end_, overlaps);  // however far apart
+    const Box* other = std::partition_point(
+        begin_, end_, [&](const Box& x) { return box.left() - x.left() > widest_; });
+    for (; other != end_ && other->left() < box.right(); ++other) {
+      if (box.shares_rows(*other) && overlaps(*other)) return true;
+    }
+    return false;
+  }
+
+  void add(const Box& box) {
+    if (std::isnan(box.left())) return;  // it hides nothing, and has no place in the order
+    Box* const place =
+        std::partition_point(begin_, end_, [&](const Box& x) { return x.left() <= box.left(); });
+    std::copy_backward(place, end_, end_ + 1);
+    *place = box, ++end_;
+    widest_ = std::max(widest_, box.right() - box.left());
+  }
+
+ private:
+  Box *begin_, *end_;
+  float most_overlap_, widest_ = 0;
+};
+
+// The scratch has room for a `Ranked` and a `Box` for each score.
 void suppress(const float* boxes, std::span<const float> scores, float most_overlap, float floor,
               Ranked* scratch, std::span<int64_t> result) {
+  Sweep sweep(reinterpret_cast<Box*>(scratch + scores.size()), most_overlap);
   Ranked* end = scratch;
   for (int64_t i = 0; i < std::ssize(scores); ++i) {
     if (scores[i] > floor) *end++ = {~sort_key(scores[i]), i};
@@ -28,10 +61,9 @@ void suppress(const float* boxes, std::span<const float> scores, float most_over
   auto taken = result.begin();
   for (const Ranked* candidate = scratch; candidate != end && taken != result.end(); ++candidate) {
     const Box box(boxes + 4 * candidate->index);
-    const auto hides = [&](int64_t other) {
-      return box.overlap(Box(boxes + 4 * other)) > most_overlap;
-    };
-    if (std::none_of(result.begin(), taken, hides)) *taken++ = candidate->index;
+    if (sweep.hides(box)) continue;
+    sweep.add(box);
+    *taken++ = candidate->index;
   }
   std::fill(taken, result.end(), -1);
 }
@@ -82,7 +114,7 @@ Kernel make_suppress(Loader&, const Attributes&) {
         }
       });
     };
-    return Launch{run, boxes * static_cast<int64_t>(sizeof(Ranked))};
+    return Launch{run, boxes * static_cast<int64_t>(sizeof(Ranked) + sizeof(Box))};
   };
 }
 
