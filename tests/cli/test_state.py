@@ -26,6 +26,7 @@ def _files(install, tmp_path, monkeypatch):
 
 
 def test_run_takes_a_step_for_each_file_in_counting_order(ferrule):
+    Path("steps/._3.npz").write_bytes(b"\0\5\x16\7")  # as macOS leaves one
     outcome = ferrule("run", "m.toy", *PAIR, "--inputs", "steps", "-o", "out.npz")
     assert (outcome.status, "11 steps from the first state" in outcome.errors) == (0, True)
     session = compile_model(recurrent(), state={"h": "hn"}).session()

@@ -80,6 +80,7 @@ def test_two_takers_need_a_choice(install):
     ("data", "message"),
     [
         (b"", "is empty"),
+        (b"\0\5\x16\7\0\2\0\0Mac OS X", "without its `._`"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><html>", "a web page"),
         (b'\xef\xbb\xbf<?xml version="1.0"?>\n<html lang="en">', "a web page"),

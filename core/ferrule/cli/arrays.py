@@ -36,10 +36,13 @@ def read_archive(path: Path) -> dict[str, Array]:
 
 
 def archives_in(paths: Iterable[Path]) -> list[Path]:
-    """Files as they are, and each folder's .npz files by name, in which 2 comes before 10."""
+    """Files as they are, and each folder's .npz files by name, in which 2 comes before 10.
+
+    Hidden files are left out, such as the `._` one that macOS writes beside each on a foreign disk.
+    """
     files = []
     for path in paths:
-        found = sorted(path.glob("*.npz"), key=_counting_order) if path.is_dir() else [path]
+        found = sorted(path.glob("[!.]*.npz"), key=_counting_order) if path.is_dir() else [path]
         if not found:
             raise InputError(f"the folder {quoted(str(path))} holds no .npz file")
         files += found

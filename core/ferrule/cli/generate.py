@@ -30,7 +30,8 @@ def generate(model: ModelArguments, options: GenerationArguments, *, json: bool)
         Sampler(options.temperature, options.top_k, options.top_p, None)
     except InputError as error:
         raise typer.BadParameter(str(error)) from None
-    prompt = _checked(sys.stdin.read() if options.prompt == "-" else options.prompt)
+    given = sys.stdin.read() if options.prompt == "-" else options.prompt
+    prompt = _checked(given.removeprefix("\N{BYTE ORDER MARK}"))
     system = options.system and _checked(options.system)
     job = Job(model if model.state or is_saved(model.path) else _with_state(model))
     with working() as progress:

@@ -1,4 +1,4 @@
-"""File sniffing: what a failed download leaves in the place of a model or of its weights."""
+"""File sniffing: what a download or a copy may leave in the place of a model or of its weights."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ _BY_START = {
     rb"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the real file",
     rb"<!doctype html|<html[\s>]": "a web page; download the raw file",
     rb"<error>\s*<code>": "a server's error message; download the file again",
+    rb"\x00\x05\x16\x07": "macOS's record of a file; the file has that name without its `._`",
 }
 _PREAMBLE = rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?"
 

@@ -1,5 +1,6 @@
 """Saved folders against what OneFlow gave when they were written. None of this needs OneFlow."""
 
+import shutil
 import subprocess
 import sys
 
@@ -53,6 +54,16 @@ def test_nested_values_keep_their_names_and_order():
 def test_the_job_file_stands_for_its_folder():
     (x,), (expected,) = runs("classifier")[0]
     assert_close(ferrule.compile(SAVED / "classifier" / "model.mlir")(x), expected)
+
+
+def test_a_folder_that_has_been_through_windows_and_macos(tmp_path):
+    folder = shutil.copytree(SAVED / "classifier", tmp_path / "classifier")
+    for path in [folder / "model.mlir", *folder.glob("*/meta")]:
+        path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    for path in list(folder.rglob("*")):
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\x16\7")
+    (x,), (expected,) = runs("classifier")[0]
+    assert_close(ferrule.compile(folder)(x), expected)
 
 
 def test_reading_imports_neither_oneflow_nor_protobuf():

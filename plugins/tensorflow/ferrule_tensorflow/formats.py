@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import enum
 import io
 import re
@@ -68,7 +69,7 @@ def _by_content(head: bytes, whole: Path | io.BytesIO) -> Format | None:
         return Format.KERAS_HDF5
     if head.startswith(b"PK"):
         return Format.KERAS_ARCHIVE if _is_keras_archive(whole) else None
-    if _TEXT_GRAPH.match(head):
+    if _TEXT_GRAPH.match(head.removeprefix(codecs.BOM_UTF8)):
         return Format.TEXT_GRAPH
     if node := _FIRST_NODE.match(head):
         name_length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(node[1]))

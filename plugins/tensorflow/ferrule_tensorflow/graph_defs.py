@@ -29,7 +29,7 @@ def parse(proto: Any, source: Path | bytes, *, is_text: bool) -> Any:
     content = source.read_bytes() if isinstance(source, Path) else source
     try:
         if is_text:
-            return text_format.Parse(content, proto)
+            return text_format.Parse(content.decode("utf-8-sig"), proto)
         proto.ParseFromString(content)
     except (message.DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
         name = printable(source.name) if isinstance(source, Path) else "the model"

@@ -34,10 +34,14 @@ def names(ports):
 
 
 @pytest.mark.parametrize("name", [None, "model.pb", "model.pbtxt", "no_suffix"])
-@pytest.mark.parametrize("is_text", [False, True])
-def test_files_and_bytes_are_known_by_their_content(tmp_path, name, is_text):
-    proto = graph_def()
-    source = f"# A comment\n{proto}".encode() if is_text else proto.SerializeToString()
+@pytest.mark.parametrize("form", ["binary", "text", "windows"])
+def test_files_and_bytes_are_known_by_their_content(tmp_path, name, form):
+    text = f"# A comment\n{graph_def()}"
+    source = {
+        "binary": graph_def().SerializeToString(),
+        "text": text.encode(),
+        "windows": text.replace("\n", "\r\n").encode("utf-8-sig"),
+    }[form]
     if name:
         (tmp_path / name).write_bytes(source)
     model = ferrule.compile(tmp_path / name if name else source)

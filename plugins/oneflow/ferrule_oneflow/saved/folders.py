@@ -56,7 +56,7 @@ def read_folder(folder: Path) -> tuple[Job, list[Place], list[Place]]:
 def _text(folder: Path) -> str:
     try:
         screen_file(path := file_within(folder, "model.mlir"))
-        return path.read_text(encoding="utf-8")
+        return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise ModelError(
             "the folder has no model.mlir. `flow.save(graph, folder)` writes one for a compiled "

@@ -101,7 +101,7 @@ class SavedVariables(Mapping[str, Array]):
 def _described(meta: Path, name: str) -> tuple[str, tuple[int, ...]]:
     """From `shape { dim: 4 } data_type: kFloat`."""
     with meta.open("rb") as file:
-        text = "".join(file.read(_LONGEST_META).decode("ascii", "replace").split())
+        text = "".join(file.read(_LONGEST_META).decode("utf-8-sig", "replace").split())
     if (match := re.fullmatch(r"shape\{((?:dim:\d{1,15})*)\}data_type:(\w+)", text)) is None:
         raise ModelError(f"the file 'meta' of {quoted(name)} is damaged")
     return match[2], tuple(map(int, match[1].split("dim:")[1:]))

@@ -20,7 +20,10 @@ def load_folder(folder: Path, trust: bool) -> Any:
         raise UnsupportedError(
             "a folder from save_pretrained needs transformers: pip install transformers"
         ) from None
-    settings = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    try:
+        settings = dict(json.loads((folder / "config.json").read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"config.json of {printable(folder.name)} is damaged: {error}") from None
     kind = str(settings.get("model_type"))
     if not trust and "auto_map" in settings and kind not in transformers.CONFIG_MAPPING:
         raise ModelError(
