@@ -30,7 +30,11 @@ TORCH = "torch==2.13.0"
 TORCH_WITH_VISION = ["torch==2.14.1", "torchvision==0.29.1"]
 HUB = ["huggingface_hub", "tokenizers>=1"]
 SILERO = "silero-vad==6.3"
-TENSORFLOW = [f"tensorflow{'-cpu' * (platform.machine() == 'x86_64')}==2.22.*", "keras"]
+TENSORFLOW = [
+    f"tensorflow{'-cpu' * (platform.machine() == 'x86_64')}==2.22.*",
+    "keras",
+    "numpy<2.6",  # with which TensorFlow 2.22 cannot be imported
+]
 ONEFLOW, FLOWVISION = "./plugins/oneflow[live]", "flowvision==0.2.1"
 CUDA_HEADERS = [f"nvidia-cuda-{part}>=13,<14" for part in ("cccl", "crt", "runtime")]
 
