@@ -24,13 +24,17 @@ LINTERS = ["ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18"]
 MYPY = "mypy==2.5.0"
 CLANG = "ziglang==0.17.1"  # Clang 22 and libc++, as a wheel for every system
 PYTEST = ["pytest", "pytest-xdist"]
-# The node tests come with the onnx package.
-ONNX = ["./plugins/onnx[images]", "onnx==1.24.0", "onnxruntime>=1.23"]
+# The node tests come with the onnx package, and ml_dtypes computes what some of them expect.
+ONNX = ["./plugins/onnx[images]", "onnx==1.24.0", "onnxruntime>=1.23", "ml_dtypes>=0.7"]
 TORCH = "torch==2.13.0"
 TORCH_WITH_VISION = ["torch==2.14.1", "torchvision==0.29.1"]
 HUB = ["huggingface_hub", "tokenizers>=1"]
 SILERO = "silero-vad==6.3"
-TENSORFLOW = [f"tensorflow{'-cpu' * (platform.machine() == 'x86_64')}==2.22.*", "keras"]
+TENSORFLOW = [
+    f"tensorflow{'-cpu' * (platform.machine() == 'x86_64')}==2.22.*",
+    "keras",
+    "numpy<2.6",  # with which TensorFlow 2.22 cannot be imported
+]
 ONEFLOW, FLOWVISION = "./plugins/oneflow[live]", "flowvision==0.2.1"
 CUDA_HEADERS = [f"nvidia-cuda-{part}>=13,<14" for part in ("cccl", "crt", "runtime")]
 

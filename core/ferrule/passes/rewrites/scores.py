@@ -25,7 +25,7 @@ _WIDEST_SCALE = 2.0**64
 _WIDEST_FACTOR = 2.0**8
 """A factor further from 1 may be what keeps the product of query and key within range."""
 
-_SCORES_AT = {
+_SCORES_AT: dict[object, tuple[int, ...]] = {
     **dict.fromkeys([Cast, Reshape, Transpose, Concat, "divide", "tanh"], (0,)),
     **dict.fromkeys(["add", "multiply"], (0, 1)),
     Where: (1, 2),
@@ -67,6 +67,9 @@ def unscaled(value: Value) -> tuple[Value, float]:
     """`value` as a tensor of the same shape times a number, unless that is rounded coarsely."""
     if rounds_at_each_op(value.dtype):
         return value, 1.0
+    if value.producer and isinstance(op := value.producer.op, Transpose):
+        plain, number = unscaled(source := value.producer.inputs[0])
+        return value if plain is source else ops.apply(op, plain), number
     for match in matches(_SCALED, value):
         x, factor = match.values["x"], match.values["factor"]
         if 1 / _WIDEST_FACTOR <= number_of(factor) <= _WIDEST_FACTOR and x.shape == value.shape:
