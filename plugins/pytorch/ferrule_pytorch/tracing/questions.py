@@ -28,7 +28,8 @@ from ferrule_pytorch.tracing.patching import patched
 Answers = tuple[bool, ...]
 """The answers to the questions of one call, in the order in which it asks them."""
 
-_CATCHES = ("CHECK_EXC_MATCH", "JUMP_IF_NOT_EXC_MATCH")
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_EXITS = ("RAISE", "RERAISE", "RETURN", "YIELD")
 _BEFORE_A_JUMP = ("EXTENDED_ARG", "TO_BOOL")
 
 
@@ -62,7 +63,7 @@ def answering(answers: Answers | None) -> Iterator[None]:
         if result is None and (result := next(remaining, None)) is None:
             unanswered.append(Unanswered(condition))
             raise unanswered[0]
-        torch._check(condition if result else torch.sym_not(condition))
+        _assume(condition if result else torch.sym_not(condition))
         return result
 
     try:
@@ -73,6 +74,15 @@ def answering(answers: Answers | None) -> Iterator[None]:
             running.popitem()
         if unanswered:  # even if the model has caught it
             raise unanswered[0]
+
+
+def _assume(condition: Any) -> None:
+    """PyTorch is told only of counts. Its reasoning knows no NaN, and a flag decides no shape."""
+    message = f"the model raises an error for such values at {running_line() or 'a check of them'}"
+    torch.ops.aten._assert_scalar.default(condition, message)
+    symbols, ranges = condition.node.expr.free_symbols, condition.node.shape_env.var_to_range
+    if all(x.is_integer for x in symbols) and any(ranges[x].upper > 1 for x in symbols):
+        torch._check(condition)
 
 
 def is_deliberate(error: BaseException | None) -> bool:
@@ -102,27 +112,23 @@ def _answer_that_avoids_an_error() -> bool | None:
 def _tests(code: CodeType) -> Mapping[int, bool | None]:
     """The offset of each test of a truth, with the outcome that avoids a `raise`, if one does."""
     steps = list(dis.get_instructions(code))
-    catches = any(step.opname in _CATCHES for step in steps)
+    handled = getattr(dis.Bytecode(code), "exception_entries", ())
     places = {step.offset: place for place, step in enumerate(steps)}
     tests: dict[int, bool | None] = {}
     for place, step in enumerate(steps):
         if step.opname.startswith("POP_JUMP") and step.opname.endswith(("TRUE", "FALSE")):
             jumps_if = step.opname.endswith("TRUE")
             sides = {jumps_if: places[step.argval], not jumps_if: place + 1}
-            safe = [side for side, start in sides.items() if not _raises(steps[start:])]
+            safe = [side for side, start in sides.items() if not _raises(steps[start:], handled)]
             first = place
             while steps[first - 1].opname in _BEFORE_A_JUMP:
                 first -= 1
             for each in steps[first : place + 1]:
-                tests[each.offset] = safe[0] if len(safe) == 1 and not catches else None
+                tests[each.offset] = safe[0] if len(safe) == 1 else None
     return tests
 
 
-def _raises(steps: Sequence[dis.Instruction]) -> bool:
-    """Whether these instructions lead straight to a `raise`."""
-    ends = (x.opname for x in steps if x.opcode in dis.hasjrel + dis.hasjabs or _leaves(x))
-    return next(ends, "") == "RAISE_VARARGS"
-
-
-def _leaves(step: dis.Instruction) -> bool:
-    return step.opname.startswith(("RAISE", "RERAISE", "RETURN", "YIELD"))
+def _raises(steps: Sequence[dis.Instruction], handled: Sequence[Any]) -> bool:
+    """Whether these instructions lead straight to a `raise` outside the ranges of any `try`."""
+    end = next((x for x in steps if x.opcode in _JUMPS or x.opname.startswith(_EXITS)), steps[-1])
+    return end.opname == "RAISE_VARARGS" and not any(x.start <= end.offset < x.end for x in handled)

@@ -114,6 +114,14 @@ def _squeeze(squeeze: Callable[..., Any], *arguments: Any, **keywords: Any) -> A
     return squeeze(*arguments, **keywords)
 
 
+def _equal(x: Tensor, other: Tensor) -> Any:
+    return x.shape == other.shape and (x == other).all().item()
+
+
+def _allclose(*arguments: Any, **keywords: Any) -> Any:
+    return torch.isclose(*arguments, **keywords).all().item()
+
+
 def _to(x: Tensor, *arguments: Any, **keywords: Any) -> Any:
     """Gives the tensor itself if eager mode does, so `self.table = self.table.to(x)` keeps it."""
     targets = [*arguments, *keywords.values()]
@@ -184,6 +192,8 @@ _STAND_INS: Mapping[object, Callable[..., Any]] = {
         for namespace in (torch, torch.ops.aten, torch.nn.functional)
         if hasattr(namespace, name)
     },
+    **dict.fromkeys((torch.equal, Tensor.equal), _equal),
+    **dict.fromkeys((torch.allclose, Tensor.allclose), _allclose),
     Tensor.to: _to,
     **{x: functools.partial(_squeeze, x) for x in (torch.squeeze, Tensor.squeeze, Tensor.squeeze_)},
     **{x: functools.partial(_with_sizes_read, x) for x in _TAKE_SIZES},
