@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Collection, MutableMapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from pathlib import Path
-from types import FrameType
+from types import FrameType, MappingProxyType
 from typing import Any
 
 from ferrule.frontend.tracing.unknown import Unknown
@@ -27,6 +27,8 @@ class Framework:
         bookkeeping: The attributes that the framework itself writes to those.
         registries: The attributes that it keeps others in. Paths leave them out.
         atoms: Its immutable types, whose values are equal if their `repr`s are.
+        conversions: Stand-ins for builtins such as `int` and `len`, which give a tracer's symbolic
+            number where the builtin would demand its value.
         unknown: What stands for a value that differs from call to call.
         carries_state: Whether its frontend carries tensors and numbers in Python objects from call
             to call, given state="auto". Refusals then advise that option.
@@ -39,6 +41,7 @@ class Framework:
     bookkeeping: Collection[str] = ()
     registries: Collection[str] = ()
     atoms: tuple[type, ...] = ()
+    conversions: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({})
     unknown: type[Unknown] = Unknown
     carries_state: bool = False
 
@@ -52,10 +55,6 @@ class Framework:
     def eager_type(self, value: object) -> type:
         """The class that a value of a trace has in eager mode, such as `int` for a free size."""
         return type(value)
-
-    def length(self, value: Any) -> Any:
-        """`len(value)`, which for a traced tensor may be a free size."""
-        return len(value)
 
     def native_attributes(self, item: object) -> MutableMapping[str, Any] | None:  # noqa: ARG002
         """The attributes that an object keeps outside Python, if it has any."""

@@ -5,7 +5,7 @@ does, and leave no mark. A global hides the builtin of its name. So each module 
 two, which changes nothing for the tracer's own code. `flag is True` tests a type too, and
 nothing can stand in for `is`, so a variable that is tested so is given a real `bool` beforehand.
 
-`len` is lent too, since the builtin makes an `int` of a free size, and so fixes it.
+The framework's `conversions` are lent in the same way.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from collections.abc import Collection, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from ferrule.frontend.tracing.callees import Callee
 from ferrule.frontend.tracing.framework import Framework
 
 _one_lender = threading.RLock()
@@ -37,7 +38,7 @@ def flags(code: CodeType) -> Collection[str]:
 
 
 class TypeTests:
-    """Stand-ins for the three builtins. Other threads get the true answers from them."""
+    """Stand-ins for the builtins. Other threads get the true answers from them."""
 
     def __init__(self, framework: Framework) -> None:
         self._framework, self._thread = framework, threading.get_ident()
@@ -51,19 +52,15 @@ class TypeTests:
                 else issubclass(kind, classes)
             )
 
-        def length(value: object, /) -> Any:
-            return framework.length(value)
-
-        self._stand_ins = {
-            "isinstance": framework.exempt(is_instance),
-            "len": framework.exempt(length),
-            "type": self._new_type(),
-        }
+        self._stand_ins = {"isinstance": framework.exempt(is_instance), "type": self._new_type()}
+        for builtin, stand_in in framework.conversions.items():
+            name = builtin.__name__
+            self._stand_ins[Callee(name) if isinstance(builtin, type) else name] = stand_in
 
     def lend(self, table: dict[str, Any], names: Collection[str]) -> None:
         """Put the stand-ins of these names among a module's globals, unless it has its own."""
         for name, stand_in in self._stand_ins.items():
-            if name in names and name not in table:
+            if str(name) in names and name not in table and str(name) not in table:
                 table[name] = stand_in
                 self._lent.append((table, name))
 
@@ -91,7 +88,7 @@ class TypeTests:
             yield
         finally:
             for table, name in lent:
-                self.lend(table, [name])
+                self.lend(table, [str(name)])
 
     def _take_back(self) -> list[tuple[dict[str, Any], str]]:
         lent, self._lent = self._lent, []

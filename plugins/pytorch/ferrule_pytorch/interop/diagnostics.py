@@ -95,9 +95,9 @@ def cause(error: BaseException) -> str:
     """What went wrong, in one line."""
     if isinstance(error, GuardOnDataDependentSymNode):
         return (
-            "Python code depends on the values in a tensor, as int(), range() or a loop over its "
-            "rows does. Use .item() in place of int(), and torch.cond, torch.while_loop or "
-            "torch.where; or state what holds with torch._check"
+            "Python code depends on the values in a tensor, as range() or a loop over its rows "
+            "does. Use torch.cond, torch.while_loop or torch.where, or state what holds with "
+            "torch._check"
         )
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {printable(first_line)}"

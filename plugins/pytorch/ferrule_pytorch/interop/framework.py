@@ -10,6 +10,7 @@ import torch
 from torch._subclasses import FakeTensor
 
 from ferrule.frontend import Framework
+from ferrule_pytorch.interop.conversions import CONVERSIONS
 from ferrule_pytorch.interop.unknowns import TorchUnknown
 
 NUMBERS: Mapping[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -29,6 +30,7 @@ class _PyTorch(Framework):
     bookkeeping = ("training", "_flat_weights", "_flat_weight_refs", "_interpreted_source")
     registries = ("_parameters", "_buffers", "_modules", "_c")
     atoms = (torch.dtype, torch.device, *NUMBERS)
+    conversions = CONVERSIONS
     unknown = TorchUnknown
     carries_state = True
 
@@ -39,9 +41,6 @@ class _PyTorch(Framework):
         if self.is_traced(value):
             return torch.nn.Parameter if isinstance(value, torch.nn.Parameter) else torch.Tensor
         return next((x for kind, x in NUMBERS.items() if type(value) is kind), type(value))
-
-    def length(self, value: Any) -> Any:
-        return value.shape[0] if self.is_traced(value) and value.ndim else len(value)
 
     def native_attributes(self, item: object) -> MutableMapping[str, Any] | None:
         return _ScriptAttributes(item) if type(item) is torch._C.ScriptModule else None

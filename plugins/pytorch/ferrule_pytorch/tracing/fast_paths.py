@@ -26,8 +26,14 @@ def eager_paths() -> Iterator[None]:
         patched(nn.TransformerEncoder, "forward", _encoder),
         patched(nn.TransformerEncoderLayer, "forward", _unaware),
         patched(nn.MultiheadAttention, "forward", _unaware),
+        patched(nn.modules.transformer, "_detect_is_causal_mask", _is_said_to_be_causal),
     ):
         yield
+
+
+def _is_said_to_be_causal(_: object, _mask: object, is_causal: bool | None, _size: object) -> bool:
+    """A mask that is found to be causal gives the same results, so one trace serves for both."""
+    return is_causal is True
 
 
 def _unaware(forward: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -79,7 +79,7 @@ def answering(answers: Answers | None) -> Iterator[None]:
 def _assume(condition: Any) -> None:
     """PyTorch is told only of counts. Its reasoning knows no NaN, and a flag decides no shape."""
     message = f"the model raises an error for such values at {running_line() or 'a check of them'}"
-    torch.ops.aten._assert_scalar.default(condition, message)
+    torch.ops.aten._assert_async.msg(torch.scalar_tensor(condition, dtype=torch.bool), message)
     symbols, ranges = condition.node.expr.free_symbols, condition.node.shape_env.var_to_range
     if all(x.is_integer for x in symbols) and any(ranges[x].upper > 1 for x in symbols):
         torch._check(condition)

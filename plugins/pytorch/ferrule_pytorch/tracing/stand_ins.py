@@ -114,6 +114,20 @@ def _squeeze(squeeze: Callable[..., Any], *arguments: Any, **keywords: Any) -> A
     return squeeze(*arguments, **keywords)
 
 
+def _max_pool1d(*arguments: Any, return_indices: bool = False, **keywords: Any) -> Any:
+    """The form without indices fixes the length."""
+    results = torch.nn.functional.max_pool1d_with_indices(*arguments, **keywords)
+    return results if return_indices else results[0]
+
+
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    if not isinstance(num_classes, int) or num_classes != -1:
+        return torch.nn.functional.one_hot(tensor, num_classes)
+    torch.ops.aten._assert_async.msg((tensor >= 0).all(), "one_hot takes no negative class")
+    classes = torch.arange(tensor.max().item() + 1, device=tensor.device)
+    return (tensor[..., None] == classes).long()
+
+
 def _equal(x: Tensor, other: Tensor) -> Any:
     return x.shape == other.shape and (x == other).all().item()
 
@@ -181,6 +195,8 @@ def _attention(
 _BY_NAME: Mapping[str, Callable[..., Any]] = {
     "scaled_dot_product_attention": _attention,
     "ctc_loss": _ctc_loss,
+    "max_pool1d": _max_pool1d,
+    "one_hot": _one_hot,
     "_pack_padded_sequence": packing.pack,
     "_pad_packed_sequence": packing.pad,
     **{cell: functools.partial(_recur, cell) for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
