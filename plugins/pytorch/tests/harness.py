@@ -7,6 +7,7 @@ import torch
 from torch.export.graph_signature import ConstantArgument
 from torch.utils import _pytree as pytree
 
+import ferrule
 from ferrule import testing
 from ferrule_pytorch.interop.tensors import to_array
 
@@ -57,3 +58,13 @@ def check(function, *inputs, free=False, others=(), rtol=1e-5, atol=1e-5):
     first, *more = ({f"inputs_{i}": x for i, x in enumerate(case)} for case in (inputs, *others))
     options = {"free": {}, "opt_levels": (0, 2), "rtol": rtol, "atol": atol}
     testing.check(program, first, others=more, expected=eagerly, **options)
+
+
+def agrees(function, *cases, tolerance=1e-5, **options):
+    """Compile `function` itself for the first of `cases`, compare on all, and return the model."""
+    model = ferrule.compile(function, example=tuple(cases[0]), **options)
+    for case in cases:
+        with torch.no_grad():
+            expected = function(*case)
+        torch.testing.assert_close(model(*case), expected, rtol=tolerance, atol=tolerance)
+    return model

@@ -1,10 +1,12 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import rnn
 
 import ferrule
+from ferrule import InputError
 from ferrule_pytorch.tracing.stand_ins import stand_ins
-from harness import check, noise
+from harness import agrees, check, noise
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:LSTM with projections", "ignore:The tensor attributes self._flat_weights"
@@ -52,3 +54,23 @@ def test_cells():
 def test_dropout_in_training_is_refused():
     with pytest.raises(ferrule.UnsupportedError, match="eval"):
         ferrule.compile(torch.export.export(nn.GRU(3, 4, 2, dropout=0.5), (noise(2, 2, 3),)))
+
+
+@pytest.mark.parametrize(
+    ("layers", "is_sorted"),
+    [
+        (torch.nn.LSTM(3, 4, 2, bidirectional=True), False),
+        (torch.nn.LSTM(3, 4, bidirectional=True, proj_size=2), True),
+        (torch.nn.GRU(3, 4), True),
+    ],
+)
+def test_packed_sequences(layers, is_sorted):
+    def function(x, lengths):
+        packed, last = layers(rnn.pack_padded_sequence(x, lengths, enforce_sorted=is_sorted))
+        return rnn.pad_packed_sequence(packed, True, -1.0), packed.data, last
+
+    layers.eval()
+    lengths = [[5, 3, 2], [4, 4, 1], [1, 1, 1]] if is_sorted else [[2, 5, 3], [1, 4, 4]]
+    model = agrees(function, *([noise(5, 3, 3), torch.tensor(each)] for each in lengths))
+    with pytest.raises(InputError, match="length of a packed sequence"):
+        model(noise(5, 3, 3), torch.tensor([3, 2, 0]))

@@ -69,11 +69,18 @@ def test_nearest_follows_its_factor_in_a_large_image():
     check(lambda x: F.interpolate(x, scale_factor=(2.1, 1.001)), noise(1, 1, 4, 150))
 
 
-def test_bytes_are_picked_but_not_blended():
-    x = noise(1, 2, 5, 4, dtype=torch.int8).view(torch.uint8)
-    check(lambda x: F.interpolate(x, (3, 9)), x)
-    with pytest.raises(UnsupportedError, match="fixed point"):
-        check(lambda x: F.interpolate(x, (3, 9), mode="bilinear"), x)
+def test_bytes_are_blended_in_fixed_point():
+    x = noise(1, 3, 25, 4, dtype=torch.int8).view(torch.uint8)
+    filters = [("nearest", False), ("bilinear", False), ("bilinear", True), ("bicubic", True)]
+    check(lambda x: [F.interpolate(x, (3, 9), mode=m, antialias=a) for m, a in filters], x)
+    with pytest.raises(UnsupportedError, match="convert to a float"):
+        check(lambda x: F.interpolate(x, (3, 9), mode="bicubic"), x)
+
+
+def test_antialiasing_rounds_its_coordinates_as_pytorch_does():
+    check(
+        lambda x: F.interpolate(x, (2, 701), mode="bilinear", antialias=True), noise(1, 1, 2, 900)
+    )
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap
@@ -19,6 +21,9 @@ _Factor = float | Value | None
 
 _EXACT_REPEATS = 16
 """Up to this whole factor, rounding the ratio to float32 changes no index."""
+_BYTES = np.dtype("uint8")
+_FRACTIONAL_BITS = 22
+"""The most that PyTorch gives the weights by which it blends bytes."""
 _SMALL_IMAGE = 128
 """The sum of height and width up to which PyTorch's `nearest` takes a kernel of another rule."""
 
@@ -97,7 +102,7 @@ def _blend(x: Value, axes: Sequence[_Axis], align_corners: bool, *, cubic: bool 
     how = ops.Resampling(
         "cubic" if cubic else "linear", "corners" if align_corners else "half_pixel"
     )
-    return ops.resize(_floats(x), {axis.index: axis.size for axis in axes}, how, scales=scales)
+    return _filtered(x, axes, how, scales)
 
 
 def _antialiased(
@@ -113,17 +118,39 @@ def _antialiased(
         cubic_slope=-0.5,
         antialias=True,
         exclude_outside=True,
-        float32_ratio=x.dtype != FLOAT64,
+        float32_ratio=x.dtype == FLOAT32,
     )
-    return ops.resize(_floats(x), {axis.index: axis.size for axis in axes}, how, scales=scales)
+    return _filtered(x, axes, how, scales)
 
 
-def _floats(x: Value) -> Value:
-    if kind(x.dtype) not in Kind.FLOAT:
+def _filtered(
+    x: Value, axes: Sequence[_Axis], how: ops.Resampling, scales: Mapping[int, Value]
+) -> Value:
+    if kind(x.dtype) in Kind.FLOAT:
+        return ops.resize(x, {axis.index: axis.size for axis in axes}, how, scales=scales)
+    if x.dtype != _BYTES or len(axes) != 2 or (how.mode == "cubic" and not how.antialias):
         raise UnsupportedError(
-            f"PyTorch blends {x.dtype} in fixed point, which Ferrule does not; convert to a float"
+            f"Ferrule does not blend {x.dtype} with this filter as PyTorch does; convert to a float"
         )
+    for axis in reversed(axes):
+        x = _in_fixed_point(x, axis, how, scales.get(axis.index))
     return x
+
+
+def _in_fixed_point(x: Value, axis: _Axis, how: ops.Resampling, scale: Value | None) -> Value:
+    """Bytes along one axis, by weights with as many fractional bits as an int16 has room for."""
+    square = [axis.length, axis.length]
+    identity = ops.cast(ops.equal(ops.positions(square, 0), ops.positions(square, 1)), FLOAT64)
+    weights = ops.resize(
+        identity, {1: axis.size}, how, scales=None if scale is None else {1: scale}
+    )
+    units = ops.constant([2.0**bits for bits in range(_FRACTIONAL_BITS + 1)], FLOAT64)
+    fits = ops.reduce("max", weights, [0, 1]) * units + 0.5 < 2**15
+    unit = ops.reduce("max", ops.where(fits, units, 1), [0])
+    whole = ops.floor(abs(weights) * unit + 0.5) * ops.sign(weights)
+    sums = ops.matmul(ops.cast(ops.move_axis(x, axis.index, -1), FLOAT64), whole)
+    result = ops.cast(ops.clip(ops.floor(sums / unit + 0.5), 0, 255), _BYTES)
+    return ops.move_axis(result, -1, axis.index)
 
 
 def _with_size(

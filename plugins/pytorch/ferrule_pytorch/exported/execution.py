@@ -94,7 +94,8 @@ class ProgramModel(TorchModel):
     def _intermediates(self, inputs: Sequence[torch.Tensor], names: set[str]) -> dict[str, Any]:
         nodes = {node for node, name in self.tensor_names.items() if name in names}
         interpreter = _Interpreter(self.program.graph_module, nodes)
-        interpreter.run(*_arguments(self.program, inputs))
+        if nodes:
+            interpreter.run(*_arguments(self.program, inputs))
         return {self.tensor_names[node]: value for node, value in interpreter.kept.items()}
 
 

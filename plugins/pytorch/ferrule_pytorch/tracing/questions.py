@@ -13,6 +13,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -78,10 +79,14 @@ def answering(answers: Answers | None) -> Iterator[None]:
 
 def _assume(condition: Any) -> None:
     """PyTorch is told only of counts. Its reasoning knows no NaN, and a flag decides no shape."""
-    message = f"the model raises an error for such values at {running_line() or 'a check of them'}"
-    torch.ops.aten._assert_async.msg(torch.scalar_tensor(condition, dtype=torch.bool), message)
+    is_within_an_operator = get_proxy_mode() is None
+    if not is_within_an_operator:
+        place = Path(running_line()).name or "a check of PyTorch's"
+        message = f"the model raises an error for such values, at {place}"
+        torch.ops.aten._assert_async.msg(torch.scalar_tensor(condition, dtype=torch.bool), message)
     symbols, ranges = condition.node.expr.free_symbols, condition.node.shape_env.var_to_range
-    if all(x.is_integer for x in symbols) and any(ranges[x].upper > 1 for x in symbols):
+    counts = all(x.is_integer for x in symbols) and any(ranges[x].upper > 1 for x in symbols)
+    if counts or is_within_an_operator:
         torch._check(condition)
 
 
