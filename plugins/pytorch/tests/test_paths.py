@@ -25,7 +25,7 @@ def nested(x):
 
 def test_each_path_has_its_own_sizes_and_ranks():
     model = agrees(nested, [POSITIVE], [NEGATIVE], [MIXED])
-    assert ferrule.verify(nested, {"x": NEGATIVE.numpy()}, example=POSITIVE).passed
+    assert ferrule.verify(nested, {"x": NEGATIVE.numpy()}, example=POSITIVE).ok
     assert model.outputs[0].ranks == (0, 1, 2)
 
 
@@ -138,7 +138,7 @@ class Deciding(nn.Module):
 
 @pytest.mark.parametrize("net", [Remembering(False), Remembering(True), Deciding()])
 def test_state_that_reaches_another_path_or_a_condition_is_refused(net):
-    with pytest.raises(UnsupportedError, match="keeps state in '(shift|threshold)'"):
+    with pytest.raises(UnsupportedError, match=r"keeps state in '(shift|threshold)'"):
         ferrule.compile(net, example=POSITIVE)
 
 

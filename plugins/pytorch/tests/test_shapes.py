@@ -89,14 +89,15 @@ def test_a_branch_that_changes_nothing_costs_nothing():
         assert_close(model(noise(size, 2)), function(noise(size, 2)))
 
 
-def test_a_branch_that_changes_the_rank_is_refused_at_that_size():
+def test_a_branch_may_change_the_rank_but_not_the_type():
     def function(x):
-        return x[0] if x.shape[0] == 1 else x * 2
+        return x[0] if x.shape[0] == 1 else x.long() if x.shape[0] == 0 else x * 2
 
     model = ferrule.compile(function, example=noise(3, 2), shapes={"x": ("n", 2)})
     assert_close(model(noise(2, 2)), noise(2, 2) * 2)
-    with pytest.raises(ferrule.InputError, match=r"x\.shape\[0\] != 1"):
-        model(noise(1, 2))
+    assert_close(model(noise(1, 2)), noise(1, 2)[0])
+    with pytest.raises(ferrule.InputError, match=r"x\.shape\[0\] != 0"):
+        model(noise(0, 2))
 
 
 def test_any_other_branch_is_checked_and_names_its_line():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,18 +10,17 @@ import torch
 from torch._subclasses import FakeTensor
 
 
-def _converting(builtin: type, symbolic: Callable[[Any], Any]) -> Callable[..., Any]:
-    def convert(*arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) != 1 or keywords:
-            return builtin(*arguments, **keywords)
-        [number] = arguments
-        if type(number) is FakeTensor:
-            number = number.item()
-        if type(number) is torch.SymBool:
-            number = torch.sym_ite(number, 1, 0)
-        return (symbolic if type(number) in (torch.SymInt, torch.SymFloat) else builtin)(number)
-
-    return convert
+def _convert(
+    builtin: type, symbolic: Callable[[Any], Any], /, *arguments: Any, **keywords: Any
+) -> Any:
+    if len(arguments) != 1 or keywords:
+        return builtin(*arguments, **keywords)
+    [number] = arguments
+    if type(number) is FakeTensor:
+        number = number.item()
+    if type(number) is torch.SymBool:
+        number = torch.sym_ite(number, 1, 0)
+    return (symbolic if type(number) in (torch.SymInt, torch.SymFloat) else builtin)(number)
 
 
 def _int(number: torch.SymInt | torch.SymFloat) -> Any:
@@ -32,7 +32,8 @@ def _len(value: Any, /) -> Any:
 
 
 CONVERSIONS: Mapping[Callable[..., Any], Callable[..., Any]] = {
-    float: _converting(float, torch.sym_float),
-    int: _converting(int, _int),
-    len: _len,
+    float: functools.partial(_convert, float, torch.sym_float),
+    int: functools.partial(_convert, int, _int),
+    len: functools.partial(_len),
 }
+"""Python calls a `partial` as it does a builtin, so an error arises at the same instruction."""

@@ -18,13 +18,14 @@ from types import CodeType
 from typing import Any
 
 import torch
+from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ferrule_pytorch.interop.diagnostics import running_line
 from ferrule_pytorch.interop.framework import PYTORCH
-from ferrule_pytorch.tracing.patching import patched
+from ferrule_pytorch.tracing import patching
 
 Answers = tuple[bool, ...]
 """The answers to the questions of one call, in the order in which it asks them."""
@@ -64,11 +65,16 @@ def answering(answers: Answers | None) -> Iterator[None]:
         if result is None and (result := next(remaining, None)) is None:
             unanswered.append(Unanswered(condition))
             raise unanswered[0]
-        _assume(condition if result else torch.sym_not(condition))
+        _assume(condition, result)
         return result
 
+    # A guard names the innermost line that is in none of these files, which must stay the model's.
+    relays = symbolic_shapes.uninteresting_files() | {__file__, patching.__file__}
     try:
-        with patched(SymNode, "guard_bool", answer):
+        with (
+            patching.patched(SymNode, "guard_bool", answer),
+            patching.patched(symbolic_shapes, "uninteresting_files", lambda _: relays),
+        ):
             yield
     finally:
         while len(running) > depth:  # the tracer misses that an exception has left a module
@@ -77,17 +83,18 @@ def answering(answers: Answers | None) -> Iterator[None]:
             raise unanswered[0]
 
 
-def _assume(condition: Any) -> None:
+def _assume(condition: Any, answer: bool) -> None:
     """PyTorch is told only of counts. Its reasoning knows no NaN, and a flag decides no shape."""
     is_within_an_operator = get_proxy_mode() is None
     if not is_within_an_operator:
         place = Path(running_line()).name or "a check of PyTorch's"
         message = f"the model raises an error for such values, at {place}"
-        torch.ops.aten._assert_async.msg(torch.scalar_tensor(condition, dtype=torch.bool), message)
+        truth = torch.scalar_tensor(condition, dtype=torch.bool)
+        torch.ops.aten._assert_async.msg(truth if answer else ~truth, message)
     symbols, ranges = condition.node.expr.free_symbols, condition.node.shape_env.var_to_range
     counts = all(x.is_integer for x in symbols) and any(ranges[x].upper > 1 for x in symbols)
     if counts or is_within_an_operator:
-        torch._check(condition)
+        torch._check(condition if answer else torch.sym_not(condition))
 
 
 def is_deliberate(error: BaseException | None) -> bool:
