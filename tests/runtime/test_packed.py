@@ -62,10 +62,13 @@ def rounding_product(bits, block, zeros, scale_type="float32", codes=None):
     return ferrule.compile(builder.graph), (unpack_codes(codes, bits)[:, :DEPTH] - zero) * scale
 
 
-def in_runs(x):
-    """Each 32 elements on a grid of their own, as the kernel rounds them."""
+def in_runs(x, model, bits):
+    """Each 32 elements on a grid of their own, as the model's kernel rounds them."""
     runs = np.pad(x, [(0, 0), (0, -DEPTH % 32)]).reshape(len(x), -1, 32)
-    steps = np.maximum(np.abs(runs).max(-1, keepdims=True), 1e-30) / np.float32(127)
+    steps = np.maximum(np.abs(runs).max(-1, keepdims=True), 1e-30) * np.float32(1 / 127)
+    if bits == 8 and methods(model)[0] in ("blocks_avx2", "blocks_avx512"):
+        pairs = (runs * np.float32(1 / 126)).reshape(*runs.shape[:2], -1, 2).sum(-1)
+        steps = np.maximum(steps, np.abs(pairs).max(-1, keepdims=True))
     return (np.rint(runs * (1 / steps)).astype(float) * steps).reshape(len(x), -1)[:, :DEPTH]
 
 
@@ -86,7 +89,8 @@ def test_integer_dot_products_sum_the_rounded_rows(bits, block, zeros, scale_typ
     x[5, 32:64] = 0
     y = model(x)
     assert methods(model)[0].startswith("blocks_")
-    assert (np.abs(y - in_runs(x) @ weights.T) <= 1e-5 * (np.abs(x) @ np.abs(weights.T))).all()
+    errors = np.abs(y - in_runs(x, model, bits) @ weights.T)
+    assert (errors <= 1e-5 * (np.abs(x) @ np.abs(weights.T))).all()
     for rows in (1, 2, 3, 4, 8):  # a draft is checked by the very sums that decoding would make
         np.testing.assert_array_equal(model(x[:rows]), y[:rows])
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model))(x), y)
@@ -100,6 +104,9 @@ def test_the_greatest_integer_sums_do_not_saturate(bits, byte):
     model, weights = rounding_product(bits, 32, np.uint8(2 ** (bits - 1)), codes=codes)
     x = np.float32([[1], [-1]]).repeat(DEPTH, 1)
     assert_close(model(x), (x @ weights.T).astype("float32"))
+    x = np.abs(noise(9, DEPTH))
+    errors = np.abs(model(x) - in_runs(x, model, bits) @ weights.T)
+    assert (errors <= 1e-5 * (x @ np.abs(weights.T))).all()
 
 
 @pytest.mark.usefixtures("integer_isa")

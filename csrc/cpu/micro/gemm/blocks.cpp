@@ -75,21 +75,15 @@ struct Form {
   static Bits total(Bits sums, Bits start) { return widened(as<Shorts>(sums)) + start; }
 };
 
-// A pair would saturate, unless the weights are made signed and give their signs to the codes.
+// Each pair of products is summed in 16 bits. That cannot saturate if the sum of the two codes is
+// within 128, so a run's scale sees to that. It costs the codes about a third of a bit.
 template <>
 struct Form<8> {
-  using Signed = int8_t __attribute__((vector_size(kVectorBytes)));
-  static constexpr int kShift = 128;
+  static constexpr int kShift = 0;
+  static constexpr int kMostInPair = 126;  // even, so that equal terms stay exact
   static Bits start(Bits sums) { return sums; }
   static Bits add(Bits sums, Bits weights, Bits codes) {
-    const auto centered = as<Native>(weights ^ 0x8080'8080u);
-#if defined(__AVX512BW__)
-    const Bytes flipped = as<Signed>(centered) < 0 ? -as<Bytes>(codes) : as<Bytes>(codes);
-#else
-    const Native flipped = _mm256_sign_epi8(as<Native>(codes), centered);
-#endif
-    const auto sizes = as<Bits>(FERRULE_X86(abs_epi8)(centered));
-    return sums + widened(add_pairs(sizes, as<Bits>(flipped)));
+    return sums + widened(add_pairs(weights, codes));
   }
   static Bits total(Bits sums, Bits) { return sums; }
 };
@@ -101,13 +95,17 @@ template <int kBits>
 [[gnu::always_inline]] inline void round_run(const float* terms, int64_t count, int32_t zero,
                                              Run& run) {
   constexpr int kEach = kRoundedRun / kLanes;
-  Vec x[kEach], greatest = {};
+  Vec x[kEach], steps = {};
   unrolled<kEach>([&](int v) {
     const int64_t lanes = lesser(count - v * kLanes, kLanes);
     x[v] = lanes > 0 ? load_first(terms + v * kLanes, lanes) : Vec{};
-    greatest = maximum(greatest, absolute(x[v]));
+    steps = maximum(steps, absolute(x[v]) * (1.0f / 127));
+    if constexpr (requires { Form<kBits>::kMostInPair; }) {
+      const Vec part = unfused(x[v] * (1.0f / Form<kBits>::kMostInPair));
+      steps = at_least(steps, absolute(part + shuffled(part, part, [](int i) { return i ^ 1; })));
+    }
   });
-  run.scale = fold_lanes(at_least(greatest, splat(0x1p-119f)), maximum) / 127;
+  run.scale = fold_lanes(at_least(steps, splat(0x1p-126f)), maximum);
   const float factor = 1 / run.scale;
   Bits codes[parts(kEach, kQuad) * kQuad] = {};
   Vec sums = {};
@@ -176,6 +174,7 @@ template <int kBits, int kHeight>
     };
     for_each([&](int r, int v) { sums[r][v] = F::start(Bits{} + run_of(r)->start); });
     unrolled<kRoundedRun / kQuad>([&](int step) {
+      asm volatile("" : "+r"(words));  // or GCC holds the words for their next field, and spills
       const uint32_t* const word = words + step / kFields * kWidth;
       if (kHeight < kRows && step % kFields == 0) prefetch_ahead(word, kWidth * sizeof *word);
       Bits weights[kVectors];
@@ -186,7 +185,6 @@ template <int kBits, int kHeight>
         const Bits codes = Bits{} + read<uint32_t>(run_of(r)->codes + step * kQuad);
         sums[r][v] = pinned(F::add(sums[r][v], weights[v], codes));
       });
-      asm volatile("" ::: "memory");  // or GCC holds the words for their next field, and spills
     });
     words += kWords * kWidth;
     unrolled<kVectors>([&](int v) {
