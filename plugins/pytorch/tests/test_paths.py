@@ -91,6 +91,8 @@ def test_numbers_stay_free_through_the_builtins():
 
     cases = [noise(5), torch.tensor([2, 3])], [noise(8), torch.tensor([4, 1])]
     agrees(function, *cases, shapes={"x": ("n",)})
+    with pytest.raises(InputError, match="NaN"):
+        agrees(lambda x: x * int(x[0]), [MIXED / 3])(MIXED * torch.nan)
 
 
 def test_squeeze_removes_the_sizes_that_are_one_in_each_run():

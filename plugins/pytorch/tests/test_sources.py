@@ -213,7 +213,7 @@ def test_regions_without_gradients_or_with_autocast_are_inlined():
 def test_a_failure_names_the_module_and_the_line(capfd):
     class Gate(nn.Module):
         def forward(self, x):
-            return x if x.sum() > 0 else -x
+            return sum(x[x > 0])
 
     with pytest.raises(ferrule.UnsupportedError) as caught:
         ferrule.compile(nn.Sequential(nn.ReLU(), Gate()).eval(), example=noise(2))
@@ -221,7 +221,7 @@ def test_a_failure_names_the_module_and_the_line(capfd):
     assert "torch.cond" in cause
     assert module == "in 1 (Gate)"
     assert place == f"at {__file__}:{Gate.forward.__code__.co_firstlineno + 1}"
-    assert line == "return x if x.sum() > 0 else -x"
+    assert line == "return sum(x[x > 0])"
     assert capfd.readouterr() == ("", "")
 
 

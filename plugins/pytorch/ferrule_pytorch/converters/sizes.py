@@ -106,6 +106,9 @@ def _rounding(name: str, number: Operand, *, context: Context) -> Value:
     x = converted(number, FLOAT64)
     if (fraction := _as_fraction(x)) is not None:
         return converted(round_quotient(*fraction), result_type(context))
+    require(
+        ops.to_dim(abs(x) < 2.0**63), "a float that is NaN or beyond 64 bits is made an integer"
+    )
     return ops.cast(ops.cast(round_float(x), INT64), result_type(context))
 
 
