@@ -3,8 +3,7 @@
 It finds the shapes of `aten::lstm` and its kin by running them step by step, which pins the length
 and takes time in proportion to it. It cannot find those of `ctc_loss` at all, and torchvision tells
 it that `nms` keeps at least two boxes. Its attention asks whether a length is 0, which it cannot
-tell if data decides that length, as it does for the filled part of a cache. Its `squeeze` keeps
-a free size without asking whether that is 1, and it reads a tensor that is given as a size.
+tell if data decides that length, as it does for the filled part of a cache.
 """
 
 from __future__ import annotations
@@ -16,27 +15,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import (
-    GuardOnDataDependentSymNode,
-    has_free_unbacked_symbols,
-)
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from ferrule_pytorch.tracing import packing
 from ferrule_pytorch.tracing.patching import patched
+from ferrule_pytorch.tracing.restatements import RESTATEMENTS
 from ferrule_pytorch.tracing.vision import vision_stand_ins
 
 _REDUCTIONS = ("none", "mean", "sum")
-_SIZE_TYPES = (torch.int32, torch.int64)
-_TAKE_SIZES: Mapping[Callable[..., Any], int] = {
-    **dict.fromkeys((torch.empty, torch.ones, torch.zeros), 0),
-    **dict.fromkeys((torch.narrow, torch.reshape, torch.topk), 1),
-    **dict.fromkeys((Tensor.new_empty, Tensor.new_ones, Tensor.new_zeros), 1),
-    **dict.fromkeys((Tensor.expand, Tensor.narrow, Tensor.repeat), 1),
-    **dict.fromkeys((Tensor.reshape, Tensor.topk, Tensor.view), 1),
-}
-"""Each with the number of arguments before its sizes."""
 
 
 def _recur_shapes(_cell: str, x: Tensor, states: Sequence[Tensor], *settings: Any) -> list[Tensor]:
@@ -104,61 +91,6 @@ def _nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> Any:
     return torch.ops.ferrule.nms(dets, scores, iou_threshold, None)
 
 
-def _squeeze(squeeze: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """Asks whether each size is 1, so that the other answer is traced too."""
-    x, *named = tree_leaves((arguments, keywords.get("input", ()), keywords.get("dim", ())))
-    for axis in named or range(x.ndim):
-        if isinstance(axis, int) and -x.ndim <= axis < x.ndim:
-            with contextlib.suppress(GuardOnDataDependentSymNode):  # then each run checks the rank
-                bool(x.shape[axis] == 1)
-    return squeeze(*arguments, **keywords)
-
-
-def _max_pool1d(*arguments: Any, return_indices: bool = False, **keywords: Any) -> Any:
-    """The form without indices fixes the length."""
-    results = torch.nn.functional.max_pool1d_with_indices(*arguments, **keywords)
-    return results if return_indices else results[0]
-
-
-def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    if not isinstance(num_classes, int) or num_classes != -1:
-        return torch.nn.functional.one_hot(tensor, num_classes)
-    torch.ops.aten._assert_async.msg((tensor >= 0).all(), "one_hot takes no negative class")
-    classes = torch.arange(tensor.max().item() + 1, device=tensor.device)
-    return (tensor[..., None] == classes).long()
-
-
-def _equal(x: Tensor, other: Tensor) -> Any:
-    return x.shape == other.shape and (x == other).all().item()
-
-
-def _allclose(*arguments: Any, **keywords: Any) -> Any:
-    return torch.isclose(*arguments, **keywords).all().item()
-
-
-def _to(x: Tensor, *arguments: Any, **keywords: Any) -> Any:
-    """Gives the tensor itself if eager mode does, so `self.table = self.table.to(x)` keeps it."""
-    targets = [*arguments, *keywords.values()]
-    is_there = all(
-        (target.dtype, target.device) == (x.dtype, x.device)
-        if isinstance(target, Tensor)
-        else target in (None, x.dtype, x.device, str(x.device))
-        for target in targets
-    )
-    return x if is_there else x.to(*arguments, **keywords)
-
-
-def _with_sizes_read(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """The tensors among its sizes become numbers that data decides."""
-
-    def size(item: object) -> object:
-        is_size = isinstance(item, Tensor) and not item.ndim and item.dtype in _SIZE_TYPES
-        return item.item() if is_size else item
-
-    count = _TAKE_SIZES[function]
-    return function(*arguments[:count], *tree_map(size, arguments[count:]), **keywords)
-
-
 def _ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -195,24 +127,18 @@ def _attention(
 _BY_NAME: Mapping[str, Callable[..., Any]] = {
     "scaled_dot_product_attention": _attention,
     "ctc_loss": _ctc_loss,
-    "max_pool1d": _max_pool1d,
-    "one_hot": _one_hot,
     "_pack_padded_sequence": packing.pack,
     "_pad_packed_sequence": packing.pad,
     **{cell: functools.partial(_recur, cell) for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
 }
 _STAND_INS: Mapping[object, Callable[..., Any]] = {
+    **RESTATEMENTS,
     **{
         getattr(namespace, name): stand_in
         for name, stand_in in _BY_NAME.items()
         for namespace in (torch, torch.ops.aten, torch.nn.functional)
         if hasattr(namespace, name)
     },
-    **dict.fromkeys((torch.equal, Tensor.equal), _equal),
-    **dict.fromkeys((torch.allclose, Tensor.allclose), _allclose),
-    Tensor.to: _to,
-    **{x: functools.partial(_squeeze, x) for x in (torch.squeeze, Tensor.squeeze, Tensor.squeeze_)},
-    **{x: functools.partial(_with_sizes_read, x) for x in _TAKE_SIZES},
 }
 
 
