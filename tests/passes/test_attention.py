@@ -134,11 +134,12 @@ def test_look_alikes_stay(optimized, function):
 
 
 @pytest.mark.parametrize(("query", "key"), [("one", "n"), ("m", "one")])
-def test_a_bias_that_stretches_the_scores_stays(optimized, query, key):
+def test_a_bias_may_stretch_the_queries_but_not_the_keys(optimized, query, key):
     def model(q, k, v, bias):
         return attend(ops.matmul(q, swap(k)) + bias, v)
 
-    assert "attention" not in optimized(model, [query, 4], [key, 4], ["n", 6], ["m", "n"])
+    names = optimized(model, [query, 4], [key, 4], ["n", 6], ["m", "n"])
+    assert ("attention" in names) == (query == "one")
 
 
 def test_a_mask_whose_length_has_its_own_name():

@@ -77,14 +77,17 @@ def recover_attention(
     shape = (weights if kept is None else kept).shape
     # The second product requires that the weights are as long as the values.
     guard(scores.key.shape[-2] in (shape[-1], value.shape[-2]), "the bias stretches the keys")
-    guard(scores.query.shape[-2] == shape[-2], "the bias stretches the queries")
     if regrouped is not None:
         is_whole = regrouped.shape[-2:] == shape[-2:] and regrouped.shape[:-1] == root.shape[:-1]
         guard(is_whole, "the weights are cut up or repeated")
         each = ops.broadcast_to(value, [*root.shape[:-2], *value.shape[-2:]])
         value = ops.reshape(each, [*shape[:-2], *value.shape[-2:]])
 
-    operands, optional = [scores.query, scores.key, value], scores.optional
+    # A bias may stretch the queries, or merely have a length that is not provably theirs.
+    query = ops.broadcast_to(
+        scores.query, with_axis(scores.query.shape, scores.query.rank - 2, shape[-2])
+    )
+    operands, optional = [query, scores.key, value], scores.optional
     floats = [item for item in (*operands, *optional.values()) if kind(item.dtype) is Kind.FLOAT]
     if rounded is not None or any(item.dtype != root.dtype for item in floats):
         guard(all(map(is_held_in_float32, [*floats, weights, root])), "a cast rounds")
