@@ -43,8 +43,8 @@ def reusing(graph: SourceGraph, outer: Computed, suffix: str) -> tuple[SourceGra
         if is_new(_computation(node), node.outputs):
             outputs = [name and name + suffix for name in node.outputs]
             nodes.append(dataclasses.replace(node, outputs=outputs))
-    outputs = [names.get(name, name) for name in graph.outputs]
-    return SourceGraph(graph.inputs, nodes, outputs, constants), computed
+    results = [names.get(name, name) for name in graph.outputs]
+    return SourceGraph(graph.inputs, nodes, results, constants), computed
 
 
 def _identity(array: Array) -> Hashable:

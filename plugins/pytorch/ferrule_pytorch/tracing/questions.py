@@ -14,7 +14,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from types import CodeType
+from types import CodeType, TracebackType
 from typing import Any
 
 import torch
@@ -105,7 +105,7 @@ def is_deliberate(error: BaseException | None) -> bool:
     return last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
 
 
-def _entries(error: BaseException | None) -> Iterator[Any]:
+def _entries(error: BaseException | None) -> Iterator[TracebackType]:
     entry = error.__traceback__ if error else None
     while entry:
         yield entry

@@ -72,7 +72,7 @@ def _to(x: Tensor, *arguments: Any, **keywords: Any) -> Any:
 def _with_sizes_read(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """The tensors among its sizes become numbers that data decides."""
 
-    def size(item: object) -> object:
+    def size(item: Any) -> object:
         is_size = isinstance(item, Tensor) and not item.ndim and item.dtype in _SIZE_TYPES
         return item.item() if is_size else item
 
