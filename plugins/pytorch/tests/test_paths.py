@@ -72,7 +72,7 @@ def raising_after_more_work(x):
 
 
 def validating(x):
-    return distributions.Normal(-x, x).log_prob(x)
+    return distributions.Normal(-x, x, validate_args=True).log_prob(x)
 
 
 @pytest.mark.parametrize("function", [raising, raising_after_more_work, validating])
