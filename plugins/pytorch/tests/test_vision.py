@@ -78,7 +78,7 @@ def test_transforms_at_any_size(module):
     normalize = transforms.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.4])
     prepare = transforms.Compose([transforms.Resize(24), transforms.CenterCrop(20), normalize])
     cases = [noise(3, 30, 40)], [noise(3, 250, 377)]
-    agrees(prepare.__call__, *cases, shapes={"*": (3, "h", "w")})
+    agrees(lambda x: prepare(x.abs()), *cases, shapes={"x": (3, "h", "w")})
 
 
 def test_mask_rcnn():
