@@ -166,7 +166,7 @@ def test_a_cache_is_no_state_on_any_path():
     [
         (lambda x: x if x.sum() > 0 else None, "differ in structure"),
         (lambda x: x if torch.rand(()) > 0.5 else -x, "random numbers"),
-        (lambda x: sum(x[x > 0]), "a loop over its rows"),
+        (lambda x: torch.stack(list(x[x > 0])), "a loop over its rows"),
     ],
 )
 def test_a_refusal_names_the_line(function, reason):

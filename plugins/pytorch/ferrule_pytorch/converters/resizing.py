@@ -21,7 +21,7 @@ _Factor = float | Value | None
 
 _EXACT_REPEATS = 16
 """Up to this whole factor, rounding the ratio to float32 changes no index."""
-_BYTES = np.dtype("uint8")
+_BYTES, _SUMS = np.dtype("uint8"), np.dtype("int32")
 _FRACTIONAL_BITS = 22
 """The most that PyTorch gives the weights by which it blends bytes."""
 _SMALL_IMAGE = 128
@@ -148,9 +148,22 @@ def _in_fixed_point(x: Value, axis: _Axis, how: ops.Resampling, scale: Value | N
     fits = ops.reduce("max", weights, [0, 1]) * units + 0.5 < 2**15
     unit = ops.reduce("max", ops.where(fits, units, 1), [0])
     whole = ops.floor(abs(weights) * unit + 0.5) * ops.sign(weights)
-    sums = ops.matmul(ops.cast(ops.move_axis(x, axis.index, -1), FLOAT64), whole)
+    places, band = _band(ops.cast(ops.transpose(whole, [1, 0]), _SUMS))
+    taps = ops.cast(ops.gather(ops.move_axis(x, axis.index, -1), places, -1), _SUMS)
+    sums = ops.cast(ops.reduce("sum", taps * band, [-1]), FLOAT64)
     result = ops.cast(ops.clip(ops.floor(sums / unit + 0.5), 0, 255), _BYTES)
     return ops.move_axis(result, -1, axis.index)
+
+
+def _band(matrix: Value) -> tuple[Value, Value]:
+    """For each row, a run of columns that covers all but its zeros, and what is in them."""
+    length, columns = matrix.shape[1], ops.positions(matrix.shape, 1)
+    is_used = ops.not_equal(matrix, 0)
+    first = ops.reduce("min", ops.where(is_used, columns, length), [1])
+    last = ops.reduce("max", ops.where(is_used, columns, -1), [1])
+    width = ops.to_dim(ops.maximum(ops.reduce("max", last - first + 1, [0]), 0), signed=False)
+    places = ops.unsqueeze(ops.minimum(first, length - width), [1]) + ops.iota(width)
+    return places, ops.gather_elements(matrix, places, 1)
 
 
 def _with_size(

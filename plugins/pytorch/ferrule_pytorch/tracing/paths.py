@@ -11,7 +11,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ferrule import FerruleError, UnsupportedError
+from ferrule import ModelError, UnsupportedError
 from ferrule.frontend import ReadOptions, SourceGraph, SourceNode
 from ferrule_pytorch.exported.execution import ProgramModel
 from ferrule_pytorch.exported.graphs import is_random
@@ -71,14 +71,16 @@ class _Explorer:
         self._asked += 1
         if self._asked > _MAX_QUESTIONS:
             raise _refusal(question, f"that makes more than {_MAX_QUESTIONS + 1} paths")
-        sides, errors = [], []
+        sides: list[_Path] = []
+        errors: list[ModelError] = []
         for answer in (True, False):
             try:
                 sides.append(self.explore((*answers, answer)))
-            except FerruleError as error:
+            except ModelError as error:  # the other side may tell better what is unsupported
                 errors.append(error)
-                if len(errors) == 2 or not is_deliberate(error.__cause__):
-                    raise
+        failures = [error for error in errors if not is_deliberate(error.__cause__)]
+        if failures or not sides:
+            raise (failures or errors)[0]
         if errors:
             return sides[0]
         if is_random(reader.program):
