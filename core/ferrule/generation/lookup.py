@@ -8,7 +8,7 @@ from collections.abc import Sequence
 LONGEST_DRAFT = 7
 """With the token before it, a step then has no more rows than the kernels for decoding take."""
 
-_ROW_COST = 0.2
+_ROW_COST = 0.25
 """What one more row adds to a step, at most. A guess pays if it is right more often than that."""
 
 _FIRST_RATES = (0.0, 0.1, 0.25, 0.4, 0.55, 0.7, 0.8)
