@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import ferrule
@@ -41,3 +42,13 @@ def quick_and_plain(graph, feeds, method, threads=(2, 7)):
     ran = set(methods(models[0]))
     assert method in ran if method else ran.isdisjoint([*GUARDED, "winograd"]), ran
     return quick, next(iter(ferrule.compile(graph, opt_level=1).run(feeds).values()))
+
+
+def in_runs(x, model, bits):
+    """Each 32 elements on a grid of their own, as the model's kernel rounds them."""
+    runs = np.pad(x, [(0, 0), (0, -x.shape[1] % 32)]).reshape(len(x), -1, 32)
+    steps = np.maximum(np.abs(runs).max(-1, keepdims=True), 1e-30) * np.float32(1 / 127)
+    if bits == 8 and methods(model)[0] in ("blocks_avx2", "blocks_avx512"):
+        pairs = (runs * np.float32(1 / 126)).reshape(*runs.shape[:2], -1, 2).sum(-1)
+        steps = np.maximum(steps, np.abs(pairs).max(-1, keepdims=True))
+    return (np.rint(runs * (1 / steps)).astype(float) * steps).reshape(len(x), -1)[:, : x.shape[1]]

@@ -10,7 +10,7 @@ from ferrule import _native, ops
 from ferrule.ir import UNKNOWN, Builder, TensorType, evaluate
 from ferrule.ops.quantization.packed import unpack_codes
 from ferrule.tools.kernels import kernels_of
-from runtime.methods import methods
+from runtime.methods import in_runs, methods
 from samples.sample import assert_close, noise
 
 DEPTH, COLUMNS = 555, 53
@@ -60,16 +60,6 @@ def rounding_product(bits, block, zeros, scale_type="float32", codes=None):
         for item in (scales.constant, zeros)
     )
     return ferrule.compile(builder.graph), (unpack_codes(codes, bits)[:, :DEPTH] - zero) * scale
-
-
-def in_runs(x, model, bits):
-    """Each 32 elements on a grid of their own, as the model's kernel rounds them."""
-    runs = np.pad(x, [(0, 0), (0, -DEPTH % 32)]).reshape(len(x), -1, 32)
-    steps = np.maximum(np.abs(runs).max(-1, keepdims=True), 1e-30) * np.float32(1 / 127)
-    if bits == 8 and methods(model)[0] in ("blocks_avx2", "blocks_avx512"):
-        pairs = (runs * np.float32(1 / 126)).reshape(*runs.shape[:2], -1, 2).sum(-1)
-        steps = np.maximum(steps, np.abs(pairs).max(-1, keepdims=True))
-    return (np.rint(runs * (1 / steps)).astype(float) * steps).reshape(len(x), -1)[:, :DEPTH]
 
 
 @pytest.mark.usefixtures("integer_isa")

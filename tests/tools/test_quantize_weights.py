@@ -7,6 +7,7 @@ import ferrule
 from ferrule import ops
 from ferrule.ir import FLOAT32, UNKNOWN, Builder, TensorType, as_dtype, evaluate
 from generation.language_models import TEXT, scores_of, transformer
+from runtime.methods import in_runs, methods
 from samples.sample import noise
 
 DEPTH, COLUMNS = 203, 120
@@ -42,10 +43,14 @@ def test_the_error_is_no_more_than_that_of_plain_rounding(bits, dtype, tmp_path)
     assert error < 0.97 * plain
     (reported,) = model.accuracy.layers.values()
     assert reported == pytest.approx(error / np.linalg.norm(weights), 0.05)
-    assert reported * 0.9 < model.accuracy.outputs["y"] < reported * 1.6
+    y = model(x)
+    rounds_inputs = methods(model)[0].startswith("blocks_")
+    seen = in_runs(x.astype(FLOAT32), model, bits) if rounds_inputs else x
+    missed = np.linalg.norm(seen @ stored(model) - x @ weights) / np.linalg.norm(x @ weights)
+    assert model.accuracy.outputs["y"] == pytest.approx(missed, 0.02)
     model.save(tmp_path / "m.ferrule")
     assert (tmp_path / "m.ferrule").stat().st_size < weights.size * (bits + 0.6) / 8 + 1500
-    np.testing.assert_array_equal(ferrule.load(tmp_path / "m.ferrule")(x), model(x))
+    np.testing.assert_array_equal(ferrule.load(tmp_path / "m.ferrule")(x), y)
 
 
 def test_the_weights_that_meet_large_inputs_are_rounded_best():

@@ -84,10 +84,10 @@ class Recorded(torch.Tensor):
         return self
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise UnsupportedError("the model uses a tensor in another thread, or after its call")
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, **_: object) -> str:  # type: ignore[override]
         return f"Recorded({self.variable.read().type})"
 
     def tolist(self) -> Any:
