@@ -15,7 +15,8 @@ from unittest import mock
 
 import tensorflow as tf
 
-from ferrule_tensorflow.operations import IMPLEMENTS, RECURRENT
+from ferrule_tensorflow.converters.layers import RECURRENT
+from ferrule_tensorflow.operations import IMPLEMENTS
 
 _PATCHING = threading.RLock()
 

@@ -15,9 +15,6 @@ from ferrule.frontend import quoted
 IMPLEMENTS = "api_implements"
 """The attribute in which a function says what it computes."""
 
-RECURRENT = "ferrule::recurrent"
-"""There, followed by a cell's name, it marks a whole recurrent layer. It is also that op's type."""
-
 
 class Endpoint(NamedTuple):
     """One output of an operation."""

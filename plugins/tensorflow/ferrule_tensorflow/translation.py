@@ -19,10 +19,11 @@ from ferrule.ir import Array
 from ferrule.limits import MAX_INLINED_NODES
 from ferrule_tensorflow.coded import mark_factors
 from ferrule_tensorflow.converters.checks import TAKEN
+from ferrule_tensorflow.converters.layers import RECURRENT
 from ferrule_tensorflow.dilation import fold_dilations
 from ferrule_tensorflow.frames import rebuild_control_flow
 from ferrule_tensorflow.nodes import Parts, flatten, part_counts, source_node
-from ferrule_tensorflow.operations import RECURRENT, Body, Endpoint, Library, Operation
+from ferrule_tensorflow.operations import Body, Endpoint, Library, Operation
 from ferrule_tensorflow.tensors import decode_shape, decode_tensor
 from ferrule_tensorflow.writes import ASSIGN, Values, Writes, current
 

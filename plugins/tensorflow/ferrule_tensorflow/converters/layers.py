@@ -8,9 +8,11 @@ from ferrule import UnsupportedError, ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import Dim, Value, dims, require
 from ferrule_tensorflow.operands import require_rank, require_shape
-from ferrule_tensorflow.operations import RECURRENT
 
 converters = ConverterMap()
+
+RECURRENT = "ferrule::recurrent"
+"""The op of a whole layer. With a cell's name, it marks that layer's function."""
 
 _CUDNN_GATES = {"lstm": "ifco", "gru": "rzh"}
 _KERAS_GATES = {"lstm": "ifco", "gru": "zrh", "gru_reset_before": "zrh", "tanh": "h", "relu": "h"}
