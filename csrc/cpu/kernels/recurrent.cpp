@@ -1,9 +1,9 @@
 // A recurrent layer, which owns its loop over the steps.
 //
 // Directions and rows of the batch are independent, so threads take those through all the steps and
-// never meet. Where there are too few of them, or the weights are too many for one core's cache,
-// the threads instead share each step's units, so that each keeps its part of the weights. The
-// units are walked backwards in every other step: weights that do not quite fit the cache would
+// never meet. Where there are too few of them, as there sooner are if the weights overflow a core's
+// cache, the threads instead share each step's units, so that each keeps its part of the weights.
+// The units are walked backwards in every other step: weights that do not quite fit the cache would
 // else be gone just before each use.
 #include <cstring>
 
@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kCachedBytes = 512 << 10;  // of weights, that one core can be counted on to keep
 constexpr int64_t kWorthSharing = 3000;      // cycles of one step
+constexpr int64_t kRowsToRepayFetching = 6;  // of each thread, if it cannot keep the weights
 
 // A gating, and its gates' letters in the order that it takes them.
 struct Pass {
@@ -55,8 +56,8 @@ class Recurrence {
     const int64_t bytes = gates() * width_ * width_ * sizeof(float);
     const int64_t parts = ceil_div(signature.threads, directions_);
     cycles_ = saturating_multiply(bytes / kAlignment, ceil_div(rows_, 2)) + 100;
-    shares_steps_ =
-        parts > 1 && cycles_ >= kWorthSharing && (bytes > kCachedBytes || rows_ < parts);
+    const int64_t enough_rows = parts * (bytes > kCachedBytes ? kRowsToRepayFetching : 1);
+    shares_steps_ = parts > 1 && cycles_ >= kWorthSharing && rows_ < enough_rows;
     parts_ = std::min(parts, shares_steps_ ? vectors_ : rows_);
   }
 

@@ -144,16 +144,22 @@ def _pad_from_inside(x: Value, axis: int, before: Dim, after: Dim, mode: PadMode
         "cannot extend empty {}",
         x.shape,
     )
-    at = iota(before + length + after) - before
+    sides = [
+        [gather(x, _mapped_inside(iota(width) + first, length, mode), axis)] if width != 0 else []
+        for first, width in ((-before, before), (length, after))
+    ]
+    padded = concat([*sides[0], x, *sides[1]], axis)
+    return reshape(padded, with_axis(x.shape, axis, before + length + after))
+
+
+def _mapped_inside(at: Value, length: Dim, mode: PadMode) -> Value:
     if mode == "edge":
-        at = clip(at, 0, length - 1)
-    elif mode == "wrap":
-        at = at % dims.maximum(length, 1)
-    elif mode in ("reflect", "symmetric"):
-        repeats_edge = int(mode == "symmetric")
-        period = dims.maximum(2 * (length - 1 + repeats_edge), 1)
-        at = at % period
-        at = minimum(at, period - repeats_edge - at)
-    else:
+        return clip(at, 0, length - 1)
+    if mode == "wrap":
+        return at % dims.maximum(length, 1)
+    if mode not in ("reflect", "symmetric"):
         raise ModelError(f"{mode!r} is not a padding mode")
-    return reshape(gather(x, at, axis), with_axis(x.shape, axis, before + length + after))
+    repeats_edge = int(mode == "symmetric")
+    period = dims.maximum(2 * (length - 1 + repeats_edge), 1)
+    at = at % period
+    return minimum(at, period - repeats_edge - at)

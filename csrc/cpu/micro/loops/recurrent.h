@@ -30,9 +30,8 @@ template <Gating kGating>
   float* const memory = step.memory + row * step.width;
   if constexpr (kGating == Gating::kLstm) {
     const Vec added = unfused(sigmoid(given(0) + sums[0]) * tanh(given(2) + sums[2]));
-    const Vec kept = multiply_add(sigmoid(given(1) + sums[1]), read(memory), added);
-    write(memory, kept);
-    write(next, sigmoid(given(3) + sums[3]) * tanh(kept));
+    write(memory, multiply_add(sigmoid(given(1) + sums[1]), read(memory), added));
+    write(next, sigmoid(given(3) + sums[3]));  // for `reveal_memory`
   } else if constexpr (kGating == Gating::kGru) {
     const Vec product = sums[2] + read(step.candidate_bias);
     write(next, mixed(sigmoid(given(0) + sums[0]),
@@ -50,7 +49,7 @@ template <Gating kGating>
 
 template <Gating kGating, int kRows, int kVectors>
 void recur_tile(const RecurrentStep& step, int64_t row, int64_t vector) {
-  constexpr int kGates = gates_of(kGating);
+  constexpr int kGates = gates_of(kGating), kColumns = kVectors * kGates;
   constexpr bool kReadsMemory = kGating == Gating::kGruCandidate;
   const int64_t depth = step.width, stride = kReadsMemory ? depth : step.previous_stride;
   const float* const left = (kReadsMemory ? step.memory : step.previous) + row * stride;
@@ -60,18 +59,25 @@ void recur_tile(const RecurrentStep& step, int64_t row, int64_t vector) {
         [&](int gate) { __builtin_prefetch(step.inputs[gate] + own * step.input_stride + unit); });
     __builtin_prefetch(step.next + own * step.next_stride + unit, 1);
   }
+  // Tiles take turns to prefetch a gate of the next units, or their first tile would wait for all.
+  const int64_t next = vector + (step.backwards ? -kVectors : kVectors);
+  const auto coming =
+      reinterpret_cast<uintptr_t>(step.weights[row / kRows % kGates]) + next * depth * sizeof(Vec);
   Vec sums[kRows][kVectors][kGates] = {};
   for (int64_t k = 0; k < depth; ++k) {
-    Vec weights[kVectors * kGates];
-    unrolled<kVectors * kGates>([&](int i) {
-      weights[i] = load(step.weights[i % kGates] + ((vector + i / kGates) * depth + k) * kLanes);
-    });
-    unrolled<kRows>([&](int r) {
-      const Vec x = splat(left[r * stride + k]);
-      unrolled<kVectors * kGates>([&](int i) {
-        Vec& sum = sums[r][i / kGates][i % kGates];
-        kRows == 1 ? void(sum = multiply_add(x, weights[i], sum)) : accumulate(sum, x, weights[i]);
-      });
+    if (kRows > 1)
+      __builtin_prefetch(reinterpret_cast<const void*>(coming + k * sizeof(Vec)), 0, 2);
+    Vec weights[kColumns], x[kRows];
+    // Each is loaded at its first use, and the shorter side is the one that stays in registers.
+    unrolled<kRows * kColumns>([&](int at) {
+      const int r = kRows < kColumns ? at % kRows : at / kColumns;
+      const int i = kRows < kColumns ? at / kRows : at % kColumns;
+      if (i == 0) x[r] = splat(left[r * stride + k]);
+      if (r == 0)
+        weights[i] = load(step.weights[i % kGates] + ((vector + i / kGates) * depth + k) * kLanes);
+      Vec& sum = sums[r][i / kGates][i % kGates];
+      kRows == 1 ? void(sum = multiply_add(x[r], weights[i], sum))
+                 : accumulate(sum, x[r], weights[i]);
     });
   }
   Vec totals[kRows * kVectors][kGates];  // a copy, so that the sums need no address
@@ -118,6 +124,20 @@ void recur_units(const RecurrentStep& step) {
   }
 }
 
+// The end of an LSTM's step. Within a tile, this would wait for the long chain of gates before it.
+[[gnu::flatten]] inline void reveal_memory(const RecurrentStep& step) {
+  const int64_t first = step.first_vector * kLanes;
+  for (int64_t row = 0; row < step.rows; ++row) {
+    float* const next = step.next + row * step.next_stride + first;
+    const float* const memory = step.memory + row * step.width + first;
+    for_each_vector(
+        lesser(step.end_vector * kLanes, step.width) - first, [&](int64_t i, int64_t lanes) {
+          store_first(next + i, load_first(next + i, lanes) * tanh(load_first(memory + i, lanes)),
+                      lanes);
+        });
+  }
+}
+
 template <Gating kGating>
 void recur_with(const RecurrentStep& step) {
   constexpr int kGates = gates_of(kGating), kVectors = kGates > 2 ? 1 : 4 / kGates;
@@ -131,6 +151,7 @@ inline void recur(Gating gating, const RecurrentStep& step) {
       recur_with<Gating::kLstm>,         recur_with<Gating::kGru>,  recur_with<Gating::kGruGates>,
       recur_with<Gating::kGruCandidate>, recur_with<Gating::kTanh>, recur_with<Gating::kRelu>};
   kByGating[static_cast<int>(gating)](step);
+  if (gating == Gating::kLstm) reveal_memory(step);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA
