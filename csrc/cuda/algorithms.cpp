@@ -51,7 +51,7 @@ float widened(const Tensor& number) {
   return scalar::widen(*reinterpret_cast<const T*>(number.memory.get()));
 }
 
-// Memory to run a problem's algorithms on. Its inputs are all the same bytes.
+// Memory to run a problem's algorithms on. Each of its inputs is one byte, repeated.
 class Trial {
  public:
   Trial(const Problem& problem, Stream& stream) : stream_(stream), layout_(problem.operands[0]) {
@@ -63,18 +63,29 @@ class Trial {
     result_ = stream.make_tensor(layout_.dtype, layout_.shape);
     operands_.assign(problem.operands.size(), inputs_->memory.get());
     operands_[0] = result_->memory.get();
+    const Layout& weights = problem.operands[2];
+    weights_ = stream.make_tensor(DType::kUInt8, {span_of(weights) * size_of(weights.dtype)});
+    operands_[2] = weights_->memory.get();
   }
 
   // A ReLU that is a plain maximum would turn NaN into 0, and neither library promises otherwise.
   // cuDNN's is also documented to clip at the largest float.
   bool keeps_nan_and_infinity(const Algorithm& algorithm) {
-    constexpr uint8_t kNan = 0xff, kHuge = 0x7b;  // as every byte of a float of any size
-    return std::isnan(first_result(algorithm, kNan)) &&
-           first_result(algorithm, kHuge) != std::numeric_limits<float>::max();
+    return std::isnan(first_result(algorithm, kNan, kNan)) &&
+           first_result(algorithm, kHuge, kHuge) != std::numeric_limits<float>::max();
+  }
+
+  // Some of cuDNN's engines for 16 bits give 0 for it, even with no ReLU.
+  bool keeps_negative_infinity(const Algorithm& algorithm) {
+    return first_result(algorithm, kHuge, kHuge | kSign) < 0;
   }
 
  private:
-  float first_result(const Algorithm& algorithm, uint8_t input_byte) {
+  // As every byte of a float of any size.
+  static constexpr uint8_t kNan = 0xff, kHuge = 0x7b, kSign = 0x80;
+
+  float first_result(const Algorithm& algorithm, uint8_t input_byte, uint8_t weight_byte) {
+    stream_.fill(*weights_, weight_byte);
     stream_.fill(*inputs_, input_byte);
     run(algorithm);
     const TensorPointer first = stream_.fetched(std::make_shared<Tensor>(
@@ -93,7 +104,7 @@ class Trial {
 
   Stream& stream_;
   Layout layout_;
-  TensorPointer inputs_, result_;
+  TensorPointer inputs_, weights_, result_;
   std::vector<std::byte*> operands_;
 };
 
@@ -116,10 +127,15 @@ AlgorithmPointer Chooser::first_fit(const Problem& problem) {
   for (const auto& make : candidates(problem)) {
     try {
       const AlgorithmPointer algorithm = make();
-      if (!problem.epilogue.has_relu ||
-          Trial(problem, stream_).keeps_nan_and_infinity(*algorithm)) {
-        return algorithm;
+      if (!problem.epilogue.has_relu) {
+        if (problem.operands[0].dtype == DType::kFloat32 ||
+            Trial(problem, stream_).keeps_negative_infinity(*algorithm)) {
+          return algorithm;
+        }
+        reason = "it drops negative infinity";
+        continue;
       }
+      if (Trial(problem, stream_).keeps_nan_and_infinity(*algorithm)) return algorithm;
       reason = "its ReLU drops NaN or infinity";
       break;  // a slower algorithm would cost more than a ReLU of our own
     } catch (const Declined& declined) {

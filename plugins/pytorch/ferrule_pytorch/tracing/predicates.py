@@ -55,7 +55,8 @@ def eager_answers(watch: Watch) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(_denying(torch.compiler.is_compiling, _ITS_HELPERS))
         stack.enter_context(_denying(torch.compiler.is_exporting, _TRANSFORMERS))
-        stack.enter_context(patched(higher_order, "_hop_compile_and_call", _Bodies(watch).trace))
+        if hasattr(higher_order, name := "_hop_compile_and_call"):  # a GPU check may run on 2.11
+            stack.enter_context(patched(higher_order, name, _Bodies(watch).trace))
         for kind in (*NUMBERS, FakeTensor):
             stack.enter_context(_posing(kind))
         yield
