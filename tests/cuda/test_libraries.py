@@ -84,6 +84,13 @@ def test_a_relu_with_an_upper_limit_is_not_used(standin, name, setting, precisio
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_an_engine_that_drops_negative_infinity_is_not_used(standin, precision):
+    with standin.changed(drops_negative_infinity=True):
+        layer = block("conv", residual=False, relu=False)
+        assert methods_after_a_run(*layer, precision=precision) == {"tiled"}
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
 @pytest.mark.parametrize("name", LAYERS)
 def test_the_tiled_kernels_take_16_bits(standin, name, precision):
     with standin.changed(no_heuristics=True):

@@ -22,6 +22,7 @@ DEFAULTS = {
     "relu_drops_nan": False,  # in their epilogues
     "relu_clips_nan": False,  # to the largest float
     "relu_clips_infinity": False,
+    "drops_negative_infinity": False,  # cuDNN gives 0 for what is below float16's range
     "fail_plans": False,  # cuDNN has an internal error for each engine
     "decline_launches": False,  # they, and a copy of rows, refuse what is valid
     "seed": 0,  # for the order of blocks, warps and lanes

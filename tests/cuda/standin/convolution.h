@@ -171,6 +171,7 @@ struct Forward {
         float sum = dot(window.data(), &weights[output * window.size()], window.size());
         if (z) sum += z->load(offset);
         if (bias) sum += bias->load(output);
+        if (sum < -65504 && setting("drops_negative_infinity")) sum = 0;
         y.store(offset, problem.has_relu ? relu(sum) : sum);
       }
     });
