@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 import ferrule
 from engines import median_seconds
 
-ROUNDS, SECONDS_PER_TURN, SECONDS_TO_SETTLE = 3, 0.03, 0.15
+ROUNDS, SECONDS_PER_TURN, SECONDS_TO_SETTLE = 3, 0.02, 0.05
 
 Array = NDArray[Any]
 
@@ -48,9 +48,10 @@ class Case:
             )
             for i, x in enumerate(self.inputs)
         ]
-        weights = {f"c{i}" * (value is not None): value for i, value in enumerate(self.constants)}
+        names = [f"c{i}" * (value is not None) for i, value in enumerate(self.constants)]
+        weights = dict(zip(names, self.constants, strict=True))
         outputs = [f"y{i}" for i in range(self.results)]
-        operands = [*(port.name for port in ports), *weights]
+        operands = [*(port.name for port in ports), *names]
         graph = helper.make_graph(
             [helper.make_node(self.op_type, operands, outputs, **self.attributes)],
             self.name,
@@ -77,12 +78,20 @@ def elementwise_cases() -> Iterator[Case]:
     x = noise(8, 128, 768)
     yield Case("call", "Relu", [noise(4)])
     unary = """Relu LeakyRelu Elu Sigmoid HardSwish Gelu Mish Softplus Tanh Exp Log Sqrt Reciprocal
-        Sin Cos Atan Floor Round Sign Erf IsNaN"""
+        Sin Cos Tan Asin Atan Sinh Asinh Floor Round Sign Erf IsNaN IsInf Selu Celu Softsign"""
     for op_type in unary.split():
         yield Case(op_type, op_type, [x])
     for op_type in ("Add", "Div", "Max", "Less", "Pow"):
         yield Case(op_type, op_type, [x, noise(768)])
     yield Case("Pow 3", "Pow", [x], [np.float32(3)])
+    yield Case("Mod", "Mod", [x, noise(768)], [], {"fmod": 1})
+    yield Case("PRelu", "PRelu", [x - 0.5], [noise(768)])
+    for op_type in ("Add", "Exp", "Tanh"):
+        yield Case(f"{op_type} float64", op_type, [x.astype(np.float64)] * (1 + (op_type == "Add")))
+    yield Case("QuantizeLinear", "QuantizeLinear", [x], [np.float32(0.01), np.uint8(3)])
+    yield Case("DynamicQuantizeLinear", "DynamicQuantizeLinear", [x], results=3)
+    yield Case("Equal int64", "Equal", [indices(99, 8, 128, 768), indices(99, 768)])
+    yield Case("Div int64", "Div", [indices(99, 8, 128, 768)], [7])
     yield Case("Add int64", "Add", [indices(99, 8, 128, 768)] * 2)
     yield Case("Where", "Where", [x < 0.5, x, noise(1)])
     yield Case("And", "And", [x < 0.5, x > 0.2])
@@ -98,6 +107,21 @@ def axis_cases() -> Iterator[Case]:
     for op_type in ("ReduceSum", "ReduceMax", "ReduceL2"):
         yield Case(f"{op_type} rows", op_type, [x], [[2]])
         yield Case(f"{op_type} columns", op_type, [x], [[1]])
+    for op_type in ("ReduceSum", "ReduceMax"):
+        yield Case(f"{op_type} short rows", op_type, [noise(200_000, 3)], [[1]])
+    yield Case("ReduceProd", "ReduceProd", [x + 0.5], [[2]])
+    yield Case("ReduceLogSumExp", "ReduceLogSumExp", [x], [[2]])
+    yield Case("ReduceSum int64", "ReduceSum", [indices(99, 8, 128, 768)], [[2]])
+    yield Case("ArgMax short rows", "ArgMax", [noise(8400, 80)], [], {"axis": 1})
+    yield Case("TopK 2 of 8", "TopK", [noise(4096, 8)], [[2]], results=2)
+    yield Case("Softmax short rows", "Softmax", [noise(100_000, 2)])
+    yield Case("Hardmax", "Hardmax", [x])
+    yield Case("LRN", "LRN", [noise(1, 64, 28, 28)], [], {"size": 5})
+    yield Case("LpNormalization", "LpNormalization", [x])
+    yield Case("BatchNorm", "BatchNormalization", [image], [noise(64)] * 4)
+    yield Case("Unique", "Unique", [indices(5000, 50_000)])
+    yield Case("DFT", "DFT", [noise(256, 400, 2)])
+    yield Case("STFT", "STFT", [noise(1, 48_000, 1)], [160, noise(512)])
     yield Case("ReduceSum all", "ReduceSum", [x])
     yield Case("ArgMax rows", "ArgMax", [logits], [], {"axis": 1})
     yield Case("ArgMax channels", "ArgMax", [image], [], {"axis": 1})
@@ -126,6 +150,12 @@ def movement_cases() -> Iterator[Case]:
     yield Case("Gather", "Gather", [noise(30_000, 384), indices(30_000, 8, 128)])
     yield Case("GatherElements", "GatherElements", [x, picks], [], {"axis": 2})
     yield Case("ScatterElements", "ScatterElements", [x, picks, noise(8, 128, 64)], [], {"axis": 2})
+    yield Case("GatherND", "GatherND", [x, indices(8, 4096, 2)])
+    yield Case("ScatterND", "ScatterND", [x, indices(8, 64, 2), noise(64, 768)])
+    yield Case("Expand", "Expand", [noise(128, 1)], [[8, 128, 768]])
+    yield Case("Split", "Split", [x], [[256] * 3], {"axis": 2}, results=3)
+    yield Case("OneHot", "OneHot", [indices(256, 2048)], [256, np.array([0, 1], np.float32)])
+    yield Case("Compress", "Compress", [noise(50_000, 4), noise(50_000) < 0.3], [], {"axis": 0})
     yield Case("NonZero", "NonZero", [noise(512, 512) < 0.2])
     yield Case("Trilu", "Trilu", [noise(1024, 1024)])
     for mode in ("nearest", "linear", "cubic"):
@@ -133,7 +163,19 @@ def movement_cases() -> Iterator[Case]:
         yield Case(
             f"Resize {mode}", "Resize", [noise(1, 64, 56, 56)], [None, scales], {"mode": mode}
         )
+    for antialias in (0, 1):
+        sizes, how = [None, None, [1, 3, 224, 224]], {"mode": "linear", "antialias": antialias}
+        yield Case(f"Resize photo {antialias=}", "Resize", [noise(1, 3, 720, 1280)], sizes, how)
     yield Case("GridSample", "GridSample", [noise(1, 32, 64, 64), noise(1, 64, 64, 2)])
+    yield Case("GridSample photo", "GridSample", [noise(1, 3, 256, 256), noise(1, 256, 256, 2)])
+    boxes = np.sort(noise(100, 2, 2) * 56, 1).reshape(100, 4)
+    for samples in (0, 2):
+        how = {"output_height": 7, "output_width": 7, "sampling_ratio": samples}
+        regions = [noise(1, 64, 56, 56), boxes, indices(1, 100)]
+        yield Case(f"RoiAlign {samples=}", "RoiAlign", regions, [], how)
+    corners = noise(1, 3000, 2) * 600
+    scored = [np.concatenate([corners, corners + 50], 2), noise(1, 4, 3000)]
+    yield Case("NonMaxSuppression", "NonMaxSuppression", scored, [[300], np.float32([0.5])])
 
 
 def window_cases() -> Iterator[Case]:
@@ -144,6 +186,8 @@ def window_cases() -> Iterator[Case]:
     yield Case("GlobalAveragePool", "GlobalAveragePool", [image])
     yield Case("Conv in 16 groups", "Conv", [image], [noise(64, 4, 3, 3)], {"group": 16, **pads})
     yield Case("Conv to 3 channels", "Conv", [image], [noise(3, 64, 3, 3)], pads)
+    dilated = {"dilations": [12, 12], "pads": [12] * 4}
+    yield Case("Conv dilated", "Conv", [noise(1, 128, 16, 16)], [noise(128, 128, 3, 3)], dilated)
     yield Case("Conv 3-d", "Conv", [noise(1, 32, 12, 24, 24)], [noise(32, 32, 3, 3, 3)])
     yield Case(
         "ConvTranspose", "ConvTranspose", [image], [noise(64, 32, 4, 4)], {"strides": [2, 2]}

@@ -36,11 +36,10 @@ class Box {
         bottom_(maximum(corners[0], corners[2])),
         right_(maximum(corners[1], corners[3])) {}
 
+  float top() const { return top_; }
   float left() const { return left_; }
+  float bottom() const { return bottom_; }
   float right() const { return right_; }
-  bool shares_rows(const Box& other) const {
-    return (top_ < other.bottom_) & (other.top_ < bottom_);
-  }
 
   // Intersection over union.
   float overlap(const Box& other) const {

@@ -24,7 +24,7 @@ def check(batch, **form):
     assert not failures, "\n".join(failures)
     on_cpu = [k.op.name for k in program_of(ferrule.compile(graph)).host_kernels]
     on_gpu = [k.op.name for k in program_of(model).host_kernels]
-    assert [name for name in on_gpu if name != "lookup"] == on_cpu  # only the CPU hashes strings
+    assert [name for name in on_gpu if name not in ("lookup", "fourier")] == on_cpu
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -27,6 +27,12 @@ BOUNDS = {
     "round_even": (np.rint, 0, 0),
     "silu": (lambda x: x / (1 + np.exp(-x)), 6e-7, 6e-8),
     "tanh": (np.tanh, 3e-7, 2e-45),
+    "sin": (np.sin, 2e-7, 0),
+    "cos": (np.cos, 2e-7, 0),
+    "tan": (np.tan, 3e-7, 0),
+    "asin": (np.arcsin, 4e-7, 0),
+    "acos": (np.arccos, 4e-7, 0),
+    "atan": (np.arctan, 3e-7, 0),
     "erf": (erf, 3e-7, 2e-45),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 6e-7, 1e-9),
     "gelu": (lambda x: x / 2 * erfc(-x / math.sqrt(2)), 6e-7, 6e-8),
@@ -60,6 +66,19 @@ def test_vector_functions_stay_within_their_bounds(name):
     np.testing.assert_allclose(run(getattr(ops, name), x), expected, rtol, atol)
 
 
+@pytest.mark.parametrize("name", ["exp", "tanh", "sigmoid"])
+@pytest.mark.usefixtures("isa")
+def test_vector_functions_of_float64_are_within_a_few_steps(name):
+    every_exponent = np.arange(0, 2**64, 2**50 + 1, np.uint64).view(np.float64)
+    ends = [np.inf, -np.inf, np.nan, -0.0]
+    x = np.concatenate(
+        [every_exponent, np.linspace(-3, 3, 9001), np.linspace(-708, 710, 9001), ends]
+    )
+    with np.errstate(all="ignore"):
+        expected = BOUNDS[name][0](x.astype(np.longdouble)).astype(np.float64)
+    np.testing.assert_allclose(run(getattr(ops, name), x), expected, 6e-16, 1e-308)
+
+
 @pytest.mark.usefixtures("isa")
 def test_a_long_sum_does_not_drift():
     x = np.full((1_000_000, 2), 0.1, np.float32)
@@ -90,6 +109,16 @@ def test_the_first_extreme_of_a_long_row_is_found(reduction):
     x[0, [4100, 4999]], x[1], x[2], x[3, 4999], x[4, 2048] = np.nan, np.inf, -np.inf, 1e9, -1e9
     found = run(lambda x: ops.arg_reduce(reduction, x, 1), x)
     assert found.tolist() == getattr(x, f"arg{reduction}")(1).tolist()
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.usefixtures("isa")
+def test_the_few_extremes_of_a_long_row_are_found_in_order(largest):
+    x = np.random.default_rng(0).integers(-90, 90, (5, 1003)).astype(np.float32)
+    x[0, [2, 1002]], x[1], x[2, :990], x[3] = np.nan, np.inf, np.nan, np.arange(1003)
+    keys = np.nan_to_num(x.astype(np.float64), nan=np.inf)
+    expected = np.argsort(-keys if largest else keys, 1, kind="stable")[:, :20]
+    assert run(lambda x: ops.top_k(x, 20, largest=largest)[1], x).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("dtype", NARROW_FLOATS, ids=str)

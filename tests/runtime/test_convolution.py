@@ -22,7 +22,7 @@ WINOGRAD = [
     ((1, 64, 30, 9), (7, 1), {"padding": "same_upper", "dilations": [1, 2]}),
     ((2, 101, 1001), (3,), {"padding": ([1], [1])}),
     ((1, 300, 97), (5,), {"padding": ([12], [12]), "dilations": [6]}),
-    ((1, 48, 3, 14, 13), (1, 3, 3), {"padding": ([1, 1, 1], [0, 1, 1])}),
+    ((1, 48, 9, 14, 13), (1, 3, 3), {"padding": ([1, 1, 1], [0, 1, 1])}),
 ]
 
 
@@ -110,3 +110,23 @@ def test_narrow_convolutions_match_the_reference(groups, channels, filters):
         return ops.tanh(ops.relu(other + y))
 
     check(build, spoiled(noise(2, channels, 9, 23), np.nan, np.inf))
+
+
+@pytest.mark.parametrize("groups", [1, 19])
+@pytest.mark.parametrize(
+    ("image", "window", "dilations"),
+    [((2, 33), (5, 5), (1, 1)), ((9, 45), (3, 5), (4, 2)), ((7, 22), (3, 3), (12, 3)),
+     ((16, 16), (3, 3), (12, 24)), ((1, 230), (3, 7), (1, 5))],
+    ids=str,
+)  # fmt: skip
+def test_taps_that_see_only_padding_are_left_out_if_that_changes_nothing(
+    image, window, dilations, groups
+):
+    def build(x):
+        options = {"padding": "same_upper", "dilations": dilations, "groups": groups}
+        infinite = noise(19, 19 // groups, *window)
+        infinite[3, 0, 0, 0] = np.inf
+        finite = ops.conv(x, weights(*infinite.shape), weights(19), **options)
+        return ops.tanh(finite + x), ops.conv(x, ops.constant(infinite), **options)
+
+    check(build, noise(2, 19, *image))

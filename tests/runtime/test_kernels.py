@@ -14,7 +14,6 @@ HOST_SAMPLES = (
     "complex",
     "determinant",
     "format-numbers",
-    "fourier",
     "magnitude",
     "matrix-solvers",
     "parse-numbers",

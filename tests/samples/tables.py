@@ -1,9 +1,10 @@
-"""Trees, and lookups among keys."""
+"""Trees, lookups among keys, and weighted sums of slices."""
 
 import numpy as np
 
 from ferrule import ops
-from samples.sample import SPECIALS, Sample, noise, small, spoiled
+from ferrule.ops.vision.blending import Taps, blend
+from samples.sample import SPECIALS, Fixed, Sample, noise, small, spoiled
 
 
 def _forest(trees, branches, width, dtype):
@@ -41,3 +42,15 @@ def samples():
         ("nothing", small(0), small(5)),
     ]:
         yield Sample(f"lookup-{name}", lambda x, keys=keys: ops.lookup(ops.constant(keys), x), x)
+    for name, x, axis, counts in [
+        ("one-axis", spoiled(noise(3, 5, 9), np.nan), 1, [3]),
+        ("two-axes", noise(5, 6, 2), 0, [2, 9]),
+        ("float16", noise(2, 5, dtype="float16"), 1, [2]),
+    ]:
+        taps = [(small(n, 4, 3, low=-1, high=5), noise(n, 1, 3)) for n in counts]
+        yield Sample(
+            f"blend-{name}",
+            lambda x, *taps, axis=axis: blend(x, list(map(Taps, taps[::2], taps[1::2])), axis),
+            x,
+            *(Fixed(part) for pair in taps for part in pair),
+        )

@@ -68,6 +68,7 @@ from ferrule.ops.tensor.reduction import ArgReduce, Cumulative, Reduce, TopK
 from ferrule.ops.tensor.searching import Lookup
 from ferrule.ops.tensor.trees import Trees
 from ferrule.ops.text.numbers import FormatNumbers, ParseNumbers
+from ferrule.ops.vision.blending import Blend
 from ferrule.ops.vision.detection import Suppress
 
 
@@ -124,6 +125,7 @@ VOCABULARY: Mapping[str, Entry] = {
         },
     ),
     "bitcast": Entry(Bitcast, {"dtype": DTYPE}),
+    "blend": Entry(Blend, {"axis": AXIS}),
     "broadcast": Entry(Broadcast, {"shape": DIMS}),
     "cast": Entry(Cast, {"dtype": DTYPE, "implicit": _OFF}),
     "cholesky": Entry(Cholesky),

@@ -8,7 +8,7 @@
 
 namespace ferrule::cpu {
 
-constexpr int64_t kChunk = 64;
+constexpr int64_t kChunk = 256;
 
 // Gives a row a chunk at a time. A repeated element is written out for one chunk, so the loop over
 // a chunk is the same for both kinds of strip, and simple enough for the compiler to vectorise.

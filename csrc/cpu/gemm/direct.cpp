@@ -11,9 +11,9 @@ constexpr int64_t kColumnsWorthARow = 8;
 constexpr int64_t kStreamedFloats = 16 << 10, kMinStreamedRows = 28;  // of a block's result
 
 // The segments of a convolution overlap in memory, so their number does not count here.
-int64_t rows_in_cache(const GemmShape& shape) {
+int64_t rows_in_cache(const GemmShape& shape, DType type) {
   const int64_t depth = std::max<int64_t>(Passes(shape.segments, shape.depth)[0].depth, 1);
-  return std::min<int64_t>(kMaxRows, platform::l2_cache_bytes() / 2 / sizeof(float) / depth);
+  return std::min<int64_t>(kMaxRows, platform::l2_cache_bytes() / 2 / size_of(type) / depth);
 }
 
 }  // namespace
@@ -50,12 +50,12 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
 
 Direct::Direct(std::shared_ptr<const Problem> problem, int threads)
     : Direct(problem, {problem->shape.segments, problem->shape.depth}, problem->kernel.tile_rows,
-             rows_in_cache(problem->shape)) {
+             rows_in_cache(problem->shape, problem->kernel.left)) {
   blocking_.min_rows = kMinRows;
   widens_in_registers_ = widens_ && shape_.rows <= kMaxWidenedRows &&
                          problem_->right.width() == problem_->routines.panel_width;
   const int64_t parts = shape_.batch * blocking_.panels * ceil_div(shape_.rows, kMinRows);
-  if (parts < threads && passes_.count() > 1) {
+  if (parts < threads && passes_.count() > 1 && problem_->kernel.sums == DType::kFloat32) {
     blocking_.loop = Blocking::Loop::kSplitDepth;
     ones_.assign(passes_.count(), 1);
   }
@@ -64,7 +64,8 @@ Direct::Direct(std::shared_ptr<const Problem> problem, int threads)
 double Direct::cost(const Problem& problem) {
   const GemmShape& shape = problem.shape;
   return static_cast<double>(shape.batch) * shape.groups * shape.rows * shape.total_depth() *
-         round_up(shape.columns, problem.routines.lanes);
+         round_up(shape.columns, problem.routines.lanes) *
+         problem.left->density(problem.kernel.tile_rows);
 }
 
 int64_t Direct::workspace_bytes() const {
@@ -127,7 +128,8 @@ PanelProduct Direct::product_of(const Worker& worker, const GemmStep& step, RowT
                                             column, column_of(step.panel + 1) - column);
   if (step.pass + 1 < passes_.count()) output = {output.data, output.row_stride, output.columns};
   return {.table = {table.pointers + pass.segment * table.stride, table.stride, table.rows,
-                    pass.segments, group_of(step.panel) * shape_.depth + pass.start},
+                    pass.segments, group_of(step.panel) * shape_.depth + pass.start,
+                    problem_->left->padding()},
           .depth = pass.depth,
           .panel = panel,
           .panel_stride = problem_->right.width(),

@@ -1,5 +1,5 @@
-// The plain float32 product, which reads the left matrix where it lies. The quicker methods derive
-// from it, and leave to it the rows that they cannot serve.
+// The plain product of floats, which reads the left matrix where it lies. The quicker methods
+// derive from it, and leave to it the rows that they cannot serve.
 //
 // Weights of 16 bits stay so in memory. A step widens its pass of a panel into the cache, or for a
 // few rows in registers.

@@ -21,6 +21,11 @@ class Patches final : public LeftMatrix {
   void gather(const uint8_t* image, RowBlock block, uint8_t fill, uint8_t* rows,
               int64_t stride) const override;
 
+  const void* padding() const override { return window_.skippable(); }
+  double density(int64_t tile_rows) const override {
+    return padding() ? window_.density(tile_rows) : 1;
+  }
+
  private:
   struct Rows {
     uint8_t* data;

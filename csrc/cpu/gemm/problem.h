@@ -29,6 +29,11 @@ class LeftMatrix {
   // stride that it needs, whatever the window and the depth.
   virtual void gather(const uint8_t* data, RowBlock block, uint8_t fill, uint8_t* rows,
                       int64_t stride) const = 0;
+
+  // What `locate` gives for a segment that need not be multiplied, and about what share of the
+  // segments is left to tiles of so many rows.
+  virtual const void* padding() const { return nullptr; }
+  virtual double density(int64_t /*tile_rows*/) const { return 1; }
 };
 
 struct Problem {

@@ -15,6 +15,7 @@ std::shared_ptr<Weights> weights_of(const Attributes& attributes, const std::str
 }
 
 const Microkernel* plain_kernel(const Catalog& catalog, const Attributes& attributes) {
+  if (attributes.is_set("doubles")) return catalog.find(DType::kFloat64);
   const bool is_quantized = attributes.has("bits");
   if (attributes.is_set("rounds") &&
       (!is_quantized ||

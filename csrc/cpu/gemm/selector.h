@@ -13,6 +13,7 @@ namespace ferrule::cpu {
 // The right matrix is [matrices..., segments, depth, columns]. Attributes, besides an Epilogue's:
 //   weights     the right matrix if it is constant, or else the operand before the epilogue's is.
 //               Beside floats, it may be float16 or bfloat16.
+//   doubles     whether all is in float64
 //   chooses     whether that operand instead says which constant matrix each product takes. It is
 //               dense int64, and is trusted to be in range.
 //   rounds      for constant floats, whether both operands may be rounded to bfloat16. With a

@@ -57,28 +57,55 @@ Layer by_blocks(const Window& window, int64_t channels, int64_t scratch_bytes, a
   return layer_of(window, channels, window.places(), table + scratch_bytes, compute);
 }
 
+// The lines of a window, less those at either end that need not be multiplied.
+std::pair<int64_t, int64_t> live_lines(const RowTable& pixels) {
+  const auto is_padding = [&](int64_t line) {
+    return std::ranges::all_of(std::span(pixels.pointers + line * pixels.stride, pixels.stride),
+                               [&](const void* pixel) { return pixel == pixels.padding; });
+  };
+  int64_t first = 0, end = pixels.segments;
+  while (first < end && is_padding(first)) ++first;
+  while (first < end && is_padding(end - 1)) --end;
+  return {first, end};
+}
+
 // Each line of places is cut into runs, which load a pixel once for all the places that see it.
+// With a dilation, the places that are so far apart share their pixels, and each such phase goes
+// alone.
 Layer by_runs(DepthwiseRun along, const Window& window, int64_t channels,
               const Epilogue::Planned& epilogue) {
   constexpr int64_t kMaxTiles = 16;
   const Window::Axis last = window.axes().back();
-  const int64_t tiles = last.places / kMinRun;  // in a line; its last run takes what is over
-  const int64_t most_tiles = std::clamp<int64_t>(kBlockFloats / channels / kMinRun, 2, kMaxTiles);
-  const int64_t runs = ceil_div(tiles, most_tiles), longest = (most_tiles + 1) * kMinRun;
+  const int64_t phases = last.dilation, unit = kMinRun * phases;
+  const int64_t tiles = last.places / unit;  // in a line; its last run takes what is over
+  const int64_t most_tiles = std::clamp<int64_t>(kBlockFloats / channels / unit, 2, kMaxTiles);
+  const int64_t runs = ceil_div(tiles, most_tiles), longest = (most_tiles + 1) * unit;
   const Window pixels = window.by_pixels();
-  const int64_t table = table_bytes(pixels.taps() * (longest * last.stride + last.width));
+  const int64_t room = pixels.taps() * (longest * last.stride + last.width * phases);
+  const int64_t table = table_bytes(phases > 1 ? 2 * room : room);
   const auto compute = [=](const Frame& frame, int64_t begin, int64_t end, std::byte* scratch) {
-    const auto** pointers = reinterpret_cast<const void**>(scratch);
+    const auto** const pointers = reinterpret_cast<const void**>(scratch);
     for (int64_t item = begin; item < end; ++item) {
-      const int64_t line = item / runs, run = item % runs, first = tiles * run / runs * kMinRun;
+      const int64_t line = item / runs, run = item % runs, first = tiles * run / runs * unit;
       const int64_t count =
-          (run + 1 < runs ? tiles * (run + 1) / runs * kMinRun : last.places) - first;
-      const int64_t span = (count - 1) * last.stride + last.width;
+          (run + 1 < runs ? tiles * (run + 1) / runs * unit : last.places) - first;
+      const int64_t span = (count - 1) * last.stride + (last.width - 1) * phases + 1;
       const int64_t place = line * last.places + first;
       pixels.locate(frame.data[1], line * pixels.axes().back().places + first * last.stride, span,
                     pointers);
-      along({pointers, span, count, pixels.taps(), 0}, frame.operand<float>(2),
-            epilogue.output(frame, place, 0, channels));
+      const auto [top, bottom] =
+          live_lines({pointers, span, count, pixels.taps(), 0, pixels.skippable()});
+      for (int64_t phase = 0; phase < phases; ++phase) {
+        const void** const own = pointers + (phases > 1 ? room : 0);
+        for (int64_t y = top; phases > 1 && y < bottom; ++y) {
+          for (int64_t x = phase, i = 0; x < span; x += phases, ++i)
+            own[y * span + i] = pointers[y * span + x];
+        }
+        Output output = epilogue.output(frame, place + phase, 0, channels);
+        output.row_stride *= phases, output.addend_stride *= phases;
+        along({own + top * span, span, ceil_div(count - phase, phases), bottom - top, 0},
+              frame.operand<float>(2) + top * last.width * channels, output);
+      }
       epilogue.finish(frame, scratch + table, {place, count, 0, channels});
     }
   };
@@ -97,7 +124,7 @@ LayerPlanner depthwise_layer(Loader& loader, const Attributes& attributes) {
     const Window window(attributes, signature, 0);
     const Window::Axis& last = window.axes().back();
     const DepthwiseRun along = routines.depthwise_run(last.width, last.stride);
-    if (along && last.dilation == 1 && last.places >= kMinRun)
+    if (along && (last.dilation == 1 || last.stride == 1) && last.places / kMinRun >= last.dilation)
       return by_runs(along, window, channels, planned);
     const auto body = [&routines, planned, channels](const Frame& frame, const RowTable& taps,
                                                      int64_t place, std::byte* scratch) {

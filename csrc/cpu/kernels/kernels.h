@@ -34,6 +34,10 @@ KernelMaker make_gather;
 // columns] from where a product has packed them, so a table that is tied to one is held once.
 KernelMaker make_gather_columns;
 
+// result [outer, points, inner]: dense float32; source [outer, sizes..., inner]: dense float32,
+// uint8 or int8; and for each of its sizes, dense indices and weights [taps, points].
+KernelMaker make_blend;
+
 // result, indices: dense, of one shape. `from_end`; the parameter is the size that they index.
 KernelMaker make_wrap_index;
 
@@ -61,6 +65,10 @@ KernelMaker make_top_k;
 // The dense results and operands of the IR's op.
 KernelMaker make_suppress;
 
+// result: dense, and source, each [outer, points, inner, parts] of float32 or float64. `inverse`,
+// `onesided`; the parameter is the length.
+KernelMaker make_fourier;
+
 // result, source: dense float32 [rows, size, 1]. `log`.
 KernelMaker make_softmax;
 
@@ -82,7 +90,7 @@ KernelMaker make_rotary;
 KernelMaker make_matmul;
 
 // result [..., M, N]: dense; left [..., M, K]; right [..., K, N] with its last axis dense. Any
-// one type that C++ has.
+// one type of integer.
 KernelMaker make_plain_matmul;
 
 // A Window's; then what a Selector takes, with a right matrix [groups, taps, depth, filters]. Its

@@ -1,4 +1,5 @@
-// Matrix products: on the driver where there is a microkernel, and by a plain loop for other types.
+// Matrix products: on the driver where there is a microkernel, and by a plain loop for wide
+// integers.
 #include "cpu/gemm/selector.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/tensor/block_copy.h"

@@ -2,6 +2,7 @@
 // columns, so that it reads whole cache lines. Totals of floats are kept in float64: the vector
 // routines sum stretches short enough for float32, and the error does not grow with the size.
 #include <array>
+#include <cmath>
 #include <memory>
 
 #include "cpu/kernels/combining.h"
@@ -12,6 +13,7 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kWidth = 256, kStretch = 128, kRowStretch = 2048;
+constexpr int64_t kShortRow = 16;
 
 using scalar::Total;
 
@@ -46,6 +48,15 @@ void accumulate(Reduction reduction, Total<T> identity, bool running, const T* s
   std::array<Total<T>, kWidth> totals;
   std::fill_n(totals.begin(), block.width, identity);
   with_combiner<Total<T>>(reduction, [&](auto combine) {
+    if (block.width == 1) {  // a lone total stays in a register
+      Total<T> total = identity;
+      for (int64_t at = 0; at < block.size * block.inner; at += block.inner) {
+        total = combine(total, source[at]);
+        if (running) result[at] = static_cast<T>(total);
+      }
+      totals[0] = total;
+      return;
+    }
     for (int64_t row = 0; row < block.size; ++row) {
       for (int64_t i = 0; i < block.width; ++i) {
         totals[i] = combine(totals[i], source[row * block.inner + i]);
@@ -77,6 +88,22 @@ void reduce_vectors(const Routines& routines, Reduction reduction, const float* 
     });
   }
   for (int64_t i = 0; i < block.width; ++i) result[i] = static_cast<float>(totals[i]);
+}
+
+// Rows that would not fill a few vectors are turned into columns.
+Launch reduce_short_rows(const Routines& routines, Reduction reduction, const Dims& shape) {
+  return {[&routines, reduction, rows = shape[0], size = shape[1]](const Frame& frame) {
+    frame.for_ranges(rows, 1 + size, [&](int64_t row, int64_t end, int) {
+      std::array<float, kShortRow * kWidth> columns;
+      for (; row < end; row += kWidth) {
+        const int64_t count = std::min(kWidth, end - row);
+        routines.transpose(frame.operand<float>(1) + row * size, size, count, size, columns.data(),
+                           kWidth);
+        routines.reduce_columns(reduction, columns.data(), size, kWidth, count,
+                                frame.operand<float>(0) + row);
+      }
+    });
+  }};
 }
 
 // A few long sums: threads share out the stretches, whose totals are then added in the same order.
@@ -143,8 +170,11 @@ int64_t find_extreme(const Routines& routines, Reduction reduction, const float*
     best = extreme;
     start = row + at;
   }
-  return std::find_if(start, row + size, [&](float x) { return x == best || scalar::is_nan(x); }) -
-         row;
+  if (best == identity_of<float>(reduction)) return 0;
+  const float sign = reduction == Reduction::kMax ? 1 : -1,
+              infinity = identity_of<float>(Reduction::kMin);
+  const float bound = scalar::is_nan(best) ? infinity : std::nextafter(sign * best, -infinity);
+  return start - row + routines.find_beyond(start, row + size - start, sign, bound);
 }
 
 }  // namespace
@@ -157,6 +187,8 @@ Kernel make_reduce(Loader& loader, const Attributes& attributes) {
       return plan_accumulation(signature, reduction, false);
     }
     const Dims& shape = signature.operands[1].shape;
+    if (shape[2] == 1 && shape[1] <= kShortRow)
+      return reduce_short_rows(routines, reduction, shape);
     if (shape[0] < signature.threads && shape[1] > stretch_for(shape[2]) &&
         shape[2] <= kStretch * kWidth)
       return reduce_by_stretches(routines, reduction, shape);
@@ -177,7 +209,7 @@ Kernel make_arg_reduce(Loader& loader, const Attributes& attributes) {
   return [&routines,
           largest = attributes.get<std::string>("reduction") == "max"](const Signature& signature) {
     const Layout& source = signature.operands[1];
-    if (source.dtype == DType::kFloat32 && source.shape[2] == 1 && source.shape[1] > kStretch) {
+    if (source.dtype == DType::kFloat32 && source.shape[2] == 1 && source.shape[1] > kShortRow) {
       return for_each_block(signature, [&routines, largest](const Frame& frame, Columns row) {
         frame.operand<int64_t>(0)[row.result] =
             find_extreme(routines, largest ? Reduction::kMax : Reduction::kMin,

@@ -42,6 +42,7 @@ endfunction()
 # The list. Of those that a CPU can run and that suit a product, the last is taken.
 add_variant(Routines baseline loops/routines.cpp)
 add_variant(Microkernel f32_baseline gemm/f32.cpp)
+add_variant(Microkernel f64_baseline gemm/f64.cpp)
 add_variant(Microkernel int8_baseline gemm/int8.cpp)
 if(FERRULE_AARCH64)
   add_variant(Microkernel int8_neon_dot gemm/int8.cpp NeonDot)
@@ -55,6 +56,9 @@ elseif(FERRULE_X86_64)
   add_variant(Microkernel f32_avx512 gemm/f32.cpp Avx2 Avx512)
   add_variant(Microkernel f32_paired gemm/f32_paired.cpp Avx2 Avx512 SpareAdders)
   add_variant(Microkernel f32_bf16x3 gemm/f32_bf16x3.cpp Avx2 Avx512 Amx)
+
+  add_variant(Microkernel f64_avx2 gemm/f64.cpp Avx2)
+  add_variant(Microkernel f64_avx512 gemm/f64.cpp Avx2 Avx512)
 
   add_variant(Microkernel int16_avx2 gemm/f32_int16.cpp Avx2 IntegerMultipliers)
   add_variant(Microkernel int16_avx_vnni gemm/f32_int16.cpp Avx2 AvxVnni)

@@ -20,6 +20,7 @@ namespace ferrule::cpu {
 struct RowTable {
   const void* const* pointers;
   int64_t stride, rows, segments, offset;
+  const void* padding = nullptr;  // a tile may pass over a segment where all its rows are this one
 };
 
 // Rows that are `stride` bytes apart.

@@ -193,6 +193,24 @@ struct RecurrentStep {
   const float* candidate_bias;
 };
 
+// Rows of float32, uint8 or int8, at offsets in elements, and a weight for each.
+struct WeightedRows {
+  const void* data;
+  DType type;
+  const int64_t* offsets;
+  const float* weights;
+  int64_t count;
+};
+
+// From [radix, groups, stride, signals] to [groups, radix, stride, signals]. The imaginary parts
+// are a `plane` after the real ones.
+struct FourierPass {
+  const double* source;
+  double* target;
+  int64_t plane, radix, groups, stride, signals;
+  const double* roots;  // all those of unity for the whole length, clockwise, each as two parts
+};
+
 struct Routines {
   const char* name;
   platform::Features needs;
@@ -239,6 +257,17 @@ struct Routines {
                      float epsilon, bool center, float* result);
 
   void (*recur)(Gating gating, const RecurrentStep& step);
+
+  void (*blend)(const WeightedRows& rows, int64_t columns, float* result);
+  void (*butterflies)(const FourierPass& pass);
+
+  // The place of the first element that is NaN or, times `sign`, above `bound`; or else `count`.
+  int64_t (*find_beyond)(const float* row, int64_t count, float sign, float bound);
+
+  // Whether a box's intersection over union with one of some others is more than `most`. Each has
+  // its top, left, bottom and right, none of them NaN. The others have a row of each.
+  bool (*overlaps_any)(const float* box, const float* others, int64_t stride, int64_t count,
+                       float most);
 
   // The elementwise expressions that have vector loops.
   const Idiom* idioms;

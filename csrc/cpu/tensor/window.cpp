@@ -4,7 +4,8 @@
 
 namespace ferrule::cpu {
 
-Window::Window(const Attributes& attributes, const Signature& signature, float fill) {
+Window::Window(const Attributes& attributes, const Signature& signature, float fill)
+    : skips_padding_(attributes.is_set("skips_padding")) {
   const Layout &result = signature.operands[0], &image = signature.operands[1];
   const Dims strides = attributes.get<Dims>("strides"),
              dilations = attributes.get<Dims>("dilations");
@@ -32,6 +33,24 @@ Reach Window::reach() const {
   return {first.stride, first.before, (first.width - 1) * first.dilation + 1};
 }
 
+double Window::density(int64_t neighbours) const {
+  double share = 1;
+  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
+    double live = 0;
+    for (int64_t tap = 0; tap < axis->width; ++tap) {
+      const auto places_before = [&](int64_t pixel) {
+        const int64_t distance = pixel + axis->before - tap * axis->dilation;
+        return std::min(ceil_div(std::max<int64_t>(distance, 0), axis->stride), axis->places);
+      };
+      if (const int64_t inside = places_before(axis->size) - places_before(0); inside > 0)
+        live += std::min(inside + neighbours - 1, axis->places);
+    }
+    share *= live / std::max<double>(static_cast<double>(axis->width) * axis->places, 1);
+    neighbours = ceil_div(neighbours, axis->places);
+  }
+  return share;
+}
+
 Window Window::by_pixels() const {
   Window window = *this;
   Axis& last = window.axes_.back();
@@ -39,7 +58,7 @@ Window Window::by_pixels() const {
   window.places_ = places_ / last.places * span;
   window.taps_ = taps_ / last.width;
   last.places = span;
-  last.width = last.stride = 1;
+  last.width = last.stride = last.dilation = 1;
   return window;
 }
 

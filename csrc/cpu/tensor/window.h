@@ -14,7 +14,8 @@ struct Reach {
 
 // Operand 0 is the result, [batch, places..., channels], and operand 1 the image, with its channels
 // last and dense. The attributes are strides and dilations; the parameters are the window's shape,
-// then the padding before each axis.
+// then the padding before each axis. With `skips_padding` the weights are finite, so a tap that
+// sees only zeros may be left out.
 class Window {
  public:
   struct Axis {
@@ -28,9 +29,13 @@ class Window {
   const std::vector<Axis>& axes() const { return axes_; }
   int64_t batch_step() const { return batch_step_; }
   const void* padding() const { return padding_.data(); }
+  const void* skippable() const { return skips_padding_ ? padding() : nullptr; }  // or none
   int64_t taps() const { return taps_; }
   int64_t places() const { return places_; }  // over the whole batch
   Reach reach() const;                        // along the first axis
+
+  // About what share of the taps sees a pixel from one of so many neighbouring places.
+  double density(int64_t neighbours) const;
 
   // Fills `pointers[tap * count + i]` for the places from `place` on.
   void locate(const std::byte* image, int64_t place, int64_t count, const void** pointers) const;
@@ -45,6 +50,7 @@ class Window {
   std::vector<Axis> axes_;
   int64_t batch_step_, taps_ = 1, places_;
   std::vector<float> padding_;
+  bool skips_padding_;
   bool is_pointwise_ = true;  // each place sees its own pixel alone, and those are evenly spaced
 };
 

@@ -1,4 +1,4 @@
-"""The discrete Fourier transform. It runs as a host kernel."""
+"""The discrete Fourier transform."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrule.ir import INT64, Dim, Operand, Value, dims
 from ferrule.ops.basic.casting import cast
 from ferrule.ops.basic.common import normalize_axis, with_axis
-from ferrule.ops.basic.elementwise import equal
+from ferrule.ops.basic.elementwise import as_value, clip, equal
 from ferrule.ops.tensor.creation import full, positions
 from ferrule.ops.tensor.indexing import flat_nonzero
 from ferrule.ops.tensor.shaping import stack, unsqueeze
@@ -23,8 +23,10 @@ def triangle(rows: Dim, columns: Dim, diagonal: Operand = 0, *, upper: bool = Fa
 
     Diagonal 0 is the main one, and positive ones lie above it.
     """
-    distance = positions((rows, columns), 1) - positions((rows, columns), 0)
-    return distance >= diagonal if upper else distance <= diagonal
+    # Held within the matrix, a diagonal is too small to overflow.
+    edge = positions((rows, columns), 0) + clip(as_value(diagonal, INT64), -rows, columns)
+    column = positions((rows, columns), 1)
+    return column >= edge if upper else column <= edge
 
 
 def nonzero(x: Value) -> Value:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Literal
 
 from ferrule.errors import ModelError
-from ferrule.ir import FLOAT32, FLOAT64, DType, Kind, Value, finite_range, kind, widened
-from ferrule.ops.basic.casting import recast
+from ferrule.ir import FLOAT32, FLOAT64, Dim, DType, Kind, Value, finite_range, kind, widened
+from ferrule.ops.basic.casting import cast, recast
 from ferrule.ops.basic.elementwise import clip, floor, maximum, round_even, where
+from ferrule.ops.basic.movement import reshape
+from ferrule.ops.tensor.creation import iota
 
 Mode = Literal["nearest", "linear", "cubic"]
 
@@ -28,14 +30,14 @@ def filter_weight(mode: Mode, distance: Value, cubic_slope: float) -> Value:
     return where(d >= 2, 0, where(d > 1, far, near))
 
 
-def neighbours(mode: Mode, at: Value, cubic_slope: float) -> list[tuple[Value, Value]]:
-    """The whole coordinates that a filter at `at` touches, as floats, each with its weight."""
+def neighbours(at: Value, reach: Dim) -> tuple[Value, Value]:
+    """The `reach` whole coordinates to either side of each of `at`, along a new first axis.
+
+    They come as floats, and with their distances from it.
+    """
+    steps = cast(reshape(iota(2 * reach) + (1 - reach), [2 * reach, *[1] * at.rank]), at.dtype)
     base = floor(at)
-    fraction = at - base
-    return [
-        (base + step, filter_weight(mode, fraction - step, cubic_slope))
-        for step in range(1 - RADIUS[mode], 1 + RADIUS[mode])
-    ]
+    return base + steps, at - base - steps
 
 
 def blending_type(dtype: DType) -> DType:

@@ -1,28 +1,29 @@
 """Pooling regions of interest to one size.
 
-A loop takes the regions in turn. Each reads as many pixels as its own size calls for, and its
-intermediates stay small however many regions there are.
+Averages are one `Blend`, whose taps are those of all a bin's samples. For maxima a loop takes the
+regions in turn, so that its intermediates stay small however many there are.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ferrule.errors import ModelError
-from ferrule.ir import INT64, Dim, Value, dims, require
+from ferrule.ir import INT64, Dim, DType, Value, require
 from ferrule.ops.basic.casting import cast, recast
 from ferrule.ops.basic.common import same_shape
 from ferrule.ops.basic.elementwise import ceil, clip, floor, maximum, minimum, sign, where, widen
 from ferrule.ops.basic.literals import from_dims, to_dim
-from ferrule.ops.basic.movement import move_axis, narrow, reshape
+from ferrule.ops.basic.movement import move_axis, narrow, reshape, transpose
 from ferrule.ops.control.flow import for_loop
 from ferrule.ops.control.sequences import sequence, sequence_concat, sequence_insert
-from ferrule.ops.tensor.creation import iota
+from ferrule.ops.tensor.creation import full, iota
 from ferrule.ops.tensor.indexing import gather, wrap_index
 from ferrule.ops.tensor.reduction import reduce
-from ferrule.ops.tensor.shaping import unsqueeze
-from ferrule.ops.vision.sampling import Pixels, Tap, taps_at
+from ferrule.ops.tensor.shaping import squeeze, unsqueeze
+from ferrule.ops.vision.blending import Taps
+from ferrule.ops.vision.sampling import blend_pixels, pixels_at, taps_at
 
 _WITHIN_BIN = (1, 3)
 """A region's points are `[rows, points in a row, columns, points in a column]`."""
@@ -53,32 +54,69 @@ def roi_align(
         largest_term: Take the greatest of the weighted pixels that go into a bin's samples.
     """
     _require_boxes(x, boxes, images, bins)
-    pixels = Pixels(widen(x))
+    corners, wide = widen(boxes) * scale - 0.5 * half_pixel, widen(x)
 
-    def pool_one(box: Value, image: Value) -> Value:
-        axes, counts = [], []
-        for axis, (start, end) in enumerate(_spans(box - 0.5 if half_pixel else box)):
-            step = (end - start if half_pixel else maximum(end - start, 1)) / bins[axis]
-            count = samples or to_dim(cast(maximum(ceil(step), 0), INT64), signed=False)
-            within = (cast(iota(count), box.dtype) + 0.5) * step / count
-            at = start + unsqueeze(cast(iota(bins[axis]), box.dtype), [1]) * step + within
-            axes.append(_bilinear_taps(_along(at, axis), x.shape[2 + axis]))
-            counts.append(count)
-        first, *others = pixels.terms(image, axes)
-        if largest_term:
-            largest = reduce("max", functools.reduce(maximum, others, first), _WITHIN_BIN)
-            return where(from_dims(dims.product(counts)) > 0, largest, 0)
-        total = reduce("sum", sum(others, first), _WITHIN_BIN)
-        return total / dims.maximum(dims.product(counts), 1)
+    def grids(corners: Value) -> list[_Samples]:
+        return [
+            _Samples.of(
+                start, end - start if half_pixel else maximum(end - start, 1), count, samples
+            )
+            for (start, end), count in zip(_spans(corners), bins, strict=True)
+        ]
 
-    return _pool_each(x, widen(boxes) * scale, images, bins, pool_one)
+    def largest(box: Value, image: Value) -> Value:
+        rows, columns = grids(unsqueeze(box, [0]))
+        (down, from_rows), (across, from_columns) = (
+            [_along(transpose(squeeze(part, [1]), [1, 0]), axis) for part in grid.taps(size)]
+            for axis, (grid, size) in enumerate(zip((rows, columns), x.shape[2:], strict=True))
+        )
+        weights = unsqueeze(cast(from_rows * from_columns, wide.dtype), [-1])
+        terms = pixels_at(wide, image, [down, across]) * weights
+        return where(from_dims(rows.most * columns.most) > 0, reduce("max", terms, _WITHIN_BIN), 0)
+
+    if largest_term:
+        return _pool_each(x, corners, images, bins, largest)
+    axes = []
+    for axis, grid in enumerate(grids(corners)):
+        indices, weights = grid.taps(x.shape[2 + axis])
+        shares = weights / maximum(grid.counts, 1)
+        axes.append(Taps(unsqueeze(indices, [3 - axis]), unsqueeze(shares, [3 - axis])))
+    pooled = blend_pixels(wide, unsqueeze(wrap_index(images, x.shape[0]), [1, 2]), axes)
+    return recast(move_axis(pooled, -1, 1), x.dtype)
 
 
-def _bilinear_taps(at: Value, size: Dim) -> list[Tap]:
-    """A point up to one pixel outside the image takes the edge's value; one further out is 0."""
-    inside = (at >= -1) & (at <= size)
-    taps = taps_at(clip(at, 0, size - 1), size, "linear", "edge")
-    return [Tap(tap.index, tap.weight, inside) for tap in taps]
+class _Samples(NamedTuple):
+    """The points of some boxes along one axis.
+
+    Attributes:
+        at: Their coordinates, `[most, boxes, bins]`.
+        counts: How many of them each box has in a bin, `[boxes, 1]`.
+    """
+
+    at: Value
+    counts: Value
+    most: Dim
+
+    @classmethod
+    def of(cls, start: Value, length: Value, bins: int, samples: int) -> _Samples:
+        step = length / bins
+        counts = full(step.shape, samples, step.dtype) if samples else maximum(ceil(step), 0)
+        most = samples or to_dim(maximum(reduce("max", cast(counts, INT64)), 0), signed=False)
+        within = (_numbers(most, step.dtype) + 0.5) * step / counts
+        return cls(start + cast(iota(bins), step.dtype) * step + within, counts, most)
+
+    def taps(self, size: Dim) -> Taps:
+        """`[2 * most, boxes, bins]`. A point up to one pixel outside takes the edge's value."""
+        is_used = _numbers(self.most, self.at.dtype) < self.counts
+        is_inside = is_used & (self.at >= -1) & (self.at <= size)
+        at = where(is_inside, clip(self.at, 0, size - 1), 0)
+        indices, weights = taps_at(at, size, "linear", "edge")
+        shape = (2 * self.most, *at.shape[1:])
+        return Taps(reshape(where(is_inside, indices, -1), shape), reshape(weights, shape))
+
+
+def _numbers(count: Dim, dtype: DType) -> Value:
+    return reshape(cast(iota(count), dtype), [count, 1, 1])
 
 
 def roi_max_pool(
@@ -89,7 +127,6 @@ def roi_max_pool(
     The operands are those of `roi_align`.
     """
     _require_boxes(x, boxes, images, bins)
-    pixels = Pixels(x)
 
     def pool_one(box: Value, image: Value) -> Value:
         axes = []
@@ -102,9 +139,8 @@ def roi_max_pool(
             at = maximum(
                 minimum(low + iota(widest), high - 1), 0
             )  # a narrower bin repeats its last
-            axes.append([Tap(_along(at, axis), inside=_along(low < high, axis))])
-        (seen,) = pixels.terms(image, axes)
-        return reduce("max", seen, _WITHIN_BIN)
+            axes.append(_along(where(low < high, at, -1), axis))
+        return reduce("max", pixels_at(x, image, axes), _WITHIN_BIN)
 
     corners = widen(boxes) * scale
     return _pool_each(x, sign(corners) * floor(abs(corners) + 0.5), images, bins, pool_one)
@@ -119,7 +155,7 @@ def _require_boxes(x: Value, boxes: Value, images: Value, bins: tuple[int, int])
 
 def _spans(box: Value) -> list[tuple[Value, Value]]:
     """Where a box starts and ends, down and then across."""
-    left, top, right, bottom = (narrow(box, 0, corner, 1) for corner in range(4))
+    left, top, right, bottom = (narrow(box, -1, corner, 1) for corner in range(4))
     return [(top, bottom), (left, right)]
 
 

@@ -1,4 +1,4 @@
-"""Resizing images. Filters are separable, so the axes are gathered and weighted one at a time."""
+"""Resizing images. Filters are separable, so the axes are blended one at a time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ferrule.ops.basic.movement import broadcast_to, reshape
 from ferrule.ops.tensor.creation import iota
 from ferrule.ops.tensor.indexing import gather
 from ferrule.ops.tensor.reduction import reduce
-from ferrule.ops.tensor.shaping import unsqueeze
+from ferrule.ops.vision.blending import Taps, blend
 from ferrule.ops.vision.interpolation import (
     RADIUS,
     Mode,
@@ -107,9 +107,15 @@ class _Axis:
         """Something that runs along this axis, in a shape that broadcasts against `x`."""
         return reshape(vector, [*vector.shape, *[1] * (x.rank - 1 - self.index)])
 
-    def take(self, x: Value, whole: Value) -> Value:
-        """The elements of `x` at whole coordinates, which stop at the edges."""
-        return gather(x, clip(cast(whole, INT64), 0, self.length - 1), self.index)
+    def index_of(self, whole: Value) -> Value:
+        """Whole coordinates as indices, which stop at the edges."""
+        return clip(cast(whole, INT64), 0, self.length - 1)
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether it does, or is likely to: a fixed size is most often for a larger image."""
+        is_fitted = isinstance(self.size, int) and not isinstance(self.length, int)
+        return is_fitted or dims.less(self.size, self.length) == 1
 
     def contains(self, at: Value) -> Value:
         """Which coordinates lie within the source."""
@@ -151,8 +157,10 @@ def resize(
     repeats = {axis.index: count for axis in axes if (count := _repeats(axis, how)) is not None}
     result = x if how.mode == "nearest" else cast(x, blending_type(x.dtype))
     outside = []
-    # Whole rows are cheaper to gather than single elements, so inner axes go before they multiply.
-    for axis in sorted(axes, key=lambda axis: -axis.index):
+    # Whole rows are cheaper to take than single elements, so inner axes go when rows are fewest.
+    for axis in sorted(
+        axes, key=lambda axis: axis.index - x.rank if axis.shrinks else x.rank - axis.index
+    ):
         if axis.index not in repeats:
             at = _coordinates(axis, how)
             result = _resample(result, axis, at, how)
@@ -219,16 +227,19 @@ def _resample(x: Value, axis: _Axis, at: Value, how: Resampling) -> Value:
     fits = dims.any_of(dims.less(0, axis.length), dims.equal(axis.size, 0))
     require(fits, "cannot resize an empty axis to {} elements", axis.size)
     if how.mode == "nearest":
-        return axis.take(x, _round(at, how.rounding))
-    if how.antialias:
-        return _blend_widely(x, axis, at, how)
-    taps = neighbours(how.mode, at, how.cubic_slope)
+        return gather(x, axis.index_of(_round(at, how.rounding)), axis.index)
+    stretch, reach = _stretch(axis, how.mode) if how.antialias else (None, RADIUS[how.mode])
+    whole, distances = neighbours(at, reach)
+    if stretch is not None:
+        distances = distances / cast(stretch, at.dtype)
+    weights = filter_weight(how.mode, distances, how.cubic_slope)
     if how.exclude_outside:
-        taps = [(whole, where(axis.contains(whole), weight, 0)) for whole, weight in taps]
-        total = sum((weight for _, weight in taps[1:]), taps[0][1])
-        taps = [(whole, weight / total) for whole, weight in taps]
-    first, *others = (_weighted(x, axis, whole, weight) for whole, weight in taps)
-    return sum(others, first)
+        weights = where(axis.contains(whole), weights, 0)
+    if how.exclude_outside or how.antialias:
+        weights = weights / reduce("sum", weights, [0], keepdims=True)
+    # The axis may turn out to be a batch that keeps its size, and a NaN must not leak along it.
+    indices = where(axis.is_unchanged() & equal(weights, 0), -1, axis.index_of(whole))
+    return blend(x, [Taps(indices, weights)], axis.index)
 
 
 def _round(at: Value, rounding: str) -> Value:
@@ -239,27 +250,10 @@ def _round(at: Value, rounding: str) -> Value:
     raise ModelError(f"{rounding!r} is not a way of rounding")
 
 
-def _blend_widely(x: Value, axis: _Axis, at: Value, how: Resampling) -> Value:
-    """Apply a filter that is stretched as the axis shrinks. Its taps lie along a new axis."""
-    stretch = cast(maximum(axis.unscaled(as_value(1, axis.dtype)), 1), at.dtype)
-    if axis.scale is None:
-        shrunk = dims.ceildiv(RADIUS[how.mode] * axis.length, dims.maximum(axis.size, 1))
-        reach = dims.maximum(shrunk, RADIUS[how.mode])
-    else:
-        reach = to_dim(cast(ceil(RADIUS[how.mode] * stretch), INT64), signed=False)
-    at = unsqueeze(at, [1])
-    whole = floor(at) + cast(iota(2 * reach) + (1 - reach), at.dtype)
-    weights = filter_weight(how.mode, (whole - at) / stretch, how.cubic_slope)
-    if how.exclude_outside:
-        weights = where(axis.contains(whole), weights, 0)
-    weights = weights / reduce("sum", weights, [1], keepdims=True)
-    return reduce("sum", _weighted(x, axis, whole, weights), [axis.index + 1])
-
-
-def _weighted(x: Value, axis: _Axis, whole: Value, weights: Value) -> Value:
-    term = axis.take(x, whole) * axis.spread(cast(weights, x.dtype), x)
-    unchanged = axis.is_unchanged()
-    if _is_known(unchanged, False):
-        return term
-    # The axis may turn out to be a batch that keeps its size, and a NaN must not leak along it.
-    return where(axis.spread(unchanged & equal(weights, 0), x), 0, term)
+def _stretch(axis: _Axis, mode: Mode) -> tuple[Value, Dim]:
+    """How much a filter widens as its axis shrinks, and how many elements it then reaches."""
+    stretch = maximum(axis.unscaled(as_value(1, axis.dtype)), 1)
+    if axis.scale is not None:
+        return stretch, to_dim(cast(ceil(RADIUS[mode] * stretch), INT64), signed=False)
+    shrunk = dims.ceildiv(RADIUS[mode] * axis.length, dims.maximum(axis.size, 1))
+    return stretch, dims.maximum(shrunk, RADIUS[mode])

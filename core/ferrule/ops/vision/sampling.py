@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Literal
 
 from ferrule.errors import ModelError
 from ferrule.ir import INT64, Dim, DType, Value, dims, require
 from ferrule.ops.basic.casting import cast, recast
 from ferrule.ops.basic.common import same_shape
-from ferrule.ops.basic.elementwise import clip, minimum, round_even, where, widen
+from ferrule.ops.basic.elementwise import clip, maximum, minimum, round_even, where, widen
 from ferrule.ops.basic.movement import broadcast_to, move_axis, reshape, transpose
 from ferrule.ops.linalg.products import matmul
 from ferrule.ops.nn.convolution import conv
@@ -21,7 +18,8 @@ from ferrule.ops.nn.window import Padding, Windowed, per_axis, window_padding
 from ferrule.ops.tensor.creation import full, iota, positions
 from ferrule.ops.tensor.indexing import gather
 from ferrule.ops.tensor.shaping import split, squeeze, stack, unsqueeze
-from ferrule.ops.vision.interpolation import Mode, blending_type, neighbours
+from ferrule.ops.vision.blending import Taps, blend
+from ferrule.ops.vision.interpolation import RADIUS, Mode, blending_type, filter_weight, neighbours
 
 Outside = Literal["zeros", "edge", "reflect", "symmetric"]
 """What lies beyond an image's edges; the last three as in `pad`."""
@@ -29,68 +27,48 @@ Outside = Literal["zeros", "edge", "reflect", "symmetric"]
 _CUBIC_SLOPE = -0.75
 
 
-@dataclass(frozen=True)
-class Tap:
-    """One neighbour of each point along one axis. Where it is not `inside` it counts as zero."""
-
-    index: Value
-    weight: Value | None = None
-    inside: Value | None = None
-
-
-class Pixels:
-    """Images `[N, C, ...]` as a table with a row for each pixel, so that a gather copies rows."""
-
-    def __init__(self, x: Value) -> None:
-        self._image = x.shape[2:]
-        self._rows = reshape(move_axis(x, 1, -1), [x.shape[0] * self._area, x.shape[1]])
-
-    @property
-    def _area(self) -> Dim:
-        return dims.product(self._image)
-
-    def terms(self, batch: Value, axes: Sequence[Sequence[Tap]]) -> Iterator[Value]:
-        """The weighted pixels `[*points, C]` for each way of choosing one tap on every axis.
-
-        `batch` says which image a point is in. It and all the taps broadcast together.
-        """
-        for taps in itertools.product(*axes):
-            row = batch
-            for tap, size in zip(taps, self._image, strict=True):
-                row = row * size + tap.index
-            term = gather(self._rows, row)
-            if weights := [tap.weight for tap in taps if tap.weight is not None]:
-                weight = functools.reduce(operator.mul, weights)
-                term = term * unsqueeze(cast(weight, term.dtype), [-1])
-            if masks := [tap.inside for tap in taps if tap.inside is not None]:
-                term = where(unsqueeze(functools.reduce(operator.and_, masks), [-1]), term, 0)
-            yield term
-
-
-def taps_at(at: Value, size: Dim, mode: Mode, outside: Outside) -> list[Tap]:
+def taps_at(at: Value, size: Dim, mode: Mode, outside: Outside) -> Taps:
     """The taps that interpolate an axis of `size` elements at the coordinates `at`."""
-    if mode == "nearest":
-        return [_tap(round_even(at), None, size, outside)]
-    return [_tap(*neighbour, size, outside) for neighbour in neighbours(mode, at, _CUBIC_SLOPE)]
+    whole, distances = neighbours(at, RADIUS[mode])
+    return Taps(_index_of(whole, size, outside), filter_weight(mode, distances, _CUBIC_SLOPE))
 
 
-def _tap(whole: Value, weight: Value | None, size: Dim, outside: Outside) -> Tap:
+def _index_of(whole: Value, size: Dim, outside: Outside) -> Value:
+    """It is negative for what counts as zero."""
     index = cast(whole, INT64)
     if outside in ("reflect", "symmetric"):
         repeats_edge = int(outside == "symmetric")
         period = dims.maximum(2 * (size - 1 + repeats_edge), 1)
         index = index % period
-        return Tap(minimum(index, period - repeats_edge - index), weight)
-    inside = (index >= 0) & (index < size) if outside == "zeros" else None
-    return Tap(clip(index, 0, size - 1), weight, inside)
+        return minimum(index, period - repeats_edge - index)
+    return where(index < size, index, -1) if outside == "zeros" else clip(index, 0, size - 1)
+
+
+def pixels_at(x: Value, image: Value, indices: Sequence[Value]) -> Value:
+    """The pixels `[*points, C]` of `[N, C, ...]`, or zeros where an index is negative.
+
+    `image` says which of the batch a point is in. It and the indices on each axis broadcast.
+    """
+    rows = reshape(move_axis(x, 1, -1), [dims.product((x.shape[0], *x.shape[2:])), x.shape[1]])
+    row = image
+    for index, size in zip(indices, x.shape[2:], strict=True):
+        row = row * size + maximum(index, 0)
+    present = functools.reduce(minimum, indices) >= 0
+    return where(unsqueeze(present, [-1]), gather(rows, row), 0)
+
+
+def blend_pixels(x: Value, image: Value, axes: Sequence[Taps]) -> Value:
+    """Like `pixels_at`, but with taps on each axis."""
+    in_batch = Taps(unsqueeze(image, [0]), full([1] * (1 + image.rank), 1, x.dtype))
+    return blend(move_axis(x, 1, -1), [in_batch, *axes], 0)
 
 
 def _sample(x: Value, coordinates: Sequence[Value], mode: Mode, outside: Outside) -> Value:
     """`[N, C, ...]` at one tensor of coordinates `[N, *points]` per axis, as `[N, *points, C]`."""
-    axes = zip(coordinates, x.shape[2:], strict=True)
-    taps = [taps_at(at, size, mode, outside) for at, size in axes]
-    first, *others = Pixels(x).terms(positions(coordinates[0].shape, 0), taps)
-    return sum(others, first)
+    axes, image = zip(coordinates, x.shape[2:], strict=True), positions(coordinates[0].shape, 0)
+    if mode == "nearest":
+        return pixels_at(x, image, [_index_of(round_even(at), size, outside) for at, size in axes])
+    return blend_pixels(x, image, [taps_at(at, size, mode, outside) for at, size in axes])
 
 
 def grid_sample(

@@ -4,6 +4,7 @@ from ferrule.passes.rewrites import (
     activations,
     arithmetic,
     attention,
+    blending,
     broadcasts,
     codes,
     corrected_norms,
@@ -25,4 +26,10 @@ RECOVERY = (
     *rotary.rewrites,
 )
 QUANTIZED = (*codes.rewrites, *integer_products.rewrites)
-WEIGHTS = (*transposes.rewrites, *pooling.rewrites, *weights.rewrites, *integer_products.neighbours)
+WEIGHTS = (
+    *blending.rewrites,
+    *transposes.rewrites,
+    *pooling.rewrites,
+    *weights.rewrites,
+    *integer_products.neighbours,
+)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ferrule import _native
-from ferrule.ir import FLOAT32, Block, Graph, Node, Value
+from ferrule.ir import FLOAT32, FLOAT64, Block, Graph, Node, Value
 from ferrule.ir.dtypes import is_narrow
 from ferrule.ops.basic.casting import Cast
 from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.math.spectral import Fourier
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv
 from ferrule.ops.nn.pooling import Pool
@@ -21,6 +22,7 @@ from ferrule.ops.tensor.indexing import Gather
 from ferrule.ops.tensor.reduction import Reduce
 from ferrule.ops.tensor.searching import Lookup
 from ferrule.ops.tensor.trees import Trees
+from ferrule.ops.vision.blending import Blend
 from ferrule.targets.cpu import (
     attention,
     grouping,
@@ -30,6 +32,7 @@ from ferrule.targets.cpu import (
     quantized,
     ranges,
     recurrent,
+    signals,
     tables,
 )
 from ferrule.targets.cpu.context import CpuLowering
@@ -99,6 +102,10 @@ def _own_rule(node: Node) -> Rule | None:
             return attention.attention
         case Rotary() if node.output.dtype == FLOAT32:
             return attention.rotary
+        case Blend() if signals.has_blend_kernel(node):
+            return signals.blend
+        case Fourier() if not is_narrow(node.output.dtype):
+            return signals.fourier
         case Recurrent() if recurrent.has_kernel(node):
             return recurrent.recurrent
         case Trees() if tables.has_tree_kernel(node.op, node):
@@ -120,5 +127,6 @@ def _has_no_epilogue(result: Value) -> bool:
 
 
 def _leads(node: Node) -> bool:
-    is_plain = isinstance(node.op, (MatMul, Conv)) and node.output.dtype == FLOAT32
+    dtypes = (FLOAT32, FLOAT64) if isinstance(node.op, MatMul) else (FLOAT32,)
+    is_plain = isinstance(node.op, (MatMul, Conv)) and node.output.dtype in dtypes
     return is_plain or grouping.has_integer_sums(node) or quantized.has_kernel(node)

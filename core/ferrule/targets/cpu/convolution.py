@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ferrule import ops
 from ferrule.ir import Dim, Value, dims
 from ferrule.ops.nn.convolution import Conv
@@ -22,6 +24,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     x, weights = group.leader.inputs
     order, (filters, depth), window = channels_last(x.rank), weights.shape[:2], weights.shape[2:]
     image, strides, before = cpu.view(x).transpose(order), op.strides, op.before
+    skips_padding = _skips_padding(cpu, op, weights)
     if is_depthwise(op, weights.shape):
         by_taps = WeightLayout((filters, dims.product(window)), (1, 0))
         kernel, matrix = "depthwise", RightMatrix([cpu.dense_weight(weights, by_taps)], {})
@@ -40,8 +43,18 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         [*window, *before],
         strides=strides,
         dilations=op.dilations,
+        skips_padding=skips_padding,
         **matrix.attributes,
     )
+
+
+def _skips_padding(cpu: CpuLowering, op: Conv, weights: Value) -> bool:
+    """Zero times a weight that is not finite is NaN, and so cannot be left out."""
+    if all(width == 0 for width in op.before + op.after) or not weights.is_constant:
+        return False
+    with np.errstate(all="ignore"):
+        array = np.asarray(cpu.precision.weights.stored(weights).constant)
+        return bool(np.isfinite(array.sum(dtype=np.float32)))
 
 
 def as_filters(weights: Value, groups: int) -> WeightLayout:

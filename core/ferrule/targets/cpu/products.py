@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ferrule.ir import FLOAT32, Shape, Value
+from ferrule.ir import FLOAT32, FLOAT64, Shape, Value
 from ferrule.ops.linalg.products import MatMul
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.epilogue import CpuEpilogue
@@ -14,10 +14,10 @@ from ferrule.targets.weight_layout import WeightLayout
 
 
 def matmul(cpu: CpuLowering, _op: MatMul, group: Group) -> View:
-    """On the driver in float32, and by a plain loop in other types."""
+    """On the driver for floats, and by a plain loop for integers."""
     assert group.leader is not None
     (left, right, *_), shape = group.leader.inputs, group.leader.output.shape
-    if left.dtype != FLOAT32:
+    if left.dtype not in (FLOAT32, FLOAT64):
         result = cpu.allocate(left.dtype, shape)
         operands = [cpu.view(left), cpu.dense_rows(cpu.view(right))]
         cpu.call("plain_matmul", [result], [batched(view, shape[:-2]) for view in operands])
@@ -28,7 +28,14 @@ def matmul(cpu: CpuLowering, _op: MatMul, group: Group) -> View:
     rows = batched(cpu.dense_rows(cpu.view(left)), shape[:-2])
     epilogue = CpuEpilogue(cpu, group, range(len(shape)))
     operands = [rows, *matrix.operands, *choice]
-    return epilogue.call("matmul", operands, (), chooses=bool(choice), **matrix.attributes)
+    return epilogue.call(
+        "matmul",
+        operands,
+        (),
+        chooses=bool(choice),
+        doubles=left.dtype == FLOAT64,
+        **matrix.attributes,
+    )
 
 
 def as_matrices(right: Value, result: Shape) -> WeightLayout:

@@ -67,19 +67,20 @@ def gather(target: RuleLowering, op: Gather, group: Group) -> View:
     value, (x, indices) = group.last.output, map(target.view, group.last.inputs)
     order, count = x.order(), dims.product(indices.shape)
     source = around(target, x, order, [op.axis])
-    moved = [
-        new
-        for axis in order
-        for new in (
-            range(axis, axis + indices.rank)
-            if axis == op.axis
-            else [axis + (indices.rank - 1) * (axis > op.axis)]
-        )
-    ]
+    moved = order_after_gathering(order, op.axis, indices.rank)
     result = target.allocate(value.dtype, value.shape, moved)
     rows = target.reshape(result.transpose(moved), (source.shape[0], count, source.shape[2]))
     target.call("gather", [rows], [source, target.dense(indices)])
     return result
+
+
+def order_after_gathering(order: Order, axis: int, rank: int) -> list[int]:
+    """A memory order with `rank` axes in the place of one."""
+    return [
+        new
+        for old in order
+        for new in (range(old, old + rank) if old == axis else [old + (rank - 1) * (old > axis)])
+    ]
 
 
 def wrap_index(target: RuleLowering, op: WrapIndex, group: Group) -> View:

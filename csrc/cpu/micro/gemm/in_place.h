@@ -14,6 +14,11 @@ constexpr int kStepsPerPrefetch = kLanes == 16 ? 1 : 2;
 constexpr int kUnrolledSteps = kLanes == 8 ? 4 : kStepsPerPrefetch;
 constexpr int kStepsWorthAPrefetch = 64;  // of a tile's own part of the result
 
+inline bool are_all(const void* const* rows, int count, const void* row) {
+  while (count > 0 && rows[count - 1] == row) --count;
+  return count == 0;
+}
+
 template <class Terms>
 struct InPlaceTiles {
   static constexpr int64_t kMaxPace = kLineBytes / kStepsPerPrefetch;
@@ -39,6 +44,10 @@ struct InPlaceTiles {
       for (int64_t segment = table.segments; segment > 0; --segment, pointers += table.stride) {
         const float* left[kRows];
         for (int r = 0; r < kRows; ++r) left[r] = floats(pointers[r]);
+        if (left[0] == table.padding && are_all(pointers, kRows, table.padding)) {
+          panel += (end - begin) * stride;
+          continue;
+        }
         const auto step = [&](int64_t k) {
           tile.template add_products<Terms>([&](int r) { return read<float>(left[r] + k); }, panel);
           panel += stride;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/micro/loops/elementwise.h"
+#include "cpu/micro/simd/doubles.h"
 #include "cpu/micro/simd/halves.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -12,12 +13,17 @@ inline Ints wrapping_subtract(Ints a, Ints b) { return as<Ints>(as<Bits>(a) - as
 
 inline Ints low_signed_byte(Ints x) { return as<Ints>(as<Bits>(x) << 24) >> 24; }
 
-// NaN gives 0. Any other float saturates as an int32, whose low bits are the byte.
+// NaN gives 0, and any other float saturates.
+inline Ints to_integer(Vec x) {
+  const auto fits = absolute(x) < 0x1p31f;
+  const Ints beyond = x > 0 ? Ints{} + INT32_MAX : x < 0 ? Ints{} + INT32_MIN : Ints{};
+  return fits ? __builtin_convertvector(fits ? x : Vec{}, Ints) : beyond;
+}
+
+// The low bits of that.
 template <class Byte>
 Ints to_byte(Vec x) {
-  const Vec fitting = absolute(x) < 0x1p31f ? x : x > 0 ? splat(-1) : Vec{};
-  const Ints whole = __builtin_convertvector(fitting, Ints);
-  return std::is_signed_v<Byte> ? low_signed_byte(whole) : whole & 0xff;
+  return std::is_signed_v<Byte> ? low_signed_byte(to_integer(x)) : to_integer(x) & 0xff;
 }
 
 constexpr auto divide = [](Vec a, Vec b) { return a / b; };
@@ -116,7 +122,7 @@ void quantize(const Strip* strips, int64_t rows, int64_t columns) {
   quantize_with<Byte, kFront, Operands...>(strips, zero, rows, columns);
 }
 
-template <class Result, class Operand>
+template <class Result, class Operand, int kWidth = kLanes>
 [[gnu::always_inline]] inline void convert(const Strip* strips, int64_t rows, int64_t columns,
                                            auto function) {
   const Strip result = strips[0], operand = strips[1];
@@ -128,7 +134,7 @@ template <class Result, class Operand>
       for (int64_t i = 0; i < columns; ++i) to[i] = element;
       continue;
     }
-    for_each_vector(columns, [&](int64_t i, int64_t lanes) {
+    for_each_vector<kWidth>(columns, [&](int64_t i, int64_t lanes) {
       store_first(to + i, function(load_first(from + i, lanes)), lanes);
     });
   }

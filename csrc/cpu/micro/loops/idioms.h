@@ -3,7 +3,8 @@
 #pragma once
 
 #include "cpu/micro/loops/casts.h"
-#include "cpu/micro/simd/math.h"
+#include "cpu/micro/simd/doubles.h"
+#include "cpu/micro/simd/trigonometry.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
@@ -15,10 +16,10 @@ inline Vec subtract(Vec a, Vec b) { return a - b; }
 inline Vec multiply(Vec a, Vec b) { return a * b; }
 inline Vec identity(Vec x) { return x; }
 
-inline bool equal(float a, float b) { return a == b; }
-inline bool not_equal(float a, float b) { return a != b; }
-inline bool less(float a, float b) { return a < b; }
-inline bool less_equal(float a, float b) { return a <= b; }
+constexpr auto equal = [](auto a, auto b) { return a == b; };
+constexpr auto not_equal = [](auto a, auto b) { return a != b; };
+constexpr auto less = [](auto a, auto b) { return a < b; };
+constexpr auto less_equal = [](auto a, auto b) { return a <= b; };
 inline float where(uint8_t condition, float a, float b) { return condition ? a : b; }
 
 inline Vec affine(Vec x, Vec slope, Vec offset) { return unfused(x * slope) + offset; }
@@ -30,6 +31,13 @@ inline Vec hard_sigmoid(Vec x, Vec slope, Vec offset, Vec low, Vec high) {
 }
 inline Vec hard_swish(Vec x, Vec slope, Vec offset, Vec low, Vec high) {
   return x * hard_sigmoid(x, slope, offset, low, high);
+}
+inline Vec clamp(Vec x, Vec low, Vec high) { return minimum(maximum(x, low), high); }
+inline Vec swish_by_quotient(Vec x, Vec offset, Vec low, Vec high, Vec divisor) {
+  return x * clamp(x + offset, low, high) / divisor;
+}
+inline Vec swish_by_product(Vec x, Vec offset, Vec low, Vec high, Vec factor) {
+  return x * clamp(x + offset, low, high) * factor;
 }
 inline Vec leaky(Vec x, Vec bend, Vec slope) { return x < bend ? x * slope : x; }
 
@@ -51,6 +59,7 @@ inline Ints shift_codes(Ints x, Ints offset) { return low_signed_byte(wrapping_a
 template <class T>
 constexpr DType kDType = std::is_same_v<T, float>     ? DType::kFloat32
                          : std::is_same_v<T, int32_t> ? DType::kInt32
+                         : std::is_same_v<T, int64_t> ? DType::kInt64
                          : std::is_signed_v<T>        ? DType::kInt8
                                                       : DType::kUInt8;
 
@@ -64,11 +73,17 @@ constexpr Idiom with_numbers(const char* expression) {
   return {expression, {kDType<Operands>...}, loop_with_numbers<kFunction, float, Operands...>};
 }
 
-template <auto kFunction>
+template <auto kFunction, class T>
 constexpr Idiom comparison(const char* expression) {
-  return {expression,
-          {DType::kFloat32, DType::kFloat32},
-          PlainLoop<kFunction, uint8_t, float, float>::run};
+  return {expression, {kDType<T>, kDType<T>}, PlainLoop<kFunction, uint8_t, T, T>::run};
+}
+
+template <Doubles (*kFunction)(Doubles)>
+constexpr Idiom on_doubles(const char* expression) {
+  return {expression, {DType::kFloat64}, [](const Strip* strips, int64_t rows, int64_t columns) {
+            convert<double, double, kDoubleLanes>(strips, rows, columns,
+                                                  [](Doubles x) { return kFunction(x); });
+          }};
 }
 
 template <class Byte, bool kShifts, auto kFront, class... Operands>
@@ -113,6 +128,9 @@ constexpr Idiom kIdioms[] = {
     with_numbers<rescale, i8, f32>("multiply(float32(a), b)"),
 
     with_numbers<hard_swish, f32, f32, f32, f32, f32>("multiply(a, minimum(maximum(add(multiply(a, b), c), d), e))"),
+    with_numbers<swish_by_quotient, f32, f32, f32, f32, f32>("divide(multiply(a, minimum(maximum(add(a, b), c), d)), e)"),
+    with_numbers<swish_by_product, f32, f32, f32, f32, f32>("multiply(multiply(a, minimum(maximum(add(a, b), c), d)), e)"),
+    idiom<clamp, f32, f32, f32, f32>("minimum(maximum(a, b), c)"),
     idiom<hard_sigmoid, f32, f32, f32, f32, f32, f32>("minimum(maximum(add(multiply(a, b), c), d), e)"),
     idiom<ramp, f32, f32, f32, f32, f32>("maximum(add(multiply(a, b), c), d)"),
     with_numbers<leaky, f32, f32, f32>("where(less(a, b), multiply(a, c), a)"),
@@ -131,6 +149,12 @@ constexpr Idiom kIdioms[] = {
     idiom<ceil, f32, f32>("ceil(a)"),
     idiom<sigmoid, f32, f32>("sigmoid(a)"),
     idiom<tanh, f32, f32>("tanh(a)"),
+    idiom<sin, f32, f32>("sin(a)"),
+    idiom<cos, f32, f32>("cos(a)"),
+    idiom<tan, f32, f32>("tan(a)"),
+    idiom<asin, f32, f32>("asin(a)"),
+    idiom<acos, f32, f32>("acos(a)"),
+    idiom<atan, f32, f32>("atan(a)"),
     idiom<erf, f32, f32>("erf(a)"),
     idiom<gelu, f32, f32>("gelu(a)"),
     idiom<gelu_tanh, f32, f32>("gelu_tanh(a)"),
@@ -140,17 +164,25 @@ constexpr Idiom kIdioms[] = {
     idiom<divide, f32, f32, f32>("divide(a, b)"),
     idiom<minimum, f32, f32, f32>("minimum(a, b)"),
     idiom<maximum, f32, f32, f32>("maximum(a, b)"),
-    comparison<equal>("equal(a, b)"),
-    comparison<not_equal>("not_equal(a, b)"),
-    comparison<less>("less(a, b)"),
-    comparison<less_equal>("less_equal(a, b)"),
+    comparison<equal, f32>("equal(a, b)"),
+    comparison<equal, int64_t>("equal(a, b)"),
+    comparison<not_equal, f32>("not_equal(a, b)"),
+    comparison<less, f32>("less(a, b)"),
+    comparison<less, int64_t>("less(a, b)"),
+    comparison<less_equal, f32>("less_equal(a, b)"),
+    comparison<less_equal, int64_t>("less_equal(a, b)"),
     {"where(a, b, c)", {DType::kBool, DType::kFloat32, DType::kFloat32}, PlainLoop<where, f32, u8, f32, f32>::run},
+
+    on_doubles<wide::exp>("exp(a)"),
+    on_doubles<wide::sigmoid>("sigmoid(a)"),
+    on_doubles<wide::tanh>("tanh(a)"),
 
     idiom<wrapping_add, i32, i32, i32>("add(a, b)"),
     idiom<wrapping_subtract, i32, i32, i32>("subtract(a, b)"),
     idiom<to_float, f32, i32>("float32(a)"),
     idiom<to_float, f32, u8>("float32(a)"),
     idiom<to_float, f32, i8>("float32(a)"),
+    idiom<to_integer, i32, f32>("int32(a)"),
     idiom<to_byte<u8>, u8, f32>("uint8(a)"),
     idiom<to_byte<i8>, i8, f32>("int8(a)"),
     {"float32(a)", {DType::kBFloat16}, widen_halves<from_bfloat16>},

@@ -2,6 +2,8 @@
 
 #include "cpu/micro/loops/attention.h"
 #include "cpu/micro/loops/attention_chunk.h"
+#include "cpu/micro/loops/blending.h"
+#include "cpu/micro/loops/butterflies.h"
 #include "cpu/micro/loops/bytes.h"
 #include "cpu/micro/loops/channelwise.h"
 #include "cpu/micro/loops/dequantize.h"
@@ -10,6 +12,7 @@
 #include "cpu/micro/loops/recurrent.h"
 #include "cpu/micro/loops/reductions.h"
 #include "cpu/micro/loops/rotary.h"
+#include "cpu/micro/loops/searching.h"
 #include "cpu/micro/loops/transpose.h"
 #include "cpu/micro/loops/weights.h"
 #include "cpu/micro/loops/widening.h"
@@ -50,6 +53,10 @@ extern constinit const Routines kRoutines = {
     .scale_row = scale_row,
     .layer_norm = layer_norm,
     .recur = recur,
+    .blend = blend,
+    .butterflies = butterflies,
+    .find_beyond = find_beyond,
+    .overlaps_any = overlaps_any,
     .idioms = kIdioms,
     .idiom_count = sizeof kIdioms / sizeof *kIdioms,
     .copy_bytes = copy_bytes,

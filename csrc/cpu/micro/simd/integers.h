@@ -24,6 +24,19 @@ template <class To, class From>
   return __builtin_bit_cast(To, x);
 }
 
+// Whether a comparison has held in any lane.
+inline bool any(Ints mask) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask(as<Native>(mask), as<Native>(mask)) != 0;
+#elif defined(FERRULE_X86)
+  return FERRULE_X86(movemask_ps)(as<Vec>(mask)) != 0;
+#elif defined(__aarch64__)
+  return vmaxvq_u32(as<uint32x4_t>(mask)) != 0;
+#else
+  return sum_lanes(mask ? splat(1) : Vec{}) > 0;
+#endif
+}
+
 // Touches only the first `count` bytes, which are no more than the lanes.
 [[gnu::always_inline]] inline void copy_first(void* target, const void* source, int64_t count) {
   if (count == kLanes) return static_cast<void>(__builtin_memcpy(target, source, kLanes));

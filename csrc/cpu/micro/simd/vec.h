@@ -87,10 +87,10 @@ inline void store_first(float* target, Vec x, int64_t count) {
 }
 
 // Calls `body(index, lanes)` for each vector of a row. Inlined, the whole ones lose their masking.
-template <class Body>
+template <int kWidth = kLanes, class Body>
 [[gnu::always_inline]] inline void for_each_vector(int64_t count, Body body) {
   int64_t index = 0;
-  for (; index + kLanes <= count; index += kLanes) body(index, kLanes);
+  for (; index + kWidth <= count; index += kWidth) body(index, kWidth);
   if (index < count) body(index, count - index);
 }
 
@@ -115,8 +115,14 @@ inline Vec at_most(Vec x, Vec high) { return high < x ? high : x; }
 #endif
 
 // If either operand is NaN, so is the result.
-inline Vec maximum(Vec a, Vec b) { return b != b ? b : at_least(a, b); }
-inline Vec minimum(Vec a, Vec b) { return b != b ? b : at_most(a, b); }
+inline Vec nan_if_nan(Vec x, Vec other) {
+  // Without mask registers, a mask of all ones is a NaN that is cheaper than a choice.
+  if constexpr (kLanes < 16)
+    return from_bits(to_bits(x) | __builtin_bit_cast(Bits, other != other));
+  return other != other ? other : x;
+}
+inline Vec maximum(Vec a, Vec b) { return nan_if_nan(at_least(a, b), b); }
+inline Vec minimum(Vec a, Vec b) { return nan_if_nan(at_most(a, b), b); }
 
 constexpr uint32_t kSignBit = 0x8000'0000;
 inline Vec absolute(Vec x) { return from_bits(to_bits(x) & ~kSignBit); }
