@@ -5,7 +5,7 @@ from ferrule.format import is_saved
 from ferrule.frontend.converters import Converter, ConverterMap, choose
 from ferrule.frontend.driver import Context, Subgraph
 from ferrule.frontend.example import Example
-from ferrule.frontend.offering import needed_state, with_state
+from ferrule.frontend.offering import evaluate_source, needed_state, with_state
 from ferrule.frontend.plugin import Frontend, ReadOptions, hookimpl
 from ferrule.frontend.resizing import SizeGuards, traced_values
 from ferrule.frontend.schedule import captured_names, needed_nodes
@@ -56,6 +56,7 @@ __all__ = [
     "Watch",
     "captured_names",
     "choose",
+    "evaluate_source",
     "hookimpl",
     "input_types",
     "is_saved",

@@ -6,10 +6,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+from ferrule.frontend.driver import build_graph
+from ferrule.frontend.plugin import ReadOptions
 from ferrule.frontend.schedule import Scheduler
 from ferrule.frontend.source import SourceGraph, SourceInput, SourceModel
 from ferrule.frontend.survey import chosen_outputs
-from ferrule.ir import Shape, State, TensorType
+from ferrule.ir import Array, Shape, State, TensorType, evaluate
 
 _Model = TypeVar("_Model", bound=SourceModel)
 
@@ -27,6 +29,18 @@ def needed_state(graph: SourceGraph, following: Mapping[str, str]) -> list[str]:
         if found == needed:
             return needed
         needed = found
+
+
+def evaluate_source(graph: SourceGraph, options: ReadOptions, plugin: str) -> list[Array]:
+    """The outputs of a graph without inputs, such as one that gives variables their first values.
+
+    Messages call the frontend `plugin`.
+    """
+    plain = ReadOptions(converters=options.converters)
+    results = evaluate(
+        build_graph(SourceModel(graph, {}), plain, name="the model", plugin=plugin), {}
+    )
+    return [results[name] for name in graph.outputs]
 
 
 def with_state(

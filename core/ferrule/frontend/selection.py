@@ -43,6 +43,7 @@ _KNOWN = (
         ("keras", "tensorflow", "tf_keras"),
         ("saved_model.pb", "saved_model.pbtxt"),
     ),
+    _Known("tflite", (".tflite",), ()),
     _Known("oneflow", (".mlir",), ("oneflow",), ("model.mlir", "pickled_data")),
 )
 

@@ -56,7 +56,7 @@ from ferrule.ops.basic.elementwise import (
     where,
     widen,
 )
-from ferrule.ops.basic.literals import constant, from_dims, to_dim, to_dims
+from ferrule.ops.basic.literals import constant, from_dims, to_dim, to_dims, to_ints
 from ferrule.ops.basic.movement import broadcast_to, concat, move_axis, narrow, reshape, transpose
 from ferrule.ops.control.flow import for_loop, if_else, while_loop
 from ferrule.ops.control.ranks import for_each_rank
@@ -102,6 +102,7 @@ from ferrule.ops.nn.attention import attention
 from ferrule.ops.nn.cells import gru_cell, lstm_cell, recur, rnn_cell
 from ferrule.ops.nn.channel_norms import group_norm, local_response_norm
 from ferrule.ops.nn.convolution import conv, conv_transpose, overlap_add, patches
+from ferrule.ops.nn.drawing import draw_classes
 from ferrule.ops.nn.normalization import batch_norm, layer_norm, log_softmax, softmax
 from ferrule.ops.nn.pooling import average_pool, pool
 from ferrule.ops.nn.recurrent import recurrent
@@ -131,9 +132,11 @@ from ferrule.ops.tensor.axes import (
     remove_axes,
     remove_unit_axes,
 )
+from ferrule.ops.tensor.bits import regroup_bits
 from ferrule.ops.tensor.counting import tally, zeros
 from ferrule.ops.tensor.creation import full, iota, positions, random
 from ferrule.ops.tensor.distinct import unique
+from ferrule.ops.tensor.grouped import batch_gather, segment_reduce
 from ferrule.ops.tensor.indexing import (
     flat_nonzero,
     gather,
@@ -144,9 +147,10 @@ from ferrule.ops.tensor.indexing import (
     wrap_index,
 )
 from ferrule.ops.tensor.masks import nonzero, one_hot, triangle
-from ferrule.ops.tensor.ranges import arange
+from ferrule.ops.tensor.ranges import arange, rounded_arange
 from ferrule.ops.tensor.reduction import arg_reduce, cumulative, mean, reduce, top_k
 from ferrule.ops.tensor.reordering import flatten, reverse_prefixes, roll
+from ferrule.ops.tensor.scans import directed_scan
 from ferrule.ops.tensor.searching import bisect, lookup
 from ferrule.ops.tensor.shaping import (
     flip,
@@ -159,10 +163,14 @@ from ferrule.ops.tensor.shaping import (
     tile,
     unsqueeze,
 )
+from ferrule.ops.tensor.strided_slices import strided_slice
 from ferrule.ops.tensor.trees import Forest, trees
+from ferrule.ops.tensor.wildcards import resolve_parts, resolve_shape
 from ferrule.ops.text.numbers import format_numbers, parse_numbers
 from ferrule.ops.text.regex import translate_regex
+from ferrule.ops.vision.batch_blocks import batch_to_space, space_to_batch
 from ferrule.ops.vision.blocks import depth_to_space, space_to_depth
+from ferrule.ops.vision.box_selection import select_boxes
 from ferrule.ops.vision.detection import suppress
 from ferrule.ops.vision.regions import roi_align, roi_max_pool
 from ferrule.ops.vision.resizing import Resampling, resize
@@ -191,7 +199,9 @@ __all__ = [
     "atanh",
     "attention",
     "average_pool",
+    "batch_gather",
     "batch_norm",
+    "batch_to_space",
     "bessel_i",
     "bessel_j",
     "bessel_k",
@@ -223,6 +233,8 @@ __all__ = [
     "dequantize",
     "determinant",
     "digamma",
+    "directed_scan",
+    "draw_classes",
     "einsum",
     "elu",
     "equal",
@@ -306,11 +318,14 @@ __all__ = [
     "recur",
     "recurrent",
     "reduce",
+    "regroup_bits",
     "relu",
     "remove_axes",
     "remove_unit_axes",
     "reshape",
     "resize",
+    "resolve_parts",
+    "resolve_shape",
     "reverse_prefixes",
     "rnn_cell",
     "roi_align",
@@ -318,11 +333,14 @@ __all__ = [
     "roll",
     "rotary",
     "round_even",
+    "rounded_arange",
     "scaled_bessel_i",
     "scaled_bessel_k",
     "scaled_erfc",
     "scatter_elements",
     "scatter_nd",
+    "segment_reduce",
+    "select_boxes",
     "selu",
     "sequence",
     "sequence_at",
@@ -342,11 +360,13 @@ __all__ = [
     "softsign",
     "solve",
     "solve_triangular",
+    "space_to_batch",
     "space_to_depth",
     "split",
     "sqrt",
     "squeeze",
     "stack",
+    "strided_slice",
     "suppress",
     "tally",
     "tan",
@@ -354,6 +374,7 @@ __all__ = [
     "tile",
     "to_dim",
     "to_dims",
+    "to_ints",
     "top_k",
     "translate_regex",
     "transpose",

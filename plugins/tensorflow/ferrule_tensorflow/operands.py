@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from ferrule import ModelError, UnsupportedError, ops
+from ferrule import ModelError, ops
 from ferrule.ir import INT64, Dim, Kind, Shape, Value, dims, kind, require
 
 Combine = Literal["replace", "add", "multiply", "minimum", "maximum"]
@@ -29,15 +29,6 @@ def sizes_in(x: Value) -> Shape:
 def size_in(x: Value) -> Dim:
     """The one size that a tensor holds."""
     return ops.to_dim(x, signed=False)
-
-
-def fixed(x: Value, what: str) -> tuple[int, ...]:
-    """The integers of a tensor that decide a rank or a window, and so cannot wait for a run."""
-    given = ops.to_dims(x)
-    known = tuple(item for item in given if isinstance(item, int))
-    if len(known) < len(given):
-        raise UnsupportedError(f"its {what} must be known when the model is compiled")
-    return known
 
 
 def widths_in(x: Value, count: int) -> tuple[Shape, Shape]:

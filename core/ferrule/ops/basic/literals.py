@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ferrule.errors import UnsupportedError
 from ferrule.ir import INT64, STRING, Builder, Dim, Expr, Value, as_dtype
 from ferrule.ir.op import as_dim
 
@@ -47,3 +48,12 @@ def to_dim(x: Value, *, signed: bool = True) -> Dim:
         int(x.size == 1), "expected one number, not a tensor of shape {}", x.shape
     )
     return to_dims(x, signed=signed)[0]
+
+
+def to_ints(x: Value, what: str) -> tuple[int, ...]:
+    """`to_dims` for numbers that decide a rank or a window, and so cannot wait for a run."""
+    given = to_dims(x)
+    known = tuple(item for item in given if isinstance(item, int))
+    if len(known) < len(given):
+        raise UnsupportedError(f"its {what} must be known when the model is compiled")
+    return known

@@ -38,6 +38,22 @@ def arange(start: Value, stop: Value, step: Value) -> Value:
     return recast(ramp if first == 0 else ramp + widen(start), start.dtype)
 
 
+def rounded_arange(start: Value, stop: Value, step: Value) -> Value:
+    """`arange`, but floats are counted in their own type, whose rounding decides on a last one."""
+    start, stop, step = (reshape(item, []) for item in (start, stop, step))
+    if kind(start.dtype) is not Kind.FLOAT or (_is_whole(start) and _is_whole(step)):
+        return arange(start, stop, step)
+    steps = (stop - start) / step
+    is_countable = to_dim(abs(steps) < dims.MAX_SIZE, signed=False)
+    require(is_countable, f"{_ZERO_STEP}, or its length is not finite")
+    count = to_dim(maximum(cast(ceil(steps), INT64), 0), signed=False)
+    return start + cast(iota(count), start.dtype) * step
+
+
+def _is_whole(x: Value) -> bool:
+    return x.constant is not None and float(x.constant).is_integer()
+
+
 def _as_whole_number(x: Value) -> Dim | None:
     """A scalar as a dim: any integer, or a float that is known to be whole."""
     if kind(x.dtype) in Kind.INTEGER:

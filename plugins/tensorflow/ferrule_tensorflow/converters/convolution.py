@@ -10,12 +10,12 @@ from typing import Any
 
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import Dim, Value, dims
-from ferrule_tensorflow.converters.blocks import batch_to_space, space_to_batch, spread_over_axes
+from ferrule.ir import Dim, Shape, Value, dims
+from ferrule_tensorflow.converters.blocks import batch_to_space, space_to_batch
 from ferrule_tensorflow.converters.resizing import resize_bilinear
 from ferrule_tensorflow.converters.slicing import mirror_pad
 from ferrule_tensorflow.dilation import DILATED_CONVOLUTION
-from ferrule_tensorflow.operands import fixed, require_rank, require_shape, sizes_in, widths_in
+from ferrule_tensorflow.operands import require_rank, require_shape, sizes_in, widths_in
 from ferrule_tensorflow.windows import Layout
 
 converters = ConverterMap()
@@ -179,7 +179,7 @@ def convolve_in_blocks(
 ) -> Value:
     """A chain that `fold_dilations` has found. One that is no dilation runs as it is."""
     convolution = _read(**attributes)
-    added = () if new_axis is None else fixed(new_axis, "new axis")
+    added = () if new_axis is None else ops.to_ints(new_axis, "new axis")
 
     def run(chosen: _Convolution, images: Value) -> Value:
         images = ops.unsqueeze(images, added)
@@ -193,13 +193,20 @@ def convolve_in_blocks(
     if block == sizes_in(last_block_shape) and axes == ops.normalize_axes(squeeze_dims, rank):
         sides = zip(widths_in(paddings, len(block)), widths_in(crops, len(block)), strict=True)
         net = [[p - c for p, c in zip(*side, strict=True)] for side in sides]
-        grown = [spread_over_axes([dims.maximum(w, 0) for w in side], x, 0) for side in net]
-        dilated = _dilated(convolution, spread_over_axes(block, x, 1), grown, axes)
+        grown = [_spread_over_axes([dims.maximum(w, 0) for w in side], x, 0) for side in net]
+        dilated = _dilated(convolution(block, x, 1), grown, axes)
         if dilated is not None:
-            cut = (spread_over_axes([dims.minimum(w, 0) for w in side], x, 0) for side in net)
+            cut = (_spread_over_axes([dims.minimum(w, 0) for w in side], x, 0) for side in net)
             return ops.pad(run(dilated, x), next(cut), next(cut))
     result = run(convolution, space_to_batch(x, block_shape, paddings))
     return batch_to_space(result, last_block_shape, crops)
+
+
+def _spread_over_axes(items: Sequence[Dim], x: Value, neutral: int) -> Shape:
+    """Numbers for the axes that follow the batch, with `neutral` for all the other axes of `x`."""
+    if len(items) >= x.rank:
+        raise ModelError(f"{x.type} does not have {len(items)} axes after its batch")
+    return (neutral, *items, *[neutral] * (x.rank - 1 - len(items)))
 
 
 def _dilated(

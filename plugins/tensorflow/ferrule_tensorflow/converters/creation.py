@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import INT64, DType, Value, dims, require
-from ferrule_tensorflow.operands import is_float, require_all, scalar, size_in, sizes_in
+from ferrule.ir import DType, Value, dims, require
+from ferrule_tensorflow.operands import scalar, size_in, sizes_in
 
 converters = ConverterMap()
 
@@ -30,20 +30,7 @@ def ones_like(x: Value) -> Value:
     return ops.full(x.shape, 1, x.dtype)
 
 
-def _is_whole(x: Value) -> bool:
-    return x.constant is not None and float(x.constant).is_integer()
-
-
-@converters.add("Range")
-def arange(start: Value, limit: Value, delta: Value) -> Value:
-    """Floats are counted in their own type, whose rounding decides whether a last one is in."""
-    start, limit, delta = map(scalar, (start, limit, delta))
-    if not is_float(start) or (_is_whole(start) and _is_whole(delta)):
-        return ops.arange(start, limit, delta)
-    steps = (limit - start) / delta
-    require_all(abs(steps) < dims.MAX_SIZE, "a range's step is 0, or its length is not finite")
-    count = size_in(ops.relu(ops.cast(ops.ceil(steps), INT64)))
-    return start + ops.cast(ops.iota(count), start.dtype) * delta
+converters.add("Range")(ops.rounded_arange)
 
 
 @converters.add("LinSpace")

@@ -7,51 +7,10 @@ from collections.abc import Sequence
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import FLOAT32, INT32, INT64, Dim, Value, dims, finite_range, require
-from ferrule_tensorflow.operands import require_rank, require_shape, scalar, size_in
+from ferrule.ir import FLOAT32, INT32, Value, dims, finite_range, require
+from ferrule_tensorflow.operands import require_rank, require_shape, size_in
 
 converters = ConverterMap()
-
-
-def _count(mask: Value) -> Value:
-    return ops.reduce("sum", ops.cast(mask, INT64), [-1])
-
-
-def _hard(boxes: Value, scores: Value, limit: Dim, overlap: Value, floor: Value) -> list[Value]:
-    """The indices of the boxes that are taken, and their scores."""
-    batch = ops.unsqueeze(boxes, [0]), ops.unsqueeze(scores, [0, 1])
-    slots = ops.flatten(ops.suppress(*batch, limit, overlap, floor))
-    taken = ops.narrow(slots, 0, 0, size_in(_count(slots >= 0)))
-    return [taken, ops.gather(scores, taken)]
-
-
-def _soft(boxes: Value, scores: Value, limit: Dim, sigma: Value, floor: Value) -> list[Value]:
-    """`_hard`, but a box that is taken only lowers the scores of those that it overlaps."""
-    corners = ops.split(ops.cast(boxes, FLOAT32), [2, 2], 1)
-    low, high = ops.minimum(*corners), ops.maximum(*corners)
-    areas = ops.reduce("prod", high - low, [1])
-    sigma, floor = (ops.cast(scalar(item), FLOAT32) for item in (sigma, floor))
-
-    def goes_on(count: Value, waiting: Value) -> Value:
-        return (count < limit) & (ops.reduce("max", waiting) > floor)
-
-    def take_best(count: Value, waiting: Value, taken: Value, kept: Value) -> list[Value]:
-        best = ops.arg_reduce("max", ops.pad(waiting, [0], [1], fill=-math.inf), 0)
-        sides = ops.minimum(high, ops.gather(high, best)) - ops.maximum(low, ops.gather(low, best))
-        shared = ops.reduce("prod", ops.relu(sides), [1])
-        overlap = ops.where(shared > 0, shared / (areas + ops.gather(areas, best) - shared), 0)
-        lowered = waiting * ops.exp(-0.5 / sigma * overlap * overlap)
-        live = (waiting > floor) & ops.not_equal(ops.iota(waiting.size), best)
-        here = ops.equal(ops.iota(limit), count)
-        results = ops.where(here, best, taken), ops.where(here, ops.gather(waiting, best), kept)
-        waiting = ops.where(live, lowered, -math.inf)
-        return [goes_on(count + 1, waiting), count + 1, waiting, *results]
-
-    wide = ops.cast(scores, FLOAT32)
-    start = [ops.from_dims(0), ops.where(wide > floor, wide, -math.inf)]
-    slots = [ops.full([limit], 0, dtype) for dtype in (INT64, FLOAT32)]
-    count, _, taken, kept = ops.while_loop(goes_on(*start), start + slots, take_best)
-    return [ops.narrow(x, 0, 0, size_in(count)) for x in (taken, ops.cast(kept, scores.dtype))]
 
 
 @converters.add("NonMaxSuppressionV5")
@@ -68,12 +27,8 @@ def suppress_softly(
     require_rank(scores, 1)
     require_shape(boxes, (scores.size, 4), "boxes")
     most = size_in(max_output_size)
-    limit = dims.minimum(most, scores.size)
-    taken, kept = ops.if_else(
-        sigma > 0,
-        lambda: _soft(boxes, scores, limit, sigma, floor),
-        lambda: _hard(boxes, scores, limit, overlap, floor),
-    )
+    overlap = ops.where(sigma > 0, math.inf, overlap)
+    taken, kept = ops.select_boxes(boxes, scores, most, overlap, floor, sigma)
     count = ops.cast(ops.from_dims(taken.size), INT32)
     if pad_to_max_output_size:
         taken, kept = (ops.pad(x, [0], [most - x.size]) for x in (taken, kept))
@@ -143,4 +98,9 @@ def suppress_by_class(
         return ops.pad(x, [0] * x.rank, [0, width - x.shape[1], 0][: x.rank])
 
     corners = ops.clip(corners, 0, 1) if clip_boxes else corners
-    return [padded(corners), padded(best), padded(labels), ops.cast(_count(valid), INT32)]
+    return [
+        padded(corners),
+        padded(best),
+        padded(labels),
+        ops.reduce("sum", ops.cast(valid, INT32), [-1]),
+    ]

@@ -38,24 +38,10 @@ def gather(x: Value, indices: Value, axis: Value, *, batch_dims: int) -> Value:
     if shared:
         if not isinstance(along, int):
             raise UnsupportedError("with batch_dims, its axis must be known when it is compiled")
-        return _gather_in_batches(x, indices, ops.normalize_axis(along, x.rank), shared)
+        return ops.batch_gather(x, indices, along, shared)
     whole, known = exposed(x, along)
     taken = ops.gather(whole, checked_indices(indices, whole.shape[known]), known)
     return restored(taken, x, along, indices.shape)
-
-
-def _gather_in_batches(x: Value, indices: Value, axis: int, shared: int) -> Value:
-    """With the batch merged into the indexed axis, this is a plain gather."""
-    if not 0 < shared <= min(axis, indices.rank):
-        raise ModelError(f"batch_dims is {shared}, for axis {axis} and indices {indices.type}")
-    batch, own, size = x.shape[:shared], indices.shape[shared:], x.shape[axis]
-    require_shape(indices, batch + own, "indices")
-    between, inner, count = x.shape[shared:axis], x.shape[axis + 1 :], dims.product(batch)
-    table = ops.move_axis(ops.reshape(x, [count, *x.shape[shared:]]), 0, len(between))
-    table = ops.reshape(table, [*between, count * size, *inner])
-    rows = ops.reshape(checked_indices(indices, size), [count, *own])
-    taken = ops.gather(table, rows + ops.positions(rows.shape, 0) * size, len(between))
-    return ops.reshape(ops.move_axis(taken, len(between), 0), batch + between + own + inner)
 
 
 def _addressed(x: Value, indices: Value, policy: str) -> tuple[Value, Value, Dim]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import Dim, DType, Value, dims, require
-from ferrule_tensorflow.operands import fixed, require_rank, require_shape, scalar
+from ferrule_tensorflow.operands import require_rank, require_shape, scalar
 
 converters = ConverterMap()
 
@@ -94,7 +94,7 @@ class _Band:
 
     @classmethod
     def read(cls, k: Value | None, align: str) -> _Band:
-        ends = (0,) if k is None else fixed(k, "diagonals")
+        ends = (0,) if k is None else ops.to_ints(k, "diagonals")
         if len(ends) not in (1, 2) or ends[0] > ends[-1]:
             raise ModelError(f"{list(ends)} is not a range of diagonals")
         return cls(ends[0], ends[-1], align)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import DType, Value, dims, finite_range
-from ferrule_tensorflow.operands import fixed, require_rank, require_shape
+from ferrule_tensorflow.operands import require_rank, require_shape
 from ferrule_tensorflow.windows import NHWC, Layout
 
 converters = ConverterMap()
@@ -40,7 +40,7 @@ converters.add("AvgPool", "AvgPool3D")(functools.partial(_pool, ops.average_pool
 
 @converters.add("MaxPoolV2")
 def max_pool(x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str) -> Value:
-    kernel, steps = fixed(ksize, "window"), fixed(strides, "strides")
+    kernel, steps = ops.to_ints(ksize, "window"), ops.to_ints(strides, "strides")
     return _max_pool(x, ksize=kernel, strides=steps, padding=padding, data_format=data_format)
 
 

@@ -10,7 +10,7 @@ from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, choose
 from ferrule.ir import FLOAT32, DType, Value, finite_range
 from ferrule_tensorflow.magnitudes import is_finite
-from ferrule_tensorflow.operands import fixed, require_all, require_shape
+from ferrule_tensorflow.operands import require_all, require_shape
 
 converters = ConverterMap()
 
@@ -146,7 +146,7 @@ def quantize_and_dequantize_by_operand(
         low,
         high,
         signed_input=signed_input,
-        num_bits=fixed(num_bits, "number of bits")[0],
+        num_bits=ops.to_ints(num_bits, "number of bits")[0],
         range_given=range_given,
         narrow_range=narrow_range,
         axis=axis,

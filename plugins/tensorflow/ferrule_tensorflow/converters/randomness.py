@@ -8,7 +8,7 @@ from typing import Literal
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import FLOAT64, DType, Value, finite_range
+from ferrule.ir import FLOAT64, DType, Value
 from ferrule_tensorflow.operands import require_all, require_rank, size_in, sizes_in
 
 converters = ConverterMap()
@@ -66,13 +66,6 @@ def shuffle(x: Value, *, seed: int, seed2: int) -> Value:
 def multinomial(
     logits: Value, num_samples: Value, *, seed: int, seed2: int, output_dtype: DType
 ) -> Value:
-    """A class whose logit is not finite is never drawn."""
     require_rank(logits, 2)
-    wide = ops.cast(logits, FLOAT64)
-    finite = ops.where(ops.is_finite(wide), wide, finite_range(FLOAT64)[0])
-    shares = ops.cumulative("sum", ops.softmax(finite), 1)
-    shape = logits.shape[0], size_in(num_samples)
-    uniform = ops.random("uniform", shape, FLOAT64, _seed(seed, seed2))
-    targets = uniform * ops.slice_axis(shares, 1, -1, None)
-    drawn = ops.bisect(shares, targets, lambda share, target: share <= target)
-    return ops.cast(ops.minimum(drawn, logits.shape[1] - 1), output_dtype)
+    drawn = ops.draw_classes(logits, size_in(num_samples), _seed(seed, seed2))
+    return ops.cast(drawn, output_dtype)

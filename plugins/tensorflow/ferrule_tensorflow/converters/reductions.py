@@ -64,15 +64,8 @@ def _scan(
     exclusive: bool,
     reverse: bool,
 ) -> Value:
-    def along(items: Value, known: int) -> Value:
-        flipped = [known] if reverse else []
-        items = ops.flip(items, flipped)
-        if exclusive:
-            front = [int(i == known) for i in range(items.rank)]
-            items = ops.pad(items, front, [-width for width in front], fill=neutral)
-        return ops.flip(accumulate(items, known), flipped)
-
-    return ops.along_axis(x, ops.to_dim(axis), along)
+    first = neutral if exclusive else None
+    return ops.directed_scan(accumulate, x, ops.to_dim(axis), reverse=reverse, first=first)
 
 
 _SCANS: dict[str, tuple[Callable[[Value, int], Value], float]] = {

@@ -6,14 +6,13 @@ import functools
 
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import FLOAT64, INT64, Dim, DType, Value, dims, finite_range, require
+from ferrule.ir import FLOAT64, INT64, Dim, DType, Value, dims, require
 from ferrule_tensorflow.operands import (
     Combine,
     checked_indices,
     put_rows,
     require_all,
     require_rank,
-    require_shape,
     size_in,
 )
 from ferrule_tensorflow.rows import places_of
@@ -28,20 +27,8 @@ _COMBINES: dict[str, Combine] = {
 }
 
 
-def _combined(combine: Combine, data: Value, segments: Value, count: Dim) -> Value:
-    """An empty segment holds what leaves any number as it is, short of infinity."""
-    require_shape(segments, data.shape[: segments.rank], "segment ids")
-    low, high = finite_range(data.dtype)
-    neutral = {"add": 0, "multiply": 1, "minimum": high, "maximum": low}[combine]
-    start = ops.full([count, *data.shape[segments.rank :]], neutral, data.dtype)
-    return put_rows(start, checked_indices(segments, count), data, combine)
-
-
 def _unsorted(combine: Combine, data: Value, segments: Value, num_segments: Value) -> Value:
-    """A row with a negative id is dropped: it goes to a spare segment in front."""
-    count, segments = size_in(num_segments), ops.cast(segments, INT64)
-    shifted = ops.where(segments < 0, 0, segments + 1)
-    return ops.narrow(_combined(combine, data, shifted, count + 1), 0, 1, count)
+    return ops.segment_reduce(combine, data, segments, size_in(num_segments), drops_negative=True)
 
 
 def _count_of(segments: Value) -> Dim:
@@ -59,7 +46,7 @@ def _sorted(combine: Combine, data: Value, segments: Value) -> Value:
     """Here an empty segment's minimum and maximum are 0."""
     count = _count_of(segments)
     if combine in ("add", "multiply"):
-        return _combined(combine, data, segments, count)
+        return ops.segment_reduce(combine, data, segments, count)
     segments = checked_indices(segments, count)
     start = put_rows(ops.full([count, *data.shape[1:]], 0, data.dtype), segments, data)
     return put_rows(start, segments, data, combine)
@@ -81,7 +68,7 @@ def _of_chosen_rows(
 ) -> Value:
     count = _count_of(segments) if num_segments is None else size_in(num_segments)
     rows = ops.widen(ops.gather(data, checked_indices(indices, data.shape[0])))
-    result = _combined("add", rows, segments, count)
+    result = ops.segment_reduce("add", rows, segments, count)
     if reduction != "Sum":
         lengths = ops.cast(ops.maximum(_lengths(segments, result), 1), result.dtype)
         result = result / (lengths if reduction == "Mean" else ops.sqrt(lengths))

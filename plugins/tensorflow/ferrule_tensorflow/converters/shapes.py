@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import INT32, Dim, DType, Shape, Value, dims, require
+from ferrule.ir import INT32, DType, Shape, Value, dims, require
 from ferrule_tensorflow.axes import marks_of, pick
 from ferrule_tensorflow.operands import shaped, sizes_in
 from ferrule_tensorflow.resizing import KEEP_BATCH
@@ -42,44 +42,12 @@ def broadcast_args(first: Value, second: Value) -> Value:
 
 @converters.add("Reshape")
 def reshape(x: Value, shape: Value) -> Value:
-    return ops.reshape(x, resolved_shape(x.shape, ops.to_dims(shape)))
+    return ops.reshape(x, ops.resolve_shape(x.shape, ops.to_dims(shape)))
 
 
 @converters.add(KEEP_BATCH)
 def keep_batch(x: Value, *, sizes: Shape) -> Value:
     return ops.reshape(x, [x.shape[0], *sizes])
-
-
-def resolved_shape(shape: Shape, entries: Shape) -> Shape:
-    """`entries` with any -1 replaced by what they leave of `shape`.
-
-    Where the entries have a 0, the sizes of 0 on both sides take no part in that.
-    """
-    inferred = [_is_minus_one(entry) for entry in entries]
-    if all(condition == 0 for condition in inferred):
-        return entries
-    require(dims.less_equal(sum(inferred), 1), "only one size of {} can be -1", entries)
-    have, taken = list(shape), []
-    for entry, condition in zip(entries, inferred, strict=True):
-        if condition == 0 and entry in have:
-            have.remove(entry)
-        else:
-            taken.append(dims.select(condition, 1, entry))
-    rest = dims.product(have) // dims.product(taken)
-    if any(entry == 0 or _is_read(entry) for entry in taken):
-        nonzero = [dims.product(dims.maximum(size, 1) for size in side) for side in (have, taken)]
-        rest = dims.select(dims.product(taken), rest, nonzero[0] // nonzero[1])
-    return tuple(dims.select(c, rest, entry) for c, entry in zip(inferred, entries, strict=True))
-
-
-def _is_read(entry: Dim) -> bool:
-    """Whether an entry depends on a number that is read at run time."""
-    return any(symbol.signed for symbol in dims.symbols_in([entry]))
-
-
-def _is_minus_one(entry: Dim) -> Dim:
-    """A size that is computed from other sizes stands for itself, and stays equal to them."""
-    return dims.equal(entry, -1) if isinstance(entry, int) or _is_read(entry) else 0
 
 
 @converters.add("ExpandDims")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from ferrule import ModelError, ops
+from ferrule import ops
 from ferrule.frontend import ConverterMap, choose
-from ferrule.ir import Dim, Value, dims, require
+from ferrule.ir import Dim, Value, dims
 from ferrule_tensorflow.axes import exposed, marks_of, pick, restored
 from ferrule_tensorflow.operands import (
     put_rows,
@@ -30,50 +30,8 @@ def slice_by_sizes(x: Value, begin: Value, size: Value) -> Value:
 
 
 @converters.add("StridedSlice")
-def strided_slice(
-    x: Value,
-    begin: Value,
-    end: Value,
-    strides: Value,
-    *,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
-) -> Value:
-    """Bit `i` of a mask is about entry `i` of the index, which need not be axis `i`."""
-    starts, stops, steps = map(ops.to_dims, (begin, end, strides))
-    if not len(starts) == len(stops) == len(steps):
-        raise ModelError("its starts, ends and strides differ in length")
-    entries = range(len(starts))
-    skipped = x.rank - sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in entries)
-    if skipped < 0 or ellipsis_mask.bit_count() > 1:
-        raise ModelError(f"its index has two ellipses, or too many entries for {x.type}")
-    axis = 0
-    shape: list[Dim] = []
-    for i in entries:
-        if ellipsis_mask >> i & 1:
-            shape += x.shape[axis : axis + skipped]
-            axis += skipped
-        elif new_axis_mask >> i & 1:
-            shape.append(1)
-        elif shrink_axis_mask >> i & 1:
-            x = _take_one(x, axis, starts[i])
-            axis += 1
-        else:
-            start = None if begin_mask >> i & 1 else starts[i]
-            x = ops.slice_axis(x, axis, start, None if end_mask >> i & 1 else stops[i], steps[i])
-            shape.append(x.shape[axis])
-            axis += 1
-    return ops.reshape(x, [*shape, *x.shape[axis:]])
-
-
-def _take_one(x: Value, axis: int, index: Dim) -> Value:
-    size = x.shape[axis]
-    inside = dims.all_of(dims.less_equal(-size, index), dims.less(index, size))
-    require(inside, "index {} is out of range for an axis of size {}", index, size)
-    return ops.narrow(x, axis, dims.select(dims.less(index, 0), index + size, index), 1)
+def strided_slice(x: Value, begin: Value, end: Value, strides: Value, **masks: int) -> Value:
+    return ops.strided_slice(x, *map(ops.to_dims, (begin, end, strides)), **masks)
 
 
 @converters.add("TensorStridedSliceUpdate")
@@ -128,11 +86,7 @@ def split_evenly(axis: Value, x: Value, *, num_split: int) -> list[Value]:
 @converters.add("SplitV")
 def split(x: Value, size_splits: Value, axis: Value, *, num_split: int) -> list[Value]:
     along, given = ops.to_dim(axis), ops.to_dims(shaped(size_splits, [num_split], "sizes"))
-    inferred = [dims.equal(size, -1) for size in given]
-    require(dims.less_equal(sum(inferred), 1), "only one size of {} can be -1", given)
-    rest = pick(x.shape, along) - sum(given) - 1
-    sizes = [dims.select(c, rest, size) for c, size in zip(inferred, given, strict=True)]
-    return _split(x, sizes, along)
+    return _split(x, ops.resolve_parts(pick(x.shape, along), given), along)
 
 
 @converters.add("Pad", "PadV2")

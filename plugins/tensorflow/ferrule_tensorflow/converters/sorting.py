@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT32, FLOAT64, INT32, INT64, DType, Value, dims
-from ferrule_tensorflow.operands import fixed, is_float, require_rank, require_shape, size_in
+from ferrule_tensorflow.operands import is_float, require_rank, require_shape, size_in
 
 converters = ConverterMap()
 
@@ -77,7 +77,7 @@ def difference(x: Value, y: Value, *, out_idx: DType) -> tuple[Value, Value]:
 
 @converters.add("Unique", "UniqueWithCounts", "UniqueV2", "UniqueWithCountsV2")
 def unique(x: Value, axis: Value | None = None, *, out_idx: DType) -> list[Value]:
-    axes = () if axis is None else fixed(axis, "axis")
+    axes = () if axis is None else ops.to_ints(axis, "axis")
     if len(axes) > 1 or (not axes and x.rank != 1):
         raise ModelError(f"it takes a vector or one axis, not {x.type} and {list(axes)}")
     along = axes[0] if axes else 0

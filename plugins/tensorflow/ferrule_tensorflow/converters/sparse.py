@@ -5,7 +5,6 @@ from __future__ import annotations
 from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import INT64, Value, dims, require
-from ferrule_tensorflow.converters.shapes import resolved_shape
 from ferrule_tensorflow.operands import (
     checked_indices,
     coordinates_of,
@@ -48,7 +47,7 @@ def to_dense(
 @converters.add("SparseReshape")
 def reshape(indices: Value, shape: Value, new_shape: Value) -> tuple[Value, Value]:
     old = sizes_in(shape)
-    new = resolved_shape(old, ops.to_dims(new_shape))
+    new = ops.resolve_shape(old, ops.to_dims(new_shape))
     sound = (dims.less_equal(0, size) for size in new)
     fits = dims.all_of(dims.equal(dims.product(old), dims.product(new)), *sound)
     require(fits, "cannot reshape a sparse tensor of {} to {}", old, new)
