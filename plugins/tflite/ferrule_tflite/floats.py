@@ -1,0 +1,116 @@
+"""Letting a converter that is written for floats serve quantised tensors and fused activations.
+
+A quantised tensor is held as its codes, as in LiteRT. An operator dequantises its operands and
+quantises its results, and Ferrule's rewrites then find the integer products in between.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule import UnsupportedError, ops
+from ferrule.frontend import Context, Converter, choose
+from ferrule.ir import FLOAT32, INT64, Kind, Value, kind
+from ferrule_tflite.tensors import Tensor
+from ferrule_tflite.translation import Node
+
+ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "NONE": lambda x: x,
+    "RELU": ops.relu,
+    "RELU_N1_TO_1": lambda x: ops.clip(x, -1, 1),
+    "RELU6": lambda x: ops.clip(x, 0, 6),
+}
+
+_MOVE_CODES = frozenset(
+    """
+    BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP
+    EXPAND_DIMS GATHER GATHER_ND MIRROR_PAD PACK RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE
+    REVERSE_V2 SELECT SELECT_V2 SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE
+    TRANSPOSE UNPACK
+    """.split()  # noqa: SIM905
+)
+_HYBRID = ("CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF")
+
+
+def node_of(context: Context) -> Node:
+    """The node that is being converted."""
+    assert isinstance(context.node, Node)
+    return context.node
+
+
+def on_floats(converter: Converter) -> Callable[..., Sequence[Value]]:
+    """A converter that takes and gives the file's own types, from one that computes on numbers."""
+
+    def convert(
+        *inputs: Value | None, context: Context, fused_activation: str = "NONE", **options: Any
+    ) -> list[Value]:
+        node = node_of(context)
+        activation = choose("its fused activation", fused_activation, ACTIVATIONS)
+        keeps_codes = fused_activation == "NONE" and _keeps_codes(node)
+        if not keeps_codes:
+            inputs = tuple(
+                _as_numbers(*pair, node) for pair in zip(inputs, node.operands, strict=True)
+            )
+        results = converter(inputs, options, context)
+        values = [results] if isinstance(results, Value) else [x for x in results if x is not None]
+        return [
+            value if keeps_codes else stored(activation(value), tensor)
+            for value, tensor in zip(values, node.results, strict=False)
+        ]
+
+    return convert
+
+
+def _keeps_codes(node: Node) -> bool:
+    """Whether a node only moves codes, and gives them the meaning that they had."""
+    coding = node.results[0].coding if node.op_type in _MOVE_CODES and node.results else None
+    coded = [x for x in node.operands if x and x.coding]
+    tensors = (*coded, *node.results)
+    return bool(coding and coded) and all(
+        x.dtype == tensors[0].dtype and x.coding and x.coding.matches(coding) for x in tensors
+    )
+
+
+def _as_numbers(x: Value | None, tensor: Tensor | None, node: Node) -> Value | None:
+    if x is None or tensor is None or tensor.coding is None:
+        return x
+    is_hybrid = node.op_type.endswith(_HYBRID) and all(y.dtype == FLOAT32 for y in node.results)
+    if is_hybrid and x.dtype == np.uint8 and not tensor.coding.zero.any():
+        x = ops.bitcast(x, np.int8)  # old converters called their signed weights unsigned
+    return dequantized(x, tensor)
+
+
+def dequantized(x: Value, tensor: Tensor) -> Value:
+    """The numbers that the contents of a tensor stand for."""
+    if (coding := tensor.coding) is None:
+        return x
+    zero = ops.constant(coding.zero) if coding.zero.any() else None
+    return ops.dequantize(x, ops.constant(coding.scale), zero, FLOAT32, block=coding.block)
+
+
+def stored(x: Value, tensor: Tensor) -> Value:
+    """Numbers as a tensor holds them. Converters give indices and sizes as int64."""
+    coding = tensor.coding
+    if coding and coding.block == 1 and kind(x.dtype) is Kind.FLOAT:
+        return ops.quantize(x, ops.constant(coding.scale), ops.constant(coding.zero), tensor.dtype)
+    if x.dtype != tensor.dtype and (x.dtype != INT64 or kind(tensor.dtype) not in Kind.INTEGER):
+        raise UnsupportedError(f"it gives {x.type} where the file has {tensor.dtype}")
+    return ops.cast(x, tensor.dtype)
+
+
+def is_dynamic_range(context: Context) -> bool:
+    """Whether a product has a float input and quantised weights, so that LiteRT rounds the input."""
+    x, weights = node_of(context).operands[:2]
+    return bool(x and weights and x.dtype == FLOAT32 and weights.coding)
+
+
+def rounded_to_bytes(x: Value, axes: Sequence[int]) -> Value:
+    """`x` in 256 steps from its least to its greatest element along `axes`, with 0 on a step."""
+    low = ops.minimum(ops.reduce("min", x, axes, keepdims=True), 0)
+    high = ops.maximum(ops.reduce("max", x, axes, keepdims=True), 0)
+    scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
+    zero = ops.quantize(-low, scale, None, np.uint8)
+    return ops.dequantize(ops.quantize(x, scale, zero, np.uint8), scale, zero, FLOAT32)
