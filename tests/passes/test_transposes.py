@@ -49,12 +49,18 @@ def test_a_factor_along_another_axis_stays_along_it(optimized, factor):
         lambda x: x,
         lambda x: ops.transpose(x, [0, 3, 1, 2]),
         lambda x: ops.move_axis(ops.reduce("sum", x, [0]), 1, -1),
-        lambda x: weights(2, 1, 1, 1, 4),
+        lambda x: ops.pad(ops.narrow(x, 3, 1, 3), [0] * 4, [0, 0, 0, 1]),
     ],
-    ids=["not moved", "moved otherwise", "of a lower rank", "of a higher rank"],
+    ids=["not moved", "moved otherwise", "of a lower rank", "padded"],
 )
-def test_an_operand_that_is_laid_out_otherwise_holds_the_transpose(optimized, other):
-    assert optimized(lambda x: conv(x, window=1) + other(x), [4, 4, 4, 4])[-1] == "add"
+def test_an_operand_that_is_laid_out_otherwise_is_moved_to_fit(optimized, other):
+    names = optimized(lambda x: conv(x, window=1) + other(x), [4, 4, 4, 4])
+    assert names[-2:] == ["add", "transpose"]
+
+
+def test_an_operand_of_a_higher_rank_holds_the_transpose(optimized):
+    names = optimized(lambda x: conv(x, window=1) + weights(2, 1, 1, 1, 4), [4, 4, 4, 4])
+    assert names[-1] == "add"
 
 
 @pytest.mark.parametrize(

@@ -119,3 +119,18 @@ def test_other_reshapes_around_a_product_stay(optimized, bias, shape):
         )
 
     assert optimized(model, [2, 3, 4]) == ["reshape", "matmul", "add", "reshape"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "scales"),
+    [
+        ((4, 1, 1, 1), {}, True),
+        ((8, 1, 1, 1), {}, False),
+        ((4, 1, 1, 2), {}, False),
+        ((4, 1, 1, 1), {"strides": [1, 2]}, False),
+        ((4, 1, 1, 1), {"padding": ([0, 0], [1, 0])}, False),
+    ],
+)
+def test_a_depthwise_convolution_of_one_tap_is_a_scale(optimized, shape, options, scales):
+    names = optimized(lambda x: ops.conv(x, weights(*shape), groups=4, **options), ["b", 4, 4, 4])
+    assert names == ["multiply" if scales else "conv"]

@@ -51,6 +51,14 @@ def test_a_block_that_widens_filters_and_narrows(shape, window, options):
     )
 
 
+def test_a_residual_that_is_padded_on_the_way_does_not_part_the_layers():
+    def build(x):
+        wider = pointwise(depthwise(x, padding="same_upper"), 29)
+        return ops.relu(wider + ops.pad(x, [0, 1, 0, 0], [0, 4, 0, 0]))
+
+    check(build, noise(1, 24, 90, 70))
+
+
 def test_each_layer_finds_its_other_operands_at_its_own_lines():
     def build(x):
         wide = ops.conv(x, weights(40, 3, 3, 3), padding="same_upper") * weights(2, 1, 50, 1)

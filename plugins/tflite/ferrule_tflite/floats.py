@@ -7,22 +7,25 @@ quantises its results, and Ferrule's rewrites then find the integer products in 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, Converter, choose
-from ferrule.ir import FLOAT32, INT64, Kind, Value, kind
-from ferrule_tflite.tensors import Tensor
+from ferrule.ir import FLOAT32, INT64, Kind, Value, finite_range, kind
+from ferrule_tflite.tensors import Coding, Tensor
 from ferrule_tflite.translation import Node
 
-ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
-    "NONE": lambda x: x,
-    "RELU": ops.relu,
-    "RELU_N1_TO_1": lambda x: ops.clip(x, -1, 1),
-    "RELU6": lambda x: ops.clip(x, 0, 6),
+Bounds: TypeAlias = tuple[int | None, int | None]
+
+CLAMPS: dict[str, Bounds] = {
+    "NONE": (None, None),
+    "RELU": (0, None),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU6": (0, 6),
 }
+"""The activations that an operator may have fused into it."""
 
 _MOVE_CODES = frozenset(
     """
@@ -48,7 +51,6 @@ def on_floats(converter: Converter) -> Callable[..., Sequence[Value]]:
         *inputs: Value | None, context: Context, fused_activation: str = "NONE", **options: Any
     ) -> list[Value]:
         node = node_of(context)
-        activation = choose("its fused activation", fused_activation, ACTIVATIONS)
         keeps_codes = fused_activation == "NONE" and _keeps_codes(node)
         if not keeps_codes:
             inputs = tuple(
@@ -57,7 +59,7 @@ def on_floats(converter: Converter) -> Callable[..., Sequence[Value]]:
         results = converter(inputs, options, context)
         values = [results] if isinstance(results, Value) else [x for x in results if x is not None]
         return [
-            value if keeps_codes else stored(activation(value), tensor)
+            value if keeps_codes else stored(value, tensor, fused_activation)
             for value, tensor in zip(values, node.results, strict=False)
         ]
 
@@ -91,14 +93,27 @@ def dequantized(x: Value, tensor: Tensor) -> Value:
     return ops.dequantize(x, ops.constant(coding.scale), zero, FLOAT32, block=coding.block)
 
 
-def stored(x: Value, tensor: Tensor) -> Value:
+def stored(x: Value, tensor: Tensor, activation: str = "NONE") -> Value:
     """Numbers as a tensor holds them. Converters give indices and sizes as int64."""
-    coding = tensor.coding
+    coding, bounds = tensor.coding, choose("its fused activation", activation, CLAMPS)
     if coding and coding.block == 1 and kind(x.dtype) is Kind.FLOAT:
-        return ops.quantize(x, ops.constant(coding.scale), ops.constant(coding.zero), tensor.dtype)
+        scale, zero = ops.constant(coding.scale), ops.constant(coding.zero)
+        if coding.scale.size > 1:
+            return ops.quantize(ops.clip(x, *bounds), scale, zero, tensor.dtype)
+        return ops.quantize(x, scale, zero, tensor.dtype, ends=_ends(coding, bounds))
     if x.dtype != tensor.dtype and (x.dtype != INT64 or kind(tensor.dtype) not in Kind.INTEGER):
         raise UnsupportedError(f"it gives {x.type} where the file has {tensor.dtype}")
-    return ops.cast(x, tensor.dtype)
+    return ops.cast(x if activation == "NONE" else ops.clip(x, *bounds), tensor.dtype)
+
+
+def _ends(coding: Coding, bounds: Bounds) -> tuple[int, int]:
+    """The least and the greatest code of a clamped result. A quantiser clamps anyway."""
+    limits = finite_range(coding.zero.dtype)
+    low, high = (
+        limit if bound is None else round(bound / coding.scale.item()) + coding.zero.item()
+        for bound, limit in zip(bounds, limits, strict=True)
+    )
+    return int(max(low, limits[0])), int(min(high, limits[1]))
 
 
 def is_dynamic_range(context: Context) -> bool:

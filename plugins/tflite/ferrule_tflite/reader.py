@@ -54,8 +54,7 @@ def read_model(data: bytes, options: ReadOptions) -> Model:
         shared.new_name(name) if name in main.outputs[:place] else name
         for place, name in enumerate(main.outputs)
     ]
-    tensors = {x: name for x in subgraph.tensors if (name := shared.names.get(x))}
-    indices = {name: x.index for x, name in tensors.items() if name not in shared.constants}
+    indices = _shown_tensors(shared, main)
     indices |= {name: x.index for name, x in zip(output_names, subgraph.outputs, strict=False)}
     model = Model(
         SourceGraph(main.inputs, nodes, main.outputs, shared.constants),
@@ -64,6 +63,16 @@ def read_model(data: bytes, options: ReadOptions) -> Model:
         interpreter=Interpreter(file, signature, indices),
     )
     return _with_variables(model, shared.first, main.written, options) if main.written else model
+
+
+def _shown_tensors(shared: Translation, main: Scope) -> dict[str, int]:
+    """The index of each tensor that depends on an input. LiteRT may never fill in the others."""
+    varying = set(main.inputs)
+    for node in main.nodes:
+        if not varying.isdisjoint(node.reads()):
+            varying.update(filter(None, node.outputs))
+    names = {shared.names.get(tensor, ""): tensor.index for tensor in main.subgraph.tensors}
+    return {name: index for name, index in names.items() if name in varying}
 
 
 def _with_variables(

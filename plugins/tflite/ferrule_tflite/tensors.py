@@ -146,6 +146,8 @@ class Tensor:
         return self._checked(scale.array().reshape(shape), np.resize(zero, shape), block)
 
     def _checked(self, scale: Array, zero: Array, block: int) -> Coding:
+        if not (np.isfinite(scale) & (scale >= 0)).all():
+            raise self._damaged("has a scale that is negative or not finite")
         codes = zero.astype(self.dtype)
         if not np.array_equal(codes.astype(zero.dtype), zero):
             raise self._damaged(f"has a zero point outside {finite_range(self.dtype)}")

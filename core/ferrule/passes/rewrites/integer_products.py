@@ -58,14 +58,24 @@ def integer_matmul(left: Value, right: Value) -> Value:
 
 @rewrites.add(node(Conv, *_FACTORS))
 def integer_conv(root: Value, left: Value, right: Value) -> Value:
-    """The weights' parameters may differ by filter, and the input's scale from image to image."""
+    """The weights' parameters may differ by filter, and the input's from image to image."""
     x, weights = _in_bytes(left), _in_bytes(right)
-    guard(x.axes <= {0} and x.zero.rank == 0, "the input's parameters vary within an image")
+    guard(x.axes <= {0}, "the input's parameters vary within an image")
     guard(weights.axes <= {0}, "the weights' parameters vary within a filter")
     _guard_depth(dims.product(right.shape[1:]))
     scale, zero = weights.scale, weights.zero  # each a scalar, or of shape [filters, 1, ...]
     op = IntegerConv(**op_of(root, Conv).attributes())
-    sums = ops.apply(op, x.codes, weights.codes, x.zero, ops.reshape(zero, zero.shape[:1]))
+    by_filter = ops.reshape(zero, zero.shape[:1])
+    if x.zero.rank == 0:
+        sums = ops.apply(op, x.codes, weights.codes, x.zero, by_filter)
+    else:  # the op takes one zero point, so each image's is taken off afterwards
+        guard(set(op.before + op.after) == {0}, "each image has a padding of its own")
+        centered = ops.cast(weights.codes, INT32) - ops.cast(zero, INT32)
+        totals = ops.unsqueeze(
+            ops.reduce("sum", centered, range(1, right.rank)), range(1, right.rank - 1)
+        )
+        sums = ops.apply(op, x.codes, weights.codes, ops.constant(0, x.codes.dtype), by_filter)
+        sums = sums - ops.cast(x.zero, INT32) * totals
     return _scaled(sums, x.scale, ops.reshape(scale, scale.shape[:-1]))
 
 

@@ -34,22 +34,23 @@ def _moves_channels_last(value: Value) -> bool:
 
 
 def _with_channels_first(operand: Value, rank: int) -> Value:
-    if not operand.is_constant:
+    if operand.rank == rank and _moves_channels_last(operand):
         return operands_of(operand)[0]
     if operand.rank == 0:
         return operand
+    if not operand.is_constant:
+        return ops.move_axis(ops.unsqueeze(operand, range(rank - operand.rank)), -1, 1)
     aligned = np.expand_dims(array_of(operand), tuple(range(rank - operand.rank)))
     return ops.constant(np.moveaxis(aligned, -1, 1), name=operand.name)
 
 
 @rewrites.add(node((*FUNCTIONS, Cast, Where, Dequantize)))
 def elementwise_of_transpose(root: Value) -> Value:
-    """Compute before the channels are moved last, if they are in every operand but constants."""
+    """Compute before the channels are moved last. Moving those of other operands is a view."""
     operands = operands_of(root)
-    computed = [operand for operand in operands if not operand.is_constant]
-    are_moved = all(x.rank == root.rank and _moves_channels_last(x) for x in computed)
-    guard(computed and are_moved, "an operand does not have its channels moved last")
-    can_join = any(is_from(operands_of(x)[0], op) for x in computed for op in _TAKE_AN_EPILOGUE)
+    moved = [x for x in operands if x.rank == root.rank and _moves_channels_last(x)]
+    guard(moved, "no operand has its channels moved last")
+    can_join = any(is_from(operands_of(x)[0], op) for x in moved for op in _TAKE_AN_EPILOGUE)
     guard(can_join, "there is nothing for it to join")
     op = op_of(root, Op)
     guard(not isinstance(op, Dequantize) or op.block == 1, "its blocks lie along an axis")

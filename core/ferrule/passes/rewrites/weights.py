@@ -70,6 +70,16 @@ def merge_biases(root: Value, product: Value, weights: Value, biased: Value) -> 
     return product + ops.constant(total)
 
 
+@rewrites.add(node(Conv, capture("x"), _WEIGHTS))
+def conv_of_one_term(root: Value, x: Value, weights: Value) -> Value:
+    """A depthwise convolution of one tap scales each channel, which its neighbours can take in."""
+    conv = op_of(root, Conv)
+    guard(weights.size == weights.shape[0] == conv.groups, "an output has several terms")
+    is_in_place = set(conv.strides) == {1} and set(conv.before + conv.after) == {0}
+    guard(is_in_place, "it moves the pixels")
+    return x * ops.reshape(weights, [conv.groups, *[1] * (x.rank - 2)])
+
+
 def _filters(product: Value, weights: Value) -> Array:
     """The weights, with a row for each sum that they take part in."""
     guard(weights.dtype in (FLOAT32, FLOAT64), "it is not in float32 or float64")

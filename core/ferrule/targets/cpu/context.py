@@ -42,7 +42,7 @@ class CpuLowering(RuleLowering):
         self.precision = precision
         self._loader, self._fuse = loader, fuse
         self._latest: Call | None = None
-        self._layers: list[Call] = []  # what the latest call is made of
+        self._layers: list[Call] = []  # what the latest call that is no copy is made of
 
     def call(
         self,
@@ -54,10 +54,12 @@ class CpuLowering(RuleLowering):
     ) -> None:
         self.emit(kernel, KernelSpec(kernel, attributes), results, operands, parameters)
         calls = self._segment().calls
-        follows = len(calls) > 1 and calls[-2] is self._latest
-        if self._fuse and follows and depth_first.continues(self._layers, calls[-1]):
+        if kernel == "copy":
+            return
+        copies = depth_first.copies_after(self._latest, calls)
+        if self._fuse and copies is not None and depth_first.continues(self._layers, calls[-1]):
             self._layers.append(calls[-1])
-            calls[-2:] = [depth_first.fused(self._layers)]
+            calls[-2 - len(copies) :] = [*copies, depth_first.fused(self._layers)]
         else:
             self._layers = [calls[-1]]
         self._latest = calls[-1]

@@ -50,6 +50,26 @@ def _layer_of(call: Call) -> _Layer | None:
     return _Layer.POINTWISE if set(weights.shape[2:]) == {1} else _Layer.CONV
 
 
+def copies_after(layers: Call | None, calls: Sequence[Call]) -> Sequence[Call] | None:
+    """The calls between `layers` and the last, if they are copies that could as well come first.
+
+    A residual that is padded with more channels is such a copy.
+    """
+    start = len(calls) - 1
+    while start and calls[start - 1].kernel.name == "copy":
+        start -= 1
+    if layers is None or not start or calls[start - 1] is not layers:
+        return None
+    copies = calls[start:-1]
+    shared = {view.storage for view in layers.views} & {
+        view.storage for copy in copies for view in copy.results
+    }
+    shared |= {view.storage for view in layers.results} & {
+        view.storage for copy in copies for view in copy.operands
+    }
+    return None if shared else copies
+
+
 def continues(layers: Sequence[Call], later: Call) -> bool:
     """Whether a call can join the layers just before it."""
     earlier, pairs = layers[-1], _FIRST_PAIRS if len(layers) == 1 else _SECOND_PAIRS

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import FLOAT32, Kind, Value, kind
-from ferrule_tflite.floats import ACTIVATIONS
 
 converters = ConverterMap()
 
@@ -31,6 +30,9 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "LOG_SOFTMAX": ops.log_softmax,
     "NEG": operator.neg,
     "REAL": lambda x: ops.complex_parts(x)[0],
+    "RELU": ops.relu,
+    "RELU6": lambda x: ops.clip(x, 0, 6),
+    "RELU_N1_TO_1": lambda x: ops.clip(x, -1, 1),
     "RELU_0_TO_1": lambda x: ops.clip(x, 0, 1),
     "ROUND": ops.round_even,
     "RSQRT": lambda x: 1 / ops.sqrt(x),
@@ -39,7 +41,6 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "SQRT": ops.sqrt,
     "SQUARE": lambda x: x * x,
     "TANH": ops.tanh,
-    **{name: function for name, function in ACTIVATIONS.items() if name != "NONE"},
 }
 
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {

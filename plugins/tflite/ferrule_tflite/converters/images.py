@@ -9,7 +9,7 @@ from typing import Any
 from ferrule import ModelError, ops
 from ferrule.frontend import Context, ConverterMap, choose
 from ferrule.ir import FLOAT32, Kind, Shape, Value, kind
-from ferrule_tflite.floats import ACTIVATIONS, dequantized, node_of, stored
+from ferrule_tflite.floats import dequantized, node_of, stored
 from ferrule_tflite.windows import Window, channels_first, channels_last
 
 converters, verbatim = ConverterMap(), ConverterMap()
@@ -38,16 +38,12 @@ def l2_pool(x: Value, **options: Any) -> Value:
 @verbatim.add("AVERAGE_POOL_2D")
 def average_pool(x: Value, *, fused_activation: str, context: Context, **options: Any) -> Value:
     """LiteRT averages the codes themselves. Ties are common there, so they must go its way."""
-    activation = choose("its fused activation", fused_activation, ACTIVATIONS)
+    (result,) = node_of(context).results
     if kind(x.dtype) is Kind.FLOAT:
-        return activation(_pool(ops.average_pool, x, **options))
+        return stored(_pool(ops.average_pool, x, **options), result, fused_activation)
     means = _pool(ops.average_pool, ops.cast(x, FLOAT32), **options)
-    codes, (result,) = ops.quantize(means, _TIES_AWAY, None, x.dtype), node_of(context).results
-    return (
-        codes
-        if fused_activation == "NONE"
-        else stored(activation(dequantized(codes, result)), result)
-    )
+    codes = ops.quantize(means, _TIES_AWAY, None, x.dtype)
+    return stored(dequantized(codes, result), result, fused_activation)
 
 
 @converters.add("LOCAL_RESPONSE_NORMALIZATION")

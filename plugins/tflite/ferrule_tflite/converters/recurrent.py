@@ -5,6 +5,7 @@ Quantised ones compute in floats, and round their states at each step as their t
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 from ferrule import ModelError, UnsupportedError, ops
 from ferrule.frontend import Context, ConverterMap, choose
 from ferrule.ir import Value
-from ferrule_tflite.floats import ACTIVATIONS, dequantized, node_of, stored
+from ferrule_tflite.floats import CLAMPS, dequantized, node_of, stored
 from ferrule_tflite.tensors import Tensor
 
 converters = ConverterMap()
@@ -21,7 +22,10 @@ _Operands: TypeAlias = Sequence[Value | None]
 _Run: TypeAlias = tuple[Value, list[Value]]
 """The outputs by step, and the last states."""
 
-_ACTIVATIONS = ACTIVATIONS | {"TANH": ops.tanh}
+_ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    **{name: functools.partial(ops.clip, low=a, high=b) for name, (a, b) in CLAMPS.items()},
+    "TANH": ops.tanh,
+}
 _NORM_EPSILON = 1e-8
 
 
