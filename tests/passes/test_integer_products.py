@@ -111,6 +111,16 @@ def test_convolutions(optimized, image, filters, is_integer, groups):
     assert ("integer_conv" in optimized(model, [4, 4, 4], dtype=np.uint8)) == is_integer
 
 
+@pytest.mark.parametrize("filters", [{}, {"scale": [4, 1, 1]}])
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_without_padding_each_image_may_have_its_own_zero_point(optimized, filters, groups):
+    def model(x):
+        kernel = real(codes(4, 4 // groups, 3), **filters)
+        return ops.conv(real(x, [4, 1, 1]), kernel, weights(4), groups=groups)
+
+    assert "integer_conv" in optimized(model, [4, 4, 4], dtype=np.uint8)
+
+
 @pytest.mark.parametrize(
     ("filters", "is_integer"), [([], True), ([3, 1], True), ([3], True), ([3, 1, 1], False)]
 )

@@ -73,11 +73,14 @@ class Frontend(abc.ABC):
         name: What the `frontend` option calls it.
         reads: The sources that it takes, in a few words for `ferrule frontends`.
         option_names: The keys that it takes in `frontend_options`. Any other is refused for it.
+        code_error: By how much the 8-bit or 16-bit codes that `run` gives for one node may differ
+            from those of exact arithmetic, as they do if it computes in fixed point.
     """
 
     name: str
     reads: str
     option_names: Sequence[str] = ()
+    code_error: int = 0
 
     @abc.abstractmethod
     def recognizes(self, source: object) -> bool:

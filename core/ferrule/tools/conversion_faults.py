@@ -58,11 +58,12 @@ def _first_fault(
             return tolerance.of_rounding
         return tolerance.of_output if name in outputs else tolerance.of_intermediate
 
-    fault = _first_problem(shown, replay(graph, feeds, cuts, tolerance), shown, usual)
+    slack = reading.frontend.code_error
+    fault = _first_problem(shown, replay(graph, feeds, cuts, tolerance, slack), shown, usual)
     if fault is None:
         return None
     # That node may only have magnified an earlier, slight fault. So run each on the right inputs.
-    alone, names = replay(graph, feeds, shown, tolerance), list(shown)
+    alone, names = replay(graph, feeds, shown, tolerance, slack), list(shown)
     earlier = names[: names.index(fault[0])]
     return (
         _first_problem([fault[0]], alone, shown, usual)

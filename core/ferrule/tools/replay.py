@@ -24,11 +24,13 @@ from ferrule.ir import (
     Array,
     Builder,
     Graph,
+    Kind,
     Node,
     Op,
     TensorType,
     Value,
     evaluate,
+    kind,
     widened,
 )
 from ferrule.ir.copying import copy_graph
@@ -46,11 +48,16 @@ def run_references(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def replay(
-    graph: Graph, feeds: Mapping[str, Any], witness: Mapping[str, Any], tolerance: Tolerance
+    graph: Graph,
+    feeds: Mapping[str, Any],
+    witness: Mapping[str, Any],
+    tolerance: Tolerance,
+    slack: int = 0,
 ) -> dict[str, Any]:
     """What a graph's outputs should be, given the `witness`'s values for those that are cuts.
 
     Where a step leaves a choice of codes and the witness has one of them, that is the result.
+    So is a code within `slack` of those, for a witness that computes in fixed point.
     """
     graph = copy_graph(graph)
     cuts = {
@@ -58,7 +65,8 @@ def replay(
         for name, value in reversed(graph.outputs.items())  # of two names, the first counts
         if name in witness and isinstance(value.type, TensorType)
     }
-    nodes, results, rigging = list(graph.body), list(graph.body.results), _Rigging(tolerance)
+    nodes, results = list(graph.body), list(graph.body.results)
+    rigging = _Rigging(tolerance, slack)
     for node, following in zip(nodes, [*nodes[1:], graph.body.terminator], strict=False):
         with Builder(graph, before=following):
             rigging.bracket(node)
@@ -87,9 +95,9 @@ class _Tap(Op):
 class _Rigging:
     """Adds the nodes of a replay to a graph, from its first node to its last."""
 
-    def __init__(self, tolerance: Tolerance) -> None:
+    def __init__(self, tolerance: Tolerance, slack: int) -> None:
         self.settled: dict[Value, Value] = {}
-        self._tolerance = tolerance
+        self._tolerance, self._slack = tolerance, slack
         self._adopted: set[Value] = set()
         self._brackets: dict[Value, list[Value]] = {}
 
@@ -110,9 +118,11 @@ class _Rigging:
         adopted = _tap(lambda own: witnessed if _fits(witnessed, own) else own, value)
         stand_in.replace_with(adopted)
         self._adopted.add(adopted)
-        if value in self._brackets:
-            choose = functools.partial(_settle, witnessed)
-            self.settled[value] = _tap(choose, value, *self._brackets[value])
+        are_codes = kind(value.dtype) in Kind.INTEGER and value.dtype.itemsize <= 2
+        slack = self._slack if are_codes else 0
+        if value in self._brackets or slack:
+            choose = functools.partial(_settle, witnessed, slack)
+            self.settled[value] = _tap(choose, value, *self._brackets.get(value, ()))
 
     def _moved(self, way: int, array: Array) -> Array:
         wide = array.astype(FLOAT64)
@@ -130,9 +140,11 @@ def _fits(witnessed: Array, own: Array) -> bool:
     return (witnessed.dtype, witnessed.shape) == (own.dtype, own.shape)
 
 
-def _settle(witnessed: Array, own: Array, *brackets: Array) -> Array:
+def _settle(witnessed: Array, slack: int, own: Array, *brackets: Array) -> Array:
     if not _fits(witnessed, own):
         return own
     wanted, *choices = (x.astype(widened(x.dtype), copy=False) for x in (witnessed, own, *brackets))
     low, high = (functools.reduce(pick, choices) for pick in (np.minimum, np.maximum))
+    if slack:
+        low, high = low.astype(FLOAT64) - slack, high.astype(FLOAT64) + slack
     return np.where((low <= wanted) & (wanted <= high), witnessed, own)

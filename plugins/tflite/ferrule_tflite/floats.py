@@ -6,6 +6,7 @@ quantises its results, and Ferrule's rewrites then find the integer products in 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -54,13 +55,17 @@ def on_floats(converter: Converter) -> Callable[..., Sequence[Value]]:
         keeps_codes = fused_activation == "NONE" and _keeps_codes(node)
         if not keeps_codes:
             inputs = tuple(
-                _as_numbers(*pair, node) for pair in zip(inputs, node.operands, strict=True)
+                _as_numbers(*pair, node) for pair in zip(inputs, node.operands, strict=False)
             )
         results = converter(inputs, options, context)
         values = [results] if isinstance(results, Value) else [x for x in results if x is not None]
+        if keeps_codes:
+            return values
         return [
-            value if keeps_codes else stored(value, tensor, fused_activation)
-            for value, tensor in zip(values, node.results, strict=False)
+            ops.for_each_rank(
+                x, functools.partial(stored, tensor=tensor, activation=fused_activation)
+            )
+            for x, tensor in zip(values, node.results, strict=False)
         ]
 
     return convert

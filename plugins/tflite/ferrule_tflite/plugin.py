@@ -24,6 +24,7 @@ class TfliteFrontend(Frontend):
     name = "tflite"
     reads = ".tflite files, and their bytes"
     option_names = ("signature",)
+    code_error = 1
 
     def recognizes(self, source: object) -> bool:
         if isinstance(source, Path) and source.is_file():

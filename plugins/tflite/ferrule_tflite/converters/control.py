@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, Subgraph
-from ferrule.ir import Value
+from ferrule.ir import INT64, Value
 
 verbatim = ConverterMap()
 
@@ -57,4 +57,6 @@ def find(keys: Value, values: Value, queries: Value, default: Value) -> Value:
 
 @verbatim.add("HASHTABLE_SIZE")
 def count_keys(keys: Value, _values: Value) -> Value:
-    return ops.from_dims([ops.unique(keys)[0].size])
+    """A key that is given twice finds only one of its places."""
+    is_found = ops.equal(ops.lookup(keys, keys), ops.iota(keys.size))
+    return ops.reduce("sum", ops.cast(is_found, INT64), keepdims=True)

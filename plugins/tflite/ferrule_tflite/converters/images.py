@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrule import ModelError, ops
 from ferrule.frontend import Context, ConverterMap, choose
-from ferrule.ir import FLOAT32, Kind, Shape, Value, kind
+from ferrule.ir import FLOAT32, FLOAT64, INT64, Kind, Shape, Value, dims, kind
 from ferrule_tflite.floats import dequantized, node_of, stored
 from ferrule_tflite.windows import Window, channels_first, channels_last
 
@@ -51,6 +51,7 @@ def normalize_locally(x: Value, *, radius: int, **constants: float) -> Value:
     return channels_last(ops.local_response_norm(channels_first(x), radius, radius, **constants))
 
 
+_ALIGNMENTS = "(align_corners, half_pixel_centers)"
 _BILINEAR = {
     (False, False): ops.Resampling("linear", "origin", float32_ratio=True),
     (False, True): ops.Resampling("linear", "half_pixel", float32_ratio=True),
@@ -59,27 +60,34 @@ _BILINEAR = {
 _NEAREST = {
     (False, False): ops.Resampling("nearest", "origin", "floor", float32_ratio=True),
     (False, True): ops.Resampling("nearest", "half_pixel_unshifted", "floor", float32_ratio=True),
-    (True, False): ops.Resampling("nearest", "corners", "half_up", float32_ratio=True),
+    (True, False): None,
 }
 
 
-def _resize(
-    filters: dict[tuple[bool, bool], ops.Resampling],
-    x: Value,
-    size: Value,
-    *,
-    align_corners: bool,
-    half_pixel_centers: bool,
-) -> Value:
-    how = choose(
-        "(align_corners, half_pixel_centers)", (align_corners, half_pixel_centers), filters
-    )
+def _resize(x: Value, size: Value, how: ops.Resampling) -> Value:
     height, width = ops.to_dims(size, signed=False)
     return channels_last(ops.resize(channels_first(x), {2: height, 3: width}, how))
 
 
-converters.add("RESIZE_BILINEAR")(functools.partial(_resize, _BILINEAR))
-converters.add("RESIZE_NEAREST_NEIGHBOR")(functools.partial(_resize, _NEAREST))
+@converters.add("RESIZE_BILINEAR")
+def resize_bilinear(
+    x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool
+) -> Value:
+    return _resize(x, size, choose(_ALIGNMENTS, (align_corners, half_pixel_centers), _BILINEAR))
+
+
+@converters.add("RESIZE_NEAREST_NEIGHBOR")
+def resize_nearest(
+    x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool
+) -> Value:
+    """Between aligned corners, the rounding of a ratio to float32 decides which way a tie goes."""
+    if how := choose(_ALIGNMENTS, (align_corners, half_pixel_centers), _NEAREST):
+        return _resize(x, size, how)
+    for axis, count in zip((1, 2), ops.to_dims(size, signed=False), strict=True):
+        ratio = ops.as_value(x.shape[axis] - 1, FLOAT32) / dims.maximum(count - 1, 1)
+        places = ops.cast(ops.cast(ops.iota(count), FLOAT32) * ratio, FLOAT64)
+        x = ops.gather(x, ops.cast(places + 0.5, INT64), axis)
+    return x
 
 
 @converters.add("DEPTH_TO_SPACE")

@@ -196,9 +196,10 @@ class _Kind:
         outputs, states = self._over_time(x, layer, time_major, options)
         return [outputs, *states]
 
-    def step(self, x: Value, *rest: Value | None, **options: Any) -> list[Value]:
+    def step(self, x: Value, *rest: Value | None, context: Context, **options: Any) -> list[Value]:
         """The converter for one step."""
-        outputs, *states = self.sequence(ops.unsqueeze(x, [0]), *rest, time_major=True, **options)
+        x = ops.unsqueeze(x, [0])
+        outputs, *states = self.sequence(x, *rest, time_major=True, context=context, **options)
         return [ops.squeeze(outputs, [0]), *states]
 
     def bidirectional(

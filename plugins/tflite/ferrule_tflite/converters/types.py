@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ferrule import ModelError, ops
-from ferrule.frontend import Context, ConverterMap
+from ferrule.frontend import Context, ConverterMap, choose
 from ferrule.ir import FLOAT32, Kind, Value, kind
 from ferrule_tflite.floats import node_of
 
@@ -41,7 +41,8 @@ def fake_quantize(x: Value, *, low: float, high: float, num_bits: int, narrow_ra
     """The range moves so that 0 is one of its levels."""
     if not (2 <= num_bits <= 16 and low < high):
         raise ModelError(f"it cannot divide the range from {low} to {high} by {num_bits} bits")
-    steps = 2**num_bits - 1 - narrow_range
+    choose("narrow_range", narrow_range, {False: None})  # as in LiteRT
+    steps = 2**num_bits - 1
     scale = np.float32(high - low) / np.float32(steps)
     below = float(np.clip(np.floor(-low / scale + 0.5), 0, steps))
     level = ops.floor(ops.clip(x / float(scale) + below, 0, steps) + 0.5)
