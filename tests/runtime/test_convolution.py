@@ -130,3 +130,30 @@ def test_taps_that_see_only_padding_are_left_out_if_that_changes_nothing(
         return ops.tanh(finite + x), ops.conv(x, ops.constant(infinite), **options)
 
     check(build, noise(2, 19, *image))
+
+
+@pytest.mark.parametrize("slopes", [(), (53, 1, 1), (18,), (1, 53, 21, 1)], ids=str)
+@pytest.mark.parametrize("bend", [0, 0.25])
+def test_a_leaky_relu_after_each_kind_of_convolution(slopes, bend):
+    def build(x):
+        for size, groups in (3, 1), (3, 53), (1, 1):
+            y = ops.conv(
+                x, weights(53, 53 // groups, size, size), padding="same_upper", groups=groups
+            )
+            x = ops.where(y < bend, y * ops.constant(noise(*slopes)), y)
+        return x
+
+    check(build, noise(1, 53, 21, 18))
+
+
+def test_an_image_that_is_enlarged_by_repeating_keeps_its_channels_last():
+    def build(x):
+        y = ops.resize(ops.conv(x, weights(16, 16, 1, 1)), {2: 10, 3: 21}, ops.Resampling())
+        return ops.reduce("sum", ops.conv(y, weights(16, 16, 3, 3)), [2, 3])
+
+    x = noise(1, 5, 7, 16)
+    sample = Sample("", lambda x: build(ops.move_axis(x, -1, 1)), x)
+    check(sample.build, x)
+    assert [site.label for site in ferrule.compile(sample.graph()[0])._program.sites].count(
+        "copy"
+    ) == 1

@@ -27,6 +27,7 @@ EPILOGUES = {
     "residual-relu": lambda y, bias, other: ops.relu(y + bias + other),
     "clip": lambda y, bias, other: ops.clip(y, -0.5, 0.25),
     "crossed-clip": lambda y, bias, other: ops.maximum(ops.minimum(y, -0.5), 0.25),
+    "leaky": lambda y, bias, other: ops.minimum(ops.leaky_relu(y + bias + other, -0.3), 1),
     "gelu": lambda y, bias, other: ops.gelu(y + bias),
     "gated": lambda y, bias, other: (y + bias) * ops.sigmoid(y + bias) * other,
     "twice": lambda y, bias, other: y + y,

@@ -46,7 +46,7 @@ from ferrule.targets.in_place import elide_copies
 from ferrule.targets.program import Program
 from ferrule.targets.schedule import Action, Call, KernelSpec, Schedule, Segment, Site, due_checks
 from ferrule.targets.strings import StringTable
-from ferrule.targets.views import Cell, Order, Storage, View
+from ferrule.targets.views import Cell, Order, Storage, View, channels_last
 
 _SEQUENCE_KINDS = {
     MakeSequence: SequenceKind.MAKE,
@@ -170,6 +170,17 @@ class Lowering(abc.ABC):
         assert result is not None
         return result
 
+    def _reshape_in_order(self, view: View, shape: Shape) -> View:
+        """If it takes a copy, an image whose channels are last and are left alone keeps them so."""
+        if (result := view.reshape(shape)) is not None:
+            return result
+        if view.shape[:2] != shape[:2] or view.rank < 4 or view.strides[1] != 1:
+            return self.reshape(view, shape)
+        moved = view.transpose(channels_last(view.rank))
+        return self.reshape(moved, (shape[0], *shape[2:], shape[1])).untranspose(
+            channels_last(len(shape))
+        )
+
     def emit(
         self,
         label: str,
@@ -244,7 +255,9 @@ class Lowering(abc.ABC):
     def _restrided(self, node: Node) -> View | None:
         match node.op:
             case Reshape(shape):
-                return self.reshape(self.view(node.inputs[0]), shape)
+                assert node.block is not None
+                view, leaves = self.view(node.inputs[0]), node.output in node.block.results
+                return self.reshape(view, shape) if leaves else self._reshape_in_order(view, shape)
             case Transpose(permutation):
                 return self.view(node.inputs[0]).transpose(permutation)
             case Slice(axis, start, size, step):

@@ -141,6 +141,11 @@ class View:
         return runs or [(1, 1)]
 
 
+def channels_last(rank: int) -> list[int]:
+    """The order of an image's axes in memory."""
+    return [0, *range(2, rank), 1]
+
+
 def shared_order(views: Iterable[View]) -> list[int]:
     """A memory order for a result that is computed from `views`, which have its rank.
 

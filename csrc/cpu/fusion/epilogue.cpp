@@ -8,6 +8,7 @@ Epilogue::Epilogue(const Routines& routines, const Attributes& attributes)
     : program_(std::make_shared<FusedProgram>(routines, attributes)),
       has_bias_(attributes.flag("has_bias")),
       has_addend_(attributes.flag("has_addend")),
+      has_slopes_(attributes.flag("has_slopes")),
       clamps_(attributes.flag("clamps")),
       low_(static_cast<float>(attributes.get<double>("low"))),
       high_(static_cast<float>(attributes.get<double>("high"))) {}
@@ -35,6 +36,7 @@ Epilogue::Planned Epilogue::plan(const Signature& signature) const {
   planned.has_program_ = !program_->empty();
   planned.has_bias_ = has_bias_;
   planned.has_addend_ = has_addend_;
+  planned.has_slopes_ = has_slopes_;
   const auto others = std::span(signature.operands).last(program_->operands() - 1);
   if (planned.has_program_ || planned.rounds()) {
     std::vector<Layout> operands = {result};
@@ -52,14 +54,16 @@ Output Epilogue::Planned::output(const Frame& frame, int64_t row, int64_t column
   output.columns = columns;
   if (has_bias_) output.bias = frame.data[first_] + column * sizeof(float);
   if (has_addend_) output.addend = frame.data[first_ + has_bias_] + offset * addend_size_;
+  if (has_slopes_) output.slopes = frame.operand<float>(first_ + has_bias_ + has_addend_) + column;
   return output;
 }
 
 void Epilogue::Planned::finish(const Frame& frame, std::byte* scratch, Region region,
                                const Strip* sums) const {
   if (has_program_ || (rounds() && sums != nullptr)) {
-    loop_->run({frame.data[0], frame.data.subspan(first_ + has_bias_ + has_addend_), sums}, scratch,
-               region);
+    loop_->run(
+        {frame.data[0], frame.data.subspan(first_ + has_bias_ + has_addend_ + has_slopes_), sums},
+        scratch, region);
   } else if (sums != nullptr) {
     copy_block(output(frame, region.row, region.column, 0).data, {prototype_.row_stride, 1},
                sums->data, {sums->row_stride, 1}, region.rows, region.columns, element_size_);

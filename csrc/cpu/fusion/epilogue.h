@@ -7,11 +7,12 @@
 
 namespace ferrule::cpu {
 
-// In order, each optional: add a bias to each column, add a tensor laid out like the result, clamp
-// (these three in registers, and for float sums only), and run a FusedProgram, which may end in
-// another type. What these steps read are the kernel's last operands. The attributes, besides the
-// program's, are has_bias, has_addend, clamps, low and high. After a bfloat16 product, the addend
-// and the result may be stored in that type.
+// In order, each optional: add a bias to each column, add a tensor laid out like the result, scale
+// what is negative by a slope for each column, clamp (these four in registers, and for float sums
+// only), and run a FusedProgram, which may end in another type. What these steps read are the
+// kernel's last operands. The attributes, besides the program's, are has_bias, has_addend,
+// has_slopes, clamps, low and high. After a bfloat16 product, the addend and the result may be
+// stored in that type.
 class Epilogue {
  public:
   Epilogue(const Routines& routines, const Attributes& attributes);
@@ -37,19 +38,20 @@ class Epilogue {
     Output prototype_;
     size_t first_;
     int64_t element_size_, addend_size_;
-    bool has_bias_, has_addend_, has_program_;
+    bool has_bias_, has_addend_, has_slopes_, has_program_;
     std::optional<FusedLoop> loop_;
   };
 
   size_t first_operand(const Signature& signature) const {
-    return signature.operands.size() - (program_->operands() - 1) - has_bias_ - has_addend_;
+    return signature.operands.size() - (program_->operands() - 1) - has_bias_ - has_addend_ -
+           has_slopes_;
   }
 
   Planned plan(const Signature& signature) const;
 
  private:
   std::shared_ptr<const FusedProgram> program_;
-  bool has_bias_, has_addend_, clamps_;
+  bool has_bias_, has_addend_, has_slopes_, clamps_;
   float low_, high_;
 };
 

@@ -37,7 +37,7 @@ class Blend {
 
   // Neighbouring items have the same points, in a few of the outer matrices.
   void operator()(const Frame& frame) const {
-    constexpr int64_t kTogether = 16;
+    constexpr int64_t kTogether = 48;
     const int64_t blocks = ceil_div(points_, block_);
     const int64_t cycles =
         saturating_multiply(block_ * terms_ + 1, std::min(outer_, kTogether) * (2 + inner_ / 8));

@@ -36,7 +36,8 @@ struct Output {
   const void* bias = nullptr;    // one for each column
   const void* addend = nullptr;  // a matrix, as `data` is
   int64_t addend_stride = 0;
-  bool clamps = false;  // to [low, high], keeping NaN
+  const float* slopes = nullptr;  // for each column, what its negative sums are multiplied by
+  bool clamps = false;            // to [low, high], keeping NaN
   float low = 0, high = 0;
   const int64_t* rows = nullptr;  // for a microkernel: where each row goes, if they are scattered
 

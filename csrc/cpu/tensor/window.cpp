@@ -91,13 +91,17 @@ void Window::locate_line(const std::byte* image, int64_t line, int64_t first, in
       if (inside) offset += at * axis->step;
     }
     offset += rest * batch_step_;
-    const uint64_t size = inside ? last.size : 0;
     for (int64_t inner_tap = 0; inner_tap < last.width; ++inner_tap, pointers += table_stride) {
-      int64_t at = first * last.stride + inner_tap * last.dilation - last.before;
-      for (int64_t i = 0; i < count; ++i, at += last.stride) {
-        pointers[i] =
-            static_cast<uint64_t>(at) < size ? image + offset + at * last.step : padding();
+      const int64_t start = first * last.stride + inner_tap * last.dilation - last.before;
+      int64_t i = 0, end = inside ? count : 0;
+      while (end > 0 && start + (end - 1) * last.stride >= last.size) --end;
+      for (; i < end && start + i * last.stride < 0; ++i) pointers[i] = padding();
+      if (i < end) {
+        const std::byte* const pixel = image + offset + (start + i * last.stride) * last.step;
+        const int64_t step = end - i > 1 ? last.stride * last.step : 0;
+        for (int64_t at = 0; i < end; ++i, at += step) pointers[i] = pixel + at;
       }
+      std::fill(pointers + i, pointers + count, padding());
     }
   }
 }

@@ -32,7 +32,7 @@ from ferrule.ops.basic.common import (
     same_shape,
     with_axis,
 )
-from ferrule.ops.basic.elementwise import minimum, where
+from ferrule.ops.basic.elementwise import minimum
 from ferrule.ops.basic.literals import to_dim
 from ferrule.ops.basic.movement import broadcast_to, concrete, index, narrow, reshape
 from ferrule.ops.tensor.creation import full, iota, positions
@@ -196,10 +196,10 @@ def scatter_nd(x: Value, indices: Value, updates: Value, combine: Combine = "rep
 
 def flat_nonzero(x: Value) -> Value:
     """The row-major offsets of the elements that are not zero. Their count is a new symbol."""
-    chosen = reshape(cast(x, BOOL), [x.size])
-    ones = cast(chosen, INT64)
-    places = where(chosen, cumulative("sum", ones, 0) - 1, x.size)  # the rest go to a spare place
-    packed = apply(Scatter(), full([x.size + 1], 0, INT64), places, iota(x.size))
+    ones = cast(reshape(cast(x, BOOL), [x.size]), INT64)
+    # Each zero goes where the next that is not will overwrite it, or else past the last.
+    places = cumulative("sum", ones, 0) - ones
+    packed = apply(Scatter(), full([x.size], 0, INT64), places, iota(x.size))
     return narrow(packed, 0, 0, to_dim(reduce("sum", ones), signed=False))
 
 

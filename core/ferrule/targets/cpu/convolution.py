@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TypeVar
+
 import numpy as np
 
 from ferrule import ops
-from ferrule.ir import Dim, Value, dims
+from ferrule.ir import Dim, Shape, Value, dims
 from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.cpu.context import CpuLowering, RightMatrix
 from ferrule.targets.cpu.epilogue import CpuEpilogue
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.movement import padded
-from ferrule.targets.rules.windows import channels_last, is_depthwise
+from ferrule.targets.rules.windows import is_depthwise
 from ferrule.targets.views import View
 from ferrule.targets.weight_layout import WeightLayout
+
+_T = TypeVar("_T")
 
 _FEW_CHANNELS = 8
 
@@ -22,7 +27,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     """A matrix product, unless each channel has one filter of its own."""
     assert group.leader is not None
     x, weights = group.leader.inputs
-    order, (filters, depth), window = channels_last(x.rank), weights.shape[:2], weights.shape[2:]
+    (op, order, window), (filters, depth) = in_long_lines(op, x, weights), weights.shape[:2]
     image, strides, before = cpu.view(x).transpose(order), op.strides, op.before
     skips_padding = _skips_padding(cpu, op, weights)
     if is_depthwise(op, weights.shape):
@@ -32,7 +37,9 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         kernel, matrix = "conv", cpu.right_matrix(group.leader, as_filters(weights, op.groups))
         is_shallow = dims.less(depth, _FEW_CHANNELS) == 1
         if is_shallow and op.groups == op.dilations[-1] == 1 and window[-1] != 1:
-            image = _with_taps_as_channels(cpu, op, image, window[-1], group.last.output.shape[-1])
+            image = _with_taps_as_channels(
+                cpu, op, image, window[-1], group.last.output.shape[order[-2]]
+            )
             window, strides, before = (*window[:-1], 1), (*strides[:-1], 1), (*before[:-1], 0)
         elif weights.is_constant:
             matrix.attributes["window"] = window
@@ -46,6 +53,22 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         skips_padding=skips_padding,
         **matrix.attributes,
     )
+
+
+def in_long_lines(op: Conv, x: Value, weights: Value) -> tuple[Conv, list[int], Shape]:
+    """The op, the image's order and the window, with the axes that do not count moved first.
+
+    Kernels go along the last axis, which in a signal that is stored as an image may be one pixel.
+    """
+    axes = zip(x.shape[2:], weights.shape[2:], op.before, op.after, strict=True)
+    counts = [sizes != (1, 1, 0, 0) for sizes in axes]
+    order = sorted(range(x.rank - 2), key=counts.__getitem__)
+
+    def moved(items: Sequence[_T]) -> tuple[_T, ...]:
+        return tuple(items[axis] for axis in order)
+
+    op = Conv(moved(op.strides), moved(op.dilations), moved(op.before), moved(op.after), op.groups)
+    return op, [0, *moved(range(2, x.rank)), 1], moved(weights.shape[2:])
 
 
 def _skips_padding(cpu: CpuLowering, op: Conv, weights: Value) -> bool:

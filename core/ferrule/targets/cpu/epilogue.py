@@ -14,7 +14,7 @@ from ferrule.targets.views import Order, View
 
 
 class CpuEpilogue(Epilogue):
-    """For float sums, a bias, a residual and a clamp come off the front, to be done in registers.
+    """For float sums, a bias, a residual, a leaky ReLU and a clamp are done in registers.
 
     A kernel that `spaces_rows` can write its result straight into a concatenation. An addend
     rules that out, since it is read with the result's strides.
@@ -25,21 +25,23 @@ class CpuEpilogue(Epilogue):
     ) -> None:
         assert group.leader is not None
         super().__init__(cpu, group, order, cpu.precision.result_type(group))
-        bias, addend, low, high = None, None, -math.inf, math.inf
+        bias, addend, slopes, low, high = None, None, None, -math.inf, math.inf
         if self._head.dtype == FLOAT32:
             bias = self.take_bias(FLOAT32)
             addend = self.take_addend(
                 None if cpu.precision.takes_rounded(group.leader) else FLOAT32
             )
+            slopes = self.take_slopes()
             low, high = self.take_bound("maximum", low), self.take_bound("minimum", high)
         if spaces_rows and addend is None:
             place = place_in_concatenation(cpu, group.last.output, order)
             self.result = place.transpose(order) if place else self.result
         rest, program = self.rest()
-        self._operands = [view for view in (bias, addend, *rest) if view is not None]
+        self._operands = [view for view in (bias, addend, slopes, *rest) if view is not None]
         self._attributes = {
             "has_bias": bias is not None,
             "has_addend": addend is not None,
+            "has_slopes": slopes is not None,
             "clamps": (low, high) != (-math.inf, math.inf),
             "low": low,
             "high": high,

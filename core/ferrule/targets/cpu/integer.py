@@ -9,13 +9,13 @@ from ferrule.ir import INT32, Array, Value
 from ferrule.ops.nn.pooling import Pool
 from ferrule.ops.quantization.integer import IntegerConv, IntegerMatMul
 from ferrule.targets.cpu.context import CpuLowering
-from ferrule.targets.cpu.convolution import as_filters
+from ferrule.targets.cpu.convolution import as_filters, in_long_lines
 from ferrule.targets.cpu.epilogue import CpuEpilogue
 from ferrule.targets.cpu.products import as_matrices
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.attention import batched
-from ferrule.targets.rules.windows import channels_last, is_depthwise
-from ferrule.targets.views import View
+from ferrule.targets.rules.windows import is_depthwise
+from ferrule.targets.views import View, channels_last
 
 _MAX_LANES = 16
 _WIDEST = 128
@@ -42,9 +42,9 @@ def conv(cpu: CpuLowering, op: IntegerConv, group: Group) -> View:
     """Depthwise where each channel has one constant filter; otherwise a matrix product."""
     assert group.leader is not None
     x, weights, x_zero, weights_zero = group.leader.inputs
-    order = channels_last(x.rank)
-    attributes: dict[str, object] = {"strides": op.strides, "dilations": op.dilations}
-    if is_depthwise(op.plain, weights.shape) and weights.is_constant and weights_zero.is_constant:
+    plain, order, window = in_long_lines(op.plain, x, weights)
+    attributes: dict[str, object] = {"strides": plain.strides, "dilations": plain.dilations}
+    if is_depthwise(plain, weights.shape) and weights.is_constant and weights_zero.is_constant:
         centered = _by_taps(np.asarray(weights.constant), np.asarray(weights_zero.constant))
         kernel, operands = "integer_depthwise", [cpu.view(ops.constant(centered)), cpu.view(x_zero)]
     else:
@@ -54,7 +54,7 @@ def conv(cpu: CpuLowering, op: IntegerConv, group: Group) -> View:
         kernel, operands = "integer_conv", [cpu.view(x_zero), zeros, *matrix.operands]
     image = cpu.dense_rows(cpu.view(x).transpose(order))
     return CpuEpilogue(cpu, group, order).call(
-        kernel, [image, *operands], [*weights.shape[2:], *op.before], **attributes
+        kernel, [image, *operands], [*window, *plain.before], **attributes
     )
 
 

@@ -18,8 +18,7 @@ from ferrule.targets.rounding import is_deep
 from ferrule.targets.rules.attention import batched
 from ferrule.targets.rules.elementwise import Epilogue
 from ferrule.targets.rules.movement import padded
-from ferrule.targets.rules.windows import channels_last
-from ferrule.targets.views import View
+from ferrule.targets.views import View, channels_last
 from ferrule.targets.weight_layout import WeightLayout
 
 _TILE = 64  # kTile

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ferrule.ir import DType, Node, Op, Value
 from ferrule.ir.dtypes import dtype_name
 from ferrule.targets.fusion import Group, operands_of
@@ -73,6 +75,30 @@ class Epilogue:
     def take_addend(self, dtype: DType | None = None) -> View | None:
         """What is added next, if that is dense, and stored as any given type."""
         return self._take_addition(lambda view: view.is_dense, dtype)
+
+    def take_slopes(self) -> View | None:
+        """The row of constant slopes of a leaky ReLU that comes next."""
+        x, readers = self._head, [node for node in self._nodes if self._head in node.inputs]
+        by_name = {node.op.mnemonic: node for node in readers}
+        if len(readers) != 3 or by_name.keys() != {"less", "multiply", "where"}:
+            return None
+        less, product, choice = by_name["less"], by_name["multiply"], by_name["where"]
+        bend, slope = less.inputs[1], product.inputs[product.inputs[0] is x]
+        if (
+            choice.inputs != (less.output, product.output, x)
+            or len(less.output.users) + len(product.output.users) != 2
+            or not (bend.is_constant and slope.is_constant)
+            or np.any(bend.constant != 0)
+        ):
+            return None
+        columns, axis = x.shape[self._order[-1]], self._order[-1] - x.rank
+        along = slope.shape[axis] if slope.rank >= -axis else 1
+        if not isinstance(columns, int) or slope.size != along:
+            return None
+        for node in (less, product, choice):
+            self._advance(node)
+        row = np.broadcast_to(np.asarray(slope.constant).ravel(), columns)
+        return self._target.view(Value.literal(row, slope.dtype))
 
     def take_bound(self, function: str, default: float) -> float:
         """The constant of a `minimum` or `maximum` that comes next."""

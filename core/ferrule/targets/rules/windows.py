@@ -7,12 +7,7 @@ from ferrule.ops.nn.convolution import Conv, OverlapAdd
 from ferrule.ops.nn.pooling import Pool
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.context import RuleLowering
-from ferrule.targets.views import View
-
-
-def channels_last(rank: int) -> list[int]:
-    """The order of an image's axes in memory."""
-    return [0, *range(2, rank), 1]
+from ferrule.targets.views import View, channels_last
 
 
 def is_depthwise(op: Conv, weights: Shape) -> bool:

@@ -101,6 +101,14 @@ void multiply(const PanelProduct& product) {
   const float by_length = length / kRowLength, by_peak = fold_lanes(greatest, at_least) / kGreatest;
   const float scale = by_length > by_peak ? by_length : by_peak, factor = 1 / scale;
 
+  // Both errors are in units of the scaled column's length. Rounding at most doubles a magnitude.
+  const float total = sum_lanes(magnitudes) * factor;
+  const float rounded_total = total + (total < depth / 2.0f ? total : depth / 2.0f);
+  const float left_for_row =
+      kAllowedError * (weights.threshold * total - weights.shortfall * length * factor) -
+      rounded_total / (2 * kColumnLength);
+  if (!(left_for_row >= 0)) return false;
+
   Vec moves = {};
   for_each_vector(depth, [&](int64_t k, int64_t lanes) {
     const Vec x = load_first(row + k, lanes) * factor;
@@ -110,12 +118,7 @@ void multiply(const PanelProduct& product) {
     write(halves(packed) + k, __builtin_convertvector(whole, Halves));
   });
   floats(packed)[-1] = scale;
-
-  // Both are in units of the scaled column's length. Rounding at most doubles a magnitude.
-  const float total = sum_lanes(magnitudes) * factor;
-  const float rounded_total = total + (total < depth / 2.0f ? total : depth / 2.0f);
-  const float error = __builtin_sqrtf(sum_lanes(moves)) + rounded_total / (2 * kColumnLength);
-  return error <= kAllowedError * (weights.threshold * total - weights.shortfall * length * factor);
+  return __builtin_sqrtf(sum_lanes(moves)) <= left_for_row;
 }
 
 [[gnu::flatten]] void pack_left(const LeftPacking& given) {

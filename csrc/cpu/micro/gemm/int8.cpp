@@ -91,10 +91,13 @@ struct Form {
     Bits even, odd;
   };
   static void prepare(const uint8_t* bytes, int64_t count, uint8_t* wide) {
-    for (int64_t i = 0; i < count; i += kQuad) {
-      const uint32_t quad = read<uint32_t>(bytes + i);
-      write(wide + 2 * i, quad & 0x00ff'00ff);
-      write(wide + 2 * i + kQuad, quad >> 8 & 0x00ff'00ff);
+    for (int64_t i = 0; i < count; i += kVectorBytes) {
+      const Bits quads = read<Bits>(bytes + i);
+      const Vec even = from_bits(quads & 0x00ff'00ff), odd = from_bits(quads >> 8 & 0x00ff'00ff);
+      write(wide + 2 * i,
+            shuffled(even, odd, [](int lane) { return lane / 2 + lane % 2 * kLanes; }));
+      write(wide + 2 * i + kVectorBytes,
+            shuffled(even, odd, [](int lane) { return (kLanes + lane) / 2 + lane % 2 * kLanes; }));
     }
   }
   static Halves left(const uint8_t* bytes) {

@@ -39,7 +39,7 @@ inline Vec swish_by_quotient(Vec x, Vec offset, Vec low, Vec high, Vec divisor) 
 inline Vec swish_by_product(Vec x, Vec offset, Vec low, Vec high, Vec factor) {
   return x * clamp(x + offset, low, high) * factor;
 }
-inline Vec leaky(Vec x, Vec bend, Vec slope) { return x < bend ? x * slope : x; }
+inline Vec bent(Vec x, Vec bend, Vec slope) { return x < bend ? x * slope : x; }
 
 inline Vec rescale(Ints x, Vec scale) { return to_float(x) * scale; }
 inline Vec rescale_and_add(Ints x, Vec scale, Vec bias) { return affine(to_float(x), scale, bias); }
@@ -133,7 +133,7 @@ constexpr Idiom kIdioms[] = {
     idiom<clamp, f32, f32, f32, f32>("minimum(maximum(a, b), c)"),
     idiom<hard_sigmoid, f32, f32, f32, f32, f32, f32>("minimum(maximum(add(multiply(a, b), c), d), e)"),
     idiom<ramp, f32, f32, f32, f32, f32>("maximum(add(multiply(a, b), c), d)"),
-    with_numbers<leaky, f32, f32, f32>("where(less(a, b), multiply(a, c), a)"),
+    with_numbers<bent, f32, f32, f32>("where(less(a, b), multiply(a, c), a)"),
     idiom<affine, f32, f32, f32, f32>("add(multiply(a, b), c)"),
     idiom<silu, f32, f32>("multiply(a, sigmoid(a))"),
 

@@ -204,6 +204,7 @@ template <class Y, class X>
           sum += bias;
           if (output.addend)
             sum += load_first(floats(output.addend) + place * output.addend_stride + i, lanes);
+          if (output.slopes) sum = leaky(sum, load_first(output.slopes + i, lanes));
           store_first(floats(output.data) + place * output.row_stride + i,
                       at_most(at_least(sum, low), high), lanes);
         });

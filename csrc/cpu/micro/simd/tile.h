@@ -25,6 +25,8 @@ inline const float* row_of(const RowTable& table, int64_t segment, int64_t row) 
   return floats(table.pointers[segment * table.stride + row]) + table.offset;
 }
 
+inline Vec leaky(Vec x, Vec slope) { return x < 0 ? x * slope : x; }
+
 // What a word of 32 bits holds, and how the products of two vectors of words are added to sums.
 struct FloatTerms {
   static constexpr int kPerWord = 1;
@@ -111,6 +113,8 @@ struct Tile {
     } else if (output.addend != nullptr) {
       for_each_in(floats(output.addend), output.addend_stride, add);
     }
+    if (output.slopes != nullptr)
+      for_each([&](Vec& sum, int, int v) { sum = leaky(sum, read(output.slopes, v)); });
     if (output.clamps) {
       const Vec low = splat(output.low), high = splat(output.high);
       for_each([&](Vec& sum, int, int) { sum = at_most(at_least(sum, low), high); });

@@ -78,7 +78,13 @@ inline void store_first(float* target, Vec x, int64_t count) {
 #if defined(__AVX512F__)
   _mm512_mask_storeu_ps(target, static_cast<__mmask16>((1u << count) - 1), x);
 #elif FERRULE_LANES == 8
-  _mm256_maskstore_ps(target, __builtin_bit_cast(__m256i, first_lanes(count)), x);
+  // AMD's masked store takes as long as twelve others.
+  __m128 part = _mm256_castps256_ps128(x);
+  if (count & 4) write(target, part), target += 4, part = _mm256_extractf128_ps(x, 1);
+  if (count & 2)
+    write(target, _mm_cvtsd_f64(_mm_castps_pd(part))), target += 2,
+        part = _mm_movehl_ps(part, part);
+  if (count & 1) write(target, part[0]);
 #else
   for (int lane = 0; lane < kLanes - 1; ++lane) {
     if (lane < count) target[lane] = x[lane];
