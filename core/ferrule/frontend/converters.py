@@ -7,12 +7,12 @@ import inspect
 import itertools
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from ferrule.errors import ModelError, UnsupportedError, printable, quoted
 from ferrule.frontend.source import Argument
+from ferrule.frozen import frozen
 from ferrule.ir import Value
 
 Results: TypeAlias = Value | Sequence[Value | None]
@@ -23,7 +23,7 @@ CONTEXT = "context"
 """The keyword by which a converter asks for its `Context`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Converter:
     """A function for the versions of an operator from `since` up to, but not including, `until`."""
 

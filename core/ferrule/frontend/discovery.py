@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib import metadata
 from typing import Any
 
@@ -14,9 +14,10 @@ import pluggy
 from ferrule.errors import UnsupportedError, quoted
 from ferrule.frontend.converters import ConverterMap
 from ferrule.frontend.plugin import API_VERSION, PROJECT, Frontend, Hooks
+from ferrule.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Plugin:
     """An entry point, with what it gave or the reason why it could not be loaded.
 

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ferrule import ops
@@ -20,6 +19,7 @@ from ferrule.frontend.size_names import AllUnited, SizeNames
 from ferrule.frontend.source import Argument, Reference, SourceGraph, SourceModel, SourceNode
 from ferrule.frontend.state import apart_from, chosen_state
 from ferrule.frontend.survey import by_operator, chosen_outputs, refusal, unsupported_operators
+from ferrule.frozen import frozen
 from ferrule.ir import (
     Array,
     Builder,
@@ -88,7 +88,7 @@ def _input_types(model: SourceModel, options: ReadOptions, names: Sequence[str])
     return {name: model.inputs[name].type if name in own else types[name] for name in names}
 
 
-@dataclass(frozen=True)
+@frozen
 class Subgraph:
     """A graph attribute as its converter gets it. Calling it with its inputs imports it."""
 
@@ -101,7 +101,7 @@ class Subgraph:
         return self._driver.run(self.graph, arguments, self._scope)
 
 
-@dataclass(frozen=True)
+@frozen
 class Context:
     """What a converter may need beyond inputs and attributes.
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +19,7 @@ from ferrule.errors import InputError, UnsupportedError
 from ferrule.frontend.converters import ConverterMap
 from ferrule.frontend.source import SourceModel
 from ferrule.frontend.state import StateOption, check_option
+from ferrule.frozen import frozen
 from ferrule.ir import Array
 
 PROJECT = "ferrule"
@@ -35,7 +36,7 @@ hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadOptions:
     """The user's options, for a frontend that needs them to read. `import_model` describes them.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ferrule.errors import DeviceError, FerruleError, InputError, ModelError, quoted
@@ -18,10 +17,11 @@ from ferrule.frontend.selection import choose_frontend
 from ferrule.frontend.source import SourceGraph, SourceModel, SourceNode
 from ferrule.frontend.state import StateOption
 from ferrule.frontend.survey import chosen_outputs, unsupported_operators
+from ferrule.frozen import frozen
 from ferrule.ir import Graph, State
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     """A source, with what its frontend made of it. It can be converted and run many times.
 

@@ -16,12 +16,13 @@ from ferrule.frontend.driver import build_graph
 from ferrule.frontend.plugin import ReadOptions
 from ferrule.frontend.schedule import needed_nodes
 from ferrule.frontend.source import SourceModel, SourceNode
+from ferrule.frozen import frozen
 from ferrule.ir import Value
 
 _UNCHANGED, _REFUSAL = "ferrule::unchanged", "ferrule::refusal"
 
 
-@dataclasses.dataclass(frozen=True)
+@frozen
 class SizeGuards:
     """Makes the guards. `advice` ends their messages, and says how else to get those sizes."""
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ferrule.errors import ModelError, UnsupportedError, quoted
 from ferrule.frontend.source import SourceGraph, SourceNode
+from ferrule.frozen import frozen
 from ferrule.limits import MAX_SOURCE_NESTING
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     """The needed nodes, producers first, and the names that they read but none of them writes."""
 

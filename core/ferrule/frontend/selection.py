@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from ferrule.errors import ModelError, UnsupportedError, quoted
@@ -10,9 +9,10 @@ from ferrule.frontend import discovery
 from ferrule.frontend.discovery import Plugins
 from ferrule.frontend.plugin import Frontend
 from ferrule.frontend.screening import describe
+from ferrule.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class _Known:
     """One of the project's own plugins, and the signs that a source needs it."""
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Origin, Signature, State, TensorType, Type
 
 
-@dataclass(frozen=True)
+@frozen
 class Reference:
     """A tensor's name within an `Argument`. With `as_dim` the converter gets its one integer."""
 
@@ -16,7 +17,7 @@ class Reference:
     as_dim: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Argument:
     """An input or attribute that is any Python value, for formats whose operators take such.
 
@@ -96,7 +97,7 @@ class SourceGraph:
     constants: Mapping[str, Array] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceInput:
     """The declared type of an input. Each size is an int, a `Symbol` or `UNKNOWN`.
 

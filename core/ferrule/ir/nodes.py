@@ -20,6 +20,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ferrule.errors import ModelError, UnsupportedError, printable, quoted
+from ferrule.frozen import frozen
 from ferrule.ir import dims
 from ferrule.ir.arithmetic import Arithmetic
 from ferrule.ir.dtypes import BOOL, INT32, INT64, Array, DType
@@ -34,7 +35,7 @@ DIM_DTYPES = (BOOL, INT32, INT64)
 """The element types of tensors that may hold dims."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Origin:
     """The source node that a node came from; `location` is a line of Python, if there is one.
 
@@ -54,7 +55,7 @@ class Origin:
         return f"{text} ({printable(self.location)})" if self.location else text
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Check:
     """A condition on sizes that could not be proved, and what to say if a run breaks it.
 
@@ -313,7 +314,7 @@ class Node:
         return f"<Node {self.op.mnemonic}>"
 
 
-@dataclass(frozen=True)
+@frozen
 class Return(Op):
     """The op of a block's terminator, whose operands are the block's results."""
 

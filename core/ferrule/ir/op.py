@@ -6,11 +6,11 @@ import dataclasses
 import enum
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir.dtypes import Array
 from ferrule.ir.expr import Dim, Expr
 from ferrule.ir.types import TensorType, Type
@@ -38,7 +38,6 @@ class Halves(enum.Enum):
     """In float32, and its results stay so."""
 
 
-@dataclass(frozen=True)
 class Op:
     """An operation with its attributes. Subclasses are frozen dataclasses, one field each.
 
@@ -140,7 +139,7 @@ def as_dim(value: object) -> Dim:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class ReadDims(Op):
     """Bind one new symbol to each element of an integer tensor. See `Builder.read_dims`."""
 

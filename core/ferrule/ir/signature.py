@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from ferrule.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Slot:
     """The place, in an argument or a result, of the graph's input or output of this name."""
 
     name: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     """Arguments and results as trees of tuples, lists and dicts, whose leaves are `Slot`s.
 

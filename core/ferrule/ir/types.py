@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias, TypeVar, cast
 
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frozen import frozen
 from ferrule.ir import dims
 from ferrule.ir.dtypes import STRING, DType, dtype_name, is_half
 from ferrule.ir.expr import Dim, Symbol
@@ -29,7 +29,7 @@ def shape_text(shape: Iterable[object]) -> str:
     return f"({', '.join(map(str, shape))})"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TensorType:
     """An element type and a shape of known rank."""
 
@@ -54,7 +54,7 @@ class TensorType:
         return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SequenceType:
     """Any number of items of one type; `element` is `None` while nothing has been written."""
 
@@ -64,7 +64,7 @@ class SequenceType:
         return f"sequence<{self.element or '?'}>"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OptionalType(SequenceType):
     """A sequence of at most one item, which callers pass and receive as the item or `None`."""
 
@@ -72,7 +72,7 @@ class OptionalType(SequenceType):
         return f"optional<{self.element or '?'}>"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UnrankedType:
     """A tensor whose rank is known only at run time: one of these types, by ascending rank."""
 

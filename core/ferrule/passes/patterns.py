@@ -11,9 +11,9 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from ferrule.frozen import frozen
 from ferrule.ir import Node, Op, Value
 from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.basic.functions import FUNCTIONS
@@ -77,7 +77,7 @@ class Pattern(abc.ABC):
         return _Either(self, other)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Capture(Pattern):
     name: str
     accepts: Callable[[Value], bool] | None
@@ -88,7 +88,7 @@ class _Capture(Pattern):
             yield match.bind(self.name, value)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Either(Pattern):
     first: Pattern
     second: Pattern
@@ -101,7 +101,7 @@ class _Either(Pattern):
         return self.first.heads() | self.second.heads()
 
 
-@dataclass(frozen=True)
+@frozen
 class Produced(Pattern):
     """The result of a node; see `node`."""
 

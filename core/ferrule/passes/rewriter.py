@@ -9,10 +9,10 @@ import inspect
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import Block, Builder, Graph, Node, Op, Origin, Value
 from ferrule.passes.dead_code import replace
 from ferrule.passes.folding import Folder, widens_weights
@@ -36,7 +36,7 @@ def guard(condition: object, otherwise: str) -> None:
         raise DeclinedError(otherwise)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rewrite:
     """A pattern, and the function that builds what replaces its root."""
 

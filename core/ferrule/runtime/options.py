@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numbers
 import re
-from dataclasses import dataclass
 
 from ferrule.errors import InputError, UnsupportedError
+from ferrule.frozen import frozen
 
 _PRECISIONS = ("tf32", "float16", "bfloat16")
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     """`ferrule.compile` describes each."""
 

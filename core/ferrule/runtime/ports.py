@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from ferrule.frozen import frozen
 from ferrule.ir import DType, OptionalType, SequenceType, Type
 from ferrule.ir.types import cases_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Port:
     """An input or an output.
 

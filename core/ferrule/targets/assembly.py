@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from ferrule import _native
 from ferrule._native import BufferKind
+from ferrule.frozen import frozen
 from ferrule.ir import Symbol
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.nodes import Check
@@ -25,7 +25,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 _NO_SITE = -1
 
 
-@dataclass(frozen=True)
+@frozen
 class NativeSegment:
     """A segment as the runtime has it, with its symbols in the order that it takes their values."""
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ferrule import _native
 from ferrule.errors import FerruleError, ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import Op, Origin, SequenceType, Symbol, TensorType, Type, dims
 from ferrule.ir.interpreter import run_reference
 from ferrule.ir.types import cases_of
@@ -21,7 +21,7 @@ _BYTES_PER_ELEMENT = 64
 """Of its results, a generous guess at what a reference needs: it has float64 temporaries."""
 
 
-@dataclass(frozen=True)
+@frozen
 class HostKernel:
     """One node. Its first operand is the values of the `symbols` in its attributes."""
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ferrule import _native
+from ferrule.frozen import frozen
 from ferrule.ir import Block, Dim, Node, Origin, Symbol
 from ferrule.ir.nodes import Check
 from ferrule.targets.views import Cell, View
@@ -26,7 +27,7 @@ class Site:
     on_host: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelSpec:
     """A kernel as data, which a target's runtime loads. It may be made of other kernels."""
 
@@ -47,7 +48,7 @@ class KernelSpec:
             yield from layer.weights()
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     """One launch of a kernel.
 
@@ -81,7 +82,7 @@ class Segment:
         return list({view.storage: None for call in self.calls for view in call.views})
 
 
-@dataclass(frozen=True)
+@frozen
 class Action:
     """Any other step. `make` gets the numbers of `binds`, and then the assembled `regions`.
 

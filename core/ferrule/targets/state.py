@@ -18,10 +18,10 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
 
 from ferrule import ops
 from ferrule.errors import quoted
+from ferrule.frozen import frozen
 from ferrule.ir import (
     INT64,
     STRING,
@@ -60,7 +60,7 @@ class Update(enum.Enum):
     SCATTER = "the state, its older copy, the last indices and rows; this step's, and a marker"
 
 
-@dataclass(frozen=True)
+@frozen
 class Carried:
     """One state, as a program takes it.
 

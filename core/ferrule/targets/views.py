@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ferrule import _native
+from ferrule.frozen import frozen
 from ferrule.ir import Dim, DType, Shape, dims
 from ferrule.ops.basic.common import with_axis
 
@@ -34,7 +35,7 @@ class Storage(Cell):
     constant: _native.Tensor | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     """A tensor within a storage. The offset and the strides count elements."""
 

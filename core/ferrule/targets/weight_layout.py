@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Shape
 from ferrule.ops.basic.movement import concrete
 
 
-@dataclass(frozen=True)
+@frozen
 class WeightLayout:
     """How a kernel sees a weight: reshaped to `shape`, and then transposed by `order`."""
 

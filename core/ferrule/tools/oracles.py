@@ -6,12 +6,12 @@ import abc
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ferrule.errors import InputError, ModelError, quoted
 from ferrule.frontend.plugin import Shapes
 from ferrule.frontend.reading import Reading
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Graph, State
 from ferrule.ir.copying import copy_graph
 from ferrule.runtime.calling import call_outputs
@@ -26,7 +26,7 @@ Results: TypeAlias = Mapping[str, Any]
 """By output name. The state's next values are among them, if they can be seen."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     """One step of Ferrule's session, with the state that it started from."""
 
@@ -146,7 +146,7 @@ class Framework(Oracle):
         return dataclasses.replace(self._source, earlier=earlier)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Resumed(Reading):
     """A source that has made some `earlier` calls. It ignores feeds for the state that it keeps."""
 

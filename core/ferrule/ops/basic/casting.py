@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     BOOL,
     FLOAT32,
@@ -38,7 +38,7 @@ _source_operands: ContextVar[frozenset[Value]] = ContextVar("operands", default=
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Cast(Op):
     """Convert between numeric types.
 
@@ -92,7 +92,7 @@ def _truncate(x: Array, dtype: DType) -> Array:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Bitcast(Op):
     """See each element's bits as another type of the same width."""
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     BOOL,
     Array,
@@ -38,7 +39,7 @@ _LARGEST_FACTOR = 2**32
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Elementwise(Op):
     """Apply one of `FUNCTIONS`. Integers wrap around, and `minimum` and `maximum` keep a NaN."""
 
@@ -88,7 +89,7 @@ class Elementwise(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Where(Op):
     """Take each element from one of two tensors. The other's NaN or infinity has no effect."""
 

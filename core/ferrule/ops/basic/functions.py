@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ferrule.errors import InputError
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Dim, Kind, dims, require
 from ferrule.ops.basic.common import ANY_KIND
 
@@ -19,7 +19,7 @@ _ORDERED = Kind.REAL | Kind.BOOL
 _BITS = Kind.INTEGER | Kind.BOOL
 
 
-@dataclass(frozen=True)
+@frozen
 class Function:
     """One elementwise function.
 

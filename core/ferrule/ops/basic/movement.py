@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Dim, Halves, Op, Shape, TensorType, Value, dims, register, require
 from ferrule.ir.expr import total
 from ferrule.ops.basic.common import (
@@ -25,7 +25,7 @@ from ferrule.ops.basic.common import (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Movement(Op):
     """An op whose reference never looks at an element, and so moves dims as well as numbers."""
 
@@ -36,7 +36,7 @@ class Movement(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Reshape(Movement):
     """The same elements in row-major order, in another shape."""
 
@@ -54,7 +54,7 @@ class Reshape(Movement):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Transpose(Movement):
     """Axis `i` of the result is axis `permutation[i]` of the operand."""
 
@@ -72,7 +72,7 @@ class Transpose(Movement):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Broadcast(Movement):
     """Repeat along new leading axes and axes of size 1. It is never stored if it can be avoided."""
 
@@ -90,7 +90,7 @@ class Broadcast(Movement):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Slice(Movement):
     """Take `size` elements along `axis`, at `start`, `start + step` and so on, all in range."""
 
@@ -126,7 +126,7 @@ class Slice(Movement):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Concat(Movement):
     """Join tensors along an axis."""
 
@@ -154,7 +154,7 @@ class Concat(Movement):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Pad(Movement):
     """Surround a tensor with a scalar operand, `before` and `after` deep on each axis."""
 

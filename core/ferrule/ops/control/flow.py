@@ -6,10 +6,10 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     BOOL,
     Array,
@@ -44,7 +44,7 @@ def _require_condition(type_: Type) -> None:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class If(Op):
     """Run one of two regions without parameters. They may differ in sizes, and even in ranks."""
 
@@ -71,7 +71,7 @@ class If(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class While(Op):
     """While a condition holds, replace it and the carried values by the results of a region.
 

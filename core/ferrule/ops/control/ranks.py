@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.errors import InputError, ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     INT64,
     MAX_RANK,
@@ -44,7 +44,7 @@ def _cases(type_: Type) -> tuple[TensorType, ...]:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Rank(Op):
     """The number of a tensor's dimensions, as an int64."""
 
@@ -59,7 +59,7 @@ class Rank(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class AsRank(Op):
     """The same tensor, which must have this rank."""
 

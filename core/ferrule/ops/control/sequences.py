@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ferrule.errors import InputError, ModelError, UnsupportedError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     INT64,
     UNKNOWN,
@@ -56,7 +56,7 @@ def _position(position: Array, length: int, *, past_end: bool = False) -> int:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class MakeSequence(Op):
     """A sequence, or an optional, of the operands. An empty one may be told its `element` type."""
 
@@ -73,7 +73,7 @@ class MakeSequence(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class SequenceLength(Op):
     """The number of items, as an int64."""
 
@@ -88,7 +88,7 @@ class SequenceLength(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class SequenceAt(Op):
     """The item at a position, which may count from the end."""
 
@@ -102,7 +102,7 @@ class SequenceAt(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class SequenceInsert(Op):
     """The sequence with an item put before a position or, with no third operand, at the end."""
 
@@ -118,7 +118,7 @@ class SequenceInsert(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class SequenceErase(Op):
     """The sequence without the item at a position."""
 
@@ -133,7 +133,7 @@ class SequenceErase(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class SequenceConcat(Op):
     """A sequence's tensors joined along an axis or, with `stack`, along a new one.
 

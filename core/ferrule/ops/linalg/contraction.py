@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from ferrule.errors import ModelError, quoted
+from ferrule.frozen import frozen
 from ferrule.ir import Dim, Value, dims, require
 from ferrule.ops.basic.common import broadcast_shapes
 from ferrule.ops.basic.movement import broadcast_to, narrow, reshape, transpose
@@ -17,7 +17,7 @@ from ferrule.ops.tensor.reduction import reduce
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Term:
     """A tensor with a label for each axis. Under an ellipsis they are numbered from the right."""
 

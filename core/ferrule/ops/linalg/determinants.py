@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Halves, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ops.basic.casting import precise, rounded
 from ferrule.ops.basic.common import apply, common_dtype
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Determinant(Op):
     """The determinant of each matrix of `[..., N, N]`."""
 

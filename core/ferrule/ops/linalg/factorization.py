@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import inspect
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ferrule.errors import InputError, UnsupportedError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     INT32,
     Array,
@@ -35,7 +35,6 @@ from ferrule.ops.basic.common import broadcast_shapes
 _Layouts = list[tuple[DType, Shape]]
 
 
-@dataclass(frozen=True)
 class MatrixOp(Op):
     """An op on real matrices in the last two axes of its operands, whose other axes broadcast.
 
@@ -105,7 +104,7 @@ def _diagonals(a: Array) -> Array:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class LogDeterminant(MatrixOp):
     """The determinant's sign, and the logarithm of its magnitude."""
 
@@ -119,7 +118,7 @@ class LogDeterminant(MatrixOp):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class FactorLU(MatrixOp):
     """Elimination with partial pivoting: L and U in one matrix, the pivots, and a status.
 
@@ -144,7 +143,7 @@ class FactorLU(MatrixOp):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Solve(MatrixOp):
     """The X of `A X = B`, and the status of `FactorLU`. For a singular A it is NaN."""
 
@@ -167,7 +166,7 @@ class Solve(MatrixOp):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class SolveTriangular(MatrixOp):
     """The X of `A X = B`, reading one triangle of A; with `unit` its diagonal counts as ones."""
 
@@ -189,7 +188,7 @@ class SolveTriangular(MatrixOp):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Cholesky(MatrixOp):
     """The lower triangular L of `A = L Lᵀ`, from the lower triangle of A, and a status.
 

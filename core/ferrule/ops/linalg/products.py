@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Dim, Halves, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ops.basic.casting import precise, rounded
 from ferrule.ops.basic.common import apply, broadcast_shapes, common_dtype
@@ -14,7 +13,7 @@ from ferrule.ops.basic.movement import reshape
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class MatMul(Op):
     """`[..., M, K]` times `[..., K, N]`; the leading axes broadcast."""
 

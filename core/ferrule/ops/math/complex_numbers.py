@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.errors import UnsupportedError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     FLOAT32,
     FLOAT64,
@@ -26,7 +26,7 @@ from ferrule.ops.basic.movement import broadcast_to
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class ComplexFrom(Op):
     """Complex numbers from their real and imaginary parts, which broadcast."""
 
@@ -45,7 +45,7 @@ class ComplexFrom(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class ComplexParts(Op):
     """The real and the imaginary part."""
 

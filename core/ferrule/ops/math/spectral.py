@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Dim, Halves, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ir.op import as_dim
 from ferrule.ops.basic.casting import precise, rounded
@@ -15,7 +14,7 @@ from ferrule.ops.basic.movement import concrete
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Fourier(Op):
     """The transform of `length` points along `axis`, which is cut or padded with zeros to fit.
 

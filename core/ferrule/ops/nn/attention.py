@@ -7,12 +7,12 @@ import functools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     BOOL,
     INT64,
@@ -51,7 +51,7 @@ _TYPES = {"mask": BOOL, "start": INT64, "end": INT64}
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Attention(Op):
     """`softmax(scale * query @ key.T + bias) @ value`, over the keys that each query sees.
 

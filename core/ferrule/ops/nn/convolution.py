@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Dim, Kind, Operand, Shape, TensorType, Value, dims, register, require
 from ferrule.ops.basic.casting import precise, rounded
 from ferrule.ops.basic.common import apply, as_shape, common_dtype, require_sizes, same_shape
@@ -22,7 +22,7 @@ _WIDEST_CROP = 2**62
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Conv(Windowed):
     """Correlate `[N, C, ...]` with weights `[filters, C / groups, ...]`, padding with zeros."""
 
@@ -69,7 +69,7 @@ class Conv(Windowed):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class OverlapAdd(Windowed):
     """The transpose of `patches`: sum `[N, C, *kernel, *places]` into an image `[N, C, *image]`.
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Halves, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ops.basic.casting import cast, precise, recast, rounded
 from ferrule.ops.basic.common import apply, common_dtype, normalize_axis, same_shape
@@ -17,7 +16,7 @@ from ferrule.ops.tensor.reduction import mean, reduce
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Softmax(Op):
     """`exp(x)` over its sum along `axis`, or the logarithm of that.
 
@@ -58,7 +57,7 @@ class Softmax(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class LayerNorm(Op):
     """Standardise along the last axis, then apply a scale and a bias as long as that axis.
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Dim, Kind, TensorType, Value, dims, register
 from ferrule.ops.basic.casting import cast, precise, recast, rounded
 from ferrule.ops.basic.common import apply, common_dtype
@@ -20,7 +20,7 @@ from ferrule.ops.tensor.reduction import identity_of, reduce
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Pool(Windowed):
     """The sum or maximum of each window of `[N, C, ...]`. Padding takes no part; NaN spreads."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     INT64,
     Array,
@@ -47,7 +47,7 @@ _REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, Tr
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Recurrent(Op):
     """A layer of `H` units with `G` gates, in `D` directions, over `T` steps of a batch of `B`.
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Dim, Halves, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ops.basic.casting import precise, recast, rounded
 from ferrule.ops.basic.common import apply, common_dtype, require_broadcasts_to
@@ -16,7 +15,7 @@ from ferrule.ops.tensor.shaping import stack
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Rotary(Op):
     """Turn the first `pairs` pairs `(a, b)` of each row into `(a cos - b sin, b cos + a sin)`.
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import Array, Dim, Halves, Op, Shape, TensorType, dims, require
 from ferrule.ops.basic.common import as_shape, require_sizes
 from ferrule.ops.basic.movement import Pad
@@ -19,7 +19,7 @@ Padding = Literal["valid", "same_upper", "same_lower"] | tuple[Sequence[Dim], Se
 """A rule, or the widths before and after each axis. `same_upper` puts an odd one out after."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Windowed(Op):
     """An op that slides a window over the axes of `[batch, channels, ...]` after the first two."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     FLOAT64,
     INT32,
@@ -53,7 +53,7 @@ def _exact(op: Op, *pairs: tuple[Array, Array]) -> Array:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class IntegerMatMul(Op):
     """`(a - a_zero) @ (b - b_zero)` in int32, which wraps around. Each side is uint8 or int8.
 
@@ -81,7 +81,7 @@ class IntegerMatMul(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class IntegerConv(Windowed):
     """`Conv` of `x - x_zero` with `weights - weights_zero` in int32; padding counts as `x_zero`.
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     FLOAT32,
     INT32,
@@ -51,7 +50,7 @@ def is_matrix(shape: Shape) -> bool:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Dequantize(Op):
     """`(codes - zero) * scale` in float32, for codes of up to 16 bits.
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frozen import frozen
 from ferrule.ir import FLOAT32, Array, Dim, Kind, Op, TensorType, Value, dims, register, require
 from ferrule.ir.dtypes import is_half
 from ferrule.ops.basic.casting import cast
@@ -44,7 +43,7 @@ def unpack_codes(packed: Array, bits: int) -> Array:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class PackedMatMul(Op):
     """Float32 `[..., M, K]` times the transpose of the weights `(code - zero) * scale`.
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ferrule.frozen import frozen
 from ferrule.ir import (
     FLOAT32,
     FLOAT64,
@@ -33,7 +33,7 @@ from ferrule.ops.basic.movement import broadcast_to, concrete, reshape
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Iota(Op):
     """The int64 numbers from 0 up to, but not including, `size`."""
 
@@ -49,7 +49,7 @@ class Iota(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Random(Op):
     """Independent samples, uniform in `[0, 1)` or standard normal, new in every run.
 

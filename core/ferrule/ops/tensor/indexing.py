@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ferrule.errors import InputError, ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     BOOL,
     INT64,
@@ -51,7 +51,7 @@ def _wrapped(indices: Array, size: int, from_end: bool = True) -> Array:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class WrapIndex(Op):
     """Check int64 indices against `size`, and count the negative ones from the front."""
 
@@ -69,7 +69,7 @@ class WrapIndex(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Gather(Op):
     """Take slices of `x` along `axis`, which the shape of the int64 `indices` replaces."""
 
@@ -97,7 +97,7 @@ class Gather(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Scatter(Op):
     """A copy of `x` with `updates[i]` combined into row `indices[i]`, for each `i` in order."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from ferrule.frozen import frozen
 from ferrule.ir import (
     INT64,
     Array,
@@ -50,7 +50,7 @@ def _kinds(reduction: Reduction) -> Kind:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Reduce(Op):
     """Combine the elements along ascending `axes`, which stay with size 1. NaN spreads."""
 
@@ -88,7 +88,7 @@ class Reduce(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Cumulative(Op):
     """Combine each element with all before it along `axis`."""
 
@@ -107,7 +107,7 @@ class Cumulative(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class TopK(Op):
     """The `k` largest or smallest elements along `axis`, in order, and their int64 indices.
 
@@ -139,7 +139,7 @@ class TopK(Op):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class ArgReduce(Op):
     """The int64 index of the first extreme element along `axis`, or of the first NaN."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import FLOAT64, INT64, STRING, Array, Kind, Op, TensorType, Value, kind, register
 from ferrule.ops.basic.casting import bitcast, cast
 from ferrule.ops.basic.common import apply
@@ -47,7 +47,7 @@ def bisect(rows: Value, values: Value, precedes: Callable[[Value, Value], Value]
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Lookup(Op):
     """For each element of the second operand, its last position in the first, or else -1.
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ferrule.errors import InputError, ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     BOOL,
     FLOAT32,
@@ -68,7 +68,7 @@ class Forest(NamedTuple):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Trees(Op):
     """For each row of `[rows, features]`, the sum of the leaves that it reaches, tree by tree.
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrule.errors import InputError, quoted
+from ferrule.frozen import frozen
 from ferrule.ir import (
     BOOL,
     FLOAT64,
@@ -30,7 +30,7 @@ from ferrule.ops.basic.common import apply, common_dtype
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class FormatNumbers(Op):
     """Write each number in decimal, with no exponent, and a boolean as 0 or 1.
 
@@ -62,7 +62,7 @@ def _format_float(number: float) -> str:
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class ParseNumbers(Op):
     """Read each string as a decimal number, which may have an exponent, or as `inf` or `nan`.
 

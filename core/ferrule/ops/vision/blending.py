@@ -6,12 +6,12 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ferrule.errors import InputError, ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import (
     INT64,
     Array,
@@ -45,7 +45,7 @@ class Taps(NamedTuple):
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Blend(Op):
     """For each point, a weighted sum of the slices of `x` along one or more axes from `axis` on.
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from ferrule.frozen import frozen
 from ferrule.ir import FLOAT32, INT64, Array, Dim, Kind, Op, TensorType, Value, register, require
 from ferrule.ops.basic.casting import cast
 from ferrule.ops.basic.common import apply, common_dtype, require_sizes, same_shape
@@ -13,7 +12,7 @@ from ferrule.ops.basic.movement import concrete, reshape
 
 
 @register
-@dataclass(frozen=True)
+@frozen
 class Suppress(Op):
     """Greedy non-maximum suppression, for each image and class on its own.
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.ir import FLOAT32, FLOAT64, INT64, Dim, DType, Value, dims, require
 from ferrule.ops.basic.casting import cast
 from ferrule.ops.basic.common import normalize_axes, require_sizes
@@ -29,7 +29,7 @@ from ferrule.ops.vision.interpolation import (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Resampling:
     """How `resize` computes an element.
 
@@ -67,7 +67,7 @@ class Resampling:
     float32_ratio: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class _Axis:
     """An axis that goes from `length` elements to `size`. `resize` explains the rest."""
 

@@ -6,12 +6,12 @@ build what they return, so they are for a rewrite to call.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ferrule import ops
+from ferrule.frozen import frozen
 from ferrule.ir import BOOL, FLOAT32, INT64, Array, Dim, Op, Shape, Value, dims
 from ferrule.ir.dtypes import is_half
 from ferrule.ir.interpreter import run_reference
@@ -37,7 +37,7 @@ class Choice(NamedTuple):
     if_false: Array
 
 
-@dataclass(frozen=True)
+@frozen
 class Sight:
     """Key `j` is seen if all the masks hold there, and `start <= j < end` for all the bounds."""
 

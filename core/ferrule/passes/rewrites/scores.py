@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ferrule import ops
+from ferrule.frozen import frozen
 from ferrule.ir import FLOAT32, Node, Op, Value
 from ferrule.ir.dtypes import is_half, rounds_at_each_op
 from ferrule.ops.basic.casting import Cast, precise
@@ -35,7 +35,7 @@ _SCORES_AT: dict[object, tuple[int, ...]] = {
 _SCALED = node(("multiply", "divide"), capture("x"), scalar("factor"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Scores:
     """An attention without its values."""
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ferrule import _native
+from ferrule.frozen import frozen
 from ferrule.ir import FLOAT32, FLOAT64, Block, Graph, Node, Value
 from ferrule.ir.dtypes import is_narrow
 from ferrule.ops.basic.casting import Cast
@@ -66,7 +67,7 @@ def compile_for_cpu(
     return lowering.program(restated, _native.cpu_device(), width)
 
 
-@dataclass(frozen=True)
+@frozen
 class _CpuRuleSet(RuleSet):
     """Puts the kernels for quantised models before the shared rules."""
 

@@ -7,10 +7,10 @@ into groups of one size, so that a long prompt multiplies many rows by each matr
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ferrule import ops
+from ferrule.frozen import frozen
 from ferrule.ir import FLOAT32, INT64, Dim, Graph, Node, Op, TensorType, Value, dims
 from ferrule.ir.dtypes import is_half
 from ferrule.ops.linalg.products import MatMul
@@ -21,7 +21,7 @@ from ferrule.targets.expansion import expanded
 _MOST_ROWS, _GROUPS_PER_EXPERT = 48, 3  # half a group is padding, for each expert
 
 
-@dataclass(frozen=True)
+@frozen
 class ChosenMatMul(MatMul):
     """`[G, M, K]` times those of `[E, K, N]` that the last operand names, which are in range."""
 
@@ -33,7 +33,7 @@ class ChosenMatMul(MatMul):
         return operands[0].size * self.infer(*operands).shape[-1]
 
 
-@dataclass(frozen=True)
+@frozen
 class ChosenPackedMatMul(PackedMatMul):
     """Likewise."""
 

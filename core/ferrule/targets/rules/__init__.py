@@ -7,9 +7,9 @@ A target adds its own for matrix products and convolution, where they differ mos
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ferrule import ops
+from ferrule.frozen import frozen
 from ferrule.ir import (
     FLOAT32,
     FLOAT64,
@@ -80,7 +80,7 @@ _COMPUTING = {*_REAL_TYPES, *_FLOAT32_ONLY, Attention, Conv, MatMul} - {Where}
 _COMBINING_SCATTERS = (Scatter("add"), Scatter("multiply"), Scatter("minimum"), Scatter("maximum"))
 
 
-@dataclass(frozen=True)
+@frozen
 class RuleSet:
     """The shared rules with a target's own.
 

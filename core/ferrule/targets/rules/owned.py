@@ -6,8 +6,8 @@ A write is typed and defined as the op that it derives from, but changes its fir
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 
+from ferrule.frozen import frozen
 from ferrule.ir import Halves, Node, Op, TensorType, dims
 from ferrule.ops.basic.movement import Concat
 from ferrule.ops.tensor.indexing import Scatter
@@ -16,7 +16,7 @@ from ferrule.targets.rules.context import RuleLowering
 from ferrule.targets.views import View
 
 
-@dataclass(frozen=True)
+@frozen
 class Append(Concat):
     """The first part is the start of a buffer that has room for the others."""
 
@@ -24,7 +24,7 @@ class Append(Concat):
     halves = Halves.STORED
 
 
-@dataclass(frozen=True)
+@frozen
 class Overwrite(Scatter):
     """Nothing else reads the tensor that is written to, and it is row-major."""
 
@@ -35,7 +35,7 @@ class Overwrite(Scatter):
         return Halves.STORED
 
 
-@dataclass(frozen=True)
+@frozen
 class Mark(Op):
     """An empty tensor with the shape of those that were written, and a last axis of size 0."""
 
