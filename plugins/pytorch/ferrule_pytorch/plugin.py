@@ -14,6 +14,7 @@ from typing import Any
 from ferrule.frontend import ConverterMap, Frontend, ReadOptions, SourceModel, hookimpl
 from ferrule.ir import Array
 from ferrule_pytorch.interop.formats import format_of
+from ferrule_pytorch.interop.stack import with_room
 
 # ruff: noqa: PLC0415
 
@@ -40,7 +41,7 @@ class PyTorchFrontend(Frontend):
     def read(self, source: object, options: ReadOptions) -> SourceModel:
         from ferrule_pytorch.sources import read_source
 
-        return read_source(source, options)
+        return with_room(lambda: read_source(source, options))
 
     def converters(self) -> ConverterMap:
         from ferrule_pytorch.converters import all_converters

@@ -246,7 +246,7 @@ WEIGHT = nn.Parameter(torch.ones(1))
 def test_a_test_of_a_type_has_eager_modes_answer(asks):
     assert check_eager_path(limits(asks))(torch.full((2,), 9.0)).tolist() == [5, 5]
     assert not {"type", "isinstance"} & globals().keys()
-    assert "__getattribute__" not in vars(torch.SymInt)
+    assert "__class__" not in vars(torch.SymInt)
 
 
 def test_a_branch_on_a_size_behind_a_test_of_its_type_is_guarded():

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import ferrule
 from ferrule_pytorch.shapes.expressions import parse_guard, to_dim
+from ferrule_pytorch.tracing import effort
 from harness import noise
 
 
@@ -264,3 +265,18 @@ def test_guards_mean_what_they_do_in_python(code):
     for a, b in itertools.product(range(12), repeat=2):
         expected = eval(code, {"a": a, "b": b, "math": math})
         assert to_dim(guard, {symbols["a"]: a, symbols["b"]: b}) == expected
+
+
+def test_reasoning_about_sizes_that_runs_away_is_stopped(monkeypatch):
+    def rows(image):
+        side = int(image.shape[0] * (811 / min(image.shape)))
+        try:
+            return image.new_ones(side, side + 1, 6).view(-1, side + 1)
+        except Exception:
+            return image
+
+    monkeypatch.setattr(effort, "ALLOWANCE", 20)
+    monkeypatch.setattr(effort, "RESERVE", 20)
+    with pytest.raises(ferrule.UnsupportedError, match=r"too long .*test_shapes.py:\d+.*ONNX"):
+        ferrule.compile(rows, example=noise(5, 7), shapes={"image": ("h", "w")})
+    assert ferrule.compile(rows, example=noise(5, 7))(noise(5, 7)).shape == rows(noise(5, 7)).shape

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 from pathlib import Path
@@ -47,6 +48,7 @@ class Framework:
 
     def __init__(self) -> None:
         self._libraries: dict[str, bool] = {}
+        self._bystanders: set[str] = set()  # libraries' files that are known to be no relays
 
     def is_traced(self, value: object) -> bool:  # noqa: ARG002
         """Whether a value is a tracer's tensor, which is of no use once its trace has ended."""
@@ -86,19 +88,28 @@ class Framework:
 
     def models_call(self, caller: FrameType) -> FrameType | None:
         """The frame of the model's own that is making a call, directly or through `relays`."""
+        if caller.f_code.co_filename in self._bystanders:
+            return None
         while caller.f_back and _is_within(caller.f_globals.get("__name__"), self.relays):
             caller = caller.f_back
+        if caller.f_back and self.is_library(file := caller.f_code.co_filename):
+            self._bystanders.add(file)
         return caller if self.is_models(caller) else None
 
     def _is_library(self, file: str) -> bool:
         if file.startswith("<"):
             return file.startswith("<frozen")
-        path = Path(file)
-        if path.is_relative_to(_STANDARD) and "-packages" not in str(path.relative_to(_STANDARD)):
+        path, standard = str(Path(file)), _as_prefix(_STANDARD)
+        if path.startswith(standard) and "-packages" not in path.removeprefix(standard):
             return True
         modules = map(sys.modules.get, (*self.packages, *_ALWAYS_LIBRARIES))
         folders = (folder for module in modules for folder in getattr(module, "__path__", ()))
-        return any(map(path.is_relative_to, folders))
+        return path.startswith(tuple(map(_as_prefix, folders)))
+
+
+@functools.cache
+def _as_prefix(folder: str | Path) -> str:
+    return f"{Path(folder)}{os.sep}"
 
 
 def _is_within(module: object, parents: Collection[str]) -> bool:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensorMode, disable_fake_tensor_cache
 from torch.export import ExportedProgram
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 
 from ferrule import UnsupportedError
 from ferrule.frontend import Rehearsal, Snapshot, Unknown, Watch, quoted
 from ferrule_pytorch.exported.writes import writes_to_inputs
-from ferrule_pytorch.interop.diagnostics import tracer_settings, tracing_failure
+from ferrule_pytorch.interop.diagnostics import is_users, tracer_settings, tracing_failure
 from ferrule_pytorch.interop.framework import PYTORCH
 from ferrule_pytorch.interop.trees import trees
 from ferrule_pytorch.tracing.borrowing import borrowed
 from ferrule_pytorch.tracing.carrier import Carrier
+from ferrule_pytorch.tracing.effort import bounded_effort
 from ferrule_pytorch.tracing.examples import TorchExample
 from ferrule_pytorch.tracing.fast_paths import eager_paths
 from ferrule_pytorch.tracing.masked_attention import masked_attention
@@ -98,6 +103,8 @@ class Exporter:
                 borrowed(self.model) as training,
                 patched(symbolic_shapes, "make_symbol", _open_to_zero),
                 patched(proxy_tensor, "_extract_tensor_metadata", _without_contiguity),
+                patched(FakeTensorMode, "_dispatch_impl", _with_parts_uncached),
+                patched(fx.proxy.TracerBase, "create_node", _with_one_line),
                 eager_paths(),
                 masked_attention(),
                 stand_ins(),
@@ -133,7 +140,7 @@ class Exporter:
                 for name, item in (*by_position, *named.items()):
                     is_container = not any(leaf is item for leaf in trees.leaves(item))
                     (given if is_container else watch.snapshot).add(item, name)
-                with writes, eager_answers(watch), answering(answers):
+                with bounded_effort(), writes, eager_answers(watch), answering(answers):
                     return self.model(*positional, **named)
 
         ranks = [tensor.ndim for tensor in inputs]
@@ -197,6 +204,27 @@ def _open_to_zero(make: Callable[..., Any], *name: object, **facts: object) -> A
 def _without_contiguity(describe: Callable[..., Any], tensor: torch.Tensor) -> Any:
     """Nothing reads a node's memory format, and proving one for free sizes is slow."""
     return describe(tensor, include_contiguity=False)
+
+
+def _with_parts_uncached(find_shapes: Callable[..., Any], mode: FakeTensorMode, *call: Any) -> Any:
+    """PyTorch keeps each operator's shapes. Keeping those of its parts costs more than it saves."""
+    with disable_fake_tensor_cache(mode):
+        return find_shapes(mode, *call)
+
+
+def _with_one_line(create: Callable[..., fx.Node], tracer: Any, *node: Any, **named: Any) -> Any:
+    """Of a node's stack only the model's innermost `forward` is read, and formatting it is slow."""
+    is_wanted, tracer.record_stack_traces = tracer.record_stack_traces, False
+    try:
+        created = create(tracer, *node, **named)
+    finally:
+        tracer.record_stack_traces = is_wanted
+    if is_wanted and not created.stack_trace:
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            if frame.f_code.co_name == "forward" and is_users(file := frame.f_code.co_filename):
+                created.stack_trace = f'File "{file}", line {line}, in forward'
+                break
+    return created
 
 
 def _changed_arguments(given: Snapshot, results: object) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from types import FunctionType
@@ -30,6 +31,19 @@ def patched(owner: object, name: str, replacement: Callable[..., Any]) -> Iterat
             setattr(owner, name, original)
         else:
             delattr(owner, name)
+
+
+@contextlib.contextmanager
+def overriding(kind: type, name: str, descriptor: object) -> Iterator[None]:
+    """Give a class's instances an attribute that `setattr` would apply to the class itself."""
+    (table,) = gc.get_referents(vars(kind))  # what the read-only view shows
+    table[name] = descriptor
+    kind.__doc__ = kind.__doc__  # any assignment empties Python's caches of the class's attributes
+    try:
+        yield
+    finally:
+        del table[name]
+        kind.__doc__ = kind.__doc__
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ from torch._subclasses import FakeTensor
 from ferrule import UnsupportedError
 from ferrule.frontend import Watch, printable, quoted
 from ferrule_pytorch.interop.framework import NUMBERS, PYTORCH
-from ferrule_pytorch.tracing.patching import patched, rerouted
+from ferrule_pytorch.tracing.patching import overriding, patched, rerouted
 
 _TRANSFORMERS = re.compile(r"transformers\.")
 _ITS_HELPERS = re.compile(r"transformers\.(?!models\.)")
@@ -83,21 +83,17 @@ def _relays(frame: FrameType) -> bool:
 
 
 @contextlib.contextmanager
-def _posing(kind: Any) -> Iterator[None]:
+def _posing(kind: type) -> Iterator[None]:
     """Give the model eager mode's `__class__` for a traced value, which `match` also goes by."""
     thread = threading.get_ident()
 
-    def attribute(value: object, name: str) -> Any:
-        is_asked = name == "__class__" and threading.get_ident() == thread
-        if is_asked and PYTORCH.models_call(sys._getframe(1)):
+    def class_of(value: object) -> type:
+        if threading.get_ident() == thread and PYTORCH.models_call(sys._getframe(1)):
             return PYTORCH.eager_type(value)
-        return object.__getattribute__(value, name)
+        return type(value)
 
-    kind.__getattribute__ = attribute
-    try:
+    with overriding(kind, "__class__", property(class_of, vars(object)["__class__"].__set__)):
         yield
-    finally:
-        del kind.__getattribute__
 
 
 class _Bodies:
