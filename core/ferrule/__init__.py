@@ -1,9 +1,9 @@
 """Ferrule compiles trained models to run at any input size on its own runtime."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from ferrule.errors import DeviceError, FerruleError, InputError, ModelError, UnsupportedError
+from ferrule.lazy import lazy_names
 
 # Each name is imported on first use: the command line's help needs none, and `load` needs few.
 _HOMES = {
@@ -15,8 +15,11 @@ _HOMES = {
     "Report": "ferrule.tools.verification",
     "Session": "ferrule.runtime.session",
     "compile": "ferrule.runtime.model",
+    "frontend": "ferrule.frontend",
     "import_model": "ferrule.frontend.importing",
+    "ir": "ferrule.ir",
     "load": "ferrule.runtime.model",
+    "ops": "ferrule.ops",
     "quantize": "ferrule.tools.quantization",
     "verify": "ferrule.tools.verification",
 }
@@ -31,18 +34,7 @@ if TYPE_CHECKING:
     from ferrule.tools.quantization import QuantizedModel, quantize
     from ferrule.tools.verification import Report, verify
 else:
-
-    def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
-            return globals()[name]
-        if name in ("frontend", "ir", "ops"):
-            return importlib.import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
-
+    __getattr__, __dir__ = lazy_names(globals(), _HOMES)
 
 __all__ = [
     "Decoder",

@@ -1,9 +1,14 @@
 """What a process imports, which is most of the time to its first result."""
 
+import gc
 import subprocess
 import sys
 
+import pytest
+
 import ferrule
+import ferrule.format
+import ferrule.frontend
 
 
 def modules_after(code, *arguments):
@@ -23,7 +28,17 @@ def test_running_a_file_needs_no_frontend_pass_or_plugin(linear, tmp_path):
     assert not modules_after(code, path) & unneeded
 
 
-def test_every_public_name_is_there():
-    assert all(getattr(ferrule, name).__name__ == name for name in ferrule.__all__)
-    assert set(ferrule.__all__) <= set(dir(ferrule))
-    assert not hasattr(ferrule, "absent")
+@pytest.mark.parametrize("package", [ferrule, ferrule.format, ferrule.frontend])
+def test_every_public_name_is_there(package):
+    assert all(getattr(package, name) for name in package.__all__)
+    assert set(package.__all__) <= set(dir(package))
+    assert not hasattr(package, "absent")
+
+
+def test_the_collector_is_left_as_it_was_even_after_an_error(linear, tmp_path):
+    before = gc.get_threshold()
+    linear[0].save(path := tmp_path / "m.ferrule")
+    ferrule.compile(path, shapes={"*": (2, 4)})
+    with pytest.raises(ferrule.ModelError):
+        ferrule.compile(tmp_path / "absent")
+    assert gc.get_threshold() == before

@@ -13,8 +13,7 @@ from ferrule.cli.job import Job
 from ferrule.cli.signals import unwinding_on_signals
 from ferrule.errors import printable
 from ferrule.format import is_standard_output
-from ferrule.format.container import MAGIC
-from ferrule.format.files import SUFFIX
+from ferrule.format.sniffing import MAGIC, SUFFIX
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.types import shape_text
 from ferrule.runtime.ports import Port

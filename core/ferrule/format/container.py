@@ -6,19 +6,16 @@ one. The weights are summed in chunks, which threads read and check side by side
 
 from __future__ import annotations
 
-import contextlib
 import struct
-import threading
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import IO, NamedTuple
 
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.format.snapshot import Snapshot
-from ferrule.format.sniffing import HEAD_SIZE, sniff_non_model
+from ferrule.format.sniffing import HEAD_SIZE, MAGIC, sniff_non_model
+from ferrule.parallel import parallel_map
 
-MAGIC = b"\x89FERRULE"
 ALIGNMENT = 64
 CHUNK = 2**25
 
@@ -64,8 +61,8 @@ def write_sections(
     file.write(b"".join(map(_CHECKSUM.pack, checksums)))
 
 
-def read_sections(snapshot: Snapshot, newest_version: int, helpers: int) -> Sections:
-    """Fetch and check a file's parts, on this thread and up to `helpers` more."""
+def read_sections(snapshot: Snapshot, newest_version: int) -> Sections:
+    """Fetch and check a file's parts."""
     data = snapshot.data
     version, checksum, description_size, weights_size = _read_header(snapshot.fetch(0, HEAD_SIZE))
     if version > newest_version:
@@ -84,7 +81,7 @@ def read_sections(snapshot: Snapshot, newest_version: int, helpers: int) -> Sect
     if zlib.crc32(description) != checksum:
         raise ModelError("it is corrupted: its graph does not match its checksum")
     checksums = [item for (item,) in _CHECKSUM.iter_unpack(snapshot.fetch(weights_end, size))]
-    if _sum_chunks(snapshot, weights_start, weights_end, helpers) != checksums:
+    if _sum_chunks(snapshot, weights_start, weights_end) != checksums:
         raise ModelError("it is corrupted: its weights do not match their checksums")
 
     def release(start: int, end: int) -> None:
@@ -110,37 +107,13 @@ def _chunks(size: int) -> int:
     return -(-size // CHUNK)
 
 
-def _sum_chunks(snapshot: Snapshot, start: int, end: int, helpers: int) -> list[int]:
+def _sum_chunks(snapshot: Snapshot, start: int, end: int) -> list[int]:
     """Fetch a range, and give the checksum of each of its chunks."""
-    waiting = deque(enumerate(range(start, end, CHUNK)))
-    checksums = [0] * len(waiting)
-    failures: list[Exception] = []
 
-    def work() -> None:
-        try:
-            while True:
-                index, first = waiting.popleft()
-                last = min(first + CHUNK, end)
-                for at in range(first, last, _PIECE):
-                    piece = snapshot.fetch(at, min(at + _PIECE, last))
-                    checksums[index] = zlib.crc32(piece, checksums[index])
-        except IndexError:  # no chunk is left
-            pass
-        except Exception as error:
-            failures.append(error)
+    def checksum_from(first: int) -> int:
+        checksum, last = 0, min(first + CHUNK, end)
+        for at in range(first, last, _PIECE):
+            checksum = zlib.crc32(snapshot.fetch(at, min(at + _PIECE, last)), checksum)
+        return checksum
 
-    threads = []
-    try:
-        with contextlib.suppress(RuntimeError):  # where no thread can start, this one does it all
-            for _ in range(min(helpers, len(checksums) - 1)):
-                thread = threading.Thread(target=work, name="ferrule-reader")
-                thread.start()
-                threads.append(thread)
-        work()
-    finally:
-        waiting.clear()
-        for thread in threads:
-            thread.join()
-    if failures:
-        raise failures[0]
-    return checksums
+    return parallel_map(checksum_from, range(start, end, CHUNK))

@@ -19,11 +19,9 @@ from ferrule.format.atomic import replacing
 from ferrule.format.reader import MALFORMED, GraphReader, explained
 from ferrule.format.records import Record, integer
 from ferrule.format.snapshot import FileSnapshot, Snapshot
-from ferrule.format.sniffing import HEAD_SIZE
+from ferrule.format.sniffing import HEAD_SIZE, SUFFIX, is_saved
 from ferrule.format.writer import GraphWriter
 from ferrule.ir import Graph
-
-SUFFIX = ".ferrule"
 
 _OTHER_FORMATS = """
     .csv .gguf .gz .h5 .hdf5 .html .json .keras .mlir .npy .npz .onnx .ort .pb .pbtxt .pickle .pkl
@@ -39,21 +37,6 @@ class Saved(NamedTuple):
 
     graph: Graph
     opt_level: int
-
-
-def is_saved(source: object) -> bool:
-    """Whether a source is a .ferrule file or its bytes, by its first bytes or else by its name."""
-    if isinstance(source, _Bytes):
-        return bytes(source[: len(container.MAGIC)]) == container.MAGIC
-    if not isinstance(source, (str, os.PathLike)):
-        return False
-    path = Path(os.fsdecode(source))
-    with contextlib.suppress(OSError, ValueError):
-        if path.is_file():  # reading a pipe would use up what is in it
-            with path.open("rb") as file:
-                if file.read(len(container.MAGIC)) == container.MAGIC:
-                    return True
-    return path.suffix.lower() == SUFFIX
 
 
 def write(destination: object, saved: Saved) -> None:
@@ -80,8 +63,8 @@ def write(destination: object, saved: Saved) -> None:
 
 
 @contextlib.contextmanager
-def opened(source: object, *, helpers: int = 0) -> Iterator[Saved]:
-    """Lend the graph in a file or in bytes, having checked it on up to `helpers` more threads.
+def opened(source: object) -> Iterator[Saved]:
+    """Lend the graph in a file or in bytes, having checked it.
 
     Within the block, constants are views of a snapshot, which shrinks as a target takes them.
     After it, nothing refers to the snapshot or to the source.
@@ -90,7 +73,7 @@ def opened(source: object, *, helpers: int = 0) -> Iterator[Saved]:
     name = quoted(str(given)) if isinstance(given, Path) else "the model in these bytes"
     with _reported(f"cannot load {name}"):
         with _snapshot(given) as snapshot:
-            sections = container.read_sections(snapshot, migrations.FORMAT, helpers)
+            sections = container.read_sections(snapshot, migrations.FORMAT)
         reader, opt_level = _parse(sections)
         yield Saved(reader.graph, opt_level)
         reader.literals.detach()

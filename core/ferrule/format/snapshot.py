@@ -6,12 +6,12 @@ SIGBUS, and were it overwritten, bytes could change after their checksum had bee
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 from typing import IO
 
 from ferrule.errors import ModelError
+from ferrule.format.pages import Pages
 
 _CHANGED = "it changed while it was being read"
 
@@ -39,10 +39,8 @@ class FileSnapshot(Snapshot):
     def __init__(self, file: IO[bytes]) -> None:
         self._descriptor = file.fileno()
         self._version = self._current_version()
-        self._memory = mmap.mmap(-1, self._version[0], mmap.MAP_PRIVATE)
-        with contextlib.suppress(AttributeError, OSError):  # faults cost more than the reading
-            self._memory.madvise(mmap.MADV_HUGEPAGE)
-        super().__init__(memoryview(self._memory))
+        self._pages = Pages(self._version[0])
+        super().__init__(self._pages.data)
 
     def fetch(self, start: int, end: int) -> memoryview:
         rest = wanted = self.data[start:end]
@@ -57,10 +55,7 @@ class FileSnapshot(Snapshot):
             raise ModelError(_CHANGED)
 
     def release(self, start: int, end: int) -> None:
-        start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
-        if start < end:
-            with contextlib.suppress(OSError):  # a process may have locked its memory
-                self._memory.madvise(mmap.MADV_DONTNEED, start, end - start)
+        self._pages.release(start, end)
 
     def _current_version(self) -> tuple[int, int, bytes]:
         """A clock may be coarse or set back, so the first bytes count too: they hold a checksum."""

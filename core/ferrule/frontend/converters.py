@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import itertools
+import math
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -34,16 +35,8 @@ class Converter:
     ignores: Collection[str] = ()
 
     @cached_property
-    def _parameters(self) -> dict[object, list[inspect.Parameter]]:
-        by_kind: dict[object, list[inspect.Parameter]] = {}
-        for parameter in inspect.signature(self.function).parameters.values():
-            kind = (
-                parameter.POSITIONAL_ONLY
-                if parameter.kind is parameter.POSITIONAL_OR_KEYWORD
-                else parameter.kind
-            )
-            by_kind.setdefault(kind, []).append(parameter)
-        return by_kind
+    def _takes(self) -> _Parameters:
+        return _Parameters(self.function)
 
     def __call__(
         self,
@@ -58,40 +51,47 @@ class Converter:
         operands: list[Any] = list(inputs)
         while operands and operands[-1] is None:
             operands.pop()
-        positional = self._parameters.get(inspect.Parameter.POSITIONAL_ONLY, [])
-        if (
-            len(operands) > len(positional)
-            and inspect.Parameter.VAR_POSITIONAL not in self._parameters
-        ):
-            raise ModelError(f"it has {len(operands)} inputs, but takes at most {len(positional)}")
-        for index, parameter in enumerate(positional):
-            if parameter.default is parameter.empty and (
-                index >= len(operands) or operands[index] is None
-            ):
-                raise ModelError(f"it lacks its input {parameter.name!r}")
+        if len(operands) > (most := self._takes.most_inputs):
+            raise ModelError(f"it has {len(operands)} inputs, but takes at most {most}")
+        for index, name in enumerate(self._takes.needed_inputs):
+            if index >= len(operands) or operands[index] is None:
+                raise ModelError(f"it lacks its input {name!r}")
         return list(map(_unwrapped, operands))
 
     def _keywords(self, attributes: Mapping[str, object], context: object) -> dict[str, object]:
-        taken = {
-            parameter.name: parameter
-            for parameter in self._parameters.get(inspect.Parameter.KEYWORD_ONLY, [])
-        }
+        takes = self._takes
         keywords = {
             name: _unwrapped(item) for name, item in attributes.items() if name not in self.ignores
         }
-        takes_any = inspect.Parameter.VAR_KEYWORD in self._parameters
         if unread := [
-            name for name in keywords if name == CONTEXT or not (takes_any or name in taken)
+            name
+            for name in keywords
+            if name == CONTEXT or not (takes.any_keyword or name in takes.keywords)
         ]:
             raise UnsupportedError(
                 f"its converter does not read the attribute {', '.join(map(quoted, unread))}"
             )
-        if CONTEXT in taken:
+        if CONTEXT in takes.keywords:
             keywords[CONTEXT] = context
-        for name, parameter in taken.items():
-            if parameter.default is parameter.empty and name not in keywords:
+        for name in takes.needed_keywords:
+            if name not in keywords:
                 raise ModelError(f"it lacks its attribute {name!r}")
         return keywords
+
+
+class _Parameters:
+    """Those of a converter's function, in the form in which each call is checked against them."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        every = inspect.signature(function).parameters.values()
+        kinds = {item.kind for item in every}
+        inputs = [x for x in every if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+        keywords = [item for item in every if item.kind is item.KEYWORD_ONLY]
+        self.most_inputs = math.inf if inspect.Parameter.VAR_POSITIONAL in kinds else len(inputs)
+        self.needed_inputs = [item.name for item in inputs if item.default is item.empty]
+        self.any_keyword = inspect.Parameter.VAR_KEYWORD in kinds
+        self.keywords = {item.name for item in keywords}
+        self.needed_keywords = [item.name for item in keywords if item.default is item.empty]
 
 
 def _unwrapped(item: object) -> object:
@@ -155,8 +155,10 @@ class ConverterMap:
 
     def find(self, op_type: str, version: int | None = None) -> Converter | None:
         """The converter for an operator at a version; without a version, the newest."""
-        others = (other.find(op_type, version) for other in reversed(self._included))
-        return self._find_own(op_type, version) or next(filter(None, others), None)
+        found = self._find_own(op_type, version)
+        for other in reversed(self._included):
+            found = found or other.find(op_type, version)
+        return found
 
     def __iter__(self) -> Iterator[Converter]:
         """Every converter, by operator and then by version."""
@@ -170,7 +172,8 @@ class ConverterMap:
             raise ValueError(f"{op_type} already has a converter since version {since}")
 
     def _find_own(self, op_type: str, version: int | None) -> Converter | None:
-        versions = self._converters.get(op_type, {})
+        if (versions := self._converters.get(op_type)) is None:
+            return None
         since = max(
             (since for since in versions if version is None or since <= version), default=None
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
@@ -128,13 +129,14 @@ class _Driver:
     def __init__(self, converters: ConverterMap, name: str, plugin: str) -> None:
         self.schedule = Scheduler()
         self._converters, self._name, self._plugin = converters, name, plugin
+        self._find_converter = functools.cache(converters.find)
         self._unsupported: dict[str, list[SourceNode]] = {}
         self._caller: Origin | None = None
         self._depth = 0
         self._located: FerruleError | None = None
         self._has_unranked = False
         self._trial: SizeNames | None = None
-        self._weights: dict[tuple[SourceGraph, str], Array] = {}  # read once for every import
+        self._weights: dict[SourceGraph, dict[str, Array]] = {}
 
     def survey(self, graph: SourceGraph) -> None:
         """Find every unsupported operator. One in a subgraph may yet prove to be dead code."""
@@ -192,11 +194,9 @@ class _Driver:
                 f"subgraphs and functions are nested more than {MAX_SOURCE_NESTING} deep"
             )
         schedule = self.schedule(graph)
-        for name in schedule.free:
-            if name in graph.constants and name not in scope.maps[0]:
-                if (graph, name) not in self._weights:
-                    self._weights[graph, name] = graph.constants[name]
-                scope[name] = ops.constant(self._weights[graph, name], name=name)
+        names = [x for x in schedule.free if x in graph.constants and x not in scope.maps[0]]
+        for name, array in zip(names, self._constants(graph, names), strict=True):
+            scope[name] = ops.constant(array, name=name)
         self._has_unranked |= any(is_unranked(scope.get(name)) for name in graph.inputs)
         self._depth += 1
         try:
@@ -211,6 +211,13 @@ class _Driver:
         finally:
             self._depth -= 1
         return [_look_up(scope, name) for name in graph.outputs]
+
+    def _constants(self, graph: SourceGraph, names: Sequence[str]) -> list[Array]:
+        """Each is read once, however often its graph is imported."""
+        read = self._weights.setdefault(graph, {})
+        if unread := [name for name in names if name not in read]:
+            read.update(zip(unread, graph.read_constants(unread), strict=True))
+        return [read[name] for name in names]
 
     def _import(self, node: SourceNode, scope: Scope) -> None:
         try:
@@ -234,7 +241,7 @@ class _Driver:
         ]
         if node.body is not None:
             return self.call(node.body, inputs, None)
-        converter = self._converters.find(node.op_type, node.version)
+        converter = self._find_converter(node.op_type, node.version)
         if converter is None:
             operators = self._unsupported or by_operator([node], self._converters)
             self._located = refusal(operators, self._name, self._plugin)
@@ -246,17 +253,17 @@ class _Driver:
             return converter(inputs, attributes, Context(node, self))
 
     def _resolve(self, item: object, scope: Scope) -> Any:
-        def opened(part: object) -> object:
-            if isinstance(part, (tuple, list)):
-                return tuple(map(opened, part))
-            if isinstance(part, Reference):
-                value = _look_up(scope, part.name)
-                return ops.to_dim(value) if part.as_dim else value
-            return Subgraph(part, self, scope) if isinstance(part, SourceGraph) else part
-
         if isinstance(item, Argument):
-            return Argument(opened(item.value))
-        return opened(item) if isinstance(item, SourceGraph) else item
+            return Argument(self._opened(item.value, scope))
+        return Subgraph(item, self, scope) if isinstance(item, SourceGraph) else item
+
+    def _opened(self, part: object, scope: Scope) -> object:
+        if isinstance(part, (tuple, list)):
+            return tuple(self._opened(item, scope) for item in part)
+        if isinstance(part, Reference):
+            value = _look_up(scope, part.name)
+            return ops.to_dim(value) if part.as_dim else value
+        return Subgraph(part, self, scope) if isinstance(part, SourceGraph) else part
 
 
 _ABSENT = ops.constant(False, name="an input that is left out")

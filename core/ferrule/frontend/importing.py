@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import ferrule.format
 from ferrule.errors import InputError, UnsupportedError, quoted
-from ferrule.format import is_saved, read
 from ferrule.frontend.narrowing import narrow
 from ferrule.frontend.plugin import ReadOptions, Shapes
 from ferrule.frontend.reading import read_source
@@ -43,8 +43,8 @@ def import_model(
         state: Inputs that are fed by outputs of the call before, as in `{"h": "hn"}`. With "auto",
             what the source keeps between calls, and a key-value cache that has the usual names.
     """
-    if frontend is None and is_saved(source):
-        source = read(source).graph
+    if frontend is None and ferrule.format.is_saved(source):
+        source = ferrule.format.read(source).graph
     if isinstance(source, Graph):
         if frontend_options:
             raise InputError(

@@ -76,12 +76,12 @@ class SourceNode:
         names = [item for item in self.inputs if isinstance(item, str)]
         return names + [item.name for item in self._leaves() if isinstance(item, Reference)]
 
-    def _leaves(self) -> Iterator[object]:
+    def _leaves(self) -> list[object]:
+        leaves: list[object] = []
         for item in (*self.inputs, *self.attributes.values()):
-            if isinstance(item, Argument):
-                yield from item.leaves()
-            elif isinstance(item, (SourceGraph, Reference)):
-                yield item
+            if isinstance(item, (Argument, SourceGraph, Reference)):
+                leaves += item.leaves() if isinstance(item, Argument) else [item]
+        return leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +95,10 @@ class SourceGraph:
     nodes: Sequence[SourceNode]
     outputs: Sequence[str]
     constants: Mapping[str, Array] = field(default_factory=dict)
+
+    def read_constants(self, names: Sequence[str]) -> list[Array]:
+        """Some of `constants`. A subclass may read them together, with a `BulkReader`."""
+        return [self.constants[name] for name in names]
 
 
 @frozen

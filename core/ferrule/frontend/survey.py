@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ferrule.errors import InputError, UnsupportedError, printable, quoted
@@ -34,10 +35,11 @@ def unsupported_operators(
     graph: SourceGraph, converters: ConverterMap, schedule: Scheduler
 ) -> dict[str, list[SourceNode]]:
     """The needed nodes, at any depth, that nothing converts, by operator."""
+    find = functools.cache(converters.find)
     nodes = (
         node
         for node in _all_nodes(graph, schedule)
-        if node.body is None and converters.find(node.op_type, node.version) is None
+        if node.body is None and find(node.op_type, node.version) is None
     )
     return by_operator(nodes, converters)
 

@@ -8,8 +8,10 @@ something that may be zero also requires that it is not.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from typing import cast
 
 from ferrule.ir.expr import (
     Call,
@@ -58,10 +60,7 @@ _PROOF_DEPTH, _MOST_CALLS = 3, 4
 
 def product(dims: Iterable[Dim]) -> Dim:
     """The product of `dims`, which is 1 if there are none."""
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return math.prod(cast("Iterable[int]", dims))  # it multiplies expressions too
 
 
 @remembered

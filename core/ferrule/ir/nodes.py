@@ -125,14 +125,14 @@ class Value(Arithmetic):
     @property
     def tensor(self) -> TensorType:
         """The type, which must be a tensor's."""
+        if isinstance(self.type, TensorType):
+            return self.type
         if isinstance(self.type, UnrankedType):
             raise UnsupportedError(
                 f"it needs a tensor of one rank, not {self.type}; "
                 "fixing the inputs' sizes with `shapes` may decide which"
             )
-        if not isinstance(self.type, TensorType):
-            raise ModelError(f"expected a tensor, not a {self.type}")
-        return self.type
+        raise ModelError(f"expected a tensor, not a {self.type}")
 
     @property
     def dtype(self) -> DType:
@@ -147,12 +147,12 @@ class Value(Arithmetic):
     @property
     def rank(self) -> int:
         """A tensor's number of dimensions."""
-        return self.tensor.rank
+        return len(self.tensor.shape)
 
     @property
     def size(self) -> Dim:
         """A tensor's number of elements."""
-        return self.tensor.size
+        return dims.product(self.tensor.shape)
 
     @property
     def is_literal(self) -> bool:

@@ -46,6 +46,7 @@ class Op:
     one result or a tuple of them. An op with regions receives those first.
     """
 
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     name: ClassVar[str]
     pure: ClassVar[bool] = True
     """Whether equal operands always give equal results. Only then is a node folded or merged."""

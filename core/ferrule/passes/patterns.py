@@ -27,6 +27,16 @@ def head_of(op: Op) -> Head:
     return op.function if isinstance(op, Elementwise) else type(op)
 
 
+Outline: TypeAlias = tuple[Head | None, ...]
+"""The head of a node, and of each operand's producer if it has one."""
+
+
+def outline_of(node: Node) -> Outline:
+    """What rules out most patterns, and is the same for many nodes."""
+    operands = [head_of(x.producer.op) if x.producer else None for x in node.inputs]
+    return head_of(node.op), *operands
+
+
 class Match(NamedTuple):
     """The values that a pattern named, and the nodes that it covers, the root first."""
 
@@ -60,6 +70,14 @@ class Pattern(abc.ABC):
     def heads(self) -> set[Head]:
         """The ops that it can match at its root."""
         return set()
+
+    def admits(self, head: Head | None) -> bool:  # noqa: ARG002
+        """Whether it may match a value whose producer has this head."""
+        return True
+
+    def narrowed(self, outline: Outline) -> Pattern | None:  # noqa: ARG002
+        """Without the alternatives that cannot match a node of this outline; `None` if all."""
+        return self
 
     def __add__(self, other: Pattern) -> Pattern:
         return node("add", self, other)
@@ -100,6 +118,13 @@ class _Either(Pattern):
     def heads(self) -> set[Head]:
         return self.first.heads() | self.second.heads()
 
+    def admits(self, head: Head | None) -> bool:
+        return self.first.admits(head) or self.second.admits(head)
+
+    def narrowed(self, outline: Outline) -> Pattern | None:
+        first, second = self.first.narrowed(outline), self.second.narrowed(outline)
+        return first | second if first and second else first or second
+
 
 @frozen
 class Produced(Pattern):
@@ -110,10 +135,13 @@ class Produced(Pattern):
     name: str
     shared: bool
     main: bool
+    reading: Head | None
 
     def extend(self, match: Match, value: Value) -> Iterator[Match]:
         producer = value.producer
         if producer is None or (head := head_of(producer.op)) not in self.choices:
+            return
+        if self.reading is not None and self.reading not in outline_of(producer)[1:]:
             return
         if self.name in match.values:
             if match.values[self.name] is value:
@@ -125,11 +153,31 @@ class Produced(Pattern):
             yield match
         elif len(inputs) == len(self.operands):
             yield from _extend_all(match, self.operands, inputs)
-            if isinstance(head, str) and FUNCTIONS[head].commutes and inputs[0] is not inputs[1]:
+            if _commutes(head) and inputs[0] is not inputs[1]:
                 yield from _extend_all(match, self.operands, inputs[::-1])
 
     def heads(self) -> set[Head]:
         return set(self.choices)
+
+    def admits(self, head: Head | None) -> bool:
+        return head in self.choices
+
+    def narrowed(self, outline: Outline) -> Pattern | None:
+        head, *operands = outline
+        if head not in self.choices or (self.reading is not None and self.reading not in operands):
+            return None
+        if not self.operands:
+            return self
+        orders = [operands, operands[::-1]] if _commutes(head) else [operands]
+        fits = len(operands) == len(self.operands) and any(
+            all(part.admits(item) for part, item in zip(self.operands, order, strict=True))
+            for order in orders
+        )
+        return self if fits else None
+
+
+def _commutes(head: Head | None) -> bool:
+    return isinstance(head, str) and FUNCTIONS[head].commutes
 
 
 def _extend_all(
@@ -148,6 +196,7 @@ def node(
     name: str = "",
     shared: bool = False,
     main: bool = False,
+    reading: Head | None = None,
 ) -> Pattern:
     """The result of an op, or of one of several. With no `operands`, any will do.
 
@@ -157,9 +206,10 @@ def node(
         name: What the rewrite's function calls the result.
         shared: Whether it may have readers outside the match.
         main: Whether its origin comes first in the replacement; by default the root's does.
+        reading: An op that must produce one of its operands, whichever.
     """
     choices = frozenset(head if isinstance(head, tuple) else [head])
-    return Produced(choices, operands, name, shared, main)
+    return Produced(choices, operands, name, shared, main, reading)
 
 
 def capture(name: str = "", accepts: Callable[[Value], bool] | None = None) -> Pattern:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterator, Mapping
 from types import MappingProxyType
 
@@ -81,6 +82,7 @@ def _sweeps(
 def _blamed(name: str, rewrite: Rewrite) -> Rewrite:
     """A plugin's rewrite under its full name, which a crash in it is reported with."""
 
+    @functools.wraps(rewrite.function)  # which lends it the parameters
     def function(**values: Value) -> Value:
         try:
             result: object = rewrite.function(**values)

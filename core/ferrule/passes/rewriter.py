@@ -5,6 +5,7 @@ This module's logger reports, at level DEBUG, each rewrite that fires and why a 
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import logging
@@ -16,7 +17,7 @@ from ferrule.frozen import frozen
 from ferrule.ir import Block, Builder, Graph, Node, Op, Origin, Value
 from ferrule.passes.dead_code import replace
 from ferrule.passes.folding import Folder, widens_weights
-from ferrule.passes.patterns import Head, Match, Pattern, head_of, matches
+from ferrule.passes.patterns import Head, Match, Outline, Pattern, matches, outline_of
 
 _F = TypeVar("_F", bound=Callable[..., Value])
 _logger = logging.getLogger(__name__)
@@ -43,12 +44,15 @@ class Rewrite:
     name: str
     pattern: Pattern
     function: Callable[..., Value]
-    parameters: frozenset[str]
+
+    @functools.cached_property
+    def _parameters(self) -> frozenset[str]:
+        return frozenset(inspect.signature(self.function).parameters)
 
     def build(self, root: Value, match: Match) -> Value:
         """The replacement, in the current builder."""
         values = {"root": root, **match.values}
-        result = self.function(**{name: values[name] for name in self.parameters & values.keys()})
+        result = self.function(**{name: values[name] for name in self._parameters & values.keys()})
         guard(result is not root, "it changes nothing")
         guard(result.type == root.type, "the replacement has another type")
         return result
@@ -72,8 +76,7 @@ class Rewrites:
         """Register a function for the matches of `pattern`."""
 
         def register(function: _F) -> _F:
-            parameters = frozenset(inspect.signature(function).parameters)
-            self._rewrites.append(Rewrite(function.__name__, pattern, function, parameters))
+            self._rewrites.append(Rewrite(function.__name__, pattern, function))
             return function
 
         return register
@@ -84,10 +87,18 @@ class Rewrites:
 
 def sweep(graph: Graph, rewrites: Iterable[Rewrite], *, fold: bool = True) -> None:
     """Visit each node after its operands' producers, and rewrite it and then its replacement."""
-    by_head: dict[Head, list[Rewrite]] = {}
+    by_head: dict[Head | None, list[Rewrite]] = {}
     for rewrite in rewrites:
         for head in rewrite.pattern.heads():
             by_head.setdefault(head, []).append(rewrite)
+    known: dict[Outline, list[tuple[Rewrite, Pattern]]] = {}
+
+    def candidates(outline: Outline) -> list[tuple[Rewrite, Pattern]]:
+        if outline not in known:
+            pairs = ((x, x.pattern.narrowed(outline)) for x in by_head.get(outline[0], ()))
+            known[outline] = [(rewrite, pattern) for rewrite, pattern in pairs if pattern]
+        return known[outline]
+
     folder = Folder(graph)
     for original in graph.body.walk():
         waiting = [(original, 0)]
@@ -96,14 +107,14 @@ def sweep(graph: Graph, rewrites: Iterable[Rewrite], *, fold: bool = True) -> No
             if node.block is None or (fold and not widens_weights(node) and folder.fold(node)):
                 continue
             if generation < _MAX_GENERATIONS:
-                built = _rewrite(graph, node, by_head.get(head_of(node.op), ()))
+                built = _rewrite(graph, node, candidates(outline_of(node)))
                 waiting += ((new, generation + 1) for new in reversed(built))
 
 
-def _rewrite(graph: Graph, node: Node, rewrites: Iterable[Rewrite]) -> list[Node]:
+def _rewrite(graph: Graph, node: Node, rewrites: Iterable[tuple[Rewrite, Pattern]]) -> list[Node]:
     """Apply the first rewrite that accepts `node`, and return the nodes that it built."""
-    for rewrite in rewrites:
-        for match in matches(rewrite.pattern, node.output):
+    for rewrite, pattern in rewrites:
+        for match in matches(pattern, node.output):
             try:
                 guard(match.is_self_contained(), "a value inside it is read elsewhere")
                 built = _apply(graph, rewrite, node, match)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import ferrule.format
 from ferrule.errors import DeviceError, InputError, printable
-from ferrule.format import Saved, is_saved, opened, write
-from ferrule.format.vocabulary import entry_for
 from ferrule.ir import Graph, Node
+from ferrule.parallel import allowing_threads
 from ferrule.progress import NOTICEABLE, shown
 from ferrule.runtime.calling import answer, bind
+from ferrule.runtime.collection import collecting_seldom
 from ferrule.runtime.options import Options
 from ferrule.runtime.ports import Port, describe_port
 from ferrule.runtime.runner import Runner
@@ -100,7 +102,8 @@ class Model:
             UnsupportedError: The model has an op of a plugin's own, with no decomposition.
         """
         level = self._options.opt_level
-        write(path, Saved(expanded(self._graph, _into_core_ops, fold=level >= 1), level))
+        graph = expanded(self._graph, _into_core_ops, fold=level >= 1)
+        ferrule.format.write(path, ferrule.format.Saved(graph, level))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._graph, self._options)
@@ -124,6 +127,8 @@ def parts_of(model: Model) -> tuple[Runner, Graph]:
 
 
 def _into_core_ops(node: Node) -> Expansion | None:
+    from ferrule.format.vocabulary import entry_for  # noqa: PLC0415 (only files need it)
+
     return decomposition if entry_for(node.op) is None else None
 
 
@@ -144,12 +149,14 @@ def load(
         UnsupportedError: It needs a later release of Ferrule.
     """
     options = Options(target, threads, precision=precision, seed=seed)
-    with opened(source, helpers=_spare_threads(options)) as saved:
+    with _making(options), ferrule.format.opened(source) as saved:
         return Model(saved.graph, dataclasses.replace(options, opt_level=saved.opt_level))
 
 
-def _spare_threads(options: Options) -> int:
-    return threads_for(options.threads) - 1
+@contextlib.contextmanager
+def _making(options: Options) -> Iterator[None]:
+    with collecting_seldom(), allowing_threads(threads_for(options.threads)):
+        yield
 
 
 def compile(  # noqa: A001
@@ -189,19 +196,19 @@ def compile(  # noqa: A001
             them. A GPU also takes "tf32" and "float16".
         seed: Makes random ops repeat: models with one seed give the same series of results.
     """
-    # A process that only loads files is spared the time that importing these takes.
-    from ferrule.frontend import discovery  # noqa: PLC0415
-    from ferrule.frontend.importing import import_model  # noqa: PLC0415
-    from ferrule.passes import optimize  # noqa: PLC0415
-
     options = Options(target, threads, opt_level, precision, seed)
     is_as_saved = frontend is None and outputs is None and not shapes and not frontend_options
-    if is_as_saved and state is None and is_saved(source):
-        with opened(source, helpers=_spare_threads(options)) as saved:
+    if is_as_saved and state is None and ferrule.format.is_saved(source):
+        with _making(options), ferrule.format.opened(source) as saved:
             if saved.opt_level >= options.opt_level:
                 return Model(saved.graph, options)
     try:
-        with shown("Reading the model", delay=NOTICEABLE) as progress:
+        with _making(options), shown("Reading the model", delay=NOTICEABLE) as progress:
+            # A process that only loads files is spared the time that importing these takes.
+            from ferrule.frontend import discovery  # noqa: PLC0415
+            from ferrule.frontend.importing import import_model  # noqa: PLC0415
+            from ferrule.passes import optimize  # noqa: PLC0415
+
             graph = import_model(
                 source,
                 frontend=frontend,

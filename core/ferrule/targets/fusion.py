@@ -6,6 +6,7 @@ can run where its last node stands, and nothing in it is computed twice.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -58,6 +59,7 @@ def find_groups(
 
     The epilogue of a leader that `retypes` may end in another type than its own.
     """
+    fuses = functools.cache(fuses)  # a node is asked about as each of its operands' reader too
     leaders = _leaders(block, fuses, leads)
     groups: dict[Node, Group] = {}
     for node in reversed(block):

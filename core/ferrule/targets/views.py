@@ -94,7 +94,7 @@ class View:
     def transpose(self, order: Order) -> View:
         """Axis `i` of the result is axis `order[i]`."""
         return self.restride(
-            (self.shape[axis] for axis in order), (self.strides[axis] for axis in order)
+            map(self.shape.__getitem__, order), map(self.strides.__getitem__, order)
         )
 
     def untranspose(self, order: Order) -> View:

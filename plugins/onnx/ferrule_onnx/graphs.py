@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ferrule import FerruleError, ModelError, UnsupportedError
 from ferrule.frontend import SourceGraph, SourceNode, captured_names, quoted
-from ferrule.ir import Origin
+from ferrule.ir import Array, Origin
 from ferrule.limits import MAX_INLINED_NODES, MAX_SOURCE_NESTING
 from ferrule_onnx.declarations import read_type
 from ferrule_onnx.opsets import normalize_domain, qualify, read_opsets, version_of
@@ -59,9 +59,14 @@ class Scope:
 
 @dataclass(frozen=True, eq=False)
 class _DeclaredGraph(SourceGraph):
-    """A graph that remembers the ranks which its inputs are declared with."""
+    """A graph that remembers the declared ranks of its inputs, and reads its weights in bulk."""
 
     ranks: Sequence[int] = ()
+
+    def read_constants(self, names: Sequence[str]) -> list[Array]:
+        if isinstance(self.constants, Weights):
+            return self.constants.read(names)
+        return super().read_constants(names)
 
 
 def declared_rank(graph: SourceGraph, position: int) -> int:

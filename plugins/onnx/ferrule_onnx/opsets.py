@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ferrule import ModelError, UnsupportedError
-from ferrule.frontend import ConverterMap
-from ferrule_onnx.converters import all_converters
+from ferrule.frontend import Converter, ConverterMap
+from ferrule_onnx.converters import families
 from ferrule_onnx.protos import OperatorSetIdProto
 
 NEWEST_OPSET = 29
@@ -60,15 +61,28 @@ def version_of(domain: str, name: str, opsets: Mapping[str, int]) -> int | None:
     return NEWEST_OPSET if unchanged else version
 
 
-@functools.cache
 def known_converters() -> ConverterMap:
     """Every converter, with those of the default domain ending at `NEWEST_OPSET`."""
-    known = ConverterMap()
-    for converter in all_converters():
-        domain, _ = unqualify(converter.op_type)
-        until = converter.until or (None if domain else NEWEST_OPSET + 1)
-        add = known.add(
-            converter.op_type, since=converter.since, until=until, ignores=converter.ignores
-        )
-        add(converter.function)
-    return known
+    return _KnownConverters()
+
+
+class _KnownConverters(ConverterMap):
+    """It imports no more families than it must to find an operator."""
+
+    def find(self, op_type: str, version: int | None = None) -> Converter | None:
+        family = next((family for family in families() if family.find(op_type)), ConverterMap())
+        if (converter := family.find(op_type, version)) is None:
+            return None
+        converter = _ending(converter)
+        is_outdated = version and converter.until and version >= converter.until
+        return None if is_outdated else converter
+
+    def __iter__(self) -> Iterator[Converter]:
+        return map(_ending, ConverterMap(*families()))
+
+
+@functools.cache
+def _ending(converter: Converter) -> Converter:
+    domain, _ = unqualify(converter.op_type)
+    is_open = converter.until is None and not domain
+    return dataclasses.replace(converter, until=NEWEST_OPSET + 1) if is_open else converter

@@ -34,9 +34,10 @@ class OnnxFrontend(Frontend):
         return read_model(source, options.state)
 
     def converters(self) -> ConverterMap:
-        from ferrule_onnx import language_models, opsets  # noqa: PLC0415
+        from ferrule_onnx.language_models import converters  # noqa: PLC0415
+        from ferrule_onnx.opsets import known_converters  # noqa: PLC0415
 
-        return ConverterMap(opsets.known_converters(), language_models.converters)
+        return ConverterMap(known_converters(), converters)
 
     def run(
         self, source: object, model: SourceModel, inputs: Mapping[str, Any], options: ReadOptions

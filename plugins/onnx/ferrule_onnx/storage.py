@@ -16,7 +16,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ferrule import ModelError
-from ferrule.frontend import printable, quoted, screen_file
+from ferrule.frontend import BulkReader, printable, quoted, screen_file
 from ferrule.ir import Array, DType
 
 
@@ -56,17 +56,23 @@ class Storage:
         except OSError as error:
             raise ModelError(f"cannot read {self.name}: {error.strerror}") from None
 
-    def read(self, offset: int, count: int, dtype: DType) -> Array:
-        """`count` elements, straight into an array of their own."""
+    def read(self, offset: int, count: int, dtype: DType, bulk: BulkReader | None = None) -> Array:
+        """`count` elements, straight into an array: now, or when `bulk` finishes."""
         end = offset + count * dtype.itemsize
         if end > self.size:
             raise ModelError(f"its data ends at byte {end}, but {self.name} has {self.size} bytes")
+
+        def fill(start: int, target: memoryview) -> None:
+            with self.open() as file:
+                assert isinstance(file, io.BufferedIOBase)
+                file.seek(offset + start)
+                if file.readinto(target) != target.nbytes:
+                    raise self._changed()
+
+        if bulk is not None:
+            return bulk.array(count, dtype, fill)
         array = np.empty(count, dtype)
-        with self.open() as file:
-            assert isinstance(file, io.BufferedIOBase)
-            file.seek(offset)
-            if file.readinto(array.view(np.uint8).data) != array.nbytes:
-                raise self._changed()
+        fill(0, array.view(np.uint8).data)
         return array
 
     def total_size(self) -> int:

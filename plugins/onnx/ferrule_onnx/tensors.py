@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ferrule import FerruleError, ModelError, UnsupportedError
-from ferrule.frontend import quoted
+from ferrule.frontend import BulkReader, quoted
 from ferrule.ir import BOOL, INT64, MAX_RANK, STRING, Array, DType, Kind, as_dtype, dims, kind
 from ferrule.limits import MAX_EXPANDED_BYTES
 from ferrule_onnx.protos import GraphProto, SparseTensorProto, TensorProto
@@ -43,6 +44,7 @@ _TYPED_FIELDS = {
 _BYTE: DType = np.dtype(np.uint8)
 
 
+@functools.cache
 def element_type(onnx_code: int) -> DType:
     """The element type for one of `TensorProto.DataType`."""
     if onnx_code <= 0:
@@ -76,10 +78,20 @@ class Weights(Mapping[str, Array]):
         for name in names:
             self._tensors.pop(name, None)
 
-    def __getitem__(self, name: str) -> Array:
+    def read(self, names: Iterable[str]) -> list[Array]:
+        """Several together, which is quicker."""
+        bulk = BulkReader()
+        arrays = [self._read(name, bulk) for name in names]
+        bulk.finish()
+        return arrays
+
+    def _read(self, name: str, bulk: BulkReader | None) -> Array:
         tensor = self._tensors[name]
         with about(f"initializer {quoted(name)}"):
-            return read_tensor(tensor, self._storage)
+            return read_tensor(tensor, self._storage, bulk)
+
+    def __getitem__(self, name: str) -> Array:
+        return self._read(name, None)
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors
@@ -100,8 +112,13 @@ def about(subject: str) -> Iterator[None]:
         raise type(error)(f"{subject}: {error}") from None
 
 
-def read_tensor(tensor: TensorProto | SparseTensorProto, storage: Storage | None) -> Array:
-    """A tensor's elements. `storage` is where its model came from, if that was serialised."""
+def read_tensor(
+    tensor: TensorProto | SparseTensorProto, storage: Storage | None, bulk: BulkReader | None = None
+) -> Array:
+    """A tensor's elements. `storage` is where its model came from, if that was serialised.
+
+    Elements that are stored as they will be used are left for `bulk` to read.
+    """
     if isinstance(tensor, SparseTensorProto):
         return _densify(tensor, storage)
     if tensor.HasField("segment"):
@@ -110,7 +127,7 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, storage: Storage | None
     count = math.prod(shape)
     if dtype == STRING:
         return _strings(tensor.string_data, count).reshape(shape)
-    if (elements := _raw_elements(tensor, dtype, count, storage)) is None:
+    if (elements := _raw_elements(tensor, dtype, count, storage, bulk)) is None:
         elements = _typed_elements(tensor, dtype, count)
     return (elements.view(_BYTE) != 0 if dtype == BOOL else elements).reshape(shape)
 
@@ -138,15 +155,15 @@ def _strings(encoded: Sequence[bytes], count: int) -> Array:
 
 
 def _raw_elements(
-    tensor: TensorProto, dtype: DType, count: int, storage: Storage | None
+    tensor: TensorProto, dtype: DType, count: int, storage: Storage | None, bulk: BulkReader | None
 ) -> Array | None:
     """The elements of a tensor that holds them as bytes, wherever those are."""
-    bits = _PACKED_BITS.get(dtype.name)
+    bits = _packed_bits(dtype)
     stored, stored_count = (_BYTE, _packed_size(count, bits)) if bits else (dtype, count)
     size = stored_count * stored.itemsize
     if place := _place_in_file(tensor, dtype, size, storage):
         file, offset = place
-        data = file.read(offset, stored_count, stored)
+        data = file.read(offset, stored_count, stored, None if bits or dtype == BOOL else bulk)
     elif raw := tensor.raw_data:
         _require_length(len(raw), size, "bytes")
         data = np.frombuffer(raw, stored)
@@ -185,6 +202,12 @@ def _byte_count(entry: str) -> int:
     return int(entry)
 
 
+@functools.cache
+def _packed_bits(dtype: DType) -> int | None:
+    return _PACKED_BITS.get(dtype.name)
+
+
+@functools.cache
 def _typed_field(dtype: DType) -> tuple[str, str]:
     return _TYPED_FIELDS.get(dtype.name, ("int32_data", "i4"))
 
@@ -192,7 +215,7 @@ def _typed_field(dtype: DType) -> tuple[str, str]:
 def _typed_elements(tensor: TensorProto, dtype: DType, count: int) -> Array:
     field, field_dtype = _typed_field(dtype)
     numbers: Array = np.array(getattr(tensor, field), field_dtype)
-    bits = _PACKED_BITS.get(dtype.name)
+    bits = _packed_bits(dtype)
     if bits in (2, 4):  # each number is a packed byte; six-bit elements come one by one
         _require_length(len(numbers), _packed_size(count, bits), "packed values")
         return _unpack(numbers.astype(_BYTE), bits, count).view(dtype)

@@ -19,6 +19,8 @@ _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _LARGE = 1024
 """A field of fewer bytes is copied whole."""
 
+_LONGEST_VARINT, _WINDOW = 10, 1024
+
 _MAX_DEPTH = 100
 """Protobuf's own limit on nested messages."""
 
@@ -97,15 +99,15 @@ def _replacements(
     file: BinaryIO, message: str, start: int, end: int, depth: int
 ) -> Iterator[tuple[_Field, bytes]]:
     """The fields of a message that hold weights, each with the bytes to put in its place."""
-    fields = _whole_fields(file, start, end)
     if message == "tensor":
         # Data that comes in several pieces is rare, and left to protobuf.
-        data = list(itertools.islice((item for item in fields if item.number in _PLAIN_DATA), 2))
+        pieces = (item for item in _whole_fields(file, start, end) if item.number in _PLAIN_DATA)
+        data = list(itertools.islice(pieces, 2))
         if len(data) == 1 and data[0].is_large:
             yield data[0], _note_of(data[0])
         return
-    for field in fields:
-        if field.is_large and (inner := _WAYS_TO_TENSORS[message].get(field.number)):
+    for field in _whole_fields(file, start, end, at_least=_LARGE):
+        if inner := _WAYS_TO_TENSORS[message].get(field.number):
             slim = _slim(file, inner, field.contents, field.end, depth + 1)
             yield field, _encode(field.number, slim)
 
@@ -118,42 +120,49 @@ def _note_of(data: _Field) -> bytes:
     return _encode(_EXTERNAL_DATA, _encode(_KEY, key.encode()) + _encode(_VALUE, place.encode()))
 
 
-def _whole_fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
-    for field in _fields(file, start, end):
+def _whole_fields(file: BinaryIO, start: int, end: int, at_least: int = 0) -> Iterator[_Field]:
+    for field in _fields(file, start, end, at_least):
         if field.end > end:
             raise WireError(f"the field at byte {field.start} lacks {field.end - end} bytes")
         yield field
 
 
-def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
-    """The fields that begin in a range. The caller may move about the file between them."""
+def _fields(file: BinaryIO, start: int, end: int, at_least: int = 0) -> Iterator[_Field]:
+    """The fields that begin in a range, and have `at_least` so many bytes or go past its end.
+
+    The caller may move about the file between them.
+    """
+    window, base = b"", start
     while start < end:
-        file.seek(start)
-        tag, contents = _read_varint(file, start)
+        if start + 2 * _LONGEST_VARINT > base + len(window):  # a tag and a length may not be in it
+            window, base = _read(file, start, start + _WINDOW), start
+        tag, contents = _read_varint(window, base, start)
         number, wire_type = tag >> 3, tag & 7
         if number == 0 or wire_type not in (_VARINT, _FIXED64, _BYTES, _FIXED32):
             raise WireError(f"byte {start} does not begin a field")
         if wire_type == _BYTES:
-            length, contents = _read_varint(file, contents)
+            length, contents = _read_varint(window, base, contents)
             stop = contents + length
         elif wire_type == _VARINT:
-            _, stop = _read_varint(file, contents)
+            _, stop = _read_varint(window, base, contents)
         else:
             stop = contents + (8 if wire_type == _FIXED64 else 4)
-        yield _Field(number, wire_type, start, contents, stop)
+        if stop - contents >= at_least or stop > end:
+            yield _Field(number, wire_type, start, contents, stop)
         start = stop
 
 
-def _read_varint(file: BinaryIO, position: int) -> tuple[int, int]:
-    """The number at `position`, where the file stands, and the position after it."""
-    number = 0
-    for index in range(10):
-        byte = file.read(1)
-        if not byte:
-            break
-        number |= (byte[0] & 0x7F) << (7 * index)
-        if byte[0] < 0x80:
-            return number, position + index + 1
+def _read_varint(window: bytes, base: int, position: int) -> tuple[int, int]:
+    """The number at a file's `position`, and the position after it. `window` starts at `base`."""
+    at = position - base
+    if at < len(window) and window[at] < 0x80:
+        return window[at], position + 1
+    number = shift = 0
+    for byte in window[at : at + _LONGEST_VARINT]:
+        number |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            return number, position + shift // 7
     raise WireError(f"the number at byte {position} has no end")
 
 

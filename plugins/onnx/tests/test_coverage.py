@@ -5,6 +5,7 @@ import inspect
 import onnx_table
 from onnx import defs
 
+from ferrule_onnx.converters import families
 from ferrule_onnx.opsets import NEWEST_OPSET, known_converters, qualify
 
 LISTED = {qualify(domain, name) for domain, name, _ in onnx_table.not_converted()}
@@ -37,6 +38,11 @@ def test_every_operator_converts_or_is_listed_with_a_reason():
         and known_converters().find(op_type, version) is None
     ]
     assert missing == []
+
+
+def test_no_operator_is_in_two_families():
+    names = [name for family in families() for name in {item.op_type for item in family}]
+    assert len(names) == len(set(names))
 
 
 def test_what_is_listed_does_not_convert():

@@ -3,7 +3,6 @@
 import io
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import onnx
@@ -11,9 +10,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ferrule
+from ferrule.ir import as_dtype
 from ferrule.testing import noise
 from ferrule_onnx.plugin import OnnxFrontend
 from ferrule_onnx.reader import read_model
+from ferrule_onnx.storage import Storage
 from ferrule_onnx.wire import without_weights
 from harness import check_model, make_model, parse_model
 
@@ -111,19 +112,30 @@ def test_weights_are_cut_out_wherever_they_are():
     check_model(serialized, {**FEEDS, "flag": np.array(True)}, oracle=[expected])
 
 
-def test_only_the_weights_that_are_needed_are_read_and_only_once(tmp_path):
+def test_only_the_weights_that_are_needed_are_read_and_only_once(tmp_path, monkeypatch):
     weights = {name: np.zeros(2**20, np.float32) for name in "abcd"}
     path = write(
         tmp_path / "m.onnx", make_model([], {}, list(weights), weights).SerializeToString()
     )
-    ferrule.import_model(adder())  # whatever is loaded once is loaded now
-    tracemalloc.start()
-    try:
-        ferrule.import_model(path, outputs=["b"])
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < 1.2 * weights["b"].nbytes
+    counts, read = [], Storage.read
+    monkeypatch.setattr(Storage, "read", lambda *a: counts.append(a[2]) or read(*a))
+    ferrule.import_model(path, outputs=["b"])
+    assert counts == [2**20]
+
+
+def test_large_weights_of_each_kind_are_read_together(tmp_path):
+    weights = {
+        "floats": noise(1031, 1033),
+        "bytes": (noise(70_001) * 9).astype(np.int8),
+        "flags": noise(70_003) > 0,
+        "nibbles": (np.arange(140_001) % 13 - 6).astype(as_dtype("int4")),
+    }
+    nodes = [helper.make_node("Cast", [x], [f"{x}'"], to=TensorProto.FLOAT) for x in weights]
+    model = make_model(nodes, {}, [f"{name}'" for name in weights], weights)
+    path = write(tmp_path / "m.onnx", model.SerializeToString())
+    results = ferrule.compile(path, threads=2).run({})
+    for name, weight in weights.items():
+        np.testing.assert_array_equal(results[f"{name}'"], weight.astype(np.float32))
 
 
 def test_a_file_of_more_than_two_gigabytes(tmp_path):

@@ -179,7 +179,11 @@ def test_in_a_newer_opset_only_unchanged_operators_convert(monkeypatch):
 LEAN_START = """
 import sys, ferrule
 assert ferrule.compile(sys.argv[1])([-1.0, 2.0]).tolist() == [0, 2]
-assert not {"onnx", "ml_dtypes"} & set(sys.modules)
+unneeded = '''
+    onnx ml_dtypes ferrule.format.reader ferrule.frontend.tracing ferrule.tools
+    ferrule_onnx.standin ferrule_onnx.converters.strings
+'''
+assert not set(unneeded.split()) & set(sys.modules)
 import onnx
 model = onnx.load(sys.argv[1])
 onnx.checker.check_node(model.graph.node[0])

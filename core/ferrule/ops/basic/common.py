@@ -20,6 +20,7 @@ from ferrule.ir import (
     require,
 )
 from ferrule.ir.dtypes import dtype_name
+from ferrule.ir.expr import remembered
 from ferrule.ir.op import as_dim
 
 
@@ -79,13 +80,20 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that `shapes` broadcast to, by NumPy's rule; it requires that they do."""
     if len(set(shapes)) == 1:
         return shapes[0]
+    result, conditions = _broadcast(shapes)
+    for condition in conditions:
+        require(condition, f"shapes {' and '.join(['{}'] * len(shapes))} do not broadcast", *shapes)
+    return result
+
+
+@remembered
+def _broadcast(shapes: tuple[Shape, ...]) -> tuple[Shape, tuple[Dim, ...]]:
+    """The result, and the conditions for it that are not known to hold."""
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     result = tuple(dims.broadcast(*sizes) for sizes in zip(*padded, strict=True))
-    message = f"shapes {' and '.join(['{}'] * len(shapes))} do not broadcast"
-    for shape in padded:
-        require(_stretches(shape, result), message, *shapes)
-    return result
+    conditions = (_stretches(shape, result) for shape in padded)
+    return result, tuple(condition for condition in conditions if condition != 1)
 
 
 def require_broadcasts_to(shape: Shape, target: Shape) -> None:

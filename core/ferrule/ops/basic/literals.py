@@ -18,8 +18,10 @@ def constant(data: ArrayLike, dtype: DTypeLike | None = None, *, name: str = "")
     element = as_dtype(array.dtype if dtype is None else dtype)
     if element == STRING and array.dtype.kind == "S":
         array = np.char.decode(array, "utf-8")
-    with np.errstate(over="ignore"):  # too large a float becomes infinity, as in a cast
-        return Value.literal(array.astype(element, copy=False), element, name)
+    if array.dtype != element:
+        with np.errstate(over="ignore"):  # too large a float becomes infinity, as in a cast
+            array = array.astype(element)
+    return Value.literal(array, element, name)
 
 
 def from_dims(sizes: Dim | Sequence[Dim]) -> Value:

@@ -44,12 +44,7 @@ def broadcast_of_broadcast(root: Value, x: Value) -> Value:
     return ops.broadcast_to(x, root.shape)
 
 
-@rewrites.add(
-    node((*FUNCTIONS, Cast, Bitcast), _WIDE)
-    | node(tuple(FUNCTIONS), _WIDE, capture())
-    | node(tuple(FUNCTIONS), capture(), _WIDE)
-    | node(Where)
-)
+@rewrites.add(node((*FUNCTIONS, Cast, Bitcast, Where), reading=Broadcast))
 def elementwise_of_broadcast(root: Value) -> Value:
     """An elementwise op broadcasts by itself; what is then missing is stretched afterwards."""
     op, operands = op_of(root, Op), operands_of(root)

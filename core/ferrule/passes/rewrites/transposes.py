@@ -44,7 +44,7 @@ def _with_channels_first(operand: Value, rank: int) -> Value:
     return ops.constant(np.moveaxis(aligned, -1, 1), name=operand.name)
 
 
-@rewrites.add(node((*FUNCTIONS, Cast, Where, Dequantize)))
+@rewrites.add(node((*FUNCTIONS, Cast, Where, Dequantize), reading=Transpose))
 def elementwise_of_transpose(root: Value) -> Value:
     """Compute before the channels are moved last. Moving those of other operands is a view."""
     operands = operands_of(root)

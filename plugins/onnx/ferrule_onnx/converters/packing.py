@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import ferrule_onnx.gguf as gguf
 from ferrule import ModelError, UnsupportedError, ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import Value, dims, require
-from ferrule_onnx import gguf
 from ferrule_onnx.protos import TensorProto
 from ferrule_onnx.tensors import element_type
 
