@@ -48,7 +48,7 @@ template <Gating kGating>
   }
 }
 
-// A block's columns are whole units with any number of gates, and whole tiles of any width.
+// A block's columns are whole units with any number of gates.
 constexpr int kBlockColumns = 12, kBlockRows = 36;
 constexpr int kStateSums = kTileRows * kTileVectors, kTallestState = 6;
 
@@ -91,9 +91,9 @@ struct StateTile {
 };
 
 // The tile that is as wide as one of `tallest` rows can be, or narrower if `columns` are few.
-template <int kRows = 1, int kColumns = kBlockColumns>
+template <int kRows = 2, int kColumns = 6>
 StateTile state_tile(int64_t rows, int64_t tallest, int64_t columns) {
-  constexpr int kNarrower = kColumns == 12 ? 6 : kColumns == 6 ? 4 : kColumns - 1;
+  constexpr int kNarrower = kColumns - (kColumns > 4 ? 2 : 1);
   if constexpr (kRows < kTallestState) {
     if (rows > kRows) return state_tile<kRows + 1, kColumns>(rows, tallest, columns);
   }
@@ -110,31 +110,24 @@ StateTile state_tile(int64_t rows, int64_t tallest, int64_t columns) {
 
 // In tiles as even as can be, since one of few rows waits for its weights. They take turns to
 // prefetch a column of the next ones, or their first tile would wait for all.
-inline void multiply_block(StateProduct block, int64_t rows, int64_t columns) {
-  const int64_t tiles = parts(rows, kTallestState), tallest = parts(rows, tiles);
+inline void multiply_block(StateProduct block, int64_t rows, int64_t columns, auto prefetch) {
+  const int64_t tiles = parts(rows, kTallestState), tallest = tiles > 1 ? parts(rows, tiles) : rows;
   for (int64_t width = 0; block.first < columns; block.first += width) {
     StateProduct product = block;
     for (int64_t tile = 0, height; tile < tiles; ++tile) {
-      height = rows / tiles + (tile < rows % tiles);
+      height = tallest - (tile < tiles * tallest - rows);
       const StateTile chosen = state_tile(height, tallest, columns - block.first);
       width = chosen.columns;
       product.coming =
-          reinterpret_cast<uintptr_t>(block.columns[block.first + width + tile % width]);
+          reinterpret_cast<uintptr_t>(block.columns[block.first + width + lesser(tile, width - 1)]);
+      for (int64_t column = block.first; column < lesser(block.first + width, columns); ++column) {
+        for (int64_t r = 0; r < height; ++r) {
+          prefetch(product.sums - block.sums + r, column);
+          asm volatile("");  // or GCC drops a loop that only prefetches
+        }
+      }
       chosen.multiply(product);
       product.left += height * block.stride, product.sums += height;
-    }
-  }
-}
-
-template <Gating kGating>
-[[gnu::flatten]] void apply_to_block(const RecurrentStep& step, int64_t first_row, int64_t rows,
-                                     int64_t first_vector, int64_t vectors,
-                                     const Vec (*sums)[kBlockColumns]) {
-  for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t v = 0; v < vectors; ++v) {
-      const int64_t unit = (first_vector + v) * kLanes;
-      apply_gates<kGating>(step, first_row + r, unit, lesser(step.width - unit, kLanes),
-                           sums[r] + v * gates_of(kGating));
     }
   }
 }
@@ -153,47 +146,71 @@ template <Gating kGating>
   }
 }
 
-inline void recur(Gating gating, const RecurrentStep& step) {
-  using enum Gating;
-  constexpr decltype(&apply_to_block<kLstm>) kByGating[] = {
-      apply_to_block<kLstm>,         apply_to_block<kGru>,  apply_to_block<kGruGates>,
-      apply_to_block<kGruCandidate>, apply_to_block<kTanh>, apply_to_block<kRelu>};
-  const int64_t gates = gates_of(gating), depth = step.width, each = kBlockColumns / gates;
-  const int64_t blocks = parts(step.end_vector - step.first_vector, each);
-  const int64_t band = parts(step.rows, parts(step.rows, kBlockRows));
-  const float* const left = gating == kGruCandidate ? step.memory : step.previous;
-  const int64_t stride = gating == kGruCandidate ? depth : step.previous_stride;
+// A lone row is bound by reading the weights. Its block is one tile, if it can be of no more columns
+// than the L1 cache has ways.
+template <Gating kGating, bool kLone>
+[[gnu::flatten, gnu::noinline]] void recur_rows(const RecurrentStep& step) {
+  constexpr int kGates = gates_of(kGating), kColumns = kLone && kGates != 3 ? 8 : kBlockColumns;
+  constexpr int kVectors = kColumns / kGates;
+  constexpr bool kReadsMemory = kGating == Gating::kGruCandidate;
+  const int64_t depth = step.width, stride = kReadsMemory ? depth : step.previous_stride;
+  const float* const left = kReadsMemory ? step.memory : step.previous;
+  const int64_t blocks = parts(step.end_vector - step.first_vector, kVectors);
+  const int64_t all = kLone ? 1 : step.rows, bands = parts(all, kBlockRows);
   const auto first_vector = [&](int64_t block) {
-    return step.first_vector + (step.backwards ? blocks - 1 - block : block) * each;
+    return step.first_vector + (step.backwards ? blocks - 1 - block : block) * kVectors;
   };
   // Those of a block and of the next. Past the last unit they repeat it.
   const float* columns[2 * kBlockColumns];
   const auto list_columns = [&](int64_t block, const float** list) {
-    for (int64_t v = first_vector(block), end = v + each; v < end; ++v) {
-      for (int64_t gate = 0; gate < gates; ++gate)
-        *list++ = step.weights[gate] + lesser(v, step.end_vector - 1) * depth * kLanes;
-    }
+    unrolled<kColumns>([&](int i) {
+      const int64_t vector = lesser(first_vector(block) + i / kGates, step.end_vector - 1);
+      list[i] = step.weights[i % kGates] + vector * depth * kLanes;
+    });
   };
   Vec sums[kBlockRows][kBlockColumns];
   for (int64_t block = 0; block < blocks; ++block) {
-    const int64_t vector = first_vector(block), vectors = lesser(each, step.end_vector - vector);
-    list_columns(block, columns),
-        list_columns(lesser(block + 1, blocks - 1), columns + kBlockColumns);
-    for (int64_t row = 0; row < step.rows; row += band) {
-      const int64_t rows = lesser(band, step.rows - row);
-      for (int64_t r = row; r < row + rows; ++r) {
-        for (int64_t unit = vector * kLanes; unit < (vector + vectors) * kLanes; unit += kLanes) {
-          for (int64_t gate = 0; gate < gates; ++gate)
-            __builtin_prefetch(step.inputs[gate] + r * step.input_stride + unit, 0, 2);
-          __builtin_prefetch(step.next + r * step.next_stride + unit, 1, 2);
+    const int64_t first = first_vector(block), vectors = lesser(kVectors, step.end_vector - first);
+    list_columns(block, columns);
+    if (!kLone) list_columns(lesser(block + 1, blocks - 1), columns + kBlockColumns);
+    for (int64_t band = 0; band < bands; ++band) {
+      const int64_t row = all * band / bands, rows = all * (band + 1) / bands - row;
+      // What the gates will read and write for a sum.
+      const auto prefetch = [&](int64_t r, uint64_t column) __attribute__((always_inline)) {
+        const int64_t unit = (first + column / kGates) * kLanes, gate = column % kGates;
+        __builtin_prefetch(step.inputs[gate] + (row + r) * step.input_stride + unit);
+        if (gate == 0) __builtin_prefetch(step.next + (row + r) * step.next_stride + unit, 1);
+      };
+      const StateProduct product = {left + row * stride, stride, depth, columns, sums, 0, 0};
+      if constexpr (kLone) {
+#pragma GCC unroll 12
+        for (int column = 0; column < kColumns; ++column) prefetch(0, column);
+        2 * vectors > kVectors ? multiply_state<1, kColumns>(product)
+                               : multiply_state<1, kColumns / 2>(product);
+      } else {
+        multiply_block(product, rows, vectors * kGates, prefetch);
+      }
+      for (int64_t r = 0; r < rows; ++r) {
+        for (int64_t v = 0, unit = first * kLanes; v < vectors; ++v, unit += kLanes) {
+          apply_gates<kGating>(step, row + r, unit, lesser(step.width - unit, kLanes),
+                               sums[r] + v * kGates);
         }
       }
-      multiply_block({left + row * stride, stride, depth, columns, sums, 0, 0}, rows,
-                     vectors * gates);
-      kByGating[static_cast<int>(gating)](step, row, rows, vector, vectors, sums);
     }
   }
-  if (gating == Gating::kLstm) reveal_memory(step);
+}
+
+template <Gating kGating>
+void recur_with(const RecurrentStep& step) {
+  step.rows == 1 ? recur_rows<kGating, true>(step) : recur_rows<kGating, false>(step);
+  if (kGating == Gating::kLstm) reveal_memory(step);
+}
+
+inline void recur(Gating gating, const RecurrentStep& step) {
+  constexpr void (*kByGating[])(const RecurrentStep&) = {
+      recur_with<Gating::kLstm>,         recur_with<Gating::kGru>,  recur_with<Gating::kGruGates>,
+      recur_with<Gating::kGruCandidate>, recur_with<Gating::kTanh>, recur_with<Gating::kRelu>};
+  kByGating[static_cast<int>(gating)](step);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA
