@@ -80,6 +80,20 @@ def fork_while_others_run_and_compile():
     np.testing.assert_equal(model(x), expected)
 
 
+def forked_workers_share_the_weights():
+    model, x = (
+        compiled(lambda x: ops.matmul(x, weights(2048, 4096)), noise(1, 2048)),
+        noise(3, 2048),
+    )
+    expected = model(x)
+    gc.freeze()
+    if (child := os.fork()) == 0:
+        np.testing.assert_equal(model(x), expected)
+        own = Path("/proc/self/smaps_rollup").read_text().split("Private_Dirty:")[1].split()[0]
+        os._exit(int(own) * 1024 > 16 * MEGABYTE)  # the weights have 32
+    assert os.waitpid(child, 0)[1] == 0
+
+
 def process_pools():
     model, inputs = served(), [noise(2, 8, 20, width) for width in (3, 30)]
     expected = list(map(model, inputs))
@@ -221,6 +235,7 @@ SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
         fork_while_others_run_and_compile,
+        forked_workers_share_the_weights,
         process_pools,
         idle_threads_sleep,
         signals_are_left_to_the_application,

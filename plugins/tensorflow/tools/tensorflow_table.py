@@ -44,7 +44,7 @@ _LIMITS = {
     ),
     "`Dequantize`": "Its operand comes from a constant.",
     "`Random*`, `TruncatedNormal`, `Multinomial`": "TensorFlow's distributions, not its numbers.",
-    "Solvers, Fourier transforms, complex numbers, strings": "They run as host kernels, in Python.",
+    "Solvers, complex numbers, strings": "They run as host kernels, in Python.",
     "Ops that change, split, join or hash strings": (
         "A model that has one cannot be saved as a `.ferrule` file."
     ),
