@@ -194,7 +194,7 @@ def convolve_in_blocks(
         sides = zip(widths_in(paddings, len(block)), widths_in(crops, len(block)), strict=True)
         net = [[p - c for p, c in zip(*side, strict=True)] for side in sides]
         grown = [_spread_over_axes([dims.maximum(w, 0) for w in side], x, 0) for side in net]
-        dilated = _dilated(convolution(block, x, 1), grown, axes)
+        dilated = _dilated(convolution, _spread_over_axes(block, x, 1), grown, axes)
         if dilated is not None:
             cut = (_spread_over_axes([dims.minimum(w, 0) for w in side], x, 0) for side in net)
             return ops.pad(run(dilated, x), next(cut), next(cut))

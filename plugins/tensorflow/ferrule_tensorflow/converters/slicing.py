@@ -31,7 +31,8 @@ def slice_by_sizes(x: Value, begin: Value, size: Value) -> Value:
 
 @converters.add("StridedSlice")
 def strided_slice(x: Value, begin: Value, end: Value, strides: Value, **masks: int) -> Value:
-    return ops.strided_slice(x, *map(ops.to_dims, (begin, end, strides)), **masks)
+    starts, stops, steps = map(ops.to_dims, (begin, end, strides))
+    return ops.strided_slice(x, starts, stops, steps, **masks)
 
 
 @converters.add("TensorStridedSliceUpdate")
