@@ -12,11 +12,11 @@ import nox
 nox.needs_version = ">=2025.2.9"
 nox.options.sessions = [
     "lint", "types", "core", "clang", "cuda", "onnx", "pytorch", "tensorflow", "oneflow(saved)",
-    "kit",
+    "tflite", "kit",
 ]  # fmt: skip
 
 ROOT = Path(__file__).parent
-FRONTENDS = ["onnx", "pytorch", "tensorflow", "oneflow"]
+FRONTENDS = ["onnx", "pytorch", "tensorflow", "oneflow", "tflite"]
 BUILD_CHECK = "tests/builds/check.py"
 
 # Tools whose verdicts change from release to release are pinned.
@@ -35,6 +35,7 @@ TENSORFLOW = [
     "keras",
     "numpy<2.6",  # with which TensorFlow 2.22 cannot be imported
 ]
+LITERT = "ai-edge-litert>=2.4"
 ONEFLOW, FLOWVISION = "./plugins/oneflow[live]", "flowvision==0.2.1"
 CUDA_HEADERS = [f"nvidia-cuda-{part}>=13,<14" for part in ("cccl", "crt", "runtime")]
 
@@ -142,6 +143,13 @@ def oneflow(session: nox.Session, live: bool) -> None:
     session.run("pytest", "tests/mutation", "-k", "oneflow")
 
 
+@nox.session
+def tflite(session: nox.Session) -> None:
+    """Test the TFLite plugin against LiteRT."""
+    test_frontend(session, "tflite", LITERT)
+    session.run("pytest", "tests/mutation", "-k", "tflite")
+
+
 def require_oneflow(session: nox.Session) -> None:
     """Skip a session on a machine that OneFlow has no build for."""
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
@@ -171,6 +179,7 @@ def models(session: nox.Session, plugin: str) -> None:
         "pytorch": [*TORCH_WITH_VISION, "transformers"],
         "tensorflow": [*TENSORFLOW, "./plugins/onnx"],
         "oneflow": [ONEFLOW, FLOWVISION],
+        "tflite": [*TENSORFLOW, LITERT],
     }
     if plugin == "oneflow":
         require_oneflow(session)
@@ -192,8 +201,10 @@ def fuzz(session: nox.Session, source: str) -> None:
 
 @nox.session
 def mutation(session: nox.Session) -> None:
-    """Try 100,000 randomly changed .ferrule files, ONNX models and OneFlow folders."""
-    install(session, core_wheel(session), *ONNX[:2], "./plugins/oneflow")
+    """Try 115,000 randomly changed .ferrule, ONNX and TFLite files and OneFlow folders."""
+    install(
+        session, core_wheel(session), *ONNX[:2], "./plugins/oneflow", "./plugins/tflite", LITERT
+    )
     session.run("python", "-m", "mutation", *session.posargs, env={"PYTHONPATH": "tests"})
 
 

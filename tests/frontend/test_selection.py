@@ -43,6 +43,7 @@ def test_a_missing_plugin_comes_with_its_install_command(file, install):
         ("frozen.PB", "tensorflow"),
         ("saved/saved_model.pb", "tensorflow"),
         ("saved/model.mlir", "oneflow"),
+        ("model.tflite", "tflite"),
         ("net.pt2", "pytorch"),
     ],
 )

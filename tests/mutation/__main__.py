@@ -1,6 +1,6 @@
 """Change model files at random, and report any that is not refused or run in an orderly way.
 
-    PYTHONPATH=tests python -m mutation [--cases 100000] [--jobs 2] [ferrule] [oneflow] [onnx]
+    PYTHONPATH=tests python -m mutation [--cases 115000] [--jobs 2] [ferrule] [onnx] [...]
     PYTHONPATH=tests python -m mutation --seed 1234 onnx
 
 The second form tries one case in this process, with a traceback, and keeps its file.
@@ -19,7 +19,7 @@ from pathlib import Path
 from mutation.trial import outcome
 from mutation.workers import CPU_SECONDS, hunt, limit_memory
 
-SHARES = {"ferrule": 14, "oneflow": 3, "onnx": 3}
+SHARES = {"ferrule": 14, "oneflow": 3, "onnx": 3, "tflite": 3}
 
 
 def files_of(kind):
@@ -50,7 +50,7 @@ def count_faults(kind, seeds, jobs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=list(SHARES), help=", ".join(SHARES))
-    parser.add_argument("--cases", type=int, default=100_000, help="over all the kinds")
+    parser.add_argument("--cases", type=int, default=115_000, help="over all the kinds")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seed", type=int)

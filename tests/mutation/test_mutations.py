@@ -18,7 +18,9 @@ def python(*arguments):
     )
 
 
-@pytest.mark.parametrize(("kind", "cases"), [("ferrule", 1500), ("oneflow", 600), ("onnx", 600)])
+@pytest.mark.parametrize(
+    ("kind", "cases"), [("ferrule", 1500), ("oneflow", 600), ("onnx", 600), ("tflite", 300)]
+)
 def test_changed_files_are_refused_or_run(kind, cases):
     if kind != "ferrule" and importlib.util.find_spec(f"ferrule_{kind}") is None:
         pytest.skip(f"ferrule-{kind} is not installed")

@@ -18,7 +18,13 @@ from pathlib import Path
 import numpy as np
 
 SHIP = Path(__file__).resolve().with_name("ship.py")
-FRAMEWORKS = {"onnx": [], "pytorch": [], "tensorflow": ["tensorflow-cpu"], "oneflow": []}
+FRAMEWORKS = {
+    "onnx": [],
+    "pytorch": [],
+    "tensorflow": ["tensorflow-cpu"],
+    "oneflow": [],
+    "tflite": ["ai-edge-litert"],
+}
 """What each frontend needs beyond what its package asks for."""
 
 NOT_IN_THE_CORE = ["google", "oneflow", "onnx", "tensorflow", "torch"]

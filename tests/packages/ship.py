@@ -64,6 +64,14 @@ def from_oneflow():
     return ferrule.compile(recordings.SAVED / "classifier"), *recordings.runs("classifier")[0]
 
 
+def from_tflite():
+    sys.path.append(str(Path(__file__).parents[2] / "plugins/tflite/tests"))
+    from building import const, one_op
+
+    file = one_op("FULLY_CONNECTED", [IMAGES[0, 0], const(IMAGES[1, 1])])
+    return ferrule.compile(bytes(file)), [IMAGES[2, 0]], [IMAGES[2, 0] @ IMAGES[1, 1].T]
+
+
 def main():
     model, inputs, expected = globals()[f"from_{sys.argv[1]}"]()
     model.save("model.ferrule")

@@ -122,7 +122,7 @@ def _ends(coding: Coding, bounds: Bounds) -> tuple[int, int]:
 
 
 def is_dynamic_range(context: Context) -> bool:
-    """Whether a product has a float input and quantised weights, so that LiteRT rounds the input."""
+    """Whether a product has a float input and quantised weights. LiteRT rounds that input."""
     x, weights = node_of(context).operands[:2]
     return bool(x and weights and x.dtype == FLOAT32 and weights.coding)
 
@@ -131,6 +131,6 @@ def rounded_to_bytes(x: Value, axes: Sequence[int]) -> Value:
     """`x` in 256 steps from its least to its greatest element along `axes`, with 0 on a step."""
     low = ops.minimum(ops.reduce("min", x, axes, keepdims=True), 0)
     high = ops.maximum(ops.reduce("max", x, axes, keepdims=True), 0)
-    scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
-    zero = ops.quantize(-low, scale, None, np.uint8)
-    return ops.dequantize(ops.quantize(x, scale, zero, np.uint8), scale, zero, FLOAT32)
+    factor = ops.where(ops.equal(low, high), 1, 255 / (high - low))
+    zero = ops.quantize(-low * factor, 1, None, np.uint8)
+    return ops.dequantize(ops.quantize(x * factor, 1, zero, np.uint8), 1 / factor, zero, FLOAT32)

@@ -39,7 +39,7 @@ def _fields(layout: str) -> dict[str, _Field]:
 class Record:
     """A table of a file, whose fields are read on demand as `schema.py` lays them out.
 
-    A vector of numbers is a view of the file. An absent vector is empty, and an absent table `None`.
+    A vector of numbers is a view of the file. An absent one is empty; an absent table is `None`.
     """
 
     def __init__(self, table: Table, layout: str) -> None:

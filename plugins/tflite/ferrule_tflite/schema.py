@@ -1,8 +1,8 @@
 """The parts of TFLite's FlatBuffers schema that the frontend reads.
 
 A table is written as its fields in the order of their slots, each as `name:kind` or
-`name:kind=default`. A kind is a letter of `struct`, `text`, an enumeration or a table. Brackets make
-it a vector. `-` is a slot that has no bearing on a result, or that the tensors' types repeat.
+`name:kind=default`. A kind is a letter of `struct`, `text`, an enumeration or a table. Brackets
+make it a vector. `-` is a slot that has no bearing on a result, or that the tensors' types repeat.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ TABLES = {
     "Quantization": "- - scale:[f] zero_point:[q] details_type:B details:Blockwise axis:i",
     "Blockwise": "scales:i zero_points:i block_size:i block_shape:[i]",
     "Sparsity": "traversal_order:[i] block_map:[i] dim_metadata:[Dimension]",
-    "Dimension": "is_sparse:? dense_size:i segments_type:B segments:Union indices_type:B indices:Union",
+    "Dimension": """is_sparse:? dense_size:i segments_type:B segments:Union indices_type:B
+        indices:Union""",
     "Union": "",
 }
 

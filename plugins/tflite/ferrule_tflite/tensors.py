@@ -48,7 +48,7 @@ class Buffers:
         return inline if inline.size else self.appended(record["offset"], record["size"])
 
     def appended(self, offset: int, size: int) -> Array:
-        """Bytes that follow the FlatBuffer, as in a file of over 2 GB. Offsets 0 and 1 mean none."""
+        """Bytes that follow the FlatBuffer, as in a file of over 2 GB. Offset 0 or 1 is none."""
         if offset <= 1:
             return self._data[:0]
         if offset + size > self._data.size:
@@ -58,7 +58,7 @@ class Buffers:
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """A code stands for `(code - zero) * scale`. Both broadcast to a tensor's `block`s of columns."""
+    """A code stands for `(code - zero) * scale`. Each `block` of columns shares those two."""
 
     scale: Array
     zero: Array
@@ -135,7 +135,7 @@ class Tensor:
         details = record["details"]
         if record["details_type"] != BLOCKWISE or details is None or details["block_shape"].size:
             raise UnsupportedError(
-                f"tensor {quoted(self.name)} is not quantised by tensor, channel or block of columns"
+                f"tensor {quoted(self.name)} is not quantised by tensor, channel or column block"
             )
         block, scale = details["block_size"], entry(self._tensors, details["scales"], "tensor")
         if block < 1 or not self.shape or math.prod(scale.shape) * block != math.prod(self.shape):
@@ -183,8 +183,8 @@ class Tensor:
             return np.empty(0, self.dtype)
         if bits >= 8:
             return data != 0 if self.dtype == bool else np.require(data.view(self.dtype), None, "A")
-        # Each field, the lowest first, is shifted to the top of a byte and back, to extend its sign.
-        tops = (data[:, None] << np.arange(8 - bits, -1, -bits, np.uint8)).ravel()[:count]
+        # Each field, the lowest first, goes to the top of a byte and back, to extend its sign.
+        tops = (data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).ravel()[:count]
         signed = tops.view(np.int8) if kind(self.dtype) is Kind.SIGNED else tops
         return np.asarray(signed >> (8 - bits)).astype(self.dtype)
 

@@ -192,7 +192,7 @@ class Scope:
             if tensor in self.handles:
                 inputs += map(self._latest, self.handles[tensor])
             else:
-                inputs.append(tensor and self._read(tensor))
+                inputs.append(self._read(tensor) if tensor else None)
         return inputs
 
     def _compute(self, operation: Operation) -> None:

@@ -374,9 +374,14 @@ case("CONV_2D", _operands, options("Conv2D", **_UNIT), [result("int16", scale=3e
 
 # Dynamic range: LiteRT rounds each row or image of the input to a byte, and so must Ferrule.
 _LOPSIDED = IMAGE * np.float32([1, 0.2]).reshape(2, 1, 1, 1) + 0.3
-case("CONV_2D", [_LOPSIDED, filters(5, 3, 3, 4), weights(5)], options("Conv2D", **_UNIT))
+_RANKED = [result(shape=(2, 7, 6, 4))]  # or LiteRT would not use its usual kernels
+for _size, _stride in ((3, 1), (1, 1), (1, 2)):
+    _operands = [_LOPSIDED, filters(4, _size, _size, 4), weights(4)]
+    _window = options("Conv2D", stride_h=_stride, stride_w=1)
+    case("CONV_2D", _operands, _window, _RANKED, free={"t0": [None, None, None, 4]})
 _depthwise = options("DepthwiseConv2D", depth_multiplier=1, **_UNIT)
-case("DEPTHWISE_CONV_2D", [_LOPSIDED, filters(1, 3, 3, 4, axis=3), weights(4)], _depthwise, **FIXED)
+_operands = [_LOPSIDED, filters(1, 3, 3, 4, axis=3), weights(4)]
+case("DEPTHWISE_CONV_2D", _operands, _depthwise, _RANKED, **FIXED)
 _hybrid = options("FullyConnected", asymmetric_quantize_inputs=True)
 case("FULLY_CONNECTED", [_LOPSIDED, filters(5, 24), weights(5)], _hybrid)
 case("FULLY_CONNECTED", [0 * X, filters(7, 5), weights(7)], _hybrid)

@@ -1,4 +1,4 @@
-"""Files with recurrent layers, control flow and variables. The file fuzzer starts from these too."""
+"""Files with recurrent layers, control flow and variables. The fuzzer starts from these too."""
 
 import itertools
 
@@ -10,26 +10,32 @@ from ferrule.testing import noise
 NONE, RELU, RELU6, TANH = 0, 1, 3, 4
 BATCH, FEATURES, UNITS = 2, 3, 5
 
-_seeds = itertools.count()
+
+class Weights:
+    """Draws constants that all differ. With `in_bytes`, matrices are quantised."""
+
+    def __init__(self, *, in_bytes=False):
+        self._seeds, self._in_bytes = itertools.count(1), in_bytes
+
+    def __call__(self, *shape):
+        if self._in_bytes and len(shape) == 2:
+            return const(codes(*shape, seed=next(self._seeds)), scale=0.005)
+        return const(noise(*shape, seed=next(self._seeds)) * 0.6)
 
 
-def drawn(*shape):
-    return const(noise(*shape, seed=next(_seeds)))
-
-
-def lstm_weights(*extras, draw=drawn):
+def lstm_weights(draw, *extras):
     """The 17 weights of one direction, its two states, and its four scales for layer norm."""
     width = 4 if "projection" in extras else UNITS
 
-    def by_gate(make, *shape, count=4):
-        return [None if i == 0 and "coupled" in extras else make(*shape) for i in range(count)]
+    def by_gate(*shape, count=4):
+        return [None if i == 0 and "coupled" in extras else draw(*shape) for i in range(count)]
 
     recurrence = (UNITS,) if "diagonal" in extras else (UNITS, width)
-    weights = [*by_gate(draw, UNITS, FEATURES), *by_gate(draw, *recurrence)]
-    weights += by_gate(drawn, UNITS, count=3) if "peepholes" in extras else [None] * 3
-    weights += by_gate(drawn, UNITS)
-    weights += [draw(width, UNITS), drawn(width)] if "projection" in extras else [None] * 2
-    norms = by_gate(drawn, UNITS) if "norms" in extras else [None] * 4
+    weights = [*by_gate(UNITS, FEATURES), *by_gate(*recurrence)]
+    weights += by_gate(UNITS, count=3) if "peepholes" in extras else [None] * 3
+    weights += by_gate(UNITS)
+    weights += [draw(width, UNITS), draw(width)] if "projection" in extras else [None] * 2
+    norms = by_gate(UNITS) if "norms" in extras else [None] * 4
     return weights, [variable(BATCH, width), variable(BATCH, UNITS)], norms
 
 
@@ -37,49 +43,74 @@ def steps(time_major):
     return noise(*((7, BATCH) if time_major else (BATCH, 7)), FEATURES)
 
 
-def lstm(*extras, activation=TANH, draw=drawn, **settings):
+def lstm(*extras, activation=TANH, in_bytes=False, **settings):
     table = options("UnidirectionalSequenceLSTM", fused_activation_function=activation, **settings)
-    operands = [steps(table.timeMajor), *itertools.chain(*lstm_weights(*extras, draw=draw))]
+    operands = [
+        steps(table.timeMajor),
+        *itertools.chain(*lstm_weights(Weights(in_bytes=in_bytes), *extras)),
+    ]
     return one_op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, table)
 
 
+def integer_lstm():
+    """Bytes throughout, with 16 bits for the memory, as the converter writes it."""
+    draw, hidden = Weights(in_bytes=True), {"scale": 2 / 255, "zero": -3}
+    matrices = [draw(UNITS, width) for width in [FEATURES] * 4 + [UNITS] * 4]
+    biases = [const(codes(UNITS, seed=seed) * np.int32(40), scale=1e-4) for seed in range(4)]
+    states = [
+        variable(BATCH, UNITS, dtype=np.int8, **hidden),
+        variable(BATCH, UNITS, dtype=np.int16, scale=2**-11),
+    ]
+    x = Spec(codes(BATCH, 7, FEATURES), scale=0.02, zero=5)
+    operands = [x, *matrices, *[None] * 3, *biases, None, None, *states, *[None] * 4]
+    table = options("UnidirectionalSequenceLSTM", fused_activation_function=TANH, cell_clip=10)
+    file = one_op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, table, [result("int8", **hidden)])
+    inner = [*[result()] * 4, result("int8", **hidden)]
+    file.main.table.operators[0].intermediates = list(map(file.main.add, inner))
+    return file
+
+
 def lstm_step():
-    operands = [noise(BATCH, FEATURES), *itertools.chain(*lstm_weights("peepholes"))]
+    operands = [noise(BATCH, FEATURES), *itertools.chain(*lstm_weights(Weights(), "peepholes"))]
     return one_op("LSTM", operands, options("LSTM", fused_activation_function=TANH))
 
 
 def bidirectional_lstm(*extras, **settings):
     table = options("BidirectionalSequenceLSTM", fused_activation_function=TANH, **settings)
-    (forward, first, _), (backward, second, _) = lstm_weights(*extras), lstm_weights(*extras)
+    draw = Weights()
+    (forward, first, _), (backward, second, _) = (lstm_weights(draw, *extras) for _ in range(2))
     operands = [steps(table.timeMajor), *forward, *backward, *first, *second, *[None] * 9]
     results = [result()] * (2 - table.mergeOutputs)
     return one_op("BIDIRECTIONAL_SEQUENCE_LSTM", operands, table, results)
 
 
-def rnn_weights():
-    small = const(noise(UNITS, UNITS, seed=next(_seeds)) / 3)
-    return [drawn(UNITS, FEATURES), small, drawn(UNITS), variable(BATCH, UNITS)]
+def rnn_weights(draw):
+    return [draw(UNITS, FEATURES), draw(UNITS, UNITS), draw(UNITS), variable(BATCH, UNITS)]
 
 
 def rnn(activation, time_major):
     table = options("SequenceRNN", fused_activation_function=activation, time_major=time_major)
-    return one_op("UNIDIRECTIONAL_SEQUENCE_RNN", [steps(time_major), *rnn_weights()], table)
+    return one_op(
+        "UNIDIRECTIONAL_SEQUENCE_RNN", [steps(time_major), *rnn_weights(Weights())], table
+    )
 
 
 def rnn_step():
     table = options("RNN", fused_activation_function=TANH)
-    return one_op("RNN", [noise(BATCH, FEATURES), *rnn_weights()], table)
+    return one_op("RNN", [noise(BATCH, FEATURES), *rnn_weights(Weights())], table)
 
 
 def bidirectional_rnn(**settings):
     table = options("BidirectionalSequenceRNN", fused_activation_function=TANH, **settings)
-    operands = [steps(table.timeMajor), *rnn_weights(), *rnn_weights(), *[None] * 3]
+    draw = Weights()
+    operands = [steps(table.timeMajor), *rnn_weights(draw), *rnn_weights(draw), *[None] * 3]
     results = [result()] * (2 - table.mergeOutputs)
     return one_op("BIDIRECTIONAL_SEQUENCE_RNN", operands, table, results)
 
 
 def svdf():
-    operands = [noise(BATCH, FEATURES), drawn(10, FEATURES), drawn(10, 3), drawn(5)]
+    draw = Weights()
+    operands = [noise(BATCH, FEATURES), draw(10, FEATURES), draw(10, 3), draw(5)]
     table = options("SVDF", rank=2, fused_activation_function=RELU)
     return one_op("SVDF", [*operands, variable(BATCH, 30)], table)
 
@@ -191,10 +222,6 @@ def vocabulary():
     )
     main.returning(found + main.op("HASHTABLE_SIZE", table(main), None, [result("int64")]))
     return file
-
-
-def bytes_for(*shape):
-    return const(codes(*shape, seed=next(_seeds)), scale=0.005)
 
 
 STATEFUL = {

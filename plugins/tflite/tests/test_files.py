@@ -156,6 +156,16 @@ def test_verify_names_the_first_node_that_differs(monkeypatch):
     assert ferrule.verify(bytes(file)).finding.node.op_type == "GELU"
 
 
+@pytest.mark.parametrize(("offset", "is_ok"), [(0.4, True), (3, False)])
+def test_verify_allows_fixed_point_arithmetic_one_code(monkeypatch, offset, is_ok):
+    file = one_op("HARD_SWISH", [Spec(codes(99), scale=0.02)], None, [result("int8", scale=0.02)])
+    original = ferrule.ops.dequantize
+    monkeypatch.setattr(
+        ferrule.ops, "dequantize", lambda *a, **k: original(*a, **k) + offset * 0.02 / 1.5
+    )
+    assert ferrule.verify(bytes(file), file.main.feeds).ok == is_ok
+
+
 def test_the_codes_are_those_of_litert():
     assert [getattr(schema.BuiltinOperator, name) for name in OPERATORS] == [*range(len(OPERATORS))]
     types = ENUMERATIONS["TensorType"].upper().split()

@@ -40,9 +40,16 @@ def test_a_session_follows_litert(name):
 
 
 def test_an_lstm_with_byte_weights_is_within_the_rounding_of_litert():
-    file = programs.lstm(draw=programs.bytes_for)
+    file = programs.lstm(in_bytes=True)
     session, feeds = ferrule.compile(bytes(file), state="auto").session(), file.main.feeds
     assert_close(list(session.run(feeds).values()), next(in_litert(file, [feeds])), atol=0.01)
+
+
+def test_an_lstm_in_integers_is_within_a_code_of_litert():
+    file = programs.integer_lstm()
+    session, series = ferrule.compile(bytes(file), state="auto").session(), series_for(file)
+    for feeds, expected in zip(series, in_litert(file, series), strict=True):
+        assert_close(list(session.run(feeds).values()), expected, atol=1)
 
 
 def test_a_plain_lstm_is_one_op_at_any_length():

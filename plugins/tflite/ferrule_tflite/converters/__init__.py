@@ -1,7 +1,7 @@
 """The converters, by family.
 
-Those in a module's `converters` see numbers, whatever the quantisation, and leave a fused activation
-to `on_floats`. Those in its `verbatim` take and give the tensors as they are stored.
+Those in a module's `converters` see numbers, and leave quantisation and a fused activation to
+`on_floats`. Those in its `verbatim` take and give the tensors as they are stored.
 """
 
 from ferrule.frontend import ConverterMap
@@ -20,7 +20,8 @@ from ferrule_tflite.converters import (
 from ferrule_tflite.floats import on_floats
 
 FAMILIES = (
-    arithmetic, control, detection, images, indexing, movement, products, recurrent, reductions, types,
+    arithmetic, control, detection, images, indexing, movement, products, recurrent, reductions,
+    types,
 )  # fmt: skip
 
 converters = ConverterMap(*(family.verbatim for family in (control, images, types)))

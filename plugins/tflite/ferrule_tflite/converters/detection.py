@@ -68,7 +68,7 @@ def _corners(encodings: Value, anchors: Value, settings: Mapping[str, Any]) -> V
 
 
 def _survivors(boxes: Value, scores: Value, limit: int, settings: Mapping[str, Any]) -> Value:
-    """For each row of `scores`, the boxes that are kept and then -1s. The threshold itself is in."""
+    """For each row of `scores`, the boxes that are kept and then -1s. A score may be the least."""
     floor = np.nextafter(np.float32(settings["nms_score_threshold"]), np.float32(-math.inf))
     bounds = (ops.constant(x, FLOAT32) for x in (settings["nms_iou_threshold"], floor))
     batch = ops.unsqueeze(boxes, [0]), ops.unsqueeze(scores, [0])
@@ -98,7 +98,7 @@ def _best_by_anchor(boxes: Value, scores: Value, settings: Mapping[str, Any]) ->
 
 @converters.add(CUSTOM + "TFLite_Detection_PostProcess")
 def detect(encodings: Value, scores: Value, anchors: Value, *, options: bytes) -> list[Value]:
-    """The boxes, classes and scores of one image's detections, then zeros, and how many there are."""
+    """The boxes, classes and scores of one image's detections, then zeros; and their count."""
     settings = _settings(options)
     encodings, scores = ops.squeeze(encodings, [0]), ops.squeeze(scores, [0])
     background = scores.shape[1] - settings["num_classes"]

@@ -16,6 +16,13 @@ from ferrule_tflite.windows import Window, channels_first, channels_last
 converters = ConverterMap()
 
 
+def _dense(x: Value, weights: Value, bias: Value | None, context: Context) -> Value:
+    if is_dynamic_range(context):
+        x = rounded_to_bytes(x, [-1])
+    product = ops.matmul(x, ops.transpose(weights, [1, 0]))
+    return product if bias is None else product + ops.reshape(bias, weights.shape[:1])
+
+
 @converters.add("FULLY_CONNECTED")
 def fully_connected(
     x: Value,
@@ -27,12 +34,8 @@ def fully_connected(
     context: Context,
 ) -> Value:
     choose("weights_format", weights_format, {"DEFAULT": None})
-    if not keep_num_dims:
-        x = ops.reshape(x, [-1, weights.shape[-1]])
-    if is_dynamic_range(context):
-        x = rounded_to_bytes(x, [-1])
-    product = ops.matmul(x, ops.transpose(weights, [1, 0]))
-    return product if bias is None else product + ops.reshape(bias, weights.shape[:1])
+    rows = x if keep_num_dims else ops.reshape(x, [-1, weights.shape[-1]])
+    return _dense(rows, weights, bias, context)
 
 
 @converters.add("BATCH_MATMUL")
@@ -67,7 +70,12 @@ def _convolve(
 def conv(
     x: Value, weights: Value, bias: Value | None = None, *, context: Context, **window: Any
 ) -> Value:
-    return _convolve(x, channels_first(weights), bias, Window.read(**window), context)
+    """Where it is a product with each pixel, LiteRT rounds each pixel on its own."""
+    moves = Window.read(**window)
+    is_pointwise = weights.shape[1:] == (1, 1, x.shape[-1]) and moves.strides == (1, 1)
+    if is_pointwise and is_dynamic_range(context):
+        return _dense(x, ops.squeeze(weights, [1, 2]), bias, context)
+    return _convolve(x, channels_first(weights), bias, moves, context)
 
 
 @converters.add("DEPTHWISE_CONV_2D")

@@ -128,7 +128,7 @@ def _lstm(
     kernel_type: str = "FULL",
     diagonal_recurrence: bool = False,
 ) -> _Run:
-    """Weights come by gate: input, forget, cell and output. Without the first it is `1 - forget`."""
+    """Weights come by gate: input, forget, cell and output. The first may be `1 - forget`."""
     choose("kernel_type", kernel_type, {"FULL": None})
     function, given = choose("activation", activation, _ACTIVATIONS), layer.weights
     gates = "fco" if given[0] is None else "ifco"
