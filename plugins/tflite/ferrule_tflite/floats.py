@@ -6,8 +6,8 @@ quantises its results, and Ferrule's rewrites then find the integer products in 
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,14 +28,10 @@ CLAMPS: dict[str, Bounds] = {
 }
 """The activations that an operator may have fused into it."""
 
-_MOVE_CODES = frozenset(
-    """
-    BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP
+_MOVE_CODES = """BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP
     EXPAND_DIMS GATHER GATHER_ND MIRROR_PAD PACK RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE
     REVERSE_V2 SELECT SELECT_V2 SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE
-    TRANSPOSE UNPACK
-    """.split()  # noqa: SIM905
-)
+    TRANSPOSE UNPACK""".split()  # noqa: SIM905
 _HYBRID = ("CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF")
 
 
@@ -53,20 +49,11 @@ def on_floats(converter: Converter) -> Callable[..., Sequence[Value]]:
     ) -> list[Value]:
         node = node_of(context)
         keeps_codes = fused_activation == "NONE" and _keeps_codes(node)
-        if not keeps_codes:
-            inputs = tuple(
-                _as_numbers(*pair, node) for pair in zip(inputs, node.operands, strict=False)
-            )
-        results = converter(inputs, options, context)
+        numbers = (_as_numbers(*pair, node) for pair in zip(inputs, node.operands, strict=False))
+        results = converter(inputs if keeps_codes else list(numbers), options, context)
         values = [results] if isinstance(results, Value) else [x for x in results if x is not None]
-        if keeps_codes:
-            return values
-        return [
-            ops.for_each_rank(
-                x, functools.partial(stored, tensor=tensor, activation=fused_activation)
-            )
-            for x, tensor in zip(values, node.results, strict=False)
-        ]
+        stores = (partial(stored, tensor=x, activation=fused_activation) for x in node.results)
+        return values if keeps_codes else list(map(ops.for_each_rank, values, stores))
 
     return convert
 

@@ -68,17 +68,15 @@ class Record:
         for index in range(known, known + 4):
             if value := self._read("options", _Field(_FIRST_SLOT + 2 * index, "present", 0)):
                 options[f"option {index}"] = value
-        return {
-            k: tuple(x.tolist()) if isinstance(x, np.ndarray) else x for k, x in options.items()
-        }
+        vectors = {name: x for name, x in options.items() if isinstance(x, np.ndarray)}
+        return options | {name: tuple(x.tolist()) for name, x in vectors.items()}
 
     def _read(self, name: str, field: _Field) -> Any:
         try:
             return self._value(self._table.Offset(field.slot), field)
         except (struct.error, TypeError, ValueError):
-            raise ModelError(
-                f"the file is damaged or cut short: a field {name!r} points outside it"
-            ) from None
+            problem = f"the file is damaged or cut short: a field {name!r} points outside it"
+            raise ModelError(problem) from None
 
     def _value(self, offset: int, field: _Field) -> Any:
         table, kind = self._table, field.kind
@@ -95,11 +93,8 @@ class Record:
         if kind.startswith("["):
             return self._vector(offset, item)
         code = "<b" if kind in _ENUMERATIONS else f"<{kind}"
-        number = (
-            struct.unpack_from(code, table.Bytes, table.Pos + offset)[0]
-            if offset
-            else field.default
-        )
+        position = table.Pos + offset
+        (number,) = struct.unpack_from(code, table.Bytes, position) if offset else (field.default,)
         return _ENUMERATIONS[kind].get(number, number) if kind in _ENUMERATIONS else number
 
     def _vector(self, offset: int, code: str) -> Any:

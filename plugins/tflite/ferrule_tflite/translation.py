@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ferrule import ModelError, UnsupportedError
 from ferrule.frontend import SourceGraph, SourceNode
-from ferrule.ir import Array
 from ferrule.limits import MAX_INLINED_NODES, MAX_SOURCE_NESTING
 from ferrule_tflite.files import CUSTOM, File, Operation, Subgraph
 from ferrule_tflite.tensors import Tensor
@@ -38,23 +38,11 @@ class Node(SourceNode):
     results: Sequence[Tensor] = ()
 
 
-class Constants(Mapping[str, Array]):
-    """Arrays that are decoded when they are asked for."""
+class Constants(UserDict[str, Any]):
+    """It is given functions that decode arrays, and calls them when it is asked for those."""
 
-    def __init__(self) -> None:
-        self.readers: dict[str, Callable[[], Array]] = {}
-
-    def __getitem__(self, name: str) -> Array:
-        return self.readers[name]()
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.readers
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.readers)
-
-    def __len__(self) -> int:
-        return len(self.readers)
+    def __getitem__(self, name: str) -> Any:
+        return self.data[name]()
 
 
 class Translation:
@@ -148,11 +136,11 @@ class Scope:
         if tensor in self._defined:
             return name
         if not tensor.record["is_variable"]:
-            shared.constants.readers[name] = tensor.array
+            shared.constants[name] = tensor.array
             return name
         if name not in shared.first:
             shared.first[name] = shared.new_name(f"{name}.first")
-            shared.constants.readers[shared.first[name]] = tensor.zeros
+            shared.constants[shared.first[name]] = tensor.zeros
         return self._latest(name)
 
     def _define(self, tensors: Sequence[Tensor]) -> list[str]:

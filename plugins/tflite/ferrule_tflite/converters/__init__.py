@@ -4,27 +4,15 @@ Those in a module's `converters` see numbers, and leave quantisation and a fused
 `on_floats`. Those in its `verbatim` take and give the tensors as they are stored.
 """
 
+import importlib
+import pkgutil
+
 from ferrule.frontend import ConverterMap
-from ferrule_tflite.converters import (
-    arithmetic,
-    control,
-    detection,
-    images,
-    indexing,
-    movement,
-    products,
-    recurrent,
-    reductions,
-    types,
-)
 from ferrule_tflite.floats import on_floats
 
-FAMILIES = (
-    arithmetic, control, detection, images, indexing, movement, products, recurrent, reductions,
-    types,
-)  # fmt: skip
+FAMILIES = [importlib.import_module(x.name) for x in pkgutil.iter_modules(__path__, f"{__name__}.")]
 
-converters = ConverterMap(*(family.verbatim for family in (control, images, types)))
+converters = ConverterMap(*(getattr(family, "verbatim", ConverterMap()) for family in FAMILIES))
 for _family in FAMILIES:
     for _converter in getattr(_family, "converters", ()):
         converters.add(_converter.op_type)(on_floats(_converter))

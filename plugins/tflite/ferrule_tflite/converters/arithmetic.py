@@ -66,19 +66,9 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "SUB": operator.sub,
 }
 
-
-def _unary(function: Callable[[Value], Value], x: Value) -> Value:
-    return function(x)
-
-
-def _binary(function: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
-    return function(a, b)
-
-
-for _name, _function in _UNARY.items():
-    converters.add(_name)(functools.partial(_unary, _function))
-for _names, _operation in _BINARY.items():
-    converters.add(*_names.split())(functools.partial(_binary, _operation))
+for _names, _function in (*_UNARY.items(), *_BINARY.items()):
+    converters.add(*_names.split())(_function)
+converters.add("SELECT_V2")(ops.where)
 
 
 @converters.add("ADD_N")
@@ -100,11 +90,6 @@ def shift_right(x: Value, count: Value) -> Value:
 def squared_difference(a: Value, b: Value) -> Value:
     difference = a - b
     return difference * difference
-
-
-@converters.add("SELECT_V2")
-def where(condition: Value, if_true: Value, if_false: Value) -> Value:
-    return ops.where(condition, if_true, if_false)
 
 
 @converters.add("SELECT")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ferrule import ModelError, ops
 from ferrule.frontend import ConverterMap, Subgraph
 from ferrule.ir import INT64, Value
@@ -26,10 +28,9 @@ def loop(*operands: Value, cond_graph: Subgraph, body_graph: Subgraph) -> list[V
         raise ModelError(f"its body does not take and return {len(operands)} values")
     changing = [place for place, (old, new) in enumerate(zip(*ends, strict=True)) if old != new]
 
-    def among_operands(carried: tuple[Value, ...] | list[Value]) -> list[Value]:
-        return list(
-            (dict(enumerate(operands)) | dict(zip(changing, carried, strict=True))).values()
-        )
+    def among_operands(carried: Sequence[Value]) -> list[Value]:
+        given = dict(zip(changing, carried, strict=True))
+        return [given.get(place, operand) for place, operand in enumerate(operands)]
 
     def step(*carried: Value) -> list[Value]:
         results = body_graph(*among_operands(carried))

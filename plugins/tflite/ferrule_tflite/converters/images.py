@@ -22,9 +22,8 @@ def _pool(
     function: Callable[..., Value], x: Value, *, filter_h: int, filter_w: int, **options: Any
 ) -> Value:
     window, kernel = Window.read(**options), (filter_h, filter_w)
-    return channels_last(
-        function(channels_first(x), kernel, strides=window.strides, padding=window.padding)
-    )
+    pooled = function(channels_first(x), kernel, strides=window.strides, padding=window.padding)
+    return channels_last(pooled)
 
 
 converters.add("MAX_POOL_2D")(functools.partial(_pool, functools.partial(ops.pool, "max")))

@@ -87,18 +87,14 @@ def take_box(x: Value, starts: Value, sizes: Value) -> Value:
 def strided_slice(
     x: Value, begin: Value, end: Value, strides: Value, *, offset: bool, **masks: int
 ) -> Value:
-    """With `offset`, each end counts from its start."""
+    """With `offset`, each end counts from its start, and does not wrap around."""
     starts, stops, steps = map(ops.to_dims, (begin, end, strides))
     if offset:
         if masks["begin_mask"] or masks["ellipsis_mask"] or masks["new_axis_mask"]:
             raise UnsupportedError("it has both an offset and a mask that moves its starts")
-        starts = tuple(
-            dims.select(-start, start + n, start) for start, n in zip(starts, x.shape, strict=False)
-        )
-        stops = tuple(start + stop for start, stop in zip(starts, stops, strict=True))
-        stops = tuple(
-            dims.select(-stop, stop - n, stop) for stop, n in zip(stops, x.shape, strict=False)
-        )
+        axes = list(zip(starts, stops, x.shape, strict=False))
+        ends = [(dims.select(-first, first + n, first) + count, n) for first, count, n in axes]
+        stops = tuple(dims.select(-end, end - n, end) for end, n in ends)
     return ops.strided_slice(x, starts, stops, steps, **masks)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap
@@ -20,21 +20,13 @@ _REDUCTIONS: Mapping[str, Callable[..., Value]] = {
     "SUM": functools.partial(ops.reduce, "sum"),
 }
 
-_Combine = Literal["add", "multiply", "minimum", "maximum"]
-_SEGMENTS: Mapping[str, _Combine] = {
-    "MAX": "maximum",
-    "MIN": "minimum",
-    "PROD": "multiply",
-    "SUM": "add",
-}
+_SEGMENTS = {"MAX": "maximum", "MIN": "minimum", "PROD": "multiply", "SUM": "add"}
 
 
 def _reduce(function: Callable[..., Value], x: Value, axes: Value, *, keep_dims: bool) -> Value:
-    """A constant may name an axis twice."""
-    given = ops.to_dims(axes)
-    distinct = dict.fromkeys(
-        ops.normalize_axis(a, x.rank) if isinstance(a, int) else a for a in given if x.rank
-    )
+    """A constant may name an axis twice, and a scalar is its own reduction."""
+    given = ops.to_dims(axes) if x.rank else ()
+    distinct = {ops.normalize_axis(a, x.rank) if isinstance(a, int) else a: None for a in given}
     keeping = functools.partial(function, keepdims=True)
     return ops.over_axes(x, list(distinct), keeping, keepdims=keep_dims)
 
@@ -45,7 +37,7 @@ def _position(end: Literal["min", "max"], x: Value, axis: Value) -> Value:
     )
 
 
-def _by_segment(combine: _Combine, x: Value, segments: Value, count: Value) -> Value:
+def _by_segment(combine: Any, x: Value, segments: Value, count: Value) -> Value:
     total = ops.to_dim(count, signed=False)
     return ops.segment_reduce(combine, x, segments, total, drops_negative=True)
 
