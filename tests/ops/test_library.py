@@ -1,5 +1,7 @@
 """Functions that several frontends share, against NumPy, with static and with free sizes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,45 @@ def run(function, arrays, free):
             lambda x, w: ops.tally(x, 2, w),
             np.bincount,
             [np.int64([1, 0, 1]), np.float64([1, 2, 4])],
+        ),
+        (
+            lambda x: ops.strided_slice(
+                x, [0, 0, -1], [0, 0, 0], [1, 1, -2], ellipsis_mask=1, new_axis_mask=2, end_mask=4
+            ),
+            lambda x: x[..., None, -1::-2],
+            [CUBE],
+        ),
+        (
+            lambda x, at: ops.batch_gather(x, at, 2, 1),
+            lambda x, at: np.take_along_axis(x, at[:, None], 2),
+            [CUBE, np.int32([[2], [0], [1], [1]])],
+        ),
+        (
+            lambda x, ids: ops.segment_reduce("add", x, ids, 2, drops_negative=True),
+            lambda x, _: np.stack([x[3], x[0] + x[2]]),
+            [CUBE, np.int32([1, -1, 1, 0])],
+        ),
+        (
+            lambda x: ops.directed_scan(
+                partial(ops.cumulative, "sum"), x, 0, reverse=True, first=0
+            ),
+            lambda _: np.int32([6, 4, 0]),
+            [np.int32([1, 2, 4])],
+        ),
+        (
+            lambda x: ops.space_to_batch(x, (2,), (1,), (1,)),
+            lambda _: np.int32([[0, 2, 4], [1, 3, 0]]),
+            [np.int32([[1, 2, 3, 4]])],
+        ),
+        (
+            lambda x: ops.batch_to_space(x, (2,), (1,), (0,)),
+            lambda _: np.int32([[3, 2, 4]]),
+            [np.int32([[1, 2], [3, 4]])],
+        ),
+        (
+            lambda x: ops.regroup_bits(x, np.dtype("int16")),
+            lambda x: x[..., None].view(np.int16),
+            [CUBE],
         ),
         (lambda x: ops.zeros(x.shape, STRING), lambda x: np.full(x.shape, ""), [CUBE]),
     ],
