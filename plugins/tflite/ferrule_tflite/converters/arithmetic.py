@@ -14,7 +14,7 @@ converters = ConverterMap()
 
 _LEAST_NORM = 1e-6
 
-_UNARY: dict[str, Callable[[Value], Value]] = {
+_UNARY: dict[str, Callable[..., Value]] = {
     "ABS": abs,
     "CEIL": ops.ceil,
     "COMPLEX_ABS": ops.magnitude,
@@ -43,7 +43,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "TANH": ops.tanh,
 }
 
-_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+_BINARY: dict[str, Callable[..., Value]] = {
     "ADD STABLEHLO_ADD": operator.add,
     "ATAN2": ops.atan2,
     "BITWISE_XOR": operator.xor,
@@ -66,7 +66,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "SUB": operator.sub,
 }
 
-for _names, _function in (*_UNARY.items(), *_BINARY.items()):
+for _names, _function in (_UNARY | _BINARY).items():
     converters.add(*_names.split())(_function)
 converters.add("SELECT_V2")(ops.where)
 
