@@ -157,3 +157,13 @@ def test_an_image_that_is_enlarged_by_repeating_keeps_its_channels_last():
     assert [site.label for site in ferrule.compile(sample.graph()[0])._program.sites].count(
         "copy"
     ) == 1
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 30, 29), (3, 8, 1, 1), (1, 8, 9, 1)], ids=str)
+def test_an_image_with_gaps_after_its_pixels(shape):
+    def build(x):
+        wide = ops.tanh(ops.conv(x, weights(128, 8, 1, 1)))
+        filtered = ops.conv(wide, weights(128, 1, 5, 5), padding="same_upper", groups=128)
+        return ops.conv(filtered, weights(8, 128, 1, 1))
+
+    check(build, noise(*shape))

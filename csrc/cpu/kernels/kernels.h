@@ -104,8 +104,8 @@ KernelMaker make_depthwise;
 // points; the image's zero point []; then an Epilogue's.
 KernelMaker make_integer_depthwise;
 
-// The result of each of its `layers`, which is dense, and then each one's other operands
-// and parameters in turn. A layer has the attributes of a "conv" with constant weights, a
+// The result of each of its `layers`, whose pixels are evenly spaced, and then each one's other
+// operands and parameters in turn. A layer has the attributes of a "conv" with constant weights, a
 // "depthwise", a "pool" or an "elementwise", that name as `kernel`, and the counts of its
 // `operands` and `parameters`.
 KernelMaker make_depth_first;

@@ -44,9 +44,11 @@ struct InPlaceTiles {
       for (int64_t segment = table.segments; segment > 0; --segment, pointers += table.stride) {
         const float* left[kRows];
         for (int r = 0; r < kRows; ++r) left[r] = floats(pointers[r]);
-        if (left[0] == table.padding && are_all(pointers, kRows, table.padding)) {
-          panel += (end - begin) * stride;
-          continue;
+        if (left[0] == table.padding) [[unlikely]] {
+          if (are_all(pointers, kRows, table.padding)) {
+            panel += (end - begin) * stride;
+            continue;
+          }
         }
         const auto step = [&](int64_t k) {
           tile.template add_products<Terms>([&](int r) { return read<float>(left[r] + k); }, panel);
