@@ -9,9 +9,36 @@
 namespace ferrule::cpu {
 namespace {
 
-int64_t wrapped(int64_t index, int64_t size) {
-  if (index < -size || index >= size) throw index_out_of_range(index, size);
-  return index < 0 ? index + size : index;
+[[noreturn, gnu::noinline]] void refuse(int64_t index, int64_t size) {
+  throw index_out_of_range(index, size);
+}
+
+inline int64_t wrapped(int64_t index, int64_t size) {
+  if (static_cast<uint64_t>(index) < static_cast<uint64_t>(size)) [[likely]]
+    return index;
+  if (index < -size || index >= 0) refuse(index, size);
+  return index + size;
+}
+
+// These take their operands by value, so that no store can change them.
+void gather_slices(std::byte* result, const std::byte* table, int64_t size, const int64_t* indices,
+                   int64_t count, auto length) {
+  for (int64_t i = 0; i < count; ++i)
+    std::memcpy(result + i * length, table + wrapped(indices[i], size) * length, length);
+}
+
+void scatter_slices(std::byte* table, int64_t size, const int64_t* indices,
+                    const std::byte* updates, int64_t count, auto length) {
+  for (int64_t i = 0; i < count; ++i)
+    std::memcpy(table + wrapped(indices[i], size) * length, updates + i * length, length);
+}
+
+void wrap_indices(int64_t* result, const int64_t* indices, int64_t count, int64_t size,
+                  bool from_end) {
+  for (int64_t i = 0; i < count; ++i) {
+    if (indices[i] < 0 && !from_end) refuse(indices[i], size);
+    result[i] = wrapped(indices[i], size);
+  }
 }
 
 // Calls `body(length)`, with a compile-time constant if the slices are single elements, so that
@@ -34,12 +61,12 @@ Kernel make_gather(Loader&, const Attributes&) {
     return Launch{[=](const Frame& frame) {
       frame.for_ranges(outer * count, 2 + bytes / 8, [&](int64_t begin, int64_t end, int) {
         with_slice_length(bytes, [&](auto length) {
-          const int64_t* indices = frame.operand<int64_t>(2);
-          const std::byte* table = frame.data[1] + begin / count * size * length;
-          std::byte* result = frame.data[0];
-          for (int64_t item = begin, i = begin % count; item < end; ++item, ++i) {
-            if (i == count) i = 0, table += size * length;
-            std::memcpy(result + item * length, table + wrapped(indices[i], size) * length, length);
+          for (int64_t matrix = begin / count, first = begin % count; begin < end;
+               ++matrix, first = 0) {
+            const int64_t run = std::min(count - first, end - begin);
+            gather_slices(frame.data[0] + begin * length, frame.data[1] + matrix * size * length,
+                          size, frame.operand<int64_t>(2) + first, run, length);
+            begin += run;
           }
         });
       });
@@ -69,11 +96,8 @@ Kernel make_wrap_index(Loader&, const Attributes& attributes) {
     const int64_t count = signature.operands[0].count(), size = signature.parameters[0];
     return Launch{[=](const Frame& frame) {
       frame.for_ranges(count, 2, [&](int64_t begin, int64_t end, int) {
-        for (int64_t i = begin; i < end; ++i) {
-          const int64_t index = frame.operand<int64_t>(1)[i];
-          if (index < 0 && !from_end) throw index_out_of_range(index, size);
-          frame.operand<int64_t>(0)[i] = wrapped(index, size);
-        }
+        wrap_indices(frame.operand<int64_t>(0) + begin, frame.operand<int64_t>(1) + begin,
+                     end - begin, size, from_end);
       });
     }};
   };
@@ -88,10 +112,8 @@ Kernel make_scatter(Loader&, const Attributes& attributes) {
     if (combine == "replace") {
       return Launch{[=, bytes = inner * size_of(result.dtype)](const Frame& frame) {
         with_slice_length(bytes, [&](auto length) {
-          for (int64_t i = 0; i < count; ++i) {
-            std::memcpy(frame.data[0] + wrapped(frame.operand<int64_t>(1)[i], size) * length,
-                        frame.data[2] + i * length, length);
-          }
+          scatter_slices(frame.data[0], size, frame.operand<int64_t>(1), frame.data[2], count,
+                         length);
         });
       }};
     }

@@ -138,9 +138,9 @@ def test_whole_factors_only_repeat():
     )
 
 
-def test_untouched_axes_are_not_gathered():
+def test_untouched_axes_are_not_blended():
     model, _ = single_node("Resize", noise(1, 2, 3), None, Const(floats(1, 1, 0.5)), mode="linear")
-    assert mnemonics(model, shapes={"in0": [None] * 3}).count("gather") == 2
+    assert mnemonics(model, shapes={"in0": [None] * 3}).count("blend") == 1
 
 
 def test_one_compiled_model_serves_every_size():
