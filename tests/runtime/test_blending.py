@@ -38,3 +38,16 @@ def test_an_image_of_bytes_is_not_copied_as_floats():
 
     graph, _ = Sample("", shrink, noise(90, 30, dtype="uint8")).graph()
     assert [site.label for site in ferrule.compile(graph)._program.sites] == ["blend"]
+
+
+@pytest.mark.parametrize("size", [5, 40])
+def test_a_large_constant_is_resized(size):
+    """As a vision transformer's table of positions is. It is too large to fold as it is built."""
+    table = np.broadcast_to(noise(300, 1, 20), (300, 20, 20))
+
+    def build(x):
+        return x + ops.resize(ops.constant(table), {1: size}, ops.Resampling("linear"))
+
+    graph, feeds = Sample("", build, np.float32(0)).graph()
+    (result,) = ferrule.compile(graph).run(feeds).values()
+    np.testing.assert_allclose(result, np.repeat(table[:, :1], size, 1), 1e-6)

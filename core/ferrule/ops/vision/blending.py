@@ -19,6 +19,7 @@ from ferrule.ir import (
     Halves,
     Kind,
     Op,
+    Shape,
     TensorType,
     Value,
     dims,
@@ -73,8 +74,11 @@ class Blend(Op):
             )
             message = "indices {} and weights {} do not fit points {}"
             require(fits, message, indices.shape, weights.shape, points)
+        return TensorType(dtype, self._result_shape(x, taps))
+
+    def _result_shape(self, x: TensorType, taps: Sequence[TensorType]) -> Shape:
         after = x.shape[self.axis + len(taps) // 2 :]
-        return TensorType(dtype, (*x.shape[: self.axis], *points, *after))
+        return (*x.shape[: self.axis], *taps[0].shape[1:], *after)
 
     def reference(self, x: Array, *taps: Array) -> Array:
         dtype, end = taps[1].dtype, self.axis + len(taps) // 2
@@ -126,7 +130,7 @@ class Blend(Op):
         return recast(total, dtype)
 
     def workspace(self, x: TensorType, *taps: TensorType) -> Dim:
-        return dims.product([self.infer(x, *taps).size, *(each.shape[0] for each in taps[::2])])
+        return dims.product([*self._result_shape(x, taps), *(each.shape[0] for each in taps[::2])])
 
 
 def blend(x: Value, axes: Sequence[Taps], axis: int) -> Value:
