@@ -29,9 +29,9 @@ CLAMPS: dict[str, Bounds] = {
 """The activations that an operator may have fused into it."""
 
 _MOVE_CODES = """BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP
-    EXPAND_DIMS GATHER GATHER_ND MIRROR_PAD PACK RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE
-    REVERSE_V2 SELECT SELECT_V2 SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE
-    TRANSPOSE UNPACK""".split()  # noqa: SIM905
+    EXPAND_DIMS GATHER GATHER_ND MATRIX_DIAG MIRROR_PAD PACK RESHAPE RESIZE_NEAREST_NEIGHBOR
+    REVERSE_SEQUENCE REVERSE_V2 SCATTER_ND SELECT SELECT_V2 SLICE SPACE_TO_DEPTH SPLIT SPLIT_V
+    SQUEEZE STRIDED_SLICE TILE TRANSPOSE UNPACK""".split()  # noqa: SIM905
 _HYBRID = ("CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF")
 
 
@@ -59,12 +59,13 @@ def on_floats(converter: Converter) -> Callable[..., Sequence[Value]]:
 
 
 def _keeps_codes(node: Node) -> bool:
-    """Whether a node only moves codes, and gives them the meaning that they had."""
-    coding = node.results[0].coding if node.op_type in _MOVE_CODES and node.results else None
+    """Whether a node only moves codes. Of such, LiteRT heeds the scales only to concatenate."""
     coded = [x for x in node.operands if x and x.coding]
-    tensors = (*coded, *node.results)
-    return bool(coding and coded) and all(
-        x.dtype == tensors[0].dtype and x.coding and x.coding.matches(coding) for x in tensors
+    dtypes = {x.dtype for x in (*coded, *node.results)}
+    if node.op_type not in _MOVE_CODES or not coded or len(dtypes) > 1:
+        return False
+    return node.op_type != "CONCATENATION" or all(
+        x.coding and x.coding.matches(y.coding) for x in coded for y in node.results
     )
 
 

@@ -368,6 +368,13 @@ case(
 )
 case("BATCH_MATMUL", [_x, coded(4, 3, scale=0.01)], options("BatchMatMul"), _other, **ONE_CODE)
 case("QUANTIZE", [_x], None, [result("uint8", scale=0.05, zero=121)])
+# These see only codes, whatever the scales say.
+for _results in (_other, [result("int8")]):
+    case("RESHAPE", [_x, const([-1])], None, _results)
+case("GATHER", [filters(4, 3), np.int32([3, 1])], None, _other, **FIXED)
+case("SCATTER_ND", [np.int32([[1]]), coded(1, 2), const([3, 2])], None, _other, **FIXED)
+case("MATRIX_DIAG", [coded(3)], None, _other)
+case("WHERE", [Spec(np.int8([-7, 0, 3]), scale=0.05, zero=-7)], None, INT64)
 _x = coded(2, 7, 6, 4, dtype=np.int16, scale=1e-4, zero=0)
 _operands = [_x, _kernel, const(np.arange(5) * 10**6, np.int64, scale=1e-4 * _kernel.scale)]
 case("CONV_2D", _operands, options("Conv2D", **_UNIT), [result("int16", scale=3e-3)], **ONE_CODE)

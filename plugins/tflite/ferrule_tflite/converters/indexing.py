@@ -6,7 +6,7 @@ from ferrule import ops
 from ferrule.frontend import ConverterMap
 from ferrule.ir import INT64, Value, dims, require
 
-converters = ConverterMap()
+converters, verbatim = ConverterMap(), ConverterMap()
 
 
 def _coordinates(indices: Value, x: Value) -> Value:
@@ -61,7 +61,7 @@ def update_slice(x: Value, update: Value, starts: Value) -> Value:
     return ops.scatter_nd(x, ops.stack(grid, -1) + corner, update)
 
 
-@converters.add("WHERE")
+@verbatim.add("WHERE")
 def nonzero(x: Value) -> Value:
     return ops.move_axis(ops.nonzero(x), 0, 1)
 
