@@ -14,7 +14,7 @@ import numpy as np
 
 from ferrule import UnsupportedError, ops
 from ferrule.frontend import Context, Converter, choose
-from ferrule.ir import FLOAT32, INT64, Kind, Value, finite_range, kind
+from ferrule.ir import FLOAT32, INT64, Array, Kind, Value, finite_range, kind
 from ferrule_tflite.tensors import Coding, Tensor
 from ferrule_tflite.translation import Node
 
@@ -33,6 +33,11 @@ _MOVE_CODES = """BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE 
     REVERSE_SEQUENCE REVERSE_V2 SCATTER_ND SELECT SELECT_V2 SLICE SPACE_TO_DEPTH SPLIT SPLIT_V
     SQUEEZE STRIDED_SLICE TILE TRANSPOSE UNPACK""".split()  # noqa: SIM905
 _HYBRID = ("CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF")
+_BIASED = {
+    **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"], (0, 1, 2)),
+    "TRANSPOSE_CONV": (2, 1, 3),
+}
+"""Where each product has its input, its weights and its bias."""
 
 
 def node_of(context: Context) -> Node:
@@ -70,12 +75,26 @@ def _keeps_codes(node: Node) -> bool:
 
 
 def _as_numbers(x: Value | None, tensor: Tensor | None, node: Node) -> Value | None:
-    if x is None or tensor is None or tensor.coding is None:
+    if x is None or tensor is None:
+        return x
+    if (scale := _scale_as_bias(tensor, node)) is not None:
+        return ops.dequantize(x, ops.constant(scale), None, FLOAT32)
+    if tensor.coding is None:
         return x
     is_hybrid = node.op_type.endswith(_HYBRID) and all(y.dtype == FLOAT32 for y in node.results)
     if is_hybrid and x.dtype == np.uint8 and not tensor.coding.zero.any():
         x = ops.bitcast(x, np.int8)  # old converters called their signed weights unsigned
     return dequantized(x, tensor)
+
+
+def _scale_as_bias(tensor: Tensor, node: Node) -> Array | None:
+    """An integer bias is added to the sums of codes, and so has their scale rather than its own."""
+    if node.op_type not in _BIASED or kind(tensor.dtype) not in Kind.INTEGER:
+        return None
+    x, weights, bias = map(dict(enumerate(node.operands)).get, _BIASED[node.op_type])
+    if tensor is not bias or not (x and x.coding and weights and weights.coding):
+        return None
+    return np.squeeze(x.coding.scale * weights.coding.scale)
 
 
 def dequantized(x: Value, tensor: Tensor) -> Value:
