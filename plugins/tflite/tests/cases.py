@@ -74,6 +74,9 @@ case("BUCKETIZE", [TIES], options("Bucketize", boundaries=[-1.5, 0, 2]), INT32)
 case("RFFT2D", [X, const([2, 8])], None, [result("complex64")])
 case("CAST", [X], None, INT32)
 case("CAST", [TIES], None, BOOL)
+for _dtype in ("uint8", "int8", "int16", "uint32"):
+    case("CAST", [np.float32([-1e9, -3.7, 127.9, 256.2, 4e4, np.inf])], None, [result(_dtype)])
+case("FLOOR_DIV", [np.float32([3.7, 1, -3.7]), np.float32(0.1)])
 case("CAST", [X + 1j])
 case("BITCAST", [X], None, [result("uint8")])
 case("BITCAST", [codes(3, 2, dtype=np.int16)], None, INT32)
@@ -169,6 +172,7 @@ for _masks in (
     {},
     {"begin_mask": 2, "end_mask": 5},
     {"shrink_axis_mask": 5},
+    {"shrink_axis_mask": 5, "begin_mask": 1},
     {"ellipsis_mask": 1, "new_axis_mask": 4},
 ):
     _bounds = [const([1, -2, 1]), const([3, -9, 4]), const([1, -1, 2])]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ferrule import ops
 from ferrule.frontend import ConverterMap
-from ferrule.ir import FLOAT32, Kind, Value, kind
+from ferrule.ir import FLOAT32, FLOAT64, Kind, Value, kind
 
 converters = ConverterMap()
 
@@ -78,7 +78,10 @@ def add_all(first: Value, *others: Value) -> Value:
 
 @converters.add("FLOOR_DIV")
 def floor_divide(a: Value, b: Value) -> Value:
-    return ops.floor(a / b) if kind(a.dtype) is Kind.FLOAT else a // b
+    """In float64, as LiteRT divides, where a quotient does not round up to a whole number."""
+    if kind(a.dtype) is not Kind.FLOAT:
+        return a // b
+    return ops.cast(ops.floor(ops.cast(a, FLOAT64) / ops.cast(b, FLOAT64)), a.dtype)
 
 
 @converters.add("RIGHT_SHIFT")

@@ -87,8 +87,13 @@ def take_box(x: Value, starts: Value, sizes: Value) -> Value:
 def strided_slice(
     x: Value, begin: Value, end: Value, strides: Value, *, offset: bool, **masks: int
 ) -> Value:
-    """With `offset`, each end counts from its start, and does not wrap around."""
+    """With `offset`, each end counts from its start, and does not wrap around.
+
+    Unlike in TensorFlow, `begin_mask` also applies to an axis that shrinks to one index.
+    """
     starts, stops, steps = map(ops.to_dims, (begin, end, strides))
+    firsts = masks["begin_mask"] & masks["shrink_axis_mask"]
+    starts = tuple(0 if firsts >> i & 1 else start for i, start in enumerate(starts))
     if offset:
         if masks["begin_mask"] or masks["ellipsis_mask"] or masks["new_axis_mask"]:
             raise UnsupportedError("it has both an offset and a mask that moves its starts")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ModelError, ops
 from ferrule.frontend import Context, ConverterMap, choose
-from ferrule.ir import FLOAT32, Kind, Value, kind
+from ferrule.ir import FLOAT32, Kind, Value, finite_range, kind
 from ferrule_tflite.floats import node_of
 
 converters, verbatim = ConverterMap(), ConverterMap()
@@ -26,9 +26,13 @@ def densify(x: Value) -> Value:
 
 @verbatim.add("CAST")
 def cast(x: Value, *, context: Context) -> Value:
+    """A float saturates, even in a type so narrow that Ferrule's own cast would wrap it around."""
     dtype = node_of(context).results[0].dtype
-    drops_imaginary = kind(x.dtype) is Kind.COMPLEX and kind(dtype) is not Kind.COMPLEX
-    return ops.cast(ops.complex_parts(x)[0] if drops_imaginary else x, dtype)
+    if kind(x.dtype) is Kind.COMPLEX and kind(dtype) is not Kind.COMPLEX:
+        x = ops.complex_parts(x)[0]
+    if kind(x.dtype) is Kind.FLOAT and kind(dtype) in Kind.INTEGER and dtype.itemsize < 4:
+        x = ops.clip(ops.widen(x), *finite_range(dtype))
+    return ops.cast(x, dtype)
 
 
 @verbatim.add("BITCAST")
