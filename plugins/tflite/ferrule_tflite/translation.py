@@ -168,10 +168,8 @@ class Scope:
 
     def _add(self, operation: Operation, inputs: list[str | None], outputs: list[str]) -> None:
         name = outputs[0] if outputs else f"{operation.op_type}_{len(self.nodes)}"
-        op_type, operands, results, options = vars(operation).values()
-        self.nodes.append(
-            Node(name, op_type, inputs, outputs, options, operands=operands, results=results)
-        )
+        plain = name, operation.op_type, inputs, outputs, operation.options
+        self.nodes.append(Node(*plain, operands=operation.operands, results=operation.results))
 
     def _inputs(self, operands: Sequence[Tensor | None]) -> list[str | None]:
         """A resource stands for what it holds."""
