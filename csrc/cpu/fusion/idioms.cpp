@@ -40,6 +40,7 @@ class Matcher {
     const Instruction& instruction = instructions_[index];
     if (instruction.function != expression.substr(0, expression.find('('))) return false;
     const std::vector<std::string_view> operands = operands_of(expression);
+    if (operands.size() != instruction.arguments.size()) return false;
     const auto in_order = [&](const std::vector<int>& values) {
       Match longer = match;
       for (size_t i = 0; i < values.size(); ++i) {

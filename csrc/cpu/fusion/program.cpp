@@ -18,12 +18,18 @@ std::vector<Instruction> instructions_of(const Attributes& attributes,
                                          std::span<const DType> dtypes) {
   const auto functions = attributes.get<std::vector<std::string>>("functions");
   const auto arguments = attributes.get<Dims>("arguments");
+  if (functions.size() >= dtypes.size() || arguments.size() != functions.size() * kMaxArity)
+    throw std::invalid_argument("a fused program lacks types or arguments");
   std::vector<Instruction> instructions;
   for (const DType result : dtypes.last(functions.size())) {
     const std::string& function = functions[instructions.size()];
     const auto first = arguments.begin() + instructions.size() * kMaxArity;
-    instructions.push_back({function == "cast" ? std::string(name_of(result)) : function,
-                            {first, std::find(first, first + kMaxArity, -1)}});
+    const auto last = std::find(first, first + kMaxArity, -1);
+    const size_t own = dtypes.size() - functions.size() + instructions.size();
+    if (first == last || std::any_of(first, last, [&](uint64_t value) { return value >= own; }))
+      throw std::invalid_argument("a fused function lacks an argument");
+    instructions.push_back(
+        {function == "cast" ? std::string(name_of(result)) : function, {first, last}});
   }
   return instructions;
 }

@@ -264,6 +264,11 @@ void PanelFormat::unpack_column(const std::byte* packed, const Layout& plain, in
 }
 
 Memory PanelFormat::load(Weights& weights, Loader& loader, const Dims& order) const {
+  const int64_t size = size_of(weights.layout().dtype);
+  const bool suits =
+      interleave == kPair ? size == 2 || size == 4 : (interleave == kQuad) == (size == 1);
+  if (weights.layout().rank() < 3 || !suits)
+    throw std::invalid_argument("weights do not suit their kernel");
   Dims key = {width, interleave, depth_unit};
   for (const int64_t axis : order) key.push_back(axis);
   const auto forwards = [&](const Layout& layout, const std::byte* plain, std::byte* packed) {

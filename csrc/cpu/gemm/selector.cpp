@@ -41,6 +41,8 @@ Selector::Selector(Loader& loader, const Attributes& attributes)
       is_symmetric_(attributes.is_set("symmetric")),
       chooses_(attributes.is_set("chooses")) {
   if (!weights_) return;
+  if (weights_->layout().rank() < 3)
+    throw std::invalid_argument("weights are no stack of matrices");
   format_ = PanelFormat::of(*kernel_, weights_->layout().shape.back());
   if (attributes.has("bits")) {
     load_quantized(loader, attributes);
@@ -51,8 +53,10 @@ Selector::Selector(Loader& loader, const Attributes& attributes)
 }
 
 void Selector::load_quantized(Loader& loader, const Attributes& attributes) {
+  const int64_t bits = attributes.get<int64_t>("bits");
+  if (bits < 1 || bits > 8) throw std::invalid_argument("quantised weights have 1 to 8 bits");
   // A run of rounded floats meets whole words, which may go beyond the depth.
-  const int64_t words_in_run = kRoundedRun * attributes.get<int64_t>("bits") / 32;
+  const int64_t words_in_run = kRoundedRun * bits / 32;
   format_ = {kernel_->panel_width, 1, kernel_->left == DType::kInt8 ? words_in_run : 1};
   quantized_.emplace(loader, attributes, format_.width);
 }
@@ -63,8 +67,10 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
   const int64_t columns = layout.shape.back(), total_depth = segments * depth;
   if (layout.count() == 0 || layout.count() != total_depth * columns) return;
   if (attributes.has("window")) {
-    winograd_ = Winograd::find_form(routines_, attributes.get<Dims>("window"),
-                                    attributes.get<Dims>("strides"), depth);
+    const Dims window = attributes.get<Dims>("window"), strides = attributes.get<Dims>("strides");
+    if (window.size() != strides.size() || product(window) != segments)
+      throw std::invalid_argument("a window does not suit its weights");
+    winograd_ = Winograd::find_form(routines_, window, strides, depth);
   }
   // Winograd's method saves most, so its layers keep the plain microkernel's width of panel. So do
   // those that round, or narrow vectors of integers would replace wide ones of floats.

@@ -144,6 +144,7 @@ LayerPlanner narrow_conv_layer(Loader& loader, const Attributes& attributes) {
   const Routines& routines = loader.catalog.routines();
   Weights& weights = *attributes.get<std::shared_ptr<Weights>>("weights");
   const Layout& layout = weights.layout();
+  if (layout.rank() != 4) throw std::invalid_argument("filters have four axes");
   const int64_t groups = layout.shape[0], depth = layout.shape[2], each = layout.shape[3];
   const bool fills = groups > 1 ? depth == each : depth >= kFewChannels;
   if (layout.dtype != DType::kFloat32 || layout.count() == 0 || !fills) return {};
