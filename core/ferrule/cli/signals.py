@@ -27,8 +27,10 @@ def unwinding_on_signals() -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()
     fatal = [
         number
-        for number in (signal.SIGTERM, signal.SIGHUP)
-        if is_main and signal.getsignal(number) is signal.SIG_DFL
+        for number in signal.Signals
+        if number.name in ("SIGTERM", "SIGHUP")
+        and is_main
+        and signal.getsignal(number) is signal.SIG_DFL
     ]
     try:
         for number in fatal:

@@ -70,7 +70,8 @@ def _drafted(path: Path) -> Iterator[IO[bytes]]:
         unnamed = _unnamed_file(path.parent)
         with unnamed or draft.open("xb") as file:
             with contextlib.suppress(FileNotFoundError):
-                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
+                mode = stat.S_IMODE(path.stat().st_mode)
+                os.fchmod(file.fileno(), mode) if unnamed else draft.chmod(mode)
             yield file
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the new name without its bytes
@@ -79,7 +80,7 @@ def _drafted(path: Path) -> Iterator[IO[bytes]]:
                     _link(file, path)
                     return
                 _link(file, draft)  # only a rename can take a name that is in use
-            draft.replace(path)
+        draft.replace(path)  # once it is closed, as Windows needs
     finally:
         draft.unlink(missing_ok=True)
 

@@ -29,6 +29,11 @@ _OTHER_FORMATS = """
 """
 """A model saved under such a suffix would pass for something else, or take its source's place."""
 
+_UNBACKED: dict[str, int] = (
+    {} if sys.platform == "win32" else {"flags": mmap.MAP_PRIVATE, "prot": mmap.PROT_READ}
+)
+"""How to map zeros that are only read, so that the system sets no memory aside for them."""
+
 _Bytes = bytes | bytearray | memoryview
 
 
@@ -111,7 +116,7 @@ def _path(given: object, wanted: str) -> Path:
 
 
 def _zeros(size: int) -> memoryview:
-    return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ) if size else b"")
+    return memoryview(mmap.mmap(-1, size, **_UNBACKED) if size else b"")
 
 
 @contextlib.contextmanager

@@ -6,8 +6,10 @@ SIGBUS, and were it overwritten, bytes could change after their checksum had bee
 
 from __future__ import annotations
 
+import io
 import mmap
 import os
+import threading
 from typing import IO
 
 from ferrule.errors import ModelError
@@ -37,7 +39,7 @@ class FileSnapshot(Snapshot):
     """A regular file that is not empty. It must stay open until `confirm` has been called."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._descriptor = file.fileno()
+        self._descriptor, self._seeking = file.fileno(), threading.Lock()
         self._version = self._current_version()
         self._pages = Pages(self._version[0])
         super().__init__(self._pages.data)
@@ -45,7 +47,7 @@ class FileSnapshot(Snapshot):
     def fetch(self, start: int, end: int) -> memoryview:
         rest = wanted = self.data[start:end]
         while rest:
-            if not (count := os.preadv(self._descriptor, [rest], start)):
+            if not (count := self._read_into(rest, start)):
                 raise ModelError(_CHANGED)
             rest, start = rest[count:], start + count
         return wanted
@@ -59,5 +61,13 @@ class FileSnapshot(Snapshot):
 
     def _current_version(self) -> tuple[int, int, bytes]:
         """A clock may be coarse or set back, so the first bytes count too: they hold a checksum."""
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns, os.pread(self._descriptor, mmap.PAGESIZE, 0)
+        status, start = os.fstat(self._descriptor), memoryview(bytearray(mmap.PAGESIZE))
+        return status.st_size, status.st_mtime_ns, bytes(start[: self._read_into(start, 0)])
+
+    def _read_into(self, target: memoryview, start: int) -> int:
+        """Threads read side by side, except on Windows, which reads only at a file's position."""
+        if hasattr(os, "preadv"):
+            return os.preadv(self._descriptor, [target], start)
+        with self._seeking, io.FileIO(self._descriptor, closefd=False) as file:
+            file.seek(start)
+            return file.readinto(target) or 0

@@ -31,10 +31,12 @@ _E = TypeVar("_E", bound="Expr")
 _F = TypeVar("_F", bound=Callable[..., object])
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
-# A child must not inherit the lock from a thread that it does not have.
-os.register_at_fork(
-    before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
-)
+if hasattr(os, "fork"):  # a child must not inherit the lock from a thread that it does not have
+    os.register_at_fork(
+        before=_interning.acquire,
+        after_in_parent=_interning.release,
+        after_in_child=_interning.release,
+    )
 
 
 class OvergrownError(ModelError):
