@@ -23,6 +23,7 @@ BUILD_CHECK = "tests/builds/check.py"
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18"]
 MYPY = "mypy==2.5.0"
 CLANG = "ziglang==0.17.1"  # Clang 22 and libc++, as a wheel for every system
+CMAKE = ["cmake", "ninja"]
 PYTEST = ["pytest", "pytest-xdist"]
 # The node tests come with the onnx package, and ml_dtypes computes what some of them expect.
 ONNX = ["./plugins/onnx[images]", "onnx==1.24.0", "onnxruntime>=1.23", "ml_dtypes>=0.7"]
@@ -72,7 +73,7 @@ def lint(session: nox.Session) -> None:
     sources = [
         path
         for folder in ("csrc", "benchmarks", "tests")
-        for glob in ("*.h", "*.cpp")
+        for glob in ("*.h", "*.c", "*.cpp")
         for path in Path(folder).rglob(glob)
     ]
     session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
@@ -92,7 +93,7 @@ def types(session: nox.Session) -> None:
 @nox.session
 def core(session: nox.Session) -> None:
     """Test the core, with no plugin and no framework installed."""
-    install(session, core_wheel(session), *PYTEST)
+    install(session, core_wheel(session), *CMAKE, *PYTEST)
     session.run("pytest", "-n", "auto", "--ignore=tests/cuda", *session.posargs)
 
 
@@ -211,7 +212,7 @@ def mutation(session: nox.Session) -> None:
 def test_build(session: nox.Session, name: str, *tools: str) -> None:
     """Build the runtime in an unusual way and test it. Arguments for Python replace the tests."""
     needs = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
-    install(session, *needs, "cmake", "ninja", "pybind11>=3.0", "pytest", *tools)
+    install(session, *needs, *CMAKE, "pybind11>=3.0", "pytest", *tools)
     session.run("python", BUILD_CHECK, name, session.cache_dir / name, *session.posargs)
 
 
@@ -237,6 +238,30 @@ def asan(session: nox.Session) -> None:
 def tsan(session: nox.Session) -> None:
     """Run the runtime's tests of threads under ThreadSanitizer."""
     test_build(session, "tsan")
+
+
+def test_library(session: nox.Session, name: str, *tools: str) -> None:
+    """Build only the C library in an unusual way, and test it on the wheel's bundles."""
+    install(session, core_wheel(session), *CMAKE, "pytest", *tools)
+    session.run("python", BUILD_CHECK, name, session.cache_dir / name, *session.posargs)
+
+
+@nox.session
+def cross(session: nox.Session) -> None:
+    """Build the C library for macOS and Windows, and run its example. This needs Wine."""
+    test_library(session, "cross", CLANG)
+
+
+@nox.session
+def c_asan(session: nox.Session) -> None:
+    """Run the C example, the library's tests and its reader's fuzzer under ASan and UBSan."""
+    test_library(session, "c-asan")
+
+
+@nox.session
+def c_tsan(session: nox.Session) -> None:
+    """Run the C example with four callers under ThreadSanitizer."""
+    test_library(session, "c-tsan")
 
 
 @nox.session
@@ -276,11 +301,12 @@ def ray(session: nox.Session) -> None:
 @nox.session
 def dist(session: nox.Session) -> None:
     """Build every sdist and wheel, install them elsewhere, and ship a model from each frontend."""
-    install(session, "build", "numpy", "pip>=22.3")
+    install(session, "auditwheel", "build", "numpy", "pip>=22.3")
     folder = ROOT / "dist"
     shutil.rmtree(folder, ignore_errors=True)
     for project in (ROOT, *(ROOT / "plugins" / name for name in FRONTENDS)):
         session.run("python", "-m", "build", "--outdir", folder, project, silent=True)
+    session.run("auditwheel", "show", *folder.glob("ferrule-*.whl"))
     session.run("python", "tests/packages/check.py", folder, *session.posargs)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Action: TypeAlias = Segment | BindShape | BindElements | Branch | Loop | SequenceAction | HostCall
 
 class RunError(Exception):
-    """Its arguments are a message, a site, and the values that a failed check shows."""
+    """Its arguments are a message, a site, the values that a failed check shows, and a note."""
 
 class Tensor:
     @property
@@ -150,22 +150,100 @@ class Block:
 
 class Device: ...
 
+class Program:
+    def __init__(self, registers: int, symbols: int, draws: bool, body: Block, /) -> None: ...
+
 class Executor:
+    def __init__(self, program: Program, threads: int, device: Device, /) -> None: ...
+
+class Dimension:
+    def __init__(self, size: int, symbol: int, name: str, advice: str, /) -> None: ...
+
+class Port:
     def __init__(
-        self, body: Block, registers: int, symbols: int, threads: int, device: Device, /
+        self, name: bytes, label: str, dtype: str, shapes: Sequence[Sequence[Dimension]], /
     ) -> None: ...
+
+class SizeRuleKind(enum.Enum):
+    GROWS = ...
+    GUESSED = ...
+    PASSED_ON = ...
+    SETTLES = ...
+
+class SizeRule:
+    def __init__(
+        self,
+        kind: SizeRuleKind,
+        name: str,
+        next_value: int,
+        related: Sequence[int],
+        conditions: Sequence[int],
+        /,
+    ) -> None: ...
+
+class FirstSizes:
+    def __init__(
+        self, known: int, rules: Sequence[SizeRule], code: Sequence[SizeInstruction], /
+    ) -> None: ...
+    def choose(self, known: Sequence[int], /) -> list[int]: ...
+
+class Update(enum.Enum):
+    REPLACE = ...
+    APPEND = ...
+    SCATTER = ...
+
+class State:
+    def __init__(self, port: Port, first: NDArray[Any] | None, /) -> None: ...
+
+class StateGroup:
+    def __init__(
+        self, update: Update, states: Sequence[int], axis: int, rows: Sequence[int], /
+    ) -> None: ...
+
+class Interface:
+    def __init__(
+        self,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        states: Sequence[State],
+        groups: Sequence[StateGroup],
+        first_sizes: FirstSizes,
+        room_sites: Sequence[int],
+        takes_positions: bool,
+        /,
+    ) -> None: ...
+
+class Held: ...
+
+ALL_POSITIONS: int
+
+class Model:
+    def __init__(self, executor: Executor, interface: Interface, /) -> None: ...
     def run(
         self,
+        held: Held | None,
         inputs: list[Any],
-        host: Callable[[int, list[Any]], list[Any]] | None,
-        run_number: int,
-        entropy: int,
+        host: Callable[[int, list[Any]], list[Any] | str] | None,
         timings: list[tuple[int, float, list[int]]] | None,
-        first_on_device: int,
-        end_on_device: int,
+        outputs_stay: bool,
+        positions: int,
         /,
-    ) -> list[Any]: ...
+    ) -> tuple[list[Any], Held | None, Held | None]: ...
+    def fork(self, held: Held, /) -> Held: ...
+    def shortened(self, held: Held, count: int, /) -> Held: ...
+    def values(self, held: Held, states: Sequence[int], /) -> list[NDArray[Any]]: ...
 
+class Description:
+    def __init__(self, model: Model, wordings: Sequence[bytes], /) -> None: ...
+
+def match_shapes(ports: Sequence[Port], symbols: int, inputs: list[Any], /) -> None: ...
+def write_program(
+    write: Callable[[memoryview], object],
+    quick_methods: bool,
+    without_bfloat16: Description,
+    with_bfloat16: Description | None,
+    /,
+) -> None: ...
 def schedulable_cores() -> int: ...
 def cpu_quota(root: str = "") -> int | None: ...
 def default_threads() -> int: ...

@@ -5,7 +5,7 @@
 namespace ferrule::cuda {
 namespace {
 
-constexpr uint64_t kMaxWorkspace = uint64_t{32} << 20;  // what NVIDIA recommends for Hopper
+constexpr uint64_t kMaxMatmulWorkspace = uint64_t{32} << 20;  // what NVIDIA recommends for Hopper
 constexpr int kMaxCandidates = 8;
 
 using Heuristic = cublasLtMatmulHeuristicResult_t;
@@ -30,7 +30,7 @@ Stored stored(const Layout& operand) {
   throw Declined("a matrix has neither dense rows nor dense columns");
 }
 
-int element_type(DType dtype) {
+int matrix_type(DType dtype) {
   return dtype == DType::kFloat16    ? CUDA_R_16F
          : dtype == DType::kBFloat16 ? CUDA_R_16BF
                                      : CUDA_R_32F;
@@ -52,7 +52,8 @@ class Product {
 
   std::vector<Heuristic> ranking() const {
     const Handle preference = api_.make(api_.create_preference, api_.destroy_preference);
-    set(api_.set_preference, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspace);
+    set(api_.set_preference, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+        kMaxMatmulWorkspace);
     // A sum that is split must be put together in float32, not in a narrow result.
     set(api_.set_preference, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -99,7 +100,7 @@ class Product {
   }
 
   Handle describe(Stored matrices) const {
-    Handle layout = api_.make(api_.create_layout, api_.destroy_layout, element_type(matrices.dtype),
+    Handle layout = api_.make(api_.create_layout, api_.destroy_layout, matrix_type(matrices.dtype),
                               matrices.rows, matrices.columns, matrices.leading);
     set(api_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
         static_cast<int32_t>(matrices.batch));

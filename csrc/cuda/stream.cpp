@@ -85,7 +85,7 @@ TensorPointer Stream::resident(TensorPointer tensor) {
   if (tensor->on_device && on_device(tensor->memory.get()) % kOperandAlignment == 0) return tensor;
   TensorPointer copy = make_tensor(tensor->dtype, tensor->shape);
   if (tensor->on_device) {
-    copy_rows(copy->memory.get(), copy->bytes(), tensor->memory.get(), copy->bytes(), 1);
+    copy_bytes(copy->memory.get(), tensor->memory.get(), copy->bytes());
   } else if (tensor->bytes() > 0) {
     // Pageable memory has been read when this returns; pinned memory is the caller's to the end.
     driver_.call(driver_.upload, on_device(copy->memory.get()), tensor->memory.get(),
@@ -112,26 +112,26 @@ TensorPointer Stream::detached(TensorPointer tensor) {
   tensor = resident(std::move(tensor));
   if (tensor->borrowed || tensor.use_count() > 1) {
     TensorPointer copy = make_tensor(tensor->dtype, tensor->shape);
-    copy_rows(copy->memory.get(), copy->bytes(), tensor->memory.get(), copy->bytes(), 1);
+    copy_bytes(copy->memory.get(), tensor->memory.get(), copy->bytes());
     tensor = std::move(copy);
   }
   Gpu::detach(tensor->memory);
   return tensor;
 }
 
-void Stream::copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
-                       int64_t rows) {
+void Stream::copy_rows(Pitched target, Pitched source, int64_t bytes, int64_t rows) {
   if (bytes == 0) return;
   CUDA_MEMCPY2D copy = {};
   copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
-  copy.srcDevice = on_device(source);
-  copy.dstDevice = on_device(target);
-  copy.srcPitch = copy.WidthInBytes = bytes;
-  copy.dstPitch = pitch;
+  copy.srcDevice = on_device(source.start);
+  copy.dstDevice = on_device(target.start);
+  copy.srcPitch = source.pitch;
+  copy.dstPitch = target.pitch;
+  copy.WidthInBytes = bytes;
   copy.Height = rows;
   if (rows > 1 && driver_.copy_rows(&copy, handle()) == 0) return;  // it may refuse any pitch
   for (int64_t row = 0; row < rows; ++row) {
-    driver_.call(driver_.copy, copy.dstDevice + row * pitch, copy.srcDevice + row * bytes, bytes,
+    driver_.call(driver_.copy, on_device(target.row(row)), on_device(source.row(row)), bytes,
                  handle());
   }
 }

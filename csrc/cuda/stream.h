@@ -26,6 +26,8 @@ class Stream : public Queue {
   // A handle that is bound to this stream. `library` must outlive it.
   void* cudnn(const Cudnn& library);
 
+  bool is_device() const override { return true; }
+
   // Inputs on the device are taken to be ready for the default stream.
   void begin(const Data& inputs) override;
   void end() noexcept override;
@@ -37,8 +39,7 @@ class Stream : public Queue {
   TensorPointer fetched(TensorPointer tensor) override;
   TensorPointer detached(TensorPointer tensor) override;
 
-  void copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
-                 int64_t rows) override;
+  void copy_rows(Pitched target, Pitched source, int64_t bytes, int64_t rows) override;
   void fill(const Tensor& tensor, uint8_t byte);
   void submit(const Work& work) override;
   double timed(FunctionRef<void()> launch) override;

@@ -10,6 +10,8 @@
 #include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 namespace ferrule::platform {
@@ -66,6 +68,23 @@ Features detect_features() {
 }
 
 int64_t detect_l2_bytes() { return int64_t{Leaf(0x8000'0006).c >> 16} << 10; }
+
+#elif defined(__APPLE__)
+
+bool is_set(const char* name) {
+  int value = 0;
+  size_t size = sizeof value;
+  return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value != 0;
+}
+
+Features detect_features() {
+  Features found = 0;
+  if (is_set("hw.optional.arm.FEAT_DotProd")) found |= kNeonDot;
+  if (is_set("hw.optional.arm.FEAT_BF16")) found |= kNeonBf16;
+  return found;
+}
+
+int64_t detect_l2_bytes() { return 0; }  // a cluster of cores shares one
 
 #else
 

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,6 +18,7 @@
 #include <vector>
 
 #include "platform/memory.h"
+#include "platform/posix.h"
 #include "platform/threads.h"
 
 namespace ferrule::platform {
@@ -225,23 +225,6 @@ CoreSet process_cores() {
 }
 
 const CoreSet cores_at_load = CoreSet::of_thread(getpid());
-
-// A thread inherits its creator's mask, so those that start while this lives never see a signal
-// but for their own faults and a profiler's.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t signals;
-    sigfillset(&signals);
-    for (int own : {SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV}) sigdelset(&signals, own);
-    pthread_sigmask(SIG_BLOCK, &signals, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
 
 }  // namespace
 

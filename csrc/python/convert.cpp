@@ -1,6 +1,6 @@
 #include "python/convert.h"
 
-#include <cstring>
+#include "python/gil.h"
 
 namespace py = pybind11;
 
@@ -34,12 +34,6 @@ DType dtype_of(const py::array& array) {
   }
   // `dtype.name` is computed by Python code, during which a thread may be ended; see gil.h.
   return dtype_named(dtype.attr("type").attr("__name__").cast<std::string>());
-}
-
-std::shared_ptr<Tensor> duplicate(const Tensor& tensor) {
-  auto result = make_host_tensor(tensor.dtype, tensor.shape);
-  if (tensor.bytes() > 0) std::memcpy(result->memory.get(), tensor.memory.get(), tensor.bytes());
-  return result;
 }
 
 Data from_python(const py::list& values, bool copies) {
@@ -81,11 +75,9 @@ py::list release(Data data) {
       values.append(
           release(sequence.use_count() == 1 ? std::move(sequence->items) : Data(sequence->items)));
     } else {
-      const auto tensor = std::get<std::shared_ptr<Tensor>>(std::move(datum));
-      const bool is_shared = tensor->borrowed || tensor.use_count() > 1;
-      values.append(tensor->on_device
-                        ? py::cast(tensor)
-                        : py::object(as_array(is_shared ? duplicate(*tensor) : tensor)));
+      TensorPointer tensor = std::get<TensorPointer>(std::move(datum));
+      values.append(tensor->on_device ? py::cast(tensor)
+                                      : py::object(as_array(unshared(std::move(tensor)))));
     }
   }
   return values;
@@ -99,6 +91,15 @@ py::array as_array(const std::shared_ptr<Tensor>& tensor) {
   });
   const void* data = holder.release()->get();
   return {to_numpy(tensor->dtype), tensor->shape, data, owner};
+}
+
+Memory hold(py::array array) {
+  auto* const elements = static_cast<std::byte*>(const_cast<void*>(array.data()));
+  return {elements, [owner = array.release()](std::byte*) {
+            const PyGILState_STATE state = or_sleep_at_exit(PyGILState_Ensure);
+            owner.dec_ref();
+            PyGILState_Release(state);
+          }};
 }
 
 Layout layout_of(const py::array& array) {

@@ -22,6 +22,9 @@ pybind11::list release(Data data);
 // An array over a tensor's memory, which it keeps alive. A string's handle shows as an int64.
 pybind11::array as_array(const std::shared_ptr<Tensor>& tensor);
 
+// An array's elements, which keep it alive and may be let go without the GIL.
+Memory hold(pybind11::array array);
+
 Layout layout_of(const pybind11::array& array);
 
 }  // namespace ferrule::python

@@ -11,19 +11,9 @@ namespace py = pybind11;
 namespace ferrule::python {
 namespace {
 
-// An array's elements, which keep it alive and may be let go without the GIL.
-Memory hold(py::array array) {
-  auto* const elements = static_cast<std::byte*>(const_cast<void*>(array.data()));
-  return {elements, [owner = array.release()](std::byte*) {
-            const PyGILState_STATE state = or_sleep_at_exit(PyGILState_Ensure);
-            owner.dec_ref();
-            PyGILState_Release(state);
-          }};
-}
-
 // Copies between two layouts of one shape, on the CPU's own kernel.
-void copy(cpu::Loader& loader, const Layout& to, void* target, const Layout& from,
-          const void* source) {
+void copy_strided(cpu::Loader& loader, const Layout& to, void* target, const Layout& from,
+                  const void* source) {
   if (to.count() == 0) return;
   std::byte* const data[] = {static_cast<std::byte*>(target),
                              static_cast<std::byte*>(const_cast<void*>(source))};
@@ -73,7 +63,7 @@ void bind_cpu(py::module_& module) {
         const void* const source = array.data();
         const ReleasedGil no_gil;
         Memory memory = loader.store.allocate(checked_count(to.shape) * size_of(to.dtype));
-        copy(loader, to, memory.get(), from, source);
+        copy_strided(loader, to, memory.get(), from, source);
         return Tensor{dtype_named(dtype), to.shape, std::move(memory)};
       });
 }

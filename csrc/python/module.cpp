@@ -8,7 +8,7 @@ PYBIND11_MODULE(_native, module) {
   pybind11::dtype::of<float>();
   ferrule::python::bind_program(module);
   ferrule::python::bind_system(module);
-  ferrule::python::bind_executor(module);
+  ferrule::python::bind_model(module);
   ferrule::python::bind_cpu(module);
   ferrule::python::bind_cuda(module);
   ferrule::python::bind_dlpack(module);

@@ -1,10 +1,9 @@
-#include "runtime/program.h"
-
 #include <pybind11/stl.h>
 
 #include "python/bindings.h"
 #include "python/convert.h"
 #include "python/gil.h"
+#include "runtime/executor.h"
 
 namespace py = pybind11;
 
@@ -14,14 +13,6 @@ namespace {
 using Slots = std::vector<Slot>;
 using Registers = std::vector<int>;
 using BlockPointer = std::shared_ptr<Block>;
-
-// Binds a plain struct with a constructor that takes its fields in order.
-template <class Struct, class... Fields>
-void bind_struct(py::module_& module, const char* name) {
-  py::classh<Struct>(module, name).def(py::init([](Fields... fields) {
-    return Struct{std::move(fields)...};
-  }));
-}
 
 void bind_memory(py::module_& module) {
   py::classh<Tensor>(module, "Tensor")
@@ -133,6 +124,10 @@ void bind_program(py::module_& module) {
   bind_memory(module);
   bind_segment(module);
   bind_steps(module);
+  bind_struct<Program, int, int, bool, BlockPointer>(module, "Program");
+  py::classh<QueueMaker>(module, "Device");
+  module.def("cpu_device", [] { return QueueMaker([] { return std::make_unique<Queue>(); }); });
+  py::classh<Executor>(module, "Executor").def(py::init<Program, int, QueueMaker>());
 }
 
 }  // namespace ferrule::python

@@ -18,6 +18,8 @@ class Attributes {
 
   explicit Attributes(std::map<std::string, Value> values) : values_(std::move(values)) {}
 
+  const std::map<std::string, Value>& values() const { return values_; }
+
   bool has(const std::string& name) const { return values_.contains(name); }
 
   template <class T>

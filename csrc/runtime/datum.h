@@ -1,6 +1,7 @@
 // What a register holds: a value that outlives the segment that computed it.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <variant>
 #include <vector>
@@ -42,6 +43,18 @@ struct Sequence {
 inline TensorPointer make_host_tensor(DType dtype, Dims shape) {
   Memory memory = allocate(checked_count(shape) * size_of(dtype));
   return std::make_shared<Tensor>(Tensor{dtype, std::move(shape), std::move(memory)});
+}
+
+// Of one on the host.
+inline TensorPointer duplicate(const Tensor& tensor) {
+  TensorPointer twin = make_host_tensor(tensor.dtype, tensor.shape);
+  std::copy_n(tensor.memory.get(), tensor.bytes(), twin->memory.get());
+  return twin;
+}
+
+// A result on the host, as a caller may have it to keep and to change.
+inline TensorPointer unshared(TensorPointer tensor) {
+  return tensor->borrowed || tensor.use_count() > 1 ? duplicate(*tensor) : std::move(tensor);
 }
 
 // Whether nothing else can see the tensor's memory, which may then be changed or given away.

@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include <chrono>
+#include <random>
 #include <string>
 
 #include "platform/float_mode.h"
@@ -44,14 +45,16 @@ Dims shape_of(const Buffer& buffer, const Plan& plan) {
 // The state of one run.
 class Executor::Run {
  public:
-  Run(const Executor& executor, Host& host, RunOptions options, const Data& inputs)
+  Run(const Executor& executor, Host& host, RunOptions options, Randomness randomness,
+      const Data& inputs)
       : executor_(executor),
         host_(host),
         options_(options),
+        randomness_(randomness),
         context_(executor.borrow_context()),
         queue_(*context_.queue),
-        registers_(executor.registers_),
-        symbols_(executor.symbols_) {
+        registers_(executor.program_.registers),
+        symbols_(executor.program_.symbols) {
     queue_.begin(inputs);
   }
 
@@ -66,6 +69,8 @@ class Executor::Run {
     const std::lock_guard lock(shared_state_mutex());
     executor_.spare_contexts_.push_back(std::move(context_));
   }
+
+  Queue& queue() const { return queue_; }
 
   Data finish(Data results) {
     for (size_t i = 0; i < results.size(); ++i) {
@@ -253,7 +258,7 @@ class Executor::Run {
                         plan.scratch_bytes,
                         start_of_block(plan, plan.workspace_block(index)),
                         executor_.threads_,
-                        options_.randomness,
+                        randomness_,
                         queue_,
                         call.site};
       const auto run = [&] { at_site(call.site, [&] { launch->run(frame); }); };
@@ -304,6 +309,7 @@ class Executor::Run {
   const Executor& executor_;
   Host& host_;
   RunOptions options_;
+  Randomness randomness_;
   Context context_;
   Queue& queue_;
   Data registers_;
@@ -319,11 +325,8 @@ class Executor::Run {
   std::vector<std::byte*> starts_, operands_;
 };
 
-Executor::Executor(std::shared_ptr<const Block> body, int registers, int symbols, int threads,
-                   QueueMaker make_queue)
-    : body_(std::move(body)),
-      registers_(registers),
-      symbols_(symbols),
+Executor::Executor(Program program, int threads, QueueMaker make_queue)
+    : program_(std::move(program)),
       threads_(std::clamp(threads, 1, kMaxThreads)),
       make_queue_(std::move(make_queue)) {}
 
@@ -336,10 +339,24 @@ Executor::Context Executor::borrow_context() const {
   return {make_queue_(), {}, 0};
 }
 
+Randomness Executor::next_randomness() const {
+  if (!program_.draws) return {0, 0};
+  std::random_device source;
+  const uint64_t high = source();
+  return {runs_++, high << 32 | source()};
+}
+
 Data Executor::run(Data inputs, Host& host, RunOptions options) const {
   const platform::DefaultFloatMode mode;
-  Run run(*this, host, options, inputs);
-  return run.finish(run.run(*body_, std::move(inputs)));
+  Run run(*this, host, options, next_randomness(), inputs);
+  return run.finish(run.run(*program_.body, std::move(inputs)));
+}
+
+void Executor::with_queue(FunctionRef<void(Queue&)> use) const {
+  Host none;
+  Run run(*this, none, {}, {0, 0}, {});
+  use(run.queue());
+  run.finish({});
 }
 
 }  // namespace ferrule

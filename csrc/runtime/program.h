@@ -76,4 +76,10 @@ struct Block {
   std::vector<int> expiring;  // its own registers that are still held at its end
 };
 
+struct Program {
+  int registers, symbols;
+  bool draws;  // whether it has a random op
+  std::shared_ptr<Block> body;
+};
+
 }  // namespace ferrule

@@ -18,11 +18,8 @@ TensorPointer Queue::readable(TensorPointer tensor) {
   return tensor;
 }
 
-void Queue::copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
-                      int64_t rows) {
-  for (int64_t row = 0; row < rows; ++row) {
-    std::memcpy(target + row * pitch, source + row * bytes, bytes);
-  }
+void Queue::copy_rows(Pitched target, Pitched source, int64_t bytes, int64_t rows) {
+  for (int64_t row = 0; row < rows; ++row) std::memcpy(target.row(row), source.row(row), bytes);
 }
 
 void Queue::submit(const Work& work) { work.launch_all(); }

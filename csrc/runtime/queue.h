@@ -17,11 +17,22 @@ struct DeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Rows that start `pitch` bytes apart.
+struct Pitched {
+  std::byte* start;
+  int64_t pitch;
+
+  std::byte* row(int64_t index) const { return start + index * pitch; }
+};
+
 // Where one run at a time keeps its tensors and sends its work, which is done in order but perhaps
 // later. This class is the CPU's queue, which does everything at once; another device overrides it.
 class Queue {
  public:
   virtual ~Queue() = default;
+
+  // Whether its memory is out of the host's reach.
+  virtual bool is_device() const { return false; }
 
   // These bracket a run, on its thread. The last thing that it does before `end` is to `wait`.
   virtual void begin(const Data& /*inputs*/) {}
@@ -43,9 +54,11 @@ class Queue {
   // A resident result that may outlive the run, and that shares no memory with anything else.
   virtual TensorPointer detached(TensorPointer tensor) { return tensor; }
 
-  // Between resident tensors: `rows` adjacent stretches of `bytes` each go `pitch` bytes apart.
-  virtual void copy_rows(std::byte* target, int64_t pitch, const std::byte* source, int64_t bytes,
-                         int64_t rows);
+  // Between resident tensors: `rows` stretches of `bytes` each.
+  virtual void copy_rows(Pitched target, Pitched source, int64_t bytes, int64_t rows);
+  void copy_bytes(std::byte* target, std::byte* source, int64_t bytes) {
+    copy_rows({target, bytes}, {source, bytes}, bytes, 1);
+  }
 
   // Launches the work's calls, or else repeats what launching them did before.
   virtual void submit(const Work& work);

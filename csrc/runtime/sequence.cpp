@@ -38,8 +38,9 @@ Datum join(const Data& items, int axis, bool stack, Queue& queue) {
   for (const Datum& item : items) {
     if (as_tensor(item).bytes() == 0) continue;
     const TensorPointer part = queue.resident(std::get<TensorPointer>(item));
-    queue.copy_rows(target, result->bytes() / rows, part->memory.get(), part->bytes() / rows, rows);
-    target += part->bytes() / rows;
+    const int64_t bytes = part->bytes() / rows;
+    queue.copy_rows({target, result->bytes() / rows}, {part->memory.get(), bytes}, bytes, rows);
+    target += bytes;
   }
   return result;
 }

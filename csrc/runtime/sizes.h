@@ -21,13 +21,14 @@ constexpr int64_t kMaxSize = int64_t{1} << 48;
 // Thrown wherever a run finds a fault in its data. The executor adds the site, an index into the
 // compiler's table of source nodes and checks; a failed check gives `values` and no message.
 struct RunError : std::runtime_error {
-  static constexpr int kNoSite = -1;
+  static constexpr int kNoSite = -1, kNamedInMessage = -2;
 
   explicit RunError(const std::string& message) : std::runtime_error(message) {}
   RunError(int at, Dims shown) : std::runtime_error(""), site(at), values(std::move(shown)) {}
 
   int site = kNoSite;
   Dims values;
+  std::string note;  // to follow whatever is said of the fault
 };
 
 // Calls `action`, and lays at `site` any RunError from it that has no site yet.

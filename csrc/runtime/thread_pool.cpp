@@ -334,7 +334,7 @@ class Pool {
 // Never destroyed: its threads may be asleep in it at exit, and are gone from a forked child.
 constinit std::atomic<Pool*> current_pool = nullptr;
 
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool pool_is_fork_safe =
     platform::add_fork_handlers({.in_child = [] { current_pool.store(nullptr); }});
 
 Pool& pool() {

@@ -4,11 +4,11 @@
 
 CHECK is one of those that `--help` lists. FOLDER keeps the build, so a second call compiles only
 what has changed. Arguments for Python, such as `-m fuzz --seed 7`, take the place of the usual
-tests. `old-x86` builds nothing: it tests the installed package.
+tests. `old-x86` builds nothing: it tests the installed package. `cross`, `c-asan` and `c-tsan`
+build only the C library, and have the installed package write its programs.
 """
 
 import argparse
-import importlib.util
 import os
 import platform
 import re
@@ -22,6 +22,9 @@ ROOT = Path(__file__).parents[2]
 
 # A sanitizer's report ends the process, so pytest must not be holding it.
 PYTEST = ["-m", "pytest", "-q", "--capture=sys", "-m", "not unsanitized"]
+
+EXAMPLE_TESTS = "tests/bundle/test_example.py"
+ASAN_IN_PYTHON = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0"
 
 # Each model that QEMU is to emulate, with the instruction sets that Ferrule must find on it.
 OLD_X86 = {"Nehalem": ["baseline"], "Haswell": ["baseline", "avx2"]}
@@ -40,26 +43,56 @@ def answer(*command):
     return subprocess.check_output(command, text=True).strip()
 
 
-def build(folder, *settings, python=sys.executable):
-    """Compiles the extension, and returns a folder that holds the whole package."""
-    pybind11 = answer(sys.executable, "-m", "pybind11", "--cmakedir")
-    settings = [f"pybind11_DIR={pybind11}", f"Python_EXECUTABLE={python}", *settings]
+def compile_and_install(folder, *settings):
     objects, package = folder / "objects", folder / "package"
-    answer("cmake", "-S", ROOT / "csrc", "-B", objects, "-GNinja", *(f"-D{s}" for s in settings))
+    definitions = (f"-D{setting}" for setting in ("CMAKE_UNITY_BUILD=ON", *settings))
+    answer("cmake", "-S", ROOT / "csrc", "-B", objects, "-GNinja", *definitions)
     run("cmake", "--build", objects, "--parallel", len(os.sched_getaffinity(0)))
     shutil.rmtree(package, ignore_errors=True)
-    built = shutil.ignore_patterns("*.so", "include")
-    shutil.copytree(ROOT / "core/ferrule", package / "ferrule", ignore=built)
     answer("cmake", "--install", objects, "--prefix", package)
     return package
 
 
+def build(folder, *settings, python=sys.executable):
+    """Compiles the extension, and returns a folder that holds the whole package."""
+    pybind11 = answer(sys.executable, "-m", "pybind11", "--cmakedir")
+    package = compile_and_install(
+        folder, f"pybind11_DIR={pybind11}", f"Python_EXECUTABLE={python}", *settings
+    )
+    built = shutil.ignore_patterns("*.so", "include", "sdk")
+    shutil.copytree(ROOT / "core/ferrule", package / "ferrule", ignore=built, dirs_exist_ok=True)
+    return package
+
+
+def build_library(folder, *settings):
+    """Compiles only the C library, and returns the folder of the files that every bundle has."""
+    return str(compile_and_install(folder, "FERRULE_PYTHON=OFF", *settings) / "ferrule/sdk")
+
+
+def use_zig(target):
+    """From now on, CMake builds with the Clang and libc++ of this Python's `ziglang`."""
+    os.environ.update(
+        CMAKE_TOOLCHAIN_FILE=str(ROOT / "csrc/cmake/zig.cmake"),
+        ZIG_TARGET=target,
+        PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    )
+
+
+def search_path(paths):
+    paths = [*paths, ROOT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.pathsep.join(map(str, paths))
+
+
 def run_python(python, runs, paths, claim, **environment):
     """Makes each run, once `claim` has shown that they will test the right extension, `native`."""
-    paths = [*paths, ROOT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
-    search_path = os.pathsep.join(map(str, paths))
     for arguments in (["-c", f"from ferrule import _native as native; assert {claim}"], *runs):
-        run(*python, *arguments, PYTHONPATH=search_path, OPENBLAS_NUM_THREADS="1", **environment)
+        run(
+            *python,
+            *arguments,
+            PYTHONPATH=search_path(paths),
+            OPENBLAS_NUM_THREADS="1",
+            **environment,
+        )
 
 
 def comes_from(package):
@@ -67,37 +100,50 @@ def comes_from(package):
 
 
 def clang(folder, runs):
-    """Zig's C++ driver is Clang with libc++. Given no target, it would build for this very CPU."""
-    zig = Path(importlib.util.find_spec("ziglang").origin).with_name("zig")
-    package = build(
-        folder,
-        *("CMAKE_BUILD_TYPE=Release", "FERRULE_WERROR=ON"),
-        f"CMAKE_CXX_COMPILER={zig};c++;-target;{platform.machine()}-linux-gnu",
-        "CMAKE_CXX_FLAGS=-g0",
-        "CMAKE_LINK_DEPENDS_USE_LINKER=OFF",  # its linker writes no list of dependencies
-    )
+    use_zig(f"{platform.machine()}-linux-gnu")
+    package = build(folder, "CMAKE_BUILD_TYPE=Release", "FERRULE_WERROR=ON")
     usual = ["-m", "pytest", "-q", "-n", "auto", "tests/runtime"]
     has_avx2 = "avx2" in Path("/proc/cpuinfo").read_text().split()
     claim = f"{comes_from(package)} and ('avx2' in native.instruction_sets()) == {has_avx2}"
     run_python([sys.executable], runs or [usual], [package], claim)
 
 
+def cross(folder, runs):
+    """For macOS the example can only be built. For Windows it runs, under Wine."""
+    wine = {
+        "FERRULE_TEST_LAUNCHER": "wine",
+        "WINEPREFIX": str(folder / "wine"),
+        "WINEDEBUG": "-all",
+    }
+    for target, chosen, launcher in (
+        ("aarch64-macos", "test_the_example_builds", {}),
+        ("x86_64-windows-gnu", "", wine),
+    ):
+        use_zig(target)
+        sdk = build_library(folder / target, "CMAKE_BUILD_TYPE=Release", "FERRULE_WERROR=ON")
+        for arguments in runs or [[*PYTEST, EXAMPLE_TESTS, "-k", chosen]]:
+            run(sys.executable, *arguments, FERRULE_TEST_SDK=sdk, **launcher)
+
+
 def emulated(folder, runs):
     """Software stands in for the tile registers, so the tests of the system's consent stay out."""
     package = build(folder, "CMAKE_BUILD_TYPE=Release", "FERRULE_WERROR=ON", "FERRULE_EMULATE=ON")
     chosen = "(avx512 or amx or bf16x3) and not test_amx"
-    usual = ["-m", "pytest", "-q", "-n", "auto", "tests/runtime", "-k", chosen]
+    usual = ["-m", "pytest", "-q", "-n", "auto", "tests/runtime", "tests/bundle", "-k", chosen]
     claim = f"{comes_from(package)} and 'amx' in native.instruction_sets()"
     run_python([sys.executable], runs or [usual], [package], claim)
 
 
-def sanitized(folder, name, runs, **options):
+def preloading(name):
     """Python is not built with the sanitizer, so its library must be loaded before all others."""
-    package = build(folder, f"FERRULE_{name.upper()}=ON", "CMAKE_BUILD_TYPE=RelWithDebInfo")
     libraries = [answer("g++", f"-print-file-name=lib{part}.so") for part in (name, "stdc++")]
     # The sanitizers' shadow memory has a fixed place, which randomised addresses may take.
-    python = ["setarch", "-R", "env", f"LD_PRELOAD={' '.join(libraries)}", sys.executable]
-    run_python(python, runs, [package], comes_from(package), **options)
+    return ["setarch", "-R", "env", f"LD_PRELOAD={' '.join(libraries)}", sys.executable]
+
+
+def sanitized(folder, name, runs, **options):
+    package = build(folder, f"FERRULE_{name.upper()}=ON", "CMAKE_BUILD_TYPE=RelWithDebInfo")
+    run_python(preloading(name), runs, [package], comes_from(package), **options)
 
 
 def asan(folder, runs):
@@ -105,7 +151,7 @@ def asan(folder, runs):
         folder,
         "asan",
         runs or [[*PYTEST, "tests/runtime"], ["-m", "fuzz", "--count=500", "--no-shrink"]],
-        ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0",
+        ASAN_OPTIONS=ASAN_IN_PYTHON,
         UBSAN_OPTIONS="print_stacktrace=1",
     )
 
@@ -117,6 +163,24 @@ def tsan(folder, runs):
         native = ["setarch", "-R", sys.executable, "-m", "pytest", "-q", "tests/native"]
         run(*native, "--noconftest", CXXFLAGS="-fsanitize=thread -O1 -g1", TSAN_OPTIONS=options)
     sanitized(folder, "tsan", runs or [usual], TSAN_OPTIONS=options)
+
+
+def c_asan(folder, runs):
+    """Python leaks, so only the C programs are searched for leaks."""
+    sdk = build_library(folder, "FERRULE_ASAN=ON", "CMAKE_BUILD_TYPE=RelWithDebInfo")
+    options = {"FERRULE_TEST_SDK": sdk, "PYTHONPATH": search_path([])}
+    if not runs:
+        examples = [sys.executable, *PYTEST, EXAMPLE_TESTS]
+        run("setarch", "-R", *examples, CFLAGS="-fsanitize=address,undefined", **options)
+    for arguments in runs or [[*PYTEST, "tests/bundle/test_library.py"], ["-m", "bundle.fuzz"]]:
+        run(*preloading("asan"), *arguments, ASAN_OPTIONS=ASAN_IN_PYTHON, **options)
+
+
+def c_tsan(folder, runs):
+    sdk = build_library(folder, "FERRULE_TSAN=ON", "CMAKE_BUILD_TYPE=RelWithDebInfo")
+    for arguments in runs or [[*PYTEST, EXAMPLE_TESTS]]:
+        python = ["setarch", "-R", sys.executable]
+        run(*python, *arguments, CFLAGS="-fsanitize=thread", FERRULE_TEST_SDK=sdk)
 
 
 def emulated_tests(*left_out):
@@ -187,7 +251,7 @@ def aarch64(folder, runs):
 
 
 def main():
-    functions = (clang, emulated, asan, tsan, aarch64, old_x86)
+    functions = (clang, cross, emulated, asan, tsan, c_asan, c_tsan, aarch64, old_x86)
     checks = {function.__name__.replace("_", "-"): function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)

@@ -20,12 +20,15 @@ LAYERS = {
     "cpu/gemm": ["cpu/fusion"],
     "cpu/kernels": ["cpu/gemm"],
     "cuda": ["runtime"],
-    "python": ["cpu/kernels", "cuda"],
+    "bundle": ["cpu/kernels"],
+    "c": ["bundle"],
+    "python": ["bundle", "cuda"],
 }
 
 # The layers that may include a header from outside. The first pattern that matches decides.
 OUTSIDE = {
     r"[a-z_]+": list(LAYERS),  # standard C++
+    r"std(def|int)\.h": ["c"],  # standard C, for the public header
     r"pybind11/.*|Python\.h": ["python"],
     r"\w*intrin\.h|arm_\w+\.h": ["platform", "cpu/micro"],
     r".*": ["platform"],

@@ -7,6 +7,7 @@ import ferrule
 from cuda.networks import NETWORKS
 from ferrule.ir import evaluate
 from ferrule.runtime.model import program_of
+from ferrule.runtime.session import watched_step
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -45,9 +46,9 @@ def test_the_libraries_compute_in_the_precision_that_is_asked_for(standin, preci
 @pytest.mark.parametrize("precision", ERRORS)
 def test_a_transformer_layer_is_eight_kernels(precision):
     graph, (feeds, _) = NETWORKS["bert"]()
-    program, timings = program_of(ferrule.compile(graph, target="cuda", precision=precision)), []
-    program.run(list(feeds.values()), timings)
-    labels = " ".join(program.sites[site].label for site, *_ in timings)
+    model, timings = ferrule.compile(graph, target="cuda", precision=precision), []
+    watched_step(model.session(), feeds, timings)
+    labels = " ".join(program_of(model).sites[site].label for site, *_ in timings)
     layer = "matmul attention matmul layer_norm matmul elementwise matmul layer_norm"
     assert f"{layer} {layer}" in labels
     assert all(seconds >= 0 for _, seconds, _ in timings)

@@ -8,6 +8,7 @@ import ferrule
 from ferrule import ops
 from ferrule.ir import FLOAT32, Builder, Symbol, TensorType, evaluate
 from ferrule.runtime.model import program_of
+from ferrule.runtime.session import watched_step
 from ferrule.tools.kernels import weight_bytes
 from samples.sample import noise, small
 
@@ -30,7 +31,7 @@ def layer(bits, depth, block):
 
 def run_labels(model, x):
     program, timings = program_of(model), []
-    program.run([x], timings)
+    watched_step(model.session(), {"x": x}, timings)
     return [program.sites[site].label for site, *_ in timings]
 
 

@@ -99,5 +99,5 @@ def test_another_output_keeps_all_its_rows(shared):
 
     graph = graph_of(step, input_ids=TensorType(INT64, (1, LENGTH)), past=(4,))
     session = ferrule.compile(graph, state="auto").session()
-    results = session._advance({"input_ids": [TEXT[:5]]}, None, 2)[1]
-    assert [result.shape[1] for result in results[:2]] == [2, 5]
+    results = session._advance({"input_ids": [TEXT[:5]]}, None, 2)[0]
+    assert [result.shape[1] for result in results] == [2, 5]

@@ -64,6 +64,7 @@ def check_frontend(name, wheels, core):
         programs = environment(folder / "venv", *wheels, *FRAMEWORKS[name])
         run(programs / "python", SHIP, name, folder=folder)
         arguments = ["model.ferrule", "--inputs", "in.npz", "-o", "out.npz"]
+        run(core / "ferrule", "bundle", "model.ferrule", "-o", "bundle", folder=folder)
         run(core / "ferrule", "run", *arguments, folder=folder)
         with np.load(folder / "out.npz") as actual, np.load(folder / "expected.npz") as expected:
             assert list(actual) == list(expected)

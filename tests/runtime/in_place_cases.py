@@ -6,6 +6,7 @@ import ferrule
 from ferrule import ops
 from ferrule.ir import evaluate
 from ferrule.runtime.model import program_of
+from ferrule.runtime.session import watched_step
 from samples.sample import Sample, noise, weights
 
 TURNS = 5
@@ -131,7 +132,7 @@ def check(name, *, free, target="cpu"):
     np.testing.assert_equal(feeds, given)
 
     program, timings = program_of(model), []
-    program.run([np.asarray(x) for x in feeds.values()], timings)
+    watched_step(model.session(), feeds, timings)
     whole_copies = {
         call.site
         for segment in program.segments

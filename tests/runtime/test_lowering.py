@@ -8,6 +8,7 @@ import pytest
 import ferrule
 from ferrule import _native, ops
 from ferrule.ir import UNKNOWN, Builder, TensorType, dims, evaluate
+from ferrule.runtime.session import watched_step
 from ferrule.targets.cpu import machine
 from samples.sample import Fixed, Sample, assert_close, noise, weights
 
@@ -16,9 +17,9 @@ def kernels(build, x, opt_level=2):
     """The kernels that a run launches, when the first size of its input is free."""
     with Builder() as builder:
         builder.output("y", build(builder.input("x", TensorType(x.dtype, (UNKNOWN, *x.shape[1:])))))
-    program, timings = ferrule.compile(builder.graph, opt_level=opt_level)._program, []
-    program.run([x], timings)
-    return [program.sites[site].label for site, *_ in timings]
+    model, timings = ferrule.compile(builder.graph, opt_level=opt_level), []
+    watched_step(model.session(), {"x": x}, timings)
+    return [model._program.sites[site].label for site, *_ in timings]
 
 
 def residual_block(x):

@@ -268,6 +268,27 @@ def test_strings_are_state_too():
     assert session(["b", ""]).tolist() == ["é", "b", ""]
 
 
+def test_state_keeps_only_the_strings_that_it_holds():
+    word = TensorType(STRING, (1,))
+    graph = graph_of(lambda x, a, b: {"y": b, "an": x, "bn": a}, x=word, a=word, b=word)
+    graph.state = [State("a", "an", np.array(["first"], STRING)), State("b", "bn")]
+    session = ferrule.compile(graph).session()
+    assert [session([x]).item() for x in "abcd"] == ["", "first", "a", "b"]
+    assert {name: x.item() for name, x in session.fork().state.items()} == {"a": "d", "b": "c"}
+    assert sorted(session._held[1].values()) == ["c", "d"]
+
+
+def test_a_copy_of_state_that_is_written_in_place_stays_as_it_was():
+    def step(row, at, table, copied):
+        return {"y": ops.reduce("sum", copied), "next": table} | {
+            "written": ops.scatter_nd(table, ops.reshape(at, [-1, 1]), row)
+        }
+
+    graph = graph_of(step, row=(1, 512), at=TensorType(INT64, (1,)), table=TABLE, copied=TABLE)
+    session = ferrule.compile(graph, state={"table": "written", "copied": "next"}).session()
+    assert [session(ones(1, 512), [at]).item() / 512 for at in range(5)] == [0, 0, 1, 2, 3]
+
+
 def test_the_first_value_is_saved_and_pickled(tmp_path):
     graph = counter()
     graph.state = [State("h", "hn", np.float32([5, 7]))]

@@ -10,8 +10,8 @@ import ferrule
 from ferrule import ops, rewriting, testing
 from ferrule.frontend import ConverterMap
 from ferrule.ir import INT64, State, Symbol, TensorType, dims, require
-from ferrule.runtime.held_state import Layout
 from ferrule.runtime.options import Options
+from ferrule.runtime.runner import Runner
 from ferrule.tools.inspection import Inspection
 from ferrule.tools.profiling import profile
 from ferrule.tools.subject import Source, Subject
@@ -120,7 +120,11 @@ def test_errors_that_add_up_are_a_mismatch(install):
 
 
 def test_a_session_that_loses_its_state_is_at_fault(monkeypatch):
-    monkeypatch.setattr(Layout, "after", lambda self, held, results: held)
+    def forgetful(*arguments, run=Runner.run):
+        outputs, before, _ = run(*arguments)
+        return outputs, before, before
+
+    monkeypatch.setattr(Runner, "run", forgetful)
     report = ferrule.verify(recurrent(), SERIES, state=PAIR)
     assert (report.ok, report.finding.cause, report.step) == (False, "session", 1)
 

@@ -143,6 +143,27 @@ def _compile(
     compile_to_file(model, output=output, json=json)
 
 
+@_command(
+    "model.onnx -o bundle",
+    "vad.onnx --state h=hn -o bundle",
+)
+def _bundle(
+    *,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write the bundle.")
+    ],
+    json: Json = False,
+    model: ModelArguments,
+) -> None:
+    """Write what a C program needs to run a model without Python.
+
+    That is a header, the runtime as a library, the model's program, a CMake file and an example.
+    """
+    from ferrule.cli.bundle import bundle
+
+    bundle(model, output=output, json=json)
+
+
 class _Mode(enum.Enum):
     DYNAMIC = "dynamic"
     STATIC = "static"

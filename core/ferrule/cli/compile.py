@@ -16,6 +16,7 @@ from ferrule.format import is_standard_output
 from ferrule.format.sniffing import MAGIC, SUFFIX
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ir.types import shape_text
+from ferrule.runtime.model import Model
 from ferrule.runtime.ports import Port
 from ferrule.tools.quantities import bytes_text, seconds_text
 
@@ -33,9 +34,13 @@ def compile_to_file(model: ModelArguments, *, output: Path | None, json: bool) -
         progress("Saving")
         with unwinding_on_signals():
             compiled.save(output)
-    if is_quiet:
-        return
-    seconds, size = time.perf_counter() - start, output.stat().st_size
+    if not is_quiet:
+        report_saved(compiled, output, time.perf_counter() - start, json=json)
+
+
+def report_saved(compiled: Model, output: Path, seconds: float, *, json: bool) -> None:
+    """Show a model's ports, and the file that it is now in."""
+    size = output.stat().st_size
     sides = {"input": compiled.inputs, "output": compiled.outputs, "state": compiled.state}
     if json:
         keys = zip(("inputs", "outputs", "state"), sides.values(), strict=True)

@@ -13,9 +13,7 @@ from ferrule.errors import DeviceError, InputError, quoted
 from ferrule.ir import (
     BOOL,
     STRING,
-    UNKNOWN,
     Array,
-    Dim,
     DType,
     OptionalType,
     SequenceType,
@@ -23,24 +21,25 @@ from ferrule.ir import (
     Type,
     UnrankedType,
 )
-from ferrule.ir.types import shape_text
 from ferrule.runtime.conversion import converted
 from ferrule.runtime.device_arrays import DeviceInputs
 from ferrule.runtime.frameworks import owner_of
-
-Sizes = dict[Dim, tuple[int, str]]
-"""The value of each symbol so far, with the input that set it."""
+from ferrule.runtime.interface import match_shapes
 
 
-def prepare(
-    types: Mapping[str, Type],
-    feeds: Mapping[str, object],
-    shared: DeviceInputs | None = None,
-    sizes: Sizes | None = None,
+def prepare(types: Mapping[str, Type], feeds: Mapping[str, object]) -> list[Any]:
+    """`arguments_for` some inputs, with the check of their shapes that a run would make."""
+    arguments = arguments_for(types, feeds, None)
+    match_shapes(types, arguments)
+    return arguments
+
+
+def arguments_for(
+    types: Mapping[str, Type], feeds: Mapping[str, object], shared: DeviceInputs | None
 ) -> list[Any]:
-    """The arguments for inputs of these `types`. An array that is already right is not copied.
+    """Aligned, row-major arrays of these element types. One that is already so is not copied.
 
-    They must have the `sizes` that are known, and add theirs. `shared` takes those on a GPU.
+    `shared` takes those on a GPU.
     """
     if type(feeds) is not dict and not isinstance(feeds, Mapping):
         raise InputError(
@@ -49,13 +48,12 @@ def prepare(
     for name in feeds:
         if name not in types:
             raise InputError(f"the model has no input {quoted(str(name))}; {_inputs_are(types)}")
-    sizes = {} if sizes is None else sizes
     arguments = []
     for name, type_ in types.items():
         if name not in feeds and not isinstance(type_, OptionalType):
             raise InputError(f"input {quoted(name)} is missing; {_inputs_are(types)}")
         try:
-            arguments.append(_argument(name, type_, feeds.get(name), sizes, shared))
+            arguments.append(_argument(name, type_, feeds.get(name), shared))
         except MemoryError:
             raise DeviceError(f"there is not enough memory to copy input {quoted(name)}") from None
     return arguments
@@ -73,13 +71,9 @@ def _inputs_are(types: Mapping[str, Type]) -> str:
     return f"it takes {', '.join(map(quoted, types)) or 'none'}"
 
 
-def _argument(
-    name: str, type_: Type | None, value: object, sizes: Sizes, shared: DeviceInputs | None
-) -> Any:
-    if isinstance(type_, TensorType):
+def _argument(name: str, type_: Type | None, value: object, shared: DeviceInputs | None) -> Any:
+    if isinstance(type_, (TensorType, UnrankedType)):
         if shared and isinstance(value := shared.take(name, value, type_.dtype), _native.Tensor):
-            if (shape := tuple(value.shape)) != type_.shape:
-                _match_shape(name, shape, type_, sizes)
             return value
         exact = (
             type(value) is np.ndarray
@@ -87,50 +81,14 @@ def _argument(
             and value.flags.carray
         )
         array: Any = value if exact else _converted(name, value, type_.dtype)
-        if array.shape != type_.shape:
-            _match_shape(name, array.shape, type_, sizes)
         if array.dtype == BOOL and array.view(np.uint8).max(initial=0) > 1:
             return np.asarray(array.view(np.uint8) != 0)  # kernels take a boolean to be 0 or 1
         return array
-    if isinstance(type_, UnrankedType):
-        return _argument(name, _case_for(name, type_, value), value, sizes, shared)
     if isinstance(type_, OptionalType):
-        return [] if value is None else [_argument(name, type_.element, value, sizes, shared)]
+        return [] if value is None else [_argument(name, type_.element, value, shared)]
     if type_ is None or not isinstance(value, (list, tuple)):
         raise InputError(f"input {quoted(name)} must be {'a list of arrays' if type_ else 'empty'}")
-    return [_argument(name, type_.element, item, sizes, shared) for item in value]
-
-
-def _case_for(name: str, type_: UnrankedType, value: object) -> TensorType:
-    shape = getattr(value, "shape", None) or _as_array(name, value, None).shape
-    for case in type_.cases:
-        if case.rank == len(shape):
-            return case
-    raise InputError(
-        f"input {quoted(name)} declares no rank, and the model was not compiled for "
-        f"rank {len(shape)}; give it a shape of that rank in `shapes`"
-    )
-
-
-def _match_shape(name: str, shape: tuple[int, ...], type_: TensorType, sizes: Sizes) -> None:
-    def mismatch(reason: str) -> InputError:
-        return InputError(f"input {quoted(name)} has shape {shape_text(shape)}, but {reason}")
-
-    if len(shape) != len(type_.shape):
-        raise mismatch(f"the model takes {shape_text(type_.shape)}.")
-    for size, dim in zip(shape, type_.shape, strict=True):
-        if isinstance(dim, int):
-            if size != dim:
-                raise mismatch(f"the model takes {shape_text(type_.shape)}.")
-        elif dim is not UNKNOWN and size != sizes.setdefault(dim, (size, name))[0]:
-            earlier, other = sizes[dim]
-            apart = tuple(
-                d if isinstance(d, int) else None if d is dim else str(d) for d in type_.shape
-            )
-            raise mismatch(
-                f"{quoted(other)} set {dim} = {earlier}.\n"
-                f"If the two may differ, compile with shapes={{{quoted(name)}: {apart}}}."
-            )
+    return [_argument(name, type_.element, item, shared) for item in value]
 
 
 def _converted(name: str, value: object, dtype: DType) -> Array:

@@ -77,7 +77,7 @@ class Model:
         if runner.carried:
             raise InputError("the model has state, so call a session of it: model.session()")
         wanted = None if outputs is None else runner.known_outputs(outputs)
-        return runner.named(runner.execute(*runner.prepare(inputs, {})), wanted)
+        return runner.named(runner.run(inputs)[0], wanted)
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run the model as its source is called, and answer as that does.

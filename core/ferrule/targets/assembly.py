@@ -42,14 +42,18 @@ class Assembly(NamedTuple):
 
 
 def assemble(
-    schedule: Schedule, loader: _native.KernelLoader, device: _native.Device, threads: int
+    schedule: Schedule,
+    loader: _native.KernelLoader,
+    device: _native.Device,
+    threads: int,
+    *,
+    draws: bool,
 ) -> Assembly:
-    """Hand a schedule to the runtime, which loads its kernels."""
+    """Hand a schedule to the runtime, which loads its kernels. One that `draws` has a random op."""
     assembler = _Assembler(schedule, loader)
     body = assembler.block(schedule)
-    executor = _native.Executor(
-        body, len(assembler.registers), len(assembler.symbols), threads, device
-    )
+    program = _native.Program(len(assembler.registers), len(assembler.symbols), draws, body)
+    executor = _native.Executor(program, threads, device)
     return Assembly(executor, assembler.sites, assembler.segments)
 
 

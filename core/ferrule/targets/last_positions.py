@@ -24,9 +24,6 @@ from ferrule.ops.tensor.reduction import Reduce
 
 TOKENS, SCORES = "input_ids", "logits"
 
-ALL_POSITIONS = 2**31 - 1
-"""A count that no step reaches."""
-
 _Axes = Sequence[int | None]
 """For each operand, its axis of positions, or `None` if all of it serves every position."""
 

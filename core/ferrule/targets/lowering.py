@@ -200,22 +200,14 @@ class Lowering(abc.ABC):
         """Lower a graph."""
         schedule = self._block(graph.body)
         elide_copies(schedule)
-        executor, sites, segments = assemble(schedule, self.kernel_loader(), device, threads)
-        nodes = list(graph.body.walk())
+        draws = any(isinstance(node.op, Random) for node in graph.body.walk())
+        executor, sites, segments = assemble(
+            schedule, self.kernel_loader(), device, threads, draws=draws
+        )
         values = [*graph.body.parameters, *graph.body.results]
         needs_strings = self._host_kernels or any(holds_strings(value.type) for value in values)
-        draws = any(isinstance(node.op, Random) for node in nodes)
-        result_types = [value.type for value in graph.body.results]
-        return Program(
-            executor,
-            sites,
-            result_types,
-            self._host_kernels,
-            self.strings if needs_strings else None,
-            draws,
-            schedule,
-            segments,
-        )
+        strings = self.strings if needs_strings else None
+        return Program(executor, sites, self._host_kernels, strings, schedule, segments)
 
     def _block(self, block: Block) -> Schedule:
         outer = self._schedule, self._copies, self._origins, self._nodes

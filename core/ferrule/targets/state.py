@@ -43,8 +43,10 @@ from ferrule.ops.basic.movement import Concat, Reshape, Slice
 from ferrule.ops.control.flow import If
 from ferrule.ops.tensor.indexing import Scatter
 from ferrule.targets.last_positions import is_language_model, keep_last_positions
-from ferrule.targets.program import NO_ROOM
 from ferrule.targets.rules.owned import Append, Mark, Overwrite
+
+NO_ROOM = "state {} needs room for a length of {}"
+"""The message of a check after which the runtime lengthens a group's buffers, and tries again."""
 
 _WORTH_TWO_COPIES = 1 << 16  # bytes; less is copied sooner than a step's rows are written twice
 

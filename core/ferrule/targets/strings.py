@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,23 @@ from ferrule.ir import INT64, STRING, Array, SequenceType, Type
 
 
 class StringTable:
-    """The strings of a program's constants, or those and the ones that one run meets."""
+    """The strings of a program's constants, or those and the ones that one run meets.
 
-    def __init__(self, constants: StringTable | None = None) -> None:
-        """A run's table only refers to the `constants`, which may be a whole vocabulary."""
-        self._fixed_strings: list[str] = constants._strings if constants else []
+    The empty string is 0, so that state of any type can start as zeros.
+    """
+
+    def __init__(
+        self, constants: StringTable | None = None, kept: Mapping[int, str] | None = None
+    ) -> None:
+        """A run's table only refers to the `constants`, which may be a whole vocabulary.
+
+        It starts with what an earlier run's table has `kept`.
+        """
+        self._fixed_strings: dict[int, str] = constants._strings if constants else {}
         self._fixed_handles: dict[str, int] = constants._handles if constants else {}
-        self._strings: list[str] = []
-        self._handles: dict[str, int] = {}
+        self._strings = dict(kept or {}) if constants else {0: ""}
+        self._handles = {text: handle for handle, text in self._strings.items()}
+        self._next = max(self._strings, default=len(self._fixed_strings) - 1) + 1
 
     def encode(self, value: Any) -> Any:
         """An array or a list of them, with handles in place of any strings."""
@@ -33,16 +43,20 @@ class StringTable:
             return [self.decode(item, type_.element) for item in value]
         if type_ is None or type_.dtype != STRING:
             return value
-        fixed, count = self._fixed_strings, len(self._fixed_strings)
-        handles = value.ravel().tolist()
-        items = [fixed[at] if at < count else self._strings[at - count] for at in handles]
+        fixed, own = self._fixed_strings, self._strings
+        items = [own[at] if at in own else fixed[at] for at in value.ravel().tolist()]
         strings: Array = np.array(items, STRING)
         return strings.reshape(value.shape)
+
+    def kept(self, encoded: Iterable[Array]) -> dict[int, str]:
+        """What a later run's table needs in order to decode these."""
+        handles = (at for array in encoded for at in array.ravel().tolist())
+        return {at: self._strings[at] for at in handles if at in self._strings}
 
     def _handle(self, text: str) -> int:
         if (handle := self._fixed_handles.get(text)) is not None:
             return handle
         if text not in self._handles:
-            self._handles[text] = len(self._fixed_strings) + len(self._strings)
-            self._strings.append(text)
+            self._handles[text], self._strings[self._next] = self._next, text
+            self._next += 1
         return self._handles[text]

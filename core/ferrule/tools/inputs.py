@@ -27,7 +27,7 @@ from ferrule.ir import (
 from ferrule.ir.types import dims_of, shape_text
 from ferrule.runtime.calling import bind, call_inputs, call_signature
 from ferrule.runtime.feeds import prepare, present
-from ferrule.runtime.first_state import first_sizes, given_sizes
+from ferrule.runtime.first_sizes import first_sizes, given_sizes
 from ferrule.targets.state import plan_state
 from ferrule.tools.subject import Example, Subject
 
@@ -87,13 +87,13 @@ def choose_sizes(
             )
         settled[symbol] = size
     carried, checks, of_state = plan_state(graph), list(graph.body.checks), state_sizes(graph)
-    settled = {symbol: size for symbol, (size, _) in given_sizes(carried).items()} | settled
+    settled = given_sizes(carried) | settled
 
     def candidate(guess: Sizes) -> Sizes:
         known = {
             s: settled.get(s, n) for s, n in guess.items() if s in settled or s not in of_state
         }
-        return first_sizes(carried, checks, known)[0]
+        return first_sizes(carried, checks, known)
 
     guesses = list(_guesses(graph, batch))
     allowed = (sizes for sizes in map(candidate, guesses) if not objection_to(graph, sizes))

@@ -1,10 +1,17 @@
 # The code that is compiled for particular CPUs, and the catalog through which the rest finds it.
 
+set(CMAKE_UNITY_BUILD OFF)  # each variant is one file already
+
 # The compiler's flags for each feature of platform/cpu.h.
 set(flags_Avx2 -mavx2 -mfma -mf16c -mtune=skylake)
 set(flags_AvxVnni -mavxvnni)
-set(flags_NeonDot -march=armv8.2-a+dotprod)
-set(flags_NeonBf16 -march=armv8.2-a+bf16)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(flags_NeonDot -march=armv8.2-a+dotprod)
+  set(flags_NeonBf16 -march=armv8.2-a+bf16)
+else()  # Zig's driver for Clang takes no -march on Arm
+  set(flags_NeonDot "SHELL:-Xclang -target-feature -Xclang +dotprod")
+  set(flags_NeonBf16 "SHELL:-Xclang -target-feature -Xclang +bf16")
+endif()
 if(NOT FERRULE_EMULATE)
   set(flags_Avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
   set(flags_Avx512Vnni -mavx512vnni)
@@ -34,7 +41,7 @@ function(add_variant kind name source)
   target_compile_options(${name} PRIVATE -ffp-contract=${contraction})
   target_compile_definitions(${name} PRIVATE ${variant_DEFINE} FERRULE_ISA=${name}
     FERRULE_ISA_NAME="${name}" FERRULE_LANES=${lanes} "FERRULE_NEEDS=(${needs})")
-  target_sources(ferrule PRIVATE $<TARGET_OBJECTS:${name}>)
+  target_sources(runtime INTERFACE $<TARGET_OBJECTS:${name}>)
   set(externs "${externs}namespace ${name} { extern const ${kind} k${kind}; }\n" PARENT_SCOPE)
   set(all_${kind} "${all_${kind}}&${name}::k${kind}, " PARENT_SCOPE)
 endfunction()
@@ -93,4 +100,4 @@ constexpr const Routines* kAllRoutines[] = {@all_Routines@};
 constexpr const Microkernel* kAllMicrokernels[] = {@all_Microkernel@};
 }
 ]] @ONLY)
-target_include_directories(ferrule PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(cpu PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

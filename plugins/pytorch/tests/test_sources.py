@@ -137,15 +137,15 @@ def test_tensors_and_arrays_share_their_memory(dtype):
 def test_a_call_copies_neither_inputs_nor_outputs(monkeypatch):
     x = noise(5, 3, dtype=torch.bfloat16).requires_grad_()
     model = ferrule.compile(torch.relu, example=x)
-    program, addresses = model._runner.program, []
+    native, addresses = model._runner.native, []
 
     class Watched:
-        def run(self, arguments, timings):
-            results = program.run(arguments, timings)
-            addresses.extend(array.ctypes.data for array in (*arguments, *results))
-            return results
+        def run(self, held, arguments, *rest):
+            outcome = native.run(held, arguments, *rest)
+            addresses.extend(array.ctypes.data for array in (*arguments, *outcome[0]))
+            return outcome
 
-    monkeypatch.setattr(model._runner, "program", Watched())
+    monkeypatch.setattr(model._runner, "native", Watched())
     result = model(x)
     assert addresses == [x.data_ptr(), result.data_ptr()]
     assert_close(result, x.relu())

@@ -1,8 +1,8 @@
-"""The CPU target. What it writes suits any CPU: the runtime picks kernels and packs weights."""
+"""The CPU target. The runtime picks kernels and packs weights, for the CPU that it is on."""
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import field, replace
 
 from ferrule import _native
 from ferrule.frozen import frozen
@@ -51,9 +51,19 @@ __all__ = ["compile_for_cpu"]
 
 
 def compile_for_cpu(
-    graph: Graph, *, threads: int | None, opt_level: int, precision: str | None, seed: int | None
+    graph: Graph,
+    *,
+    threads: int | None,
+    opt_level: int,
+    precision: str | None,
+    seed: int | None,
+    for_bfloat16: bool | None = None,
 ) -> Program:
-    """Lower a graph, and load it here. Its constants move into the program, and stay readable."""
+    """Lower a graph, and load it here. Its constants move into the program, and stay readable.
+
+    `for_bfloat16` is as `Program` has it, and is by default what suits this CPU. A program for the
+    other kind must not be run here.
+    """
     width = machine.threads_for(threads)
     fuse = opt_level >= 2
     rules = _CpuRuleSet(_own_rule, _leads, fuse)
@@ -61,10 +71,16 @@ def compile_for_cpu(
     prepared = with_experts_in_place(merged_products(graph, _has_no_epilogue) if fuse else graph)
     restated = rules.restated(prepared, fold=opt_level >= 1)
     choices = Precision(
-        graph, restated, rules.narrow_weights, loader, allowed=precision is not None
+        graph,
+        restated,
+        rules.narrow_weights,
+        loader,
+        allowed=precision is not None,
+        is_native=for_bfloat16,
     )
     lowering = CpuLowering(rules, seed, loader, choices, fuse=fuse)
-    return lowering.program(restated, _native.cpu_device(), width)
+    program = lowering.program(restated, _native.cpu_device(), width)
+    return replace(program, for_bfloat16=choices.assumed)
 
 
 @frozen

@@ -7,7 +7,6 @@ used. So are float32 weights that 16 bits hold exactly, as those of most checkpo
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
@@ -106,7 +105,11 @@ def _in_16_bits(floats: Array) -> Array | None:
 
 
 class Precision:
-    """The choices for one graph, which computes in float32 throughout."""
+    """The choices for one graph, which computes in float32 throughout.
+
+    Attributes:
+        assumed: Whether the CPU multiplies in bfloat16, if some choice has depended on that.
+    """
 
     def __init__(
         self,
@@ -116,8 +119,14 @@ class Precision:
         loader: _native.CpuLoader,
         *,
         allowed: bool,
+        is_native: bool | None,
     ) -> None:
-        """`graph` is `source` restated. The model's options say if rounding is `allowed`."""
+        """`graph` is `source` restated. The model's options say if rounding is `allowed`.
+
+        `is_native` says whether the CPU multiplies in bfloat16, or is `None` to ask the `loader`.
+        """
+        self.assumed: bool | None = None
+        self._is_told_native = is_native
         self.weights, self._loader, self._allowed = weights, loader, allowed
         attending = (node for node in source.body.walk() if isinstance(node.op, Attention))
         self._attention_rounds = allowed or all(
@@ -155,10 +164,15 @@ class Precision:
             self._rounding.round_result(group)
         return self.stored_type(group.last.output)
 
-    @functools.cached_property
+    @property
     def _is_native(self) -> bool:
         """Asked only when there is a use for the answer, since asking may switch AMX on."""
-        return self._loader.microkernel("bfloat16") is not None
+        if self.assumed is None:
+            told = self._is_told_native
+            self.assumed = (
+                self._loader.microkernel("bfloat16") is not None if told is None else told
+            )
+        return self.assumed
 
     def _reads_rounded(self, node: Node) -> bool:
         """Beside products, only the sums of residuals do."""

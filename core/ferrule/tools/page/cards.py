@@ -8,13 +8,14 @@ from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ferrule._native import ALL_POSITIONS
 from ferrule.frontend.reading import Reading
 from ferrule.frontend.schedule import captured_names
 from ferrule.frontend.source import Argument, SourceGraph, SourceNode
 from ferrule.ir import Block, Dim, Graph, Node, Origin, Value
 from ferrule.ir.printer import attribute_text, literal_text
 from ferrule.runtime.calling import call_inputs, call_outputs
-from ferrule.targets.last_positions import ALL_POSITIONS, is_language_model
+from ferrule.targets.last_positions import is_language_model
 from ferrule.targets.program import Program
 from ferrule.targets.schedule import Action, Schedule, Segment
 from ferrule.targets.state import with_state_in_place

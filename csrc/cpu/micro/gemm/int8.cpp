@@ -16,7 +16,9 @@ constexpr int kDotVectors = 2;
 #endif
 constexpr int64_t kDotWidth = kDotVectors * kLanes, kQuad = 4;
 
-inline Bits repeated_word(const uint8_t* source) { return Bits{} + read<uint32_t>(source); }
+[[maybe_unused]] inline Bits repeated_word(const uint8_t* source) {
+  return Bits{} + read<uint32_t>(source);
+}
 
 #if defined(FERRULE_SMALL_WEIGHTS)
 
