@@ -29,11 +29,14 @@ def build(source, folder, *settings):
     subprocess.run(["cmake", "--build", folder], check=True)
 
 
-def run(folder, name, program):
+def run(folder, name, *arguments):
     launcher = shlex.split(os.environ.get("FERRULE_TEST_LAUNCHER", ""))
     executable = next(path for path in folder.glob(f"{name}*") if path.suffix in ("", ".exe"))
-    command = [*launcher, executable, program, *(f"{name}={n}" for name, n in SIZES.items())]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [*launcher, executable, *arguments, *(f"{name}={n}" for name, n in SIZES.items())]
+    settings = os.environ | {"LC_ALL": "C.UTF-8"}  # by which Wine reads the names of files
+    return subprocess.run(
+        command, cwd=folder, env=settings, capture_output=True, text=True, check=False
+    )
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +49,10 @@ def bundle(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
-    """Each with its model. Their paths are not ASCII."""
+    """Each with its model."""
     compiled = [model for _, model, _ in models.networks()]
     compiled += [models.stateful(name)[0] for name in ("recurrent", "cached_attention", "table")]
-    return [(bundled(model, tmp_path_factory.mktemp("modèle")), model) for model in compiled]
+    return [(bundled(model, tmp_path_factory.mktemp("model")), model) for model in compiled]
 
 
 def made_up(port):
@@ -90,7 +93,8 @@ def test_four_callers_share_a_model(bundle, programs, tmp_path):
     for library in bundle.glob("*.dll"):
         shutil.copy(library, tmp_path)
     for program, _ in programs:
-        one, four = run(bundle / "build", "example", program), run(tmp_path, "callers", program)
+        shutil.copy(program, tmp_path / "modèle.program")
+        one, four = run(bundle / "build", "example", program), run(tmp_path, "callers")
         assert four.returncode == 0, four.stderr
         # Threads print piece by piece.
         assert sorted(four.stdout) == sorted(one.stdout * 40)

@@ -1,4 +1,4 @@
-/* The bundle's example, with four threads that share its model. */
+/* The bundle's example, with four threads that share a model. Its name is in UTF-8. */
 #include <pthread.h>
 
 #define main example_main
@@ -16,9 +16,9 @@ static void* call(void* sizes) {
 
 int main(int argc, char** argv) {
   pthread_t callers[CALLERS];
-  if (argc < 2 || (shared = ferrule_load(argv[1], 0)) == NULL) fail(ferrule_error());
+  if (argc < 1 || (shared = ferrule_load("mod\303\250le.program", 0)) == NULL) fail(ferrule_error());
   for (int i = 0; i < CALLERS; ++i) {
-    if (pthread_create(&callers[i], NULL, call, argv + 2) != 0) fail("no thread can be started");
+    if (pthread_create(&callers[i], NULL, call, argv + 1) != 0) fail("no thread can be started");
   }
   for (int i = 0; i < CALLERS; ++i) pthread_join(callers[i], NULL);
   ferrule_free(shared);
