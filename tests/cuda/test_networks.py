@@ -38,7 +38,7 @@ def test_the_libraries_compute_in_the_precision_that_is_asked_for(standin, preci
     model = ferrule.compile(graph, target="cuda", precision=precision)
     model.run(feeds)  # planning tries some algorithms
     with standin.counting() as change:
-        program_of(model).run(list(feeds.values()), [])
+        watched_step(model.session(), feeds, [])
     assert change["convolutions"] == change[f"convolutions_{precision or 'float32'}"] == 11
     assert change["matmuls"] == change[f"matmuls_{precision or 'float32'}"] == 1
 

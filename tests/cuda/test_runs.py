@@ -18,7 +18,7 @@ from cuda.standin.driver import CudaError, Driver
 from ferrule import _native, ops
 from ferrule.frontend import discovery
 from ferrule.ir import evaluate
-from ferrule.runtime.model import program_of
+from ferrule.runtime.model import parts_of, program_of
 from ferrule.targets.cuda import loader
 from runtime import in_place_cases
 from samples.sample import Sample, noise, small, weights
@@ -134,7 +134,8 @@ def test_addresses_that_recur_now_and_then_make_few_graphs(standin):
     with standin.counting() as change:
         for x in inputs:
             for _ in range(2):
-                program_of(model).run([_native.from_dlpack(x.__dlpack__(stream=1), 0)[0]])
+                tensor, *_ = _native.from_dlpack(x.__dlpack__(stream=1), 0)
+                parts_of(model)[0].native.run(None, [tensor], None, None, False, 0)
     assert change["captures"] == 8 + 1
 
 

@@ -73,22 +73,21 @@ def size_rules(
 def _kinds(
     following: Mapping[Symbol, Dim], choices: _Choices, known: Collection[Symbol]
 ) -> dict[Symbol, SizeRuleKind]:
-    """In the order in which the sizes are to be chosen."""
+    """In the order of the kinds, which is that in which the sizes are to be chosen."""
     origins = {symbol: _origins(symbol, choices) for symbol in following}
     cycles = {symbol for symbol in following if _builds_on_itself(symbol, choices, origins)}
     decided = {*known, *following}
-    tests = {
-        SizeRuleKind.GROWS: lambda symbol: origins[symbol] & cycles,
-        SizeRuleKind.GUESSED: lambda symbol: not _symbols(following[symbol]) <= decided,
-        SizeRuleKind.PASSED_ON: lambda symbol: all(
-            choices[other] <= following.keys() for other in origins[symbol]
-        ),
-        SizeRuleKind.SETTLES: lambda _: True,
-    }
-    kinds: dict[Symbol, SizeRuleKind] = {}
-    for kind, applies in tests.items():
-        kinds |= {symbol: kind for symbol in following if symbol not in kinds and applies(symbol)}
-    return kinds
+
+    def kind_of(symbol: Symbol) -> SizeRuleKind:
+        if origins[symbol] & cycles:
+            return SizeRuleKind.GROWS
+        if not _symbols(following[symbol]) <= decided:
+            return SizeRuleKind.GUESSED
+        is_passed_on = all(choices[other] <= following.keys() for other in origins[symbol])
+        return SizeRuleKind.PASSED_ON if is_passed_on else SizeRuleKind.SETTLES
+
+    kinds = {symbol: kind_of(symbol) for symbol in following}
+    return dict(sorted(kinds.items(), key=lambda item: item[1].value))
 
 
 def _origins(symbol: Symbol, choices: _Choices) -> set[Symbol]:

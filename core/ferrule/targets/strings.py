@@ -25,8 +25,8 @@ class StringTable:
         """
         self._fixed_strings: dict[int, str] = constants._strings if constants else {}
         self._fixed_handles: dict[str, int] = constants._handles if constants else {}
-        self._strings = dict(kept or {}) if constants else {0: ""}
-        self._handles = {text: handle for handle, text in self._strings.items()}
+        self._strings: dict[int, str] = dict(kept or {}) if constants else {0: ""}
+        self._handles: dict[str, int] = {text: handle for handle, text in self._strings.items()}
         self._next = max(self._strings, default=len(self._fixed_strings) - 1) + 1
 
     def encode(self, value: Any) -> Any:
