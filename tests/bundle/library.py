@@ -164,4 +164,16 @@ def assert_same_bits(actual, expected):
     assert list(actual) == list(expected)
     for name, array in expected.items():
         assert (actual[name].dtype, actual[name].shape) == (array.dtype, array.shape)
-        assert actual[name].tobytes() == array.tobytes(), name
+        if actual[name].tobytes() != array.tobytes():
+            assert_alike(actual[name], array)
+
+
+def assert_alike(actual, expected):
+    """Equal, unless the library is of another build than Python's runtime.
+
+    Another compiler or level of optimisation may round otherwise, and so choose another 8-bit code.
+    """
+    assert "FERRULE_TEST_SDK" in os.environ or actual.tobytes() == expected.tobytes()
+    actual, expected = actual.astype(np.complex128), expected.astype(np.complex128)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=0.02 * scale)

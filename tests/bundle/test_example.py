@@ -16,7 +16,7 @@ import pytest
 
 import ferrule
 from bundle import models
-from bundle.library import bundled
+from bundle.library import assert_alike, bundled
 from ferrule.ir import FLOAT32, INT64
 
 STRICT = "-std=c99 -pedantic -Wall -Wextra -Wconversion -Werror"
@@ -67,8 +67,6 @@ def test_the_example_builds(bundle):
 
 
 def test_the_example_prints_what_python_gives(bundle, programs):
-    """Another compiler's build may round otherwise, and so may choose another 8-bit code."""
-    tolerance = 0.02 if "FERRULE_TEST_SDK" in os.environ else 0
     for program, model in programs:
         finished, session = run(bundle / "build", "example", program), model.session()
         assert finished.returncode == 0, finished.stderr
@@ -77,9 +75,7 @@ def test_the_example_prints_what_python_gives(bundle, programs):
         lines = re.findall(r"^(.*) (\[.*\])(.*)$", finished.stdout, re.MULTILINE)
         for (name, shape, start), (due_name, array) in zip(lines, due, strict=True):
             assert (name, shape) == (due_name, str(list(array.shape)))
-            scale = np.abs(array).max()
-            actual = np.array(start.split(), array.dtype)
-            np.testing.assert_allclose(actual, array.flat[:4], 0, tolerance * scale)
+            assert_alike(np.array(start.split(), array.dtype), array.flat[:4])
 
 
 def test_the_example_reports_a_failure(bundle):
