@@ -17,7 +17,7 @@ class Pages:
 
     def __init__(self, size: int) -> None:
         try:
-            self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+            self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         except OSError as error:
             raise MemoryError if error.errno == errno.ENOMEM else error from None
         with contextlib.suppress(AttributeError, OSError):
@@ -28,5 +28,5 @@ class Pages:
         """Give back the memory of bytes that will not be read again."""
         start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
         if start < end:
-            with contextlib.suppress(OSError):  # a process may have locked its memory
+            with contextlib.suppress(AttributeError, OSError):  # the memory may be locked
                 self._memory.madvise(mmap.MADV_DONTNEED, start, end - start)
