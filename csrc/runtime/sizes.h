@@ -21,7 +21,8 @@ constexpr int64_t kMaxSize = int64_t{1} << 48;
 // Thrown wherever a run finds a fault in its data. The executor adds the site, an index into the
 // compiler's table of source nodes and checks; a failed check gives `values` and no message.
 struct RunError : std::runtime_error {
-  static constexpr int kNoSite = -1, kNamedInMessage = -2;
+  static constexpr int kNoSite = -1;
+  static constexpr int kNamedInMessage = -2;  // as by a host kernel, so that no site is added
 
   explicit RunError(const std::string& message) : std::runtime_error(message) {}
   RunError(int at, Dims shown) : std::runtime_error(""), site(at), values(std::move(shown)) {}

@@ -16,7 +16,8 @@ static void* call(void* sizes) {
 
 int main(int argc, char** argv) {
   pthread_t callers[CALLERS];
-  if (argc < 1 || (shared = ferrule_load("mod\303\250le.program", 0)) == NULL) fail(ferrule_error());
+  if (argc < 1 || (shared = ferrule_load("mod\303\250le.program", 0)) == NULL)
+    fail(ferrule_error());
   for (int i = 0; i < CALLERS; ++i) {
     if (pthread_create(&callers[i], NULL, call, argv + 1) != 0) fail("no thread can be started");
   }
