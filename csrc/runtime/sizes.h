@@ -22,12 +22,14 @@ constexpr int64_t kMaxSize = int64_t{1} << 48;
 // compiler's table of source nodes and checks; a failed check gives `values` and no message.
 struct RunError : std::runtime_error {
   static constexpr int kNoSite = -1;
+  static constexpr int kNamedInMessage = -2;  // as by a host kernel, so that no site is added
 
   explicit RunError(const std::string& message) : std::runtime_error(message) {}
   RunError(int at, Dims shown) : std::runtime_error(""), site(at), values(std::move(shown)) {}
 
   int site = kNoSite;
   Dims values;
+  std::string note;  // to follow whatever is said of the fault
 };
 
 // Calls `action`, and lays at `site` any RunError from it that has no site yet.
