@@ -35,7 +35,7 @@ def in_float64(graph: Graph, feeds: Feeds) -> list[NDArray[Any]]:
         for node in block:
             values += [*node.inputs, *node.outputs]
             if getattr(node.op, "dtype", None) == ir.FLOAT32:
-                node.op = dataclasses.replace(node.op, dtype=ir.FLOAT64)  # type: ignore[call-arg]
+                node.op = dataclasses.replace(node.op, dtype=ir.FLOAT64)
         for value in values:  # a constant is widened as it is read, so weights are not held wide
             if isinstance(value.type, ir.TensorType) and value.dtype == ir.FLOAT32:
                 value.type = ir.TensorType(ir.FLOAT64, value.shape)

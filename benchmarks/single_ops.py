@@ -175,7 +175,7 @@ def movement_cases() -> Iterator[Case]:
         yield Case(f"RoiAlign {samples=}", "RoiAlign", regions, [], how)
     corners = noise(1, 3000, 2) * 600
     scored = [np.concatenate([corners, corners + 50], 2), noise(1, 4, 3000)]
-    yield Case("NonMaxSuppression", "NonMaxSuppression", scored, [[300], np.float32([0.5])])
+    yield Case("NonMaxSuppression", "NonMaxSuppression", scored, [[300], np.float32(0.5)])
 
 
 def window_cases() -> Iterator[Case]:

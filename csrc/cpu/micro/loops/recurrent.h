@@ -146,8 +146,8 @@ inline void multiply_block(StateProduct block, int64_t rows, int64_t columns, au
   }
 }
 
-// A lone row is bound by reading the weights. Its block is one tile, if it can be of no more columns
-// than the L1 cache has ways.
+// A lone row is bound by reading the weights. Its block is one tile, if it can be of no more
+// columns than the L1 cache has ways.
 template <Gating kGating, bool kLone>
 [[gnu::flatten, gnu::noinline]] void recur_rows(const RecurrentStep& step) {
   constexpr int kGates = gates_of(kGating), kColumns = kLone && kGates != 3 ? 8 : kBlockColumns;
