@@ -197,6 +197,8 @@ class GraphReader:
         type_ = proto.type or _type_by_content(proto)
         if type_ in _LIST_FIELDS:
             name, item_field = _LIST_FIELDS[type_]
+            if item_field in ("f", "i"):  # a forest's lists of numbers are long
+                return tuple(getattr(proto, name))
             return tuple(self._item(item_field, item, scope) for item in getattr(proto, name))
         return self._item(_SINGLE_FIELDS[type_], getattr(proto, _SINGLE_FIELDS[type_]), scope)
 

@@ -19,6 +19,9 @@ _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _LARGE = 1024
 """A field of fewer bytes is copied whole."""
 
+_FEW_FIELDS = 16
+"""An attribute with more is a list, such as a forest's thresholds, and holds no lone tensor."""
+
 _LONGEST_VARINT, _WINDOW = 10, 1024
 
 _MAX_DEPTH = 100
@@ -106,8 +109,12 @@ def _replacements(
         if len(data) == 1 and data[0].is_large:
             yield data[0], _note_of(data[0])
         return
-    for field in _whole_fields(file, start, end, at_least=_LARGE):
-        if inner := _WAYS_TO_TENSORS[message].get(field.number):
+    if message == "attribute":
+        fields: Iterator[_Field] = itertools.islice(_whole_fields(file, start, end), _FEW_FIELDS)
+    else:
+        fields = _whole_fields(file, start, end, at_least=_LARGE)
+    for field in fields:
+        if field.is_large and (inner := _WAYS_TO_TENSORS[message].get(field.number)):
             slim = _slim(file, inner, field.contents, field.end, depth + 1)
             yield field, _encode(field.number, slim)
 
