@@ -79,7 +79,8 @@ def _as_numbers(x: Value | None, tensor: Tensor | None, node: Node) -> Value | N
         return x
     if (scale := _scale_as_bias(tensor, node)) is not None:
         return ops.dequantize(x, ops.constant(scale), None, FLOAT32)
-    if tensor.coding is None:
+    # LiteRT computes on wide integers as they are, whatever scale they carry.
+    if tensor.coding is None or (x.dtype.itemsize >= 4 and x.dtype == node.results[0].dtype):
         return x
     is_hybrid = node.op_type.endswith(_HYBRID) and all(y.dtype == FLOAT32 for y in node.results)
     if is_hybrid and x.dtype == np.uint8 and not tensor.coding.zero.any():

@@ -373,6 +373,7 @@ case(
 for _scale in (None, [1.0] * 5):  # LiteRT does not read a bias's own
     _operands = [_x, _kernel, const(codes(5) * np.int32(90), scale=_scale)]
     case("CONV_2D", _operands, options("Conv2D", **_UNIT), _other, **ONE_CODE)
+case("MUL", [Spec(WHOLE, scale=0.5)] * 2, options("Mul"), [result("int32", scale=3.0)])
 case("BATCH_MATMUL", [_x, coded(4, 3, scale=0.01)], options("BatchMatMul"), _other, **ONE_CODE)
 case("QUANTIZE", [_x], None, [result("uint8", scale=0.05, zero=121)])
 # These see only codes, whatever the scales say.
