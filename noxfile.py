@@ -11,7 +11,7 @@ import nox
 
 nox.needs_version = ">=2025.2.9"
 nox.options.sessions = [
-    "lint", "types", "core", "clang", "cuda", "onnx", "pytorch", "tensorflow", "oneflow(saved)",
+    "lint", "types", "core", "clang", "cuda_quick", "onnx", "pytorch", "tensorflow", "oneflow(saved)",
     "tflite", "kit",
 ]  # fmt: skip
 
@@ -97,11 +97,24 @@ def core(session: nox.Session) -> None:
     session.run("pytest", "-n", "auto", "--ignore=tests/cuda", *session.posargs)
 
 
+def test_cuda(session: nox.Session, *options: str) -> None:
+    """Run the CUDA tests that `options` choose."""
+    install(session, f"{core_wheel(session)}[cuda]", *CUDA_HEADERS, *PYTEST)
+    session.run(
+        "pytest", "-n", "auto", "--dist=worksteal", "tests/cuda", *options, *session.posargs
+    )
+
+
 @nox.session
 def cuda(session: nox.Session) -> None:
     """Test the CUDA target with no GPU: under NVRTC, and on a stand-in for the driver."""
-    install(session, f"{core_wheel(session)}[cuda]", *CUDA_HEADERS, *PYTEST)
-    session.run("pytest", "-n", "auto", "--dist=worksteal", "tests/cuda", *session.posargs)
+    test_cuda(session)
+
+
+@nox.session
+def cuda_quick(session: nox.Session) -> None:
+    """The same, but with each op's samples at fixed sizes only, and compiled for sm_90 only."""
+    test_cuda(session, "-k", "not (freed or (every_kernel and 80))")
 
 
 def test_frontend(session: nox.Session, name: str, *needs: str) -> None:
