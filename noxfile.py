@@ -11,8 +11,8 @@ import nox
 
 nox.needs_version = ">=2025.2.9"
 nox.options.sessions = [
-    "lint", "types", "core", "clang", "cuda_quick", "onnx", "pytorch", "tensorflow", "oneflow(saved)",
-    "tflite", "kit",
+    "lint", "types", "core", "clang", "cuda_quick", "onnx", "pytorch", "tensorflow",
+    "oneflow(saved)", "tflite", "kit",
 ]  # fmt: skip
 
 ROOT = Path(__file__).parent
