@@ -73,7 +73,7 @@ void Patches::gather_taps(const uint8_t* pixels, int64_t first, int64_t end, Row
     }
     const int64_t start = place * axis.stride - axis.before;
     const auto taps_before = [&](int64_t at) {
-      return std::min(ceil_div(std::max<int64_t>(at - start, 0), axis.dilation), axis.width);
+      return positions_before(at - start, axis.dilation, axis.width);
     };
     const int64_t low = taps_before(0), high = taps_before(axis.size);
     uint8_t* row = rows.data + (place - first) * rows.stride;

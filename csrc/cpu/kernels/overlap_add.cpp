@@ -3,6 +3,7 @@
 // every sum is fixed.
 #include "cpu/kernels/kernels.h"
 #include "cpu/tensor/dispatch.h"
+#include "cpu/tensor/window.h"
 #include "scalar/arithmetic.h"
 
 namespace ferrule::cpu {
@@ -25,7 +26,7 @@ struct Stretch {
     for (int64_t tap = 0; tap < axis.width; ++tap, source += axis.tap_step) {
       const int64_t origin = tap * axis.dilation - axis.before;
       const auto places_before = [&](int64_t pixel) {
-        return std::min(ceil_div(std::max<int64_t>(pixel - origin, 0), axis.stride), axis.places);
+        return positions_before(pixel - origin, axis.stride, axis.places);
       };
       for (int64_t place = places_before(first), last = places_before(end); place < last; ++place) {
         T* __restrict const pixel = data + (origin + place * axis.stride) * channels;

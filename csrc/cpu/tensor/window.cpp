@@ -39,8 +39,8 @@ double Window::density(int64_t neighbours) const {
     double live = 0;
     for (int64_t tap = 0; tap < axis->width; ++tap) {
       const auto places_before = [&](int64_t pixel) {
-        const int64_t distance = pixel + axis->before - tap * axis->dilation;
-        return std::min(ceil_div(std::max<int64_t>(distance, 0), axis->stride), axis->places);
+        return positions_before(pixel + axis->before - tap * axis->dilation, axis->stride,
+                                axis->places);
       };
       if (const int64_t inside = places_before(axis->size) - places_before(0); inside > 0)
         live += std::min(inside + neighbours - 1, axis->places);

@@ -7,6 +7,11 @@
 
 namespace ferrule::cpu {
 
+// How many of `count` positions, which are `step` apart from 0 on, lie before `end`.
+constexpr int64_t positions_before(int64_t end, int64_t step, int64_t count) {
+  return std::min(ceil_div(std::max<int64_t>(end, 0), step), count);
+}
+
 // Line `y` of a result sees `extent` lines of the image, from `y * stride - before` on.
 struct Reach {
   int64_t stride = 1, before = 0, extent = 1;
