@@ -7,16 +7,22 @@ constexpr int64_t kMaxRows = 144;
 constexpr int64_t kMinRows = 48;  // enough work to hide the prefetching of a panel
 constexpr int64_t kStripeColumns = 256;
 constexpr int64_t kRowsWorthOfLoading = 16;  // a cold weight costs as much as using it this often
+constexpr int64_t kLongestSparsePass = 256;  // a step has several panels to keep in the cache
+constexpr int64_t kUnmarked = -1;
 constexpr int64_t kColumnsWorthARow = 8;
 constexpr int64_t kStreamedFloats = 16 << 10, kMinStreamedRows = 28;  // of a block's result
 
 // The segments of a convolution overlap in memory, so their number does not count here.
-int64_t rows_in_cache(const GemmShape& shape, DType type) {
-  const int64_t depth = std::max<int64_t>(Passes(shape.segments, shape.depth)[0].depth, 1);
-  return std::min<int64_t>(kMaxRows, platform::l2_cache_bytes() / 2 / size_of(type) / depth);
+int64_t rows_in_cache(const Problem& problem) {
+  const int64_t depth = std::max<int64_t>(plain_passes(problem)[0].depth, 1);
+  return std::min<int64_t>(kMaxRows, platform::l2_cache_bytes() / 2 / size_of(problem.kernel.left) / depth);
 }
 
 }  // namespace
+
+Passes plain_passes(const Problem& problem) {
+  return {problem.shape.segments, problem.shape.depth, problem.skips_zeros ? kLongestSparsePass : kLongestPass};
+}
 
 Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t tile_rows,
                int64_t max_rows)
@@ -27,7 +33,7 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
       widens_(weight_size_ < size_of(problem_->kernel.right)) {
   const int64_t width = problem_->right.width(), panels = shape_.groups * problem_->right.count();
   const int64_t cached = platform::l2_cache_bytes() / sizeof(float), columns = panels * width;
-  streams_rows_ = panels > 1 && passes.count() == 1 && shape_.batch == 1 &&
+  streams_rows_ = panels > 1 && shape_.total_depth() <= kLongestPass && shape_.batch == 1 &&
                   shape_.total_depth() * weight_size_ <= platform::l2_cache_bytes() / 2 / columns &&
                   shape_.rows > 2 * cached / columns;
   if (streams_rows_)
@@ -39,24 +45,27 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
                .tile_rows = tile_rows,
                .max_rows = round_up(std::min(max_rows, shape_.rows), tile_rows),
                .stripe = ceil_div(kStripeColumns, width),
+               .span = problem_->skips_zeros ? problem_->routines.sparse.panels : 1,
                .work = product(std::array{shape_.batch, shape_.rows + kRowsWorthOfLoading, columns,
                                           shape_.segments, shape_.depth + 1}),
                .shares_rows = shape_.rows * kColumnsWorthARow > shape_.columns,
                .is_streaming = shape_.rows <= tile_rows};
   table_ = layout_.add<const void*>(blocking_.max_rows * shape_.segments);
   of_epilogue_ = layout_.add<std::byte>(problem_->epilogue.scratch_bytes());
-  widened_ = layout_.add<float>(widens_ ? passes[0].total_depth() * width : 0);
+  widened_ = layout_.add<float>(widens_ ? passes[0].total_depth() * blocking_.span * width : 0);
+
 }
 
 Direct::Direct(std::shared_ptr<const Problem> problem, int threads)
-    : Direct(problem, {problem->shape.segments, problem->shape.depth}, problem->kernel.tile_rows,
-             rows_in_cache(problem->shape, problem->kernel.left)) {
+    : Direct(problem, plain_passes(*problem), problem->kernel.tile_rows,
+             rows_in_cache(*problem)) {
   blocking_.min_rows = kMinRows;
+  reserve_sparse(blocking_.max_rows);
   widens_in_registers_ = widens_ && shape_.rows <= kMaxWidenedRows &&
                          problem_->right.width() == problem_->routines.panel_width;
   const int64_t parts = shape_.batch * blocking_.panels * ceil_div(shape_.rows, kMinRows);
   if (parts < threads && passes_.count() > 1 && problem_->kernel.sums == DType::kFloat32) {
-    blocking_.loop = Blocking::Loop::kSplitDepth;
+    blocking_.loop = Blocking::Loop::kSplitDepth, blocking_.span = 1;
     ones_.assign(passes_.count(), 1);
   }
 }
@@ -114,22 +123,30 @@ RowTable Direct::table_of(const Worker& worker, RowBlock block) const {
   return {table_.in(worker.scratch), block.rows, block.rows, shape_.segments, 0};
 }
 
+RowTable Direct::terms_of(RowTable table, const GemmStep& step) const {
+  const Passes::Pass pass = passes_[step.pass];
+  return {table.pointers + pass.segment * table.stride, table.stride, table.rows,
+                    pass.segments, group_of(step.panel) * shape_.depth + pass.start,
+                    problem_->left->padding()};
+}
+
 PanelProduct Direct::product_of(const Worker& worker, const GemmStep& step, RowTable table) const {
   const Frame& frame = worker.frame;
   const Passes::Pass pass = passes_[step.pass];
   const int64_t column = column_of(step.panel);
   const void* panel = weights_of(frame, step);
   if (widens_ && !widens_in_registers_) {
-    widen(problem_->routines, problem_->right.dtype(), weights_of(frame, step),
-          pass.total_depth() * problem_->right.width(), widened_.in(worker.scratch));
+    const int64_t count = pass.total_depth() * problem_->right.width();
+    for_each_panel(step, {}, [&](const GemmStep& one, const GemmStep&) {
+      widen(problem_->routines, problem_->right.dtype(), weights_of(frame, one), count,
+            widened_.in(worker.scratch) + (one.panel - step.panel) * count);
+    });
     panel = widened_.in(worker.scratch);
   }
   Output output = problem_->epilogue.output(frame, step.block.matrix * shape_.rows + step.block.row,
-                                            column, column_of(step.panel + 1) - column);
+                                            column, column_of(step.panel + step.panels) - column);
   if (step.pass + 1 < passes_.count()) output = {output.data, output.row_stride, output.columns};
-  return {.table = {table.pointers + pass.segment * table.stride, table.stride, table.rows,
-                    pass.segments, group_of(step.panel) * shape_.depth + pass.start,
-                    problem_->left->padding()},
+  return {.table = terms_of(table, step),
           .depth = pass.depth,
           .panel = panel,
           .panel_stride = problem_->right.width(),
@@ -139,18 +156,71 @@ PanelProduct Direct::product_of(const Worker& worker, const GemmStep& step, RowT
 
 void Direct::load(const Worker& worker, RowBlock block, int64_t) const {
   problem_->left->locate(worker.frame.data[1], block, table_.in(worker.scratch));
+  forget_masks(worker);
+}
+
+int64_t Direct::chunks_in_pass() const {
+  return passes_[0].segments * ceil_div(passes_[0].depth, problem_->routines.sparse.chunk_depth);
+}
+
+void Direct::reserve_sparse(int64_t rows) {
+  if (!problem_->skips_zeros) return;
+  unpadded_ = problem_->left->density(problem_->kernel.tile_rows);
+  masks_in_pass_ = rows * chunks_in_pass();
+  nonzeros_ = layout_.add<int64_t>(passes_.count());
+  masks_ = layout_.add<uint64_t>(passes_.count() * masks_in_pass_);
+  held_ = layout_.add<float>(rows * blocking_.span * problem_->right.width());
+}
+
+void Direct::forget_masks(const Worker& worker) const {
+  if (problem_->skips_zeros) std::fill_n(nonzeros_.in(worker.scratch), passes_.count(), kUnmarked);
+}
+
+double Direct::sparse_below(double cost) const {
+  if (!problem_->skips_zeros) return 0;
+  const SparseForm& form = problem_->routines.sparse;
+  const double fixed_cost = form.chunk_cost * chunks_in_pass() / passes_[0].total_depth();
+  return (cost * unpadded_ - fixed_cost) / form.nonzero_cost;
+}
+
+bool Direct::multiply_sparse(const Worker& worker, const GemmStep& step, const GemmStep& next,
+                             RowTable table, const int64_t* places) const {
+  const SparseForm& form = problem_->routines.sparse;
+  const int64_t width = problem_->right.width();
+  if (step.panels < form.panels || widens_in_registers_ ||
+      (step.panel + step.panels) * width > shape_.columns) {
+    return false;
+  }
+  const Passes::Pass pass = passes_[step.pass];
+  uint64_t* const masks = masks_.in(worker.scratch) + step.pass * masks_in_pass_;
+  int64_t& nonzeros = nonzeros_.in(worker.scratch)[step.pass];
+  if (nonzeros == kUnmarked) nonzeros = form.mark_nonzeros(terms_of(table, step), pass.depth, masks);
+  if (nonzeros > sparse_below(1) * table.rows * pass.total_depth()) return false;
+
+  SparseProduct sparse = {product_of(worker, step, table), (widens_ ? pass.total_depth() : shape_.total_depth()) * width, masks, held_.in(worker.scratch)};
+  sparse.product.output.rows = places;
+  for (int64_t i = 0; i < step.panels; ++i) {
+    const int64_t coming = std::min(next.panel + i, blocking_.panels - 1);
+    sparse.coming[i] = prefetch_for(worker.frame, {step.block, step.panel + i, step.pass}, {next.block, coming, next.pass});
+  }
+  form.multiply(sparse);
+  return true;
 }
 
 void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
-  PanelProduct product = product_of(worker, step, table_of(worker, step.block));
-  product.prefetch = prefetch_for(worker.frame, step, next);
+  const RowTable table = table_of(worker, step.block);
+  if (multiply_sparse(worker, step, next, table, nullptr)) return;
+  for_each_panel(step, next, [&](const GemmStep& one, const GemmStep& after) {
+  PanelProduct product = product_of(worker, one, table);
+  product.prefetch = prefetch_for(worker.frame, one, after);
   if (!ones_.empty()) {
-    const int64_t row = step.block.matrix * shape_.rows + step.block.row;
+    const int64_t row = one.block.matrix * shape_.rows + one.block.row;
     product.resumes = false,
-    product.output = partial_sums(worker.frame, row, step.panel, step.pass);
+    product.output = partial_sums(worker.frame, row, one.panel, one.pass);
   }
   widens_in_registers_ ? problem_->routines.multiply_halves(problem_->right.dtype(), product)
                        : problem_->kernel.multiply(product);
+  });
 }
 
 void Direct::finish(const Worker& worker, RowBlock block, int64_t first, int64_t end) const {

@@ -3,12 +3,17 @@
 //
 // Weights of 16 bits stay so in memory. A step widens its pass of a panel into the cache, or for a
 // few rows in registers.
+//
+// After a ReLU most inputs are often 0. A step of such a product takes several panels, and where a
+// sample of its rows is sparse enough, it leaves those terms out. That changes no bit of the sums.
 #pragma once
 
 #include "cpu/gemm/problem.h"
 #include "cpu/tensor/scratch.h"
 
 namespace ferrule::cpu {
+
+Passes plain_passes(const Problem& problem);
 
 class Direct : public Method {
  public:
@@ -46,6 +51,27 @@ class Direct : public Method {
   // A step for the rows of a table that has every segment.
   PanelProduct product_of(const Worker& worker, const GemmStep& step, RowTable table) const;
 
+  // Calls `body(step, next)` for each panel of a step on its own.
+  static void for_each_panel(const GemmStep& step, const GemmStep& next, const auto& body) {
+    for (int64_t panel = step.panel, end = panel + step.panels; panel < end; ++panel) {
+      body(GemmStep{step.block, panel, step.pass},
+           panel + 1 < end ? GemmStep{step.block, panel + 1, step.pass} : next);
+    }
+  }
+
+  // For tables of up to so many rows. Their masks are kept from step to step, until a block is loaded.
+  void reserve_sparse(int64_t rows);
+  void forget_masks(const Worker& worker) const;
+
+  // The share of a row that is not 0, up to which leaving out its zeros is quicker than a method
+  // that takes this share of the plain one's time. It is not positive if zeros cannot be left out.
+  double sparse_below(double cost) const;
+
+  // Takes a step for such a table without its zeros, if that is quicker, and says whether it did.
+  // `places` are those of `Output::rows`.
+  bool multiply_sparse(const Worker& worker, const GemmStep& step, const GemmStep& next,
+                       RowTable table, const int64_t* places) const;
+
   // The epilogue's program: on the panels [first, end) of a block, or on the whole result.
   void run_program(const Worker& worker, RowBlock block, int64_t first, int64_t end,
                    const Strip* sums = nullptr) const;
@@ -64,11 +90,18 @@ class Direct : public Method {
   bool streams_rows_;
 
  private:
+  int64_t chunks_in_pass() const;
+  RowTable terms_of(RowTable table, const GemmStep& step) const;
   Output partial_sums(const Frame& frame, int64_t row, int64_t panel, int64_t pass) const;
 
   ScratchArray<const void*> table_;
   ScratchArray<std::byte> of_epilogue_;
   ScratchArray<float> widened_;
+  ScratchArray<int64_t> nonzeros_;
+  ScratchArray<uint64_t> masks_;
+  ScratchArray<float> held_;
+  int64_t masks_in_pass_ = 0;
+  double unpadded_ = 1;
   bool widens_in_registers_ = false;
   std::vector<float> ones_;  // one for each pass, if the depth is split
 };

@@ -34,6 +34,7 @@ Driver::Driver(std::unique_ptr<const Method> method, int threads)
     : method_(std::move(method)),
       blocking_(method_->blocking()),
       tiles_(ceil_div(blocking_.rows, blocking_.tile_rows)),
+      spans_(ceil_div(blocking_.panels, blocking_.span)),
       blocks_(ceil_div(tiles_, blocking_.max_rows / blocking_.tile_rows)),
       slices_(blocking_.loop == kSplitDepth ? blocking_.passes : 1),
       threads_(static_cast<int>(std::clamp<int64_t>(blocking_.work / kMinThreadWork, 1, threads))) {
@@ -41,18 +42,18 @@ Driver::Driver(std::unique_ptr<const Method> method, int threads)
 }
 
 void Driver::share(int threads) {
-  const int64_t panels = blocking_.panels, others = blocking_.matrices * slices_;
+  const int64_t others = blocking_.matrices * slices_;
   const int64_t sharers = ceil_div(threads, others);
   const bool keeps_blocks = blocking_.loop == kKeepBlock || blocking_.loop == kLoadEachPass;
   rows_lead_ = (blocking_.shares_rows && tiles_ >= sharers) || (keeps_blocks && blocks_ > 1) ||
-               panels < sharers;
+spans_ < sharers;
   if (rows_lead_) blocks_ = std::min(round_up(blocks_, sharers), tiles_);
 
   const int64_t small = blocking_.is_streaming ? kSmallStreamingWork : kSmallTaskWork;
   const int64_t each = ceil_div(blocking_.work / rounds(), small * threads);
   const int64_t wanted = ceil_div(std::clamp<int64_t>(each, 1, kTasksPerThread) * threads, others);
   ranges_ = ceil_div(wanted, blocks_);
-  ranges_ = std::min(rows_lead_ ? ranges_ : round_up(ranges_, sharers), panels);
+  ranges_ = std::min(rows_lead_ ? ranges_ : round_up(ranges_, sharers), spans_);
   // Where panels lead, a thread would load another block for each task.
   const int64_t small_blocks =
       keeps_blocks && !rows_lead_ ? 1 : blocking_.rows / blocking_.min_rows;
@@ -70,10 +71,12 @@ Driver::Task Driver::task_at(int64_t index, int64_t round) const {
   const auto start = [&](int64_t i) {
     return std::min(tiles_ * i / blocks_ * blocking_.tile_rows, blocking_.rows);
   };
+  const auto first_panel = [&](int64_t i) {
+    return std::min(spans_ * i / ranges_ * blocking_.span, blocking_.panels);
+  };
   const int64_t row = start(block), pass = round + outer % slices_;
   return {{outer / slices_, row, start(block + 1) - row},
-          blocking_.panels * range / ranges_,
-          blocking_.panels * (range + 1) / ranges_,
+          first_panel(range), first_panel(range + 1),
           pass,
           rounds() * slices_ > 1 ? pass + 1 : blocking_.passes};
 }
@@ -126,13 +129,13 @@ void Driver::run_rows(const Worker& worker, int64_t row, int64_t rows) const {
 
 void Driver::run_task(const Worker& worker, const Task& task, const GemmStep& after) const {
   const RowBlock block = task.block;
-  const int64_t stripe = even_part(task.end_panel - task.first_panel, blocking_.stripe);
+  const int64_t span = blocking_.span, stripe = round_up(even_part(task.end_panel - task.first_panel, blocking_.stripe), span);
   for (int64_t first = task.first_panel; first < task.end_panel; first += stripe) {
     const int64_t end = std::min(first + stripe, task.end_panel);
     for (int64_t pass = task.first_pass; pass < task.end_pass; ++pass) {
-      for (int64_t panel = first; panel < end; ++panel) {
-        method_->multiply(worker, {block, panel, pass},
-                          panel + 1 < end            ? GemmStep{block, panel + 1, pass}
+      for (int64_t panel = first; panel < end; panel += span) {
+        method_->multiply(worker, {block, panel, pass, std::min(span, end - panel)},
+                          panel + span < end            ? GemmStep{block, panel + span, pass}
                           : pass + 1 < task.end_pass ? GemmStep{block, first, pass + 1}
                           : end < task.end_panel     ? GemmStep{block, end, task.first_pass}
                                                      : after);

@@ -28,6 +28,7 @@ struct RowBlock {
 struct GemmStep {
   RowBlock block;
   int64_t panel = 0, pass = 0;
+  int64_t panels = 1;  // from that one on
 };
 
 struct Worker {
@@ -41,6 +42,7 @@ struct Blocking {
   int64_t tile_rows = 1, max_rows = 1;  // a block is whole tiles, and `max_rows` is too
   int64_t min_rows = max_rows;  // blocks are made this small if that gives the threads more tasks
   int64_t stripe = 1;           // panels that are finished together, while they are in the cache
+  int64_t span = 1;  // the most panels in one step
   int64_t work;                 // about how long it all takes, in float32 multiply-adds
 
   // Threads that share out rows each read all the weights, but find their rows in their own cache,
@@ -112,7 +114,7 @@ class Driver {
 
   std::unique_ptr<const Method> method_;
   Blocking blocking_;
-  int64_t tiles_, blocks_, ranges_ = 1, slices_;  // of the rows, the panels and the depth
+  int64_t tiles_, spans_, blocks_, ranges_ = 1, slices_;  // of the rows, the panels and the depth
   int threads_;
   bool rows_lead_ = true;  // neighbouring tasks have the same rows, and not the same panels
 };

@@ -63,6 +63,8 @@ Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)
       loaded_(loaded),
       kernel_(*loaded.kernel),
       row_bytes_(row_bytes(shape_, kernel_)) {
+ reserve_sparse(blocking_.max_rows);
+ sparse_below_=sparse_below(cost(shape_, kernel_) / Direct::cost(*problem_));
   const int64_t rows = blocking_.max_rows, depth = pass_depth(shape_, kernel_);
   // If passes are short, a round for each would take the result through the cache too often.
   const bool holds_all =
@@ -95,18 +97,34 @@ void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) con
   const auto segment_of = [&](int64_t segment, int64_t row) {
     return table.pointers[(pass.segment + segment) * table.stride + row];
   };
+  const auto terms_of = [&](int64_t segment, int64_t row) {
+    return static_cast<const float*>(segment_of(segment, row)) + pass.start;
+  };
+  const auto is_sparse = [&](int64_t row) {
+    int64_t found = 0;
+    for (int64_t s = 0; s < pass.segments; ++s)
+      found += problem_->routines.sparse.count_nonzeros(terms_of(s, row), pass.depth);
+    return found < sparse_below_ * pass.total_depth();
+  };
   const void** const rows = rows_.in(worker.scratch);
   for (int64_t r = 0; r < block.rows; ++r) {
-    rows[r] = static_cast<const float*>(segment_of(0, r)) + pass.start;
-    if (pass.segments == 1) continue;
+    rows[r] = sparse_below_ > 0 && is_sparse(r) ? nullptr : terms_of(0, r);
+    if (pass.segments == 1 || rows[r] == nullptr) continue;
     float* const joined = joined_.in(worker.scratch) + r * pass.total_depth();
     for (int64_t s = 0; s < pass.segments; ++s)
-      std::copy_n(static_cast<const float*>(segment_of(s, r)), pass.depth, joined + s * pass.depth);
+      std::copy_n(terms_of(s, r), pass.depth, joined + s * pass.depth);
     rows[r] = joined;
   }
   bool* const is_admitted = is_admitted_.in(worker.scratch);
-  kernel_.pack_left({rows, block.rows, pass.total_depth(), own.packed.in(worker.scratch),
-                     row_bytes_, &loaded_.summaries[index], is_admitted});
+  std::fill_n(is_admitted, block.rows, false);
+  // Each run of the rows that are offered to the microkernel is packed after the one before.
+  uint8_t* packed = own.packed.in(worker.scratch);
+  for (int64_t r = 0, end; r < block.rows; r = end + 1) {
+    end = std::find(rows + r, rows + block.rows, nullptr) - rows;
+    if (end == r) continue;
+    kernel_.pack_left({rows + r, end - r, pass.total_depth(), packed, row_bytes_, &loaded_.summaries[index], is_admitted + r});
+    packed += std::count(is_admitted + r, is_admitted + end, true) * row_bytes_;
+  }
 
   const int64_t admitted = std::count(is_admitted, is_admitted + block.rows, true);
   *own.admitted.in(worker.scratch) = admitted;
@@ -136,17 +154,29 @@ PanelPacking Guarded::packing_of(const Worker& worker, const GemmStep& step, int
 }
 
 void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
-  State& state = *state_.in(worker.scratch);
   const Sorted& own = sorted(step.pass);
   const int64_t rows = step.block.rows, admitted = *own.admitted.in(worker.scratch);
+  RowTable left = {own.rejected.in(worker.scratch), rows, rows - admitted, shape_.segments, 0};
+  if (left.rows > 0 && multiply_sparse(worker, step, next, left, own.places.in(worker.scratch) + admitted))
+    left.rows = 0;
+  if (left.rows + admitted == 0) return;
+  for_each_panel(step, next, [&](const GemmStep& one, const GemmStep& after) {
+    multiply_panel(worker, one, after, left);
+  });
+}
+
+// The admitted rows, and those of the others that are `left`.
+void Guarded::multiply_panel(const Worker& worker, const GemmStep& step, const GemmStep& next, RowTable left) const {
+  State& state = *state_.in(worker.scratch);
+  const Sorted& own = sorted(step.pass);
+  const int64_t admitted = *own.admitted.in(worker.scratch);
   const int64_t* const places = own.places.in(worker.scratch);
-  PanelProduct product = product_of(
-      worker, step, {own.rejected.in(worker.scratch), rows, rows - admitted, shape_.segments, 0});
+  PanelProduct product = product_of(worker, step, left);
 
   // Each microkernel prefetches its share of the next panel.
   const Prefetch whole = prefetch_for(worker.frame, step, next);
-  const int64_t share = whole.bytes * admitted / rows;
-  if (admitted < rows) {
+  const int64_t share = whole.bytes * admitted / (admitted + left.rows);
+  if (left.rows > 0) {
     product.output.rows = places + admitted;
     product.prefetch = {static_cast<const std::byte*>(whole.start) + share, whole.bytes - share};
     problem_->kernel.multiply(product);
@@ -154,7 +184,7 @@ void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmSte
   if (admitted == 0) return;
   product.packed = {own.packed.in(worker.scratch), row_bytes_, admitted};
   product.depth *= product.table.segments;
-  product.output.rows = admitted < rows ? places : nullptr;
+  product.output.rows = admitted < step.block.rows ? places : nullptr;
   product.prefetch = {whole.start, share};
   product.column_terms = column_terms_of(step);
   if (kernel_.pack_right) {

@@ -47,12 +47,14 @@ class Guarded final : public Direct {
 
   const Sorted& sorted(int64_t pass) const { return sorted_[pass % sorted_.size()]; }
   void load_pass(const Worker& worker, RowBlock block, int64_t index) const;
+  void multiply_panel(const Worker& worker, const GemmStep& step, const GemmStep& next, RowTable left) const;
   const float* column_terms_of(const GemmStep& step) const;
   PanelPacking packing_of(const Worker& worker, const GemmStep& step, int buffer) const;
 
   const Loaded& loaded_;
   const Microkernel& kernel_;
   int64_t row_bytes_;
+  double sparse_below_;
   ScratchArray<State> state_;
   ScratchArray<float> joined_;  // the rows of a pass that has several segments
   ScratchArray<const void*> rows_;

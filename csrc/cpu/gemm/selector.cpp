@@ -83,6 +83,9 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
       });
   if (guarded) format_.width = guarded->panel_width;
 
+  skips_zeros_ = attributes.is_set("skips_zeros") && format_.width == routines_.panel_width &&
+                 columns >= routines_.sparse.panels * format_.width;
+
   if (!guarded && !winograd_) return;
   Memory floats = format_.load(*weights_, loader);
   if (layout.dtype != DType::kFloat32) {
@@ -107,7 +110,7 @@ std::shared_ptr<const Problem> Selector::pose(const Signature& signature, const 
   Panels panels(format, right(signature), matrices, panels_.get(), operand);
   if (chooses_) panels.choose_by(operand);
   return std::make_shared<const Problem>(Problem{shape, std::move(left), std::move(panels),
-                                                 epilogue_.plan(signature), routines_, *kernel_});
+                                                 epilogue_.plan(signature), routines_, *kernel_, skips_zeros_});
 }
 
 Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem,

@@ -18,6 +18,7 @@ namespace ferrule::cpu {
 //               dense int64, and is trusted to be in range.
 //   rounds      for constant floats, whether both operands may be rounded to bfloat16. With a
 //               microkernel for that, the left one, the result and the addend may be stored so.
+//   skips_zeros for constant floats, whether they are finite and many of their inputs may be 0
 //   window      for a convolution with constant weights, its shape; and its `strides`
 //   max_weight  for 8-bit integers, how far the right ones can be from their type's middle
 //   symmetric   with that, whether their zero points are that middle; see IntegerProduct
@@ -56,7 +57,7 @@ class Selector {
   const Epilogue epilogue_;
   const std::shared_ptr<Weights> weights_;
   const Microkernel* kernel_;
-  bool is_symmetric_, chooses_;
+  bool is_symmetric_, chooses_, skips_zeros_ = false;
   PanelFormat format_ = {};
   Memory panels_;
   std::optional<Guarded::Loaded> guarded_;

@@ -90,7 +90,7 @@ double Winograd::cost(const Problem& problem, const Loaded& loaded, const Tiling
 
 Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded, Tiling tiling,
                    int threads)
-    : Direct(problem, {problem->shape.segments, problem->shape.depth}, 1, 1),
+    : Direct(problem, plain_passes(*problem), 1, 1),
       form_(*loaded.form),
       summary_(loaded.summary),
       transformed_(reinterpret_cast<const float*>(loaded.transformed.get())),
@@ -110,11 +110,14 @@ Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded,
                .tile_rows = 1,
                .max_rows = tiles,
                .stripe = streams_weights_ ? 1 : blocking_.panels,
+               .span = blocking_.span,
                .work = blocking_.work,
                .loop = Blocking::Loop::kKeepBlock};
   input_stride_ = staggered(tiles * pass_depth_);
   weight_stride_ = staggered(pass_depth_ * width_);
   sum_stride_ = staggered(tiles * blocking_.stripe * width_);
+  reserve_sparse(max_outputs_);
+  sparse_below_ = sparse_below(cost(*problem_, loaded, tiling_) / Direct::cost(*problem_));
   state_ = layout_.add<State>(1);
   inputs_ = layout_.add<float>(channel_passes_ * points * input_stride_);
   taps_ = layout_.add<float>(widens_ && !transformed_ ? shape_.segments * weight_stride_ : 0);
@@ -129,11 +132,12 @@ Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded,
 
 void Winograd::load(const Worker& worker, RowBlock block, int64_t) const {
   State& state = *state_.in(worker.scratch) = {};
+  forget_masks(worker);
   const void** const pixels = pixels_.in(worker.scratch);
   for (int64_t tile = block.row; tile < block.row + block.rows; ++tile) {
     int64_t* const places = places_.in(worker.scratch) + state.tiles * tiling_.outputs();
     tiling_.locate(worker.frame.data[1], tile, pixels, places);
-    const uint32_t admitted = form_.admit(pixels, shape_.depth, summary_);
+    const uint32_t admitted = is_sparse(pixels) ? 0 : form_.admit(pixels, shape_.depth, summary_);
     bool is_wanted = false;
     for (int64_t i = 0; i < tiling_.outputs(); ++i) {
       if (places[i] >= 0 && !(admitted >> i & 1))
@@ -148,6 +152,19 @@ void Winograd::load(const Worker& worker, RowBlock block, int64_t) const {
                              input_stride_);
   }
   if (!streams_weights_ && state.tiles > 0) plan_prefetches(worker, state);
+}
+
+// Judged by the pixels that all of a tile's outputs see, so that they go the same way.
+bool Winograd::is_sparse(const void* const* pixels) const {
+  if (sparse_below_ <= 0) return false;
+  const int64_t across = form_.taps[1] + form_.outputs[1] - 1;
+  int64_t found = 0, seen = 0;
+  for (int64_t y = form_.outputs[0] - 1; y < form_.taps[0]; ++y) {
+    for (int64_t x = form_.outputs[1] - 1; x < form_.taps[1]; ++x, seen += shape_.depth) {
+      found += problem_->routines.sparse.count_nonzeros(static_cast<const float*>(pixels[y * across + x]), shape_.depth);
+    }
+  }
+  return found < sparse_below_ * seen;
 }
 
 void Winograd::reject(const Worker& worker, State& state, int64_t output, int64_t place) const {
@@ -178,16 +195,25 @@ void Winograd::plan_prefetches(const Worker& worker, State& state) const {
 
 void Winograd::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
   const State& state = *state_.in(worker.scratch);
-  if (state.tiles > 0) multiply_points(worker, step, next);
+  for_each_panel(step, next, [&](const GemmStep& one, const GemmStep& after) {
+    if (state.tiles == 0) return;
+    multiply_points(worker, one, after);
+    if (streams_weights_) transform_outputs(worker, one.panel, one.panel + 1);
+  });
   const RowTable table = {rejected_pixels_.in(worker.scratch), max_outputs_, state.rejected,
                           shape_.segments, 0};
+  const int64_t* const places = rejected_places_.in(worker.scratch);
+  // Its rows are no longer tiles but places, which count from the start of the result.
+  const auto plain_step = [&](int64_t pass) { return GemmStep{{0, 0, table.rows}, step.panel, pass, step.panels}; };
   for (int64_t pass = 0; table.rows > 0 && pass < passes_.count(); ++pass) {
-    PanelProduct product = product_of(worker, {{}, step.panel, pass}, table);
-    product.output.rows = rejected_places_.in(worker.scratch);
-    product.prefetch = prefetch_for(
-        worker.frame, step,
-        pass + 1 < passes_.count() ? GemmStep{step.block, step.panel, pass + 1} : next);
-    problem_->kernel.multiply(product);
+    const GemmStep following = pass + 1 < passes_.count() ? plain_step(pass + 1) : next;
+    if (multiply_sparse(worker, plain_step(pass), following, table, places)) continue;
+    for_each_panel(plain_step(pass), following, [&](const GemmStep& one, const GemmStep& after) {
+      PanelProduct product = product_of(worker, one, table);
+      product.output.rows = places;
+      product.prefetch = prefetch_for(worker.frame, one, after);
+      problem_->kernel.multiply(product);
+    });
   }
 }
 
@@ -250,6 +276,10 @@ void Winograd::multiply_points(const Worker& worker, const GemmStep& step,
 }
 
 void Winograd::finish(const Worker& worker, RowBlock, int64_t first, int64_t end) const {
+  if (!streams_weights_) transform_outputs(worker, first, end);
+}
+
+void Winograd::transform_outputs(const Worker& worker, int64_t first, int64_t end) const {
   const Output output = problem_->epilogue.output(worker.frame, 0, column_of(first),
                                                   column_of(end) - column_of(first));
   const float* const sums = sums_.in(worker.scratch) + first % blocking_.stripe * width_;

@@ -49,15 +49,18 @@ class Winograd final : public Direct {
     std::array<Prefetch, 3> coming;
   };
 
+  bool is_sparse(const void* const* pixels) const;
   void reject(const Worker& worker, State& state, int64_t output, int64_t place) const;
   void plan_prefetches(const Worker& worker, State& state) const;
   void transform_weights(const Worker& worker, const std::byte* taps, int64_t count) const;
   void multiply_points(const Worker& worker, const GemmStep& step, const GemmStep& next) const;
+  void transform_outputs(const Worker& worker, int64_t first, int64_t end) const;
 
   const WinogradForm& form_;
   const WeightSummary& summary_;
   const float* transformed_;
   const Tiling tiling_;
+  double sparse_below_;
   int64_t width_, pass_depth_, channel_passes_, max_outputs_;
   int64_t input_stride_, weight_stride_, sum_stride_;  // from one point to the next
 

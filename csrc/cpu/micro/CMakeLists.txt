@@ -3,7 +3,7 @@
 set(CMAKE_UNITY_BUILD OFF)  # each variant is one file already
 
 # The compiler's flags for each feature of platform/cpu.h.
-set(flags_Avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+set(flags_Avx2 -mavx2 -mfma -mf16c -mbmi -mtune=skylake)
 set(flags_AvxVnni -mavxvnni)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set(flags_NeonDot -march=armv8.2-a+dotprod)

@@ -142,6 +142,29 @@ struct WinogradForm {
                             const Output& output);
 };
 
+// A float32 product by SparseForm::panels whole panels at once. The weights must be finite.
+constexpr int64_t kMaxSparsePanels = 4;
+struct SparseProduct {
+  PanelProduct product;  // with the first panel, and the output of all
+  int64_t panel_step;    // in floats
+  const uint64_t* masks;
+  float* held;           // room for the sums of all the rows
+  Prefetch coming[kMaxSparsePanels] = {};
+};
+
+// How to leave out the terms whose input is 0. Each segment of a row is cut into chunks.
+struct SparseForm {
+  int64_t panels, chunk_depth;
+  float chunk_cost, nonzero_cost;  // beside that of a term of the plain sum
+
+  int64_t (*count_nonzeros)(const float* row, int64_t count);
+
+  // Writes a mask for each chunk of each row, and counts their bits.
+  int64_t (*mark_nonzeros)(const RowTable& table, int64_t depth, uint64_t* masks);
+
+  void (*multiply)(const SparseProduct& product);
+};
+
 // Of one column of weights. All but the magnitudes are in units of `greatest`.
 struct ColumnSummary {
   float greatest, least;  // of the magnitudes that are not 0
@@ -237,6 +260,7 @@ struct Routines {
 
   const WinogradForm* winograd_forms;
   int64_t winograd_count;
+  SparseForm sparse;
 
   // Each output row is the sum over segments of the table's row times `weights[segment][column]`.
   void (*depthwise)(const RowTable& taps, const float* weights, const Output& output);

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ferrule import _native
 from ferrule.ir import Dim, DType, Node, Value
 from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.nn.pooling import Pool
 from ferrule.targets.cpu import depth_first
 from ferrule.targets.cpu.precision import Precision
+from ferrule.targets.cpu.sparsity import is_rectified
 from ferrule.targets.cpu.weights import Constants
 from ferrule.targets.rules.context import RuleLowering, Rules
 from ferrule.targets.schedule import Call, KernelSpec
@@ -41,6 +44,7 @@ class CpuLowering(RuleLowering):
         self.constants = Constants(loader, self.strings)
         self.precision = precision
         self._loader, self._fuse = loader, fuse
+        self._finite: dict[Value, bool] = {}
         self._latest: Call | None = None
         self._layers: list[Call] = []  # what the latest call that is no copy is made of
 
@@ -79,6 +83,20 @@ class CpuLowering(RuleLowering):
         """A product's weights, which `layout` makes `[matrices..., segments, depth, columns]`."""
         value = self.precision.weights.compact(product, product.inputs[1])
         if value.is_constant:
-            weights = self.constants.weights(value, layout)
-            return RightMatrix([], {"weights": weights, "rounds": self.precision.rounds(product)})
+            attributes = {
+                "weights": self.constants.weights(value, layout),
+                "rounds": self.precision.rounds(product),
+                "skips_zeros": is_rectified(product.inputs[0]) and self.is_finite(value),
+            }
+            return RightMatrix([], attributes)
         return RightMatrix([self.weight_view(value, layout)], {})
+
+    def is_finite(self, weights: Value) -> bool:
+        """Zero times a weight that may not be finite is NaN, and so cannot be left out."""
+        weights = self.precision.weights.stored(weights)
+        if weights not in self._finite:
+            with np.errstate(all="ignore"):
+                self._finite[weights] = weights.is_constant and bool(
+                    np.isfinite(np.asarray(weights.constant).sum(dtype=np.float32))
+                )
+        return self._finite[weights]

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from ferrule import ops
 from ferrule.ir import Dim, Shape, Value, dims
 from ferrule.ops.nn.convolution import Conv
@@ -29,7 +27,7 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     x, weights = group.leader.inputs
     (op, order, window), (filters, depth) = in_long_lines(op, x, weights), weights.shape[:2]
     image, strides, before = cpu.view(x).transpose(order), op.strides, op.before
-    skips_padding = _skips_padding(cpu, op, weights)
+    skips_padding = any(w != 0 for w in op.before + op.after) and cpu.is_finite(weights)
     if is_depthwise(op, weights.shape):
         by_taps = WeightLayout((filters, dims.product(window)), (1, 0))
         kernel, matrix = "depthwise", RightMatrix([cpu.dense_weight(weights, by_taps)], {})
@@ -69,15 +67,6 @@ def in_long_lines(op: Conv, x: Value, weights: Value) -> tuple[Conv, list[int], 
 
     op = Conv(moved(op.strides), moved(op.dilations), moved(op.before), moved(op.after), op.groups)
     return op, [0, *moved(range(2, x.rank)), 1], moved(weights.shape[2:])
-
-
-def _skips_padding(cpu: CpuLowering, op: Conv, weights: Value) -> bool:
-    """Zero times a weight that is not finite is NaN, and so cannot be left out."""
-    if all(width == 0 for width in op.before + op.after) or not weights.is_constant:
-        return False
-    with np.errstate(all="ignore"):
-        array = np.asarray(cpu.precision.weights.stored(weights).constant)
-        return bool(np.isfinite(array.sum(dtype=np.float32)))
 
 
 def as_filters(weights: Value, groups: int) -> WeightLayout:

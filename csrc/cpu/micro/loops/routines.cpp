@@ -13,6 +13,7 @@
 #include "cpu/micro/loops/reductions.h"
 #include "cpu/micro/loops/rotary.h"
 #include "cpu/micro/loops/searching.h"
+#include "cpu/micro/loops/sparse.h"
 #include "cpu/micro/loops/transpose.h"
 #include "cpu/micro/loops/weights.h"
 #include "cpu/micro/loops/widening.h"
@@ -43,6 +44,7 @@ extern constinit const Routines kRoutines = {
     .summarize_columns = summarize_columns,
     .winograd_forms = kWinogradForms,
     .winograd_count = sizeof kWinogradForms / sizeof *kWinogradForms,
+    .sparse = kSparseForm,
     .depthwise = depthwise,
     .depthwise_run = depthwise_run,
     .narrow_conv = narrow_conv,

@@ -24,18 +24,22 @@ template <class To, class From>
   return __builtin_bit_cast(To, x);
 }
 
-// Whether a comparison has held in any lane.
-inline bool any(Ints mask) {
+// A bit for each lane in which a comparison has held.
+inline uint32_t lane_bits(Ints mask) {
 #if defined(__AVX512F__)
-  return _mm512_test_epi32_mask(as<Native>(mask), as<Native>(mask)) != 0;
+  return _mm512_test_epi32_mask(as<Native>(mask), as<Native>(mask));
 #elif defined(FERRULE_X86)
-  return FERRULE_X86(movemask_ps)(as<Vec>(mask)) != 0;
+  return FERRULE_X86(movemask_ps)(as<Vec>(mask));
 #elif defined(__aarch64__)
-  return vmaxvq_u32(as<uint32x4_t>(mask)) != 0;
+  return vaddvq_u32(as<uint32x4_t>(mask) & uint32x4_t{1, 2, 4, 8});
 #else
-  return sum_lanes(mask ? splat(1) : Vec{}) > 0;
+  uint32_t bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits |= mask[lane] & 1u << lane;
+  return bits;
 #endif
 }
+
+inline bool any(Ints mask) { return lane_bits(mask) != 0; }
 
 // Touches only the first `count` bytes, which are no more than the lanes.
 [[gnu::always_inline]] inline void copy_first(void* target, const void* source, int64_t count) {
