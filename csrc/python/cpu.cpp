@@ -46,7 +46,7 @@ void bind_cpu(py::module_& module) {
       .def("microkernel",
            [](const cpu::Loader& loader, const std::string& left) -> const char* {
              const auto is_general = [](const cpu::Microkernel& kernel) {
-               return kernel.max_weight == 0 && !(kernel.guard && kernel.guard->rounds);
+               return kernel.max_weight == 0 && !kernel.round_right;
              };
              const cpu::Microkernel* kernel = loader.catalog.find(dtype_named(left), is_general);
              return kernel ? kernel->name : nullptr;

@@ -15,13 +15,15 @@ constexpr int64_t kStreamedFloats = 16 << 10, kMinStreamedRows = 28;  // of a bl
 // The segments of a convolution overlap in memory, so their number does not count here.
 int64_t rows_in_cache(const Problem& problem) {
   const int64_t depth = std::max<int64_t>(plain_passes(problem)[0].depth, 1);
-  return std::min<int64_t>(kMaxRows, platform::l2_cache_bytes() / 2 / size_of(problem.kernel.left) / depth);
+  return std::min<int64_t>(kMaxRows,
+                           platform::l2_cache_bytes() / 2 / size_of(problem.kernel.left) / depth);
 }
 
 }  // namespace
 
 Passes plain_passes(const Problem& problem) {
-  return {problem.shape.segments, problem.shape.depth, problem.skips_zeros ? kLongestSparsePass : kLongestPass};
+  return {problem.shape.segments, problem.shape.depth,
+          problem.skips_zeros ? kLongestSparsePass : kLongestPass};
 }
 
 Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t tile_rows,
@@ -53,12 +55,10 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
   table_ = layout_.add<const void*>(blocking_.max_rows * shape_.segments);
   of_epilogue_ = layout_.add<std::byte>(problem_->epilogue.scratch_bytes());
   widened_ = layout_.add<float>(widens_ ? passes[0].total_depth() * blocking_.span * width : 0);
-
 }
 
 Direct::Direct(std::shared_ptr<const Problem> problem, int threads)
-    : Direct(problem, plain_passes(*problem), problem->kernel.tile_rows,
-             rows_in_cache(*problem)) {
+    : Direct(problem, plain_passes(*problem), problem->kernel.tile_rows, rows_in_cache(*problem)) {
   blocking_.min_rows = kMinRows;
   reserve_sparse(blocking_.max_rows);
   widens_in_registers_ = widens_ && shape_.rows <= kMaxWidenedRows &&
@@ -125,33 +125,39 @@ RowTable Direct::table_of(const Worker& worker, RowBlock block) const {
 
 RowTable Direct::terms_of(RowTable table, const GemmStep& step) const {
   const Passes::Pass pass = passes_[step.pass];
-  return {table.pointers + pass.segment * table.stride, table.stride, table.rows,
-                    pass.segments, group_of(step.panel) * shape_.depth + pass.start,
-                    problem_->left->padding()};
+  return {table.pointers + pass.segment * table.stride,
+          table.stride,
+          table.rows,
+          pass.segments,
+          group_of(step.panel) * shape_.depth + pass.start,
+          problem_->left->padding()};
 }
 
-PanelProduct Direct::product_of(const Worker& worker, const GemmStep& step, RowTable table) const {
-  const Frame& frame = worker.frame;
-  const Passes::Pass pass = passes_[step.pass];
-  const int64_t column = column_of(step.panel);
-  const void* panel = weights_of(frame, step);
-  if (widens_ && !widens_in_registers_) {
-    const int64_t count = pass.total_depth() * problem_->right.width();
-    for_each_panel(step, {}, [&](const GemmStep& one, const GemmStep&) {
-      widen(problem_->routines, problem_->right.dtype(), weights_of(frame, one), count,
-            widened_.in(worker.scratch) + (one.panel - step.panel) * count);
-    });
-    panel = widened_.in(worker.scratch);
-  }
-  Output output = problem_->epilogue.output(frame, step.block.matrix * shape_.rows + step.block.row,
-                                            column, column_of(step.panel + step.panels) - column);
+PanelProduct Direct::sums_of(const Worker& worker, const GemmStep& step, RowTable table) const {
+  const int64_t row = step.block.matrix * shape_.rows + step.block.row,
+                column = column_of(step.panel);
+  Output output = problem_->epilogue.output(worker.frame, row, column,
+                                            column_of(step.panel + step.panels) - column);
   if (step.pass + 1 < passes_.count()) output = {output.data, output.row_stride, output.columns};
   return {.table = terms_of(table, step),
-          .depth = pass.depth,
-          .panel = panel,
+          .depth = passes_[step.pass].depth,
+          .panel = weights_of(worker.frame, step),
           .panel_stride = problem_->right.width(),
           .resumes = step.pass > 0,
           .output = output};
+}
+
+PanelProduct Direct::product_of(const Worker& worker, const GemmStep& step, RowTable table) const {
+  PanelProduct product = sums_of(worker, step, table);
+  if (!widens_ || widens_in_registers_) return product;
+  const int64_t count = passes_[step.pass].total_depth() * problem_->right.width();
+  for (int64_t i = 0; i < step.panels; ++i) {
+    widen(problem_->routines, problem_->right.dtype(),
+          weights_of(worker.frame, {step.block, step.panel + i, step.pass}), count,
+          widened_.in(worker.scratch) + i * count);
+  }
+  product.panel = widened_.in(worker.scratch);
+  return product;
 }
 
 void Direct::load(const Worker& worker, RowBlock block, int64_t) const {
@@ -194,14 +200,18 @@ bool Direct::multiply_sparse(const Worker& worker, const GemmStep& step, const G
   const Passes::Pass pass = passes_[step.pass];
   uint64_t* const masks = masks_.in(worker.scratch) + step.pass * masks_in_pass_;
   int64_t& nonzeros = nonzeros_.in(worker.scratch)[step.pass];
-  if (nonzeros == kUnmarked) nonzeros = form.mark_nonzeros(terms_of(table, step), pass.depth, masks);
+  if (nonzeros == kUnmarked)
+    nonzeros = form.mark_nonzeros(terms_of(table, step), pass.depth, masks);
   if (nonzeros > sparse_below(1) * table.rows * pass.total_depth()) return false;
 
-  SparseProduct sparse = {product_of(worker, step, table), (widens_ ? pass.total_depth() : shape_.total_depth()) * width, masks, held_.in(worker.scratch)};
+  SparseProduct sparse = {product_of(worker, step, table),
+                          (widens_ ? pass.total_depth() : shape_.total_depth()) * width, masks,
+                          held_.in(worker.scratch)};
   sparse.product.output.rows = places;
   for (int64_t i = 0; i < step.panels; ++i) {
     const int64_t coming = std::min(next.panel + i, blocking_.panels - 1);
-    sparse.coming[i] = prefetch_for(worker.frame, {step.block, step.panel + i, step.pass}, {next.block, coming, next.pass});
+    sparse.coming[i] = prefetch_for(worker.frame, {step.block, step.panel + i, step.pass},
+                                    {next.block, coming, next.pass});
   }
   form.multiply(sparse);
   return true;
@@ -211,15 +221,15 @@ void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep
   const RowTable table = table_of(worker, step.block);
   if (multiply_sparse(worker, step, next, table, nullptr)) return;
   for_each_panel(step, next, [&](const GemmStep& one, const GemmStep& after) {
-  PanelProduct product = product_of(worker, one, table);
-  product.prefetch = prefetch_for(worker.frame, one, after);
-  if (!ones_.empty()) {
-    const int64_t row = one.block.matrix * shape_.rows + one.block.row;
-    product.resumes = false,
-    product.output = partial_sums(worker.frame, row, one.panel, one.pass);
-  }
-  widens_in_registers_ ? problem_->routines.multiply_halves(problem_->right.dtype(), product)
-                       : problem_->kernel.multiply(product);
+    PanelProduct product = product_of(worker, one, table);
+    product.prefetch = prefetch_for(worker.frame, one, after);
+    if (!ones_.empty()) {
+      const int64_t row = one.block.matrix * shape_.rows + one.block.row;
+      product.resumes = false,
+      product.output = partial_sums(worker.frame, row, one.panel, one.pass);
+    }
+    widens_in_registers_ ? problem_->routines.multiply_halves(problem_->right.dtype(), product)
+                         : problem_->kernel.multiply(product);
   });
 }
 

@@ -48,7 +48,9 @@ class Direct : public Method {
   Prefetch prefetch_for(const Frame& frame, const GemmStep& step, const GemmStep& next) const;
   RowTable table_of(const Worker& worker, RowBlock block) const;
 
-  // A step for the rows of a table that has every segment.
+  // A step for the rows of a table that has every segment: with the weights as they are stored, and
+  // as the plain microkernel takes them.
+  PanelProduct sums_of(const Worker& worker, const GemmStep& step, RowTable table) const;
   PanelProduct product_of(const Worker& worker, const GemmStep& step, RowTable table) const;
 
   // Calls `body(step, next)` for each panel of a step on its own.
@@ -59,7 +61,8 @@ class Direct : public Method {
     }
   }
 
-  // For tables of up to so many rows. Their masks are kept from step to step, until a block is loaded.
+  // For tables of up to so many rows. Their masks are kept from step to step, until a block is
+  // loaded.
   void reserve_sparse(int64_t rows);
   void forget_masks(const Worker& worker) const;
 

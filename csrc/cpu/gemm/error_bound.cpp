@@ -14,12 +14,8 @@ constexpr int kFewestDigits = 9;      // weights with fewer are designed, and of
 constexpr double kLoneSpread = 1.25;  // more than that of a single input, whose sum is one term
 constexpr double kNormalSpread = 0.8;  // times the root of the depth
 
-constexpr WeightSummary kAdmitsNothing = {.min_spread = kInfinity,
-                                          .long_digits = 0,
-                                          .typical = 1,
-                                          .least = 0,
-                                          .threshold = 0,
-                                          .shortfall = 1};
+constexpr WeightSummary kAdmitsNothing = {
+    .min_spread = kInfinity, .long_digits = 0, .typical = 1, .least = 0};
 
 std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int64_t depth,
                                      ErrorBound bound, double share) {
@@ -37,16 +33,15 @@ std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int
     least = std::min<double>(least, column.least);
     digits = std::min(digits, std::ilogb(column.greatest) - std::ilogb(column.grid) + 1);
   }
-  if (digits < kFewestDigits && !bound.rounds) return std::nullopt;
+  if (digits < kFewestDigits) return std::nullopt;
   const double typical = std::sqrt(smallest_size * largest_size);
   if (bound.adds_operands && typical < 1 / kWidestWeight) return std::nullopt;
 
-  double spread = 0, greatest_shortfall = 0;
+  double spread = 0;
   for (const ColumnSummary& column : columns) {
     if (bound.max_condition == 0 || column.greatest == 0) continue;
     const double ratio = bound.adds_operands ? size_of(column) / typical : 1;
     const double shortfall = std::sqrt(double{column.mean_shortfall} / column.mean_square);
-    greatest_shortfall = std::max(greatest_shortfall, shortfall);
     spread = std::max(spread, (shortfall + (ratio + 1 / ratio) / 2 / bound.max_condition) / share);
   }
   if (spread > kNormalSpread) return std::nullopt;
@@ -54,9 +49,7 @@ std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int
   return WeightSummary{.min_spread = static_cast<float>(min_spread),
                        .long_digits = digits < kDigits ? (1u << digits) - 1 : ~0u,
                        .typical = static_cast<float>(typical),
-                       .least = static_cast<float>(least),
-                       .threshold = static_cast<float>(share / std::sqrt(depth)),
-                       .shortfall = static_cast<float>(greatest_shortfall)};
+                       .least = static_cast<float>(least)};
 }
 
 }  // namespace

@@ -37,8 +37,6 @@ struct ErrorBound {
   // Whether the method adds inputs to weights, having scaled them to `WeightSummary::typical`. A
   // column that is larger or smaller than that errs by more.
   bool adds_operands = false;
-
-  bool rounds = false;  // as bfloat16 does, so that exact sums need not stay exact
 };
 
 // A summary for each pass over one packed float32 matrix, or none if hardly any input would meet

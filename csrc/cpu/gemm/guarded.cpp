@@ -1,5 +1,7 @@
 #include "cpu/gemm/guarded.h"
 
+#include <cmath>
+
 #include "cpu/gemm/error_bound.h"
 
 namespace ferrule::cpu {
@@ -22,24 +24,63 @@ int64_t row_bytes(const GemmShape& shape, const Microkernel& kernel) {
   return staggered<uint8_t>(pass_depth(shape, kernel) * kernel.left_bytes + kAlignment);
 }
 
+// Calls `body(part, pass, thread)` for each pass of each panel, with a place to keep it in.
+void keep_parts(Loader& loader, const PanelPacking& matrix, const Passes& passes,
+                Guarded::Loaded& loaded, const auto& body) {
+  const int64_t parts = ceil_div(matrix.columns, matrix.stride) * passes.count();
+  loaded.kept_bytes = round_up(loaded.kernel->kept_bytes(passes[0].total_depth()), kAlignment);
+  loaded.kept = loader.store.allocate(parts * loaded.kept_bytes);
+  parallel_for(loader.threads, parts, [&](int64_t index, int thread) {
+    const int64_t pass = index % passes.count();
+    PanelPacking part = part_of(matrix, index / passes.count(), passes[pass]);
+    part.packed = loaded.kept.get() + index * loaded.kept_bytes;
+    body(part, pass, thread);
+  });
+}
+
+void round_parts(Loader& loader, const PanelPacking& matrix, const Passes& passes,
+                 Guarded::Loaded& loaded) {
+  struct Found {
+    std::vector<float> shortfalls, floors;
+  };
+  loaded.floors.assign(matrix.depth, INFINITY);
+  std::vector<Found> found(loader.threads, {std::vector<float>(passes.count()), loaded.floors});
+  keep_parts(loader, matrix, passes, loaded,
+             [&](const PanelPacking& part, int64_t pass, int thread) {
+               float* const floors = &found[thread].floors[passes[pass].panel_row];
+               float& shortfall = found[thread].shortfalls[pass];
+               shortfall = std::max(
+                   shortfall, loaded.kernel->round_right(part, passes[pass].segments == 1, floors));
+             });
+  loaded.summaries.resize(passes.count());
+  for (const auto& [shortfalls, floors] : found) {
+    for (int64_t k = 0; k < matrix.depth; ++k)
+      loaded.floors[k] = std::min(loaded.floors[k], floors[k]);
+    for (int64_t pass = 0; pass < passes.count(); ++pass) {
+      WeightSummary& summary = loaded.summaries[pass];
+      summary.shortfall = std::max(summary.shortfall, shortfalls[pass]);
+      summary.floors = &loaded.floors[passes[pass].panel_row];
+    }
+  }
+}
+
 }  // namespace
 
-std::optional<Guarded::Loaded> Guarded::load(const Loader& loader, const Microkernel& kernel,
-                                             const PanelPacking& matrix, int64_t segments) {
+std::shared_ptr<const Guarded::Loaded> Guarded::load(Loader& loader, const Microkernel& kernel,
+                                                     const PanelPacking& matrix, int64_t segments) {
   const Passes passes = passes_of(segments, matrix.depth / segments, kernel);
-  const Microkernel::Guard& guard = *kernel.guard;
-  const ErrorBound bound = {guard.max_condition, guard.adds_operands, guard.rounds};
-  Loaded loaded = {
-      &kernel, summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads), {}};
-  if (loaded.summaries.empty()) return std::nullopt;
-  if (kernel.find_column_terms == nullptr) return loaded;
-  const int64_t parts = ceil_div(matrix.columns, matrix.stride) * passes.count();
-  loaded.column_terms.resize(parts * matrix.stride);
-  parallel_for(loader.threads, parts, [&](int64_t index, int) {
-    PanelPacking part = part_of(matrix, index / passes.count(), passes[index % passes.count()]);
-    part.packed = &loaded.column_terms[index * matrix.stride];
-    kernel.find_column_terms(part);
-  });
+  const auto loaded = std::make_shared<Loaded>(Loaded{&kernel, {}});
+  if (kernel.round_right) {
+    round_parts(loader, matrix, passes, *loaded);
+    return loaded;
+  }
+  const ErrorBound bound = {kernel.guard->max_condition, kernel.guard->adds_operands};
+  loaded->summaries = summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads);
+  if (loaded->summaries.empty()) return nullptr;
+  if (kernel.find_column_terms) {
+    keep_parts(loader, matrix, passes, *loaded,
+               [&](const PanelPacking& part, int64_t, int) { kernel.find_column_terms(part); });
+  }
   return loaded;
 }
 
@@ -63,8 +104,8 @@ Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)
       loaded_(loaded),
       kernel_(*loaded.kernel),
       row_bytes_(row_bytes(shape_, kernel_)) {
- reserve_sparse(blocking_.max_rows);
- sparse_below_=sparse_below(cost(shape_, kernel_) / Direct::cost(*problem_));
+  reserve_sparse(blocking_.max_rows);
+  sparse_below_ = sparse_below(cost(shape_, kernel_) / Direct::cost(*problem_));
   const int64_t rows = blocking_.max_rows, depth = pass_depth(shape_, kernel_);
   // If passes are short, a round for each would take the result through the cache too often.
   const bool holds_all =
@@ -122,7 +163,8 @@ void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) con
   for (int64_t r = 0, end; r < block.rows; r = end + 1) {
     end = std::find(rows + r, rows + block.rows, nullptr) - rows;
     if (end == r) continue;
-    kernel_.pack_left({rows + r, end - r, pass.total_depth(), packed, row_bytes_, &loaded_.summaries[index], is_admitted + r});
+    kernel_.pack_left({rows + r, end - r, pass.total_depth(), packed, row_bytes_,
+                       &loaded_.summaries[index], is_admitted + r});
     packed += std::count(is_admitted + r, is_admitted + end, true) * row_bytes_;
   }
 
@@ -137,27 +179,31 @@ void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) con
   }
 }
 
-const float* Guarded::column_terms_of(const GemmStep& step) const {
-  if (kernel_.find_column_terms == nullptr) return nullptr;
-  return &loaded_
-              .column_terms[(step.panel * passes_.count() + step.pass) * problem_->right.width()];
+Prefetch Guarded::kept_for(const GemmStep& step) const {
+  if (step.block.rows == 0 || !loaded_.kept) return {};
+  return {loaded_.kept.get() + (step.panel * passes_.count() + step.pass) * loaded_.kept_bytes,
+          loaded_.kept_bytes};
+}
+
+std::span<const std::byte> Guarded::weights() const {
+  if (!kernel_.round_right) return Direct::weights();
+  return {loaded_.kept.get(),
+          static_cast<size_t>(blocking_.panels * passes_.count() * loaded_.kept_bytes)};
 }
 
 PanelPacking Guarded::packing_of(const Worker& worker, const GemmStep& step, int buffer) const {
   if (step.block.rows == 0) return {};
-  return {weights_of(worker.frame, step),
-          problem_->right.width(),
-          passes_[step.pass].total_depth(),
+  return {weights_of(worker.frame, step), problem_->right.width(), passes_[step.pass].total_depth(),
           column_of(step.panel + 1) - column_of(step.panel),
-          packed_panels_[buffer].in(worker.scratch),
-          column_terms_of(step)};
+          packed_panels_[buffer].in(worker.scratch)};
 }
 
 void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
   const Sorted& own = sorted(step.pass);
   const int64_t rows = step.block.rows, admitted = *own.admitted.in(worker.scratch);
   RowTable left = {own.rejected.in(worker.scratch), rows, rows - admitted, shape_.segments, 0};
-  if (left.rows > 0 && multiply_sparse(worker, step, next, left, own.places.in(worker.scratch) + admitted))
+  if (left.rows > 0 &&
+      multiply_sparse(worker, step, next, left, own.places.in(worker.scratch) + admitted))
     left.rows = 0;
   if (left.rows + admitted == 0) return;
   for_each_panel(step, next, [&](const GemmStep& one, const GemmStep& after) {
@@ -166,12 +212,14 @@ void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmSte
 }
 
 // The admitted rows, and those of the others that are `left`.
-void Guarded::multiply_panel(const Worker& worker, const GemmStep& step, const GemmStep& next, RowTable left) const {
+void Guarded::multiply_panel(const Worker& worker, const GemmStep& step, const GemmStep& next,
+                             RowTable left) const {
   State& state = *state_.in(worker.scratch);
   const Sorted& own = sorted(step.pass);
   const int64_t admitted = *own.admitted.in(worker.scratch);
   const int64_t* const places = own.places.in(worker.scratch);
-  PanelProduct product = product_of(worker, step, left);
+  const bool reads_panel = left.rows > 0 || !kernel_.round_right;
+  PanelProduct product = reads_panel ? product_of(worker, step, left) : sums_of(worker, step, left);
 
   // Each microkernel prefetches its share of the next panel.
   const Prefetch whole = prefetch_for(worker.frame, step, next);
@@ -186,7 +234,8 @@ void Guarded::multiply_panel(const Worker& worker, const GemmStep& step, const G
   product.depth *= product.table.segments;
   product.output.rows = admitted < step.block.rows ? places : nullptr;
   product.prefetch = {whole.start, share};
-  product.column_terms = column_terms_of(step);
+  product.kept = kept_for(step).start;
+  if (kernel_.round_right) return multiply_rounded(worker, step, next, product);
   if (kernel_.pack_right) {
     PanelPacking packing = packing_of(worker, step, state.buffer);
     packing.panel = product.panel;  // which may have been widened
@@ -196,6 +245,25 @@ void Guarded::multiply_panel(const Worker& worker, const GemmStep& step, const G
     state.packed_panel = product.next.panel;
   }
   const MicrokernelScope scope(kernel_);
+  kernel_.multiply(product);
+}
+
+// The plain weights are needed next only if some row is rejected there. The microkernel then takes
+// its rows in two parts, to prefetch both forms.
+void Guarded::multiply_rounded(const Worker& worker, const GemmStep& step, const GemmStep& next,
+                               PanelProduct product) const {
+  const Sorted& own = sorted(step.pass);
+  const int64_t rows = product.packed.rows;
+  const int64_t some = rows * 2 / 3 / kernel_.tile_rows * kernel_.tile_rows;
+  if (streams_rows_) return kernel_.multiply(product);
+  if (some > 0 && sparse_below_ <= 0 &&
+      *sorted(next.pass).admitted.in(worker.scratch) < step.block.rows) {
+    product.packed.rows = some, product.output.rows = own.places.in(worker.scratch);
+    kernel_.multiply(product);
+    product.packed = {product.packed.data + some * row_bytes_, row_bytes_, rows - some};
+    product.output.rows += some;
+  }
+  product.prefetch = kept_for(next);
   kernel_.multiply(product);
 }
 

@@ -16,11 +16,14 @@ class Guarded final : public Direct {
   struct Loaded {
     const Microkernel* kernel;
     std::vector<WeightSummary> summaries;  // for each pass
-    std::vector<float> column_terms;       // [panel][pass][width]
+    std::vector<float> floors = {};        // that those point to
+    Memory kept = {};                      // [panel][pass]
+    int64_t kept_bytes = 0;                // of each of those
   };
 
-  static std::optional<Loaded> load(const Loader& loader, const Microkernel& kernel,
-                                    const PanelPacking& matrix, int64_t segments);
+  // Null if hardly any row would be admitted.
+  static std::shared_ptr<const Loaded> load(Loader& loader, const Microkernel& kernel,
+                                            const PanelPacking& matrix, int64_t segments);
 
   // In plain multiply-adds, if every row is admitted.
   static double cost(const GemmShape& shape, const Microkernel& kernel);
@@ -28,6 +31,7 @@ class Guarded final : public Direct {
   Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded);
 
   std::string_view name() const override { return kernel_.name; }
+  std::span<const std::byte> weights() const override;
   void load(const Worker& worker, RowBlock block, int64_t pass) const override;
   void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override;
 
@@ -47,8 +51,11 @@ class Guarded final : public Direct {
 
   const Sorted& sorted(int64_t pass) const { return sorted_[pass % sorted_.size()]; }
   void load_pass(const Worker& worker, RowBlock block, int64_t index) const;
-  void multiply_panel(const Worker& worker, const GemmStep& step, const GemmStep& next, RowTable left) const;
-  const float* column_terms_of(const GemmStep& step) const;
+  void multiply_panel(const Worker& worker, const GemmStep& step, const GemmStep& next,
+                      RowTable left) const;
+  void multiply_rounded(const Worker& worker, const GemmStep& step, const GemmStep& next,
+                        PanelProduct product) const;
+  Prefetch kept_for(const GemmStep& step) const;
   PanelPacking packing_of(const Worker& worker, const GemmStep& step, int buffer) const;
 
   const Loaded& loaded_;

@@ -1,6 +1,8 @@
 // The right matrix of a product, in the panels that microkernels read.
 #pragma once
 
+#include <map>
+
 #include "cpu/micro/catalog.h"
 #include "cpu/tensor/strided_iterator.h"
 #include "runtime/kernel.h"
@@ -13,6 +15,9 @@ struct Loader {
   bool allows_quick_methods;  // those that round otherwise than a plain sum, within error_bound.h
   int threads;
   WeightStore store = {};
+
+  // What a microkernel has made of some packed weights, for the other kernels that have them too.
+  std::map<std::pair<const std::byte*, const Microkernel*>, std::weak_ptr<const void>> derived = {};
 };
 
 // Plain matrices [..., segments, depth, columns] become [..., panels], each as `Microkernel`

@@ -7,8 +7,14 @@
 namespace ferrule::cpu {
 namespace {
 
-// A smaller matrix does not repay the packing of the rows that it meets.
-constexpr int64_t kMinGuardedDepth = 64, kMinGuardedColumns = 96;
+// Whether a matrix is large enough to repay the packing of the rows that it meets, if they are
+// many.
+bool repays_packing(const Microkernel& kernel, int64_t segments, int64_t depth, int64_t columns) {
+  constexpr int64_t kManyRows = 1024;
+  constexpr double kClearGain = 0.97;
+  return Guarded::cost({1, 1, kManyRows, columns, segments, depth}, kernel) <
+         kClearGain * kManyRows * columns * segments * depth;
+}
 
 std::shared_ptr<Weights> weights_of(const Attributes& attributes, const std::string& name) {
   return attributes.has(name) ? attributes.get<std::shared_ptr<Weights>>(name) : nullptr;
@@ -77,9 +83,9 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
   const bool rounds = attributes.is_set("rounds");
   const Microkernel* const guarded =
       loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
-        if (!kernel.guard || (kernel.guard->rounds && !rounds)) return false;
-        return total_depth >= kMinGuardedDepth && columns >= kMinGuardedColumns &&
-               (kernel.panel_width == format_.width || !(winograd_ || kernel.guard->rounds));
+        if (!kernel.guard || (kernel.round_right && !rounds)) return false;
+        return repays_packing(kernel, segments, depth, columns) &&
+               (kernel.panel_width == format_.width || !(winograd_ || kernel.round_right));
       });
   if (guarded) format_.width = guarded->panel_width;
 
@@ -88,13 +94,15 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
 
   if (!guarded && !winograd_) return;
   Memory floats = format_.load(*weights_, loader);
+  std::weak_ptr<const void>& shared = loader.derived[{floats.get(), guarded}];
   if (layout.dtype != DType::kFloat32) {
     const int64_t count = format_.bytes(layout) / size_of(layout.dtype);
     const Memory halves = std::exchange(floats, allocate(count * sizeof(float)));
     widen(routines_, layout.dtype, halves.get(), count, reinterpret_cast<float*>(floats.get()));
   }
   const PanelPacking matrix = {floats.get(), format_.width, total_depth, columns};
-  if (guarded) guarded_ = Guarded::load(loader, *guarded, matrix, segments);
+  guarded_ = std::static_pointer_cast<const Guarded::Loaded>(shared.lock());
+  if (guarded && !guarded_) shared = guarded_ = Guarded::load(loader, *guarded, matrix, segments);
   if (winograd_ && !Winograd::load(loader, matrix, *winograd_)) winograd_.reset();
 }
 
@@ -110,7 +118,8 @@ std::shared_ptr<const Problem> Selector::pose(const Signature& signature, const 
   Panels panels(format, right(signature), matrices, panels_.get(), operand);
   if (chooses_) panels.choose_by(operand);
   return std::make_shared<const Problem>(Problem{shape, std::move(left), std::move(panels),
-                                                 epilogue_.plan(signature), routines_, *kernel_, skips_zeros_});
+                                                 epilogue_.plan(signature), routines_, *kernel_,
+                                                 skips_zeros_});
 }
 
 Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem,

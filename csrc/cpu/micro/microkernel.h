@@ -57,7 +57,6 @@ struct PanelPacking {
   const void* panel = nullptr;
   int64_t stride = 0, depth = 0, columns = 0;
   void* packed = nullptr;
-  const float* column_terms = nullptr;
 };
 
 // A panel of quantised weights. A word holds a column's values for `32 / bits` rows, the first in
@@ -83,9 +82,9 @@ struct PanelProduct {
   ByteRows packed = {};  // or else as `pack_left` wrote them
   int64_t depth;         // of each of the table's segments, or of a packed row
   const void* panel;
-  int64_t panel_stride;  // less than the microkernel's `panel_width` if the columns are few
-  const float* column_terms = nullptr;
-  bool resumes = false;  // the sums are added to what `output` holds
+  int64_t panel_stride;        // less than the microkernel's `panel_width` if the columns are few
+  const void* kept = nullptr;  // what the microkernel made of this part of the panel at load
+  bool resumes = false;        // the sums are added to what `output` holds
   Output output;
   Prefetch prefetch = {};
   PanelPacking next = {};  // for `pack_right`, to be done meanwhile if it `packs_ahead`
@@ -99,8 +98,9 @@ struct WeightSummary {
   float typical;         // the root mean square of a middling column
   float least;           // of the magnitudes that are not 0
 
-  // For every column w, Σ |x[k]| |w[k]| ≥ (threshold Σ |x[k]| - shortfall |x|) |w|.
-  float threshold, shortfall;
+  // Or, for a microkernel that rounds, what `round_right` has found over all the panels.
+  float shortfall = 0;
+  const float* floors = nullptr;
 };
 
 // Dense rows to be packed one after another, `stride` bytes apart.
@@ -145,16 +145,23 @@ struct Microkernel {
   int64_t right_bytes = 0;
   bool packs_ahead = false;
 
-  // If it needs a number for each column of a panel, which is found when the model is loaded.
+  // If it keeps something for each pass of each panel, which one of the next two writes when the
+  // model is loaded.
+  int64_t (*kept_bytes)(int64_t depth) = nullptr;
   void (*find_column_terms)(const PanelPacking& panel) = nullptr;
+
+  // A microkernel with this is only as accurate as bfloat16, and reads no other weights than those
+  // that it keeps. It gives the columns' greatest shortfall, and lowers each of `floors` to the
+  // least magnitude in its row. `rows_stay` if what `pack_left` is given can still be read
+  // afterwards.
+  float (*round_right)(const PanelPacking& panel, bool rows_stay, float* floors) = nullptr;
 
   int max_weight = 0;  // if it is exact only for integer weights of up to this magnitude
 
   // A guarded microkernel is as accurate as a plain sum only for some rows; see gemm/guarded.h.
   struct Guard {
-    float max_condition;  // see gemm/error_bound.h; 0 if it errs by each term, as a plain sum does
+    float max_condition;         // see gemm/error_bound.h; 0 if it has a bound of its own
     bool adds_operands = false;  // see ErrorBound
-    bool rounds = false;  // it is only as accurate as bfloat16, and so needs leave to be used
     int64_t longest_pass = kLongestPass;
 
     // In the time of a plain multiply-add: each multiply-add, each element of the two operands and

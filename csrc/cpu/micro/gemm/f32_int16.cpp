@@ -1,81 +1,135 @@
-// Float32 products in 16-bit integers, which stand in for bfloat16 on a CPU that lacks it. Each
-// step adds two terms to a lane.
+// Float32 products in 16-bit integers, which stand in for bfloat16 on a CPU that lacks it.
 //
-// Each row and each column is scaled to a fixed Euclidean length, and rounded. By the
+// Each row and each column is scaled to at most a fixed Euclidean length, and rounded. By the
 // Cauchy-Schwarz inequality, no sum can then overflow 32 bits. If rounding moves the scaled row x
 // by the vector d, and each weight by at most 1/2, the sum with a scaled column w errs by at most
 //
 //     |d| |w| + Σ |x[k] + d[k]| / 2.
 //
 // Rounding both to bfloat16 errs by up to 2^-7 Σ |x[k]| |w[k]|. A row is admitted only if the first
-// is no more than the second for every column, by the lower bound of gemm/error_bound.h. The first
-// grows with the root of the depth beside the second, so passes are short.
-#include "cpu/micro/simd/integers.h"
+// is no more than the second for every column. The first grows with the root of the depth beside
+// the second, so passes are short.
+//
+// Trained nets have outliers on both sides, which would make the lower bound of gemm/error_bound.h
+// useless. So it is applied to the row with its magnitudes clipped, and what is clipped off meets
+// the least weight that any column has at that place. A column's own outliers stay in float32.
+#include "cpu/micro/simd/fixed_point.h"
 #include "cpu/micro/simd/tile.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
+// Without VNNI, a multiplication and its addition are two instructions, and the multipliers limit
+// their rate. Winograd's identity for inner products makes half of the multiplications additions:
+//
+//     a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
+//
+// It is exact, so long as a + b fits in 16 bits. The last two products are the surplus.
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+constexpr bool kPairs = false;
+#else
+constexpr bool kPairs = true;
+#endif
+constexpr float kGreatestWeight = kPairs ? 14000 : 32767, kGreatestInput = kPairs ? 18767 : 32767;
+constexpr int64_t kStepDepth = 4, kMaxRows = kPairs ? 4 : kTileRows;
+
 // Rounding adds at most half the root of a pass's depth to either length.
 constexpr int64_t kPassDepth = 256;
-constexpr float kRowLength = 65400, kColumnLength = 32700, kGreatest = 32767;
+constexpr float kRowLength = 65400, kColumnLength = 32700;
 static_assert((kRowLength + 16.0) * (kColumnLength + 16.0) < 0x1p31 && kPassDepth <= 1024);
 
 constexpr float kAllowedError = 0.99f * 0x1p-7f;  // the rest is for the roundings of float32
+constexpr float kThreshold = 0.4f;                // of a column's root mean square
+constexpr float kOutlier = 10;                    // times its mean magnitude
+constexpr float kWidestWeight = 0x1p30f, kFaintestColumn = 0x1p-110f;
+constexpr int kMaxOutliers = 7;
 
-// A sum is held as the float that has its bits.
-struct Int16Terms {
-  [[gnu::always_inline]] static void add(Vec& sum, Vec a, Vec b) {
-    Vec held = sum;  // see `accumulate`
-#if defined(__AVX512VNNI__)
-    asm("vpdpwssd %2, %1, %0" : "+v"(held) : "v"(a), "v"(b));
-#elif defined(__AVXVNNI__)
-    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(held) : "x"(a), "x"(b));
-#else
-    asm("vpaddd %1, %0, %0" : "+x"(held) : "x"(multiply_pairs(to_bits(a), to_bits(b))));
-#endif
-    sum = held;
-  }
+float threshold_for(int64_t depth) {
+  return kThreshold * kColumnLength / __builtin_sqrtf(static_cast<float>(depth));
+}
+
+// What a packed row has in the cache line before its elements.
+struct RowHeader {
+  const float* source;
+  float scale;
+  uint32_t surplus;
 };
 
-// A packed row has its scale in the cache line before its elements. A packed panel is
-// [depth / 2][kPanelWidth] words, and the column terms are its scales.
+// One pass of a panel. After it come [depth / 2] rows of words, and then a row of floats for each
+// place that has outliers.
+struct alignas(kLineBytes) RoundedPanel {
+  Vec scales[kTileVectors];
+  Bits surplus[kTileVectors];
+  int32_t outliers, places[kMaxOutliers];
+};
+
+constexpr int64_t words_in(int64_t depth) { return parts(depth, kStepDepth) * kStepDepth / 2; }
+
+int64_t rounded_bytes(int64_t depth) {
+  return sizeof(RoundedPanel) + (words_in(depth) + kMaxOutliers) * kPanelWidth * sizeof(float);
+}
+
+// In this order, the instructions keep all the pipes busy. In the compiler's they are 5% slower.
+[[gnu::always_inline]] inline void add_paired(Vec& sum, Vec a0, Vec a1, Vec b0, Vec b1) {
+  Vec held = sum, first, second;
+  asm volatile("vpaddw %3, %6, %1; vpaddw %4, %5, %2; vpmaddwd %1, %2, %1; vpaddd %1, %0, %0"
+               : "+x"(held), "=&x"(first), "=&x"(second)
+               : "x"(a0), "x"(a1), "x"(b0), "x"(b1));
+  sum = held;
+}
+
 struct Tiles {
-  static constexpr int64_t kStepsPerPrefetch = kLanes == 8 ? 2 : 1;
-  static constexpr int64_t kMaxPace = kLineBytes / kStepsPerPrefetch;
-  static constexpr int64_t height(int vectors) { return tile_height(vectors); }
+  static constexpr int64_t kMaxPace = kLineBytes;
+  static constexpr int64_t height(int vectors) { return kPairs ? kMaxRows : tile_height(vectors); }
+
+  // Two words of each row.
+  template <int kVectors>
+  [[gnu::always_inline]] static void step(auto& tile, const float* left, int64_t stride,
+                                          const float* panel) {
+    if constexpr (kPairs) {
+      Vec b0[kVectors], b1[kVectors];
+      for (int v = 0; v < kVectors; ++v)
+        b0[v] = load(panel + v * kLanes), b1[v] = load(panel + kPanelWidth + v * kLanes);
+      tile.for_each([&](Vec& sum, int r, int v) {
+        const Vec a0 = splat(read<float>(left + r * stride)),
+                  a1 = splat(read<float>(left + r * stride + 1));
+        add_paired(sum, a0, a1, b0[v], b1[v]);
+      });
+    } else {
+      unrolled<2>([&](int k) {
+        tile.template add_products<Int16Terms>(
+            [&](int r) { return read<float>(left + r * stride + k); }, panel + k * kPanelWidth);
+      });
+    }
+  }
 
   template <int kRows, int kVectors, bool kWhole>
   [[gnu::flatten]] static void multiply(const PanelProduct& product, int64_t row, int64_t end_row,
                                         PrefetchCursor& shared_cursor) {
-    const int64_t words = parts(product.depth, 2);
+    const auto& rounded = *static_cast<const RoundedPanel*>(product.kept);
+    const int64_t words = words_in(product.depth), stride = product.packed.stride / sizeof(float);
     PrefetchCursor cursor = shared_cursor;
     for (; row < end_row; row += kRows) {
       Tile<kRows, kVectors, kWhole, true> tile;
       tile.row = row, tile.column = 0;
       tile.last_lanes = product.output.columns - (kVectors - 1) * kLanes;
-      tile.clear();
       tile.prefetch(product.output);
-      const float* left[kRows];
-      for (int r = 0; r < kRows; ++r)
-        left[r] = floats(product.packed.data + (row + r) * product.packed.stride + kLineBytes);
-      const float* panel = floats(product.panel);
-      const auto step = [&](int64_t k) {
-        tile.template add_products<Int16Terms>([&](int r) { return read<float>(left[r] + k); },
-                                               panel);
-        panel += kPanelWidth;
+      const float* const left = floats(product.packed.data + kLineBytes) + row * stride;
+      const auto header = [&](int r) {
+        return reinterpret_cast<const RowHeader*>(left + r * stride) - 1;
       };
-      int64_t k = 0;
-      for (; k + kStepsPerPrefetch <= words; k += kStepsPerPrefetch) {
-        cursor.advance(kStepsPerPrefetch);
-        unrolled<kStepsPerPrefetch>([&](int i) { step(k + i); });
-      }
-#pragma GCC unroll 1
-      for (; k < words; ++k) step(k);
       tile.for_each([&](Vec& sum, int r, int v) {
-        sum = unfused(__builtin_convertvector(as<Ints>(sum), Vec) * left[r][-1] *
-                      load(product.column_terms + v * kLanes));
+        sum = kPairs ? from_bits(-rounded.surplus[v] - header(r)->surplus) : Vec{};
       });
+      const float* panel = floats(&rounded + 1);
+#pragma GCC unroll 1
+      for (int64_t k = 0; k < words; k += 2, panel += 2 * kPanelWidth)
+        cursor.advance(1), step<kVectors>(tile, left + k, stride, panel);
+      tile.for_each([&](Vec& sum, int r, int v) {
+        sum = unfused(Int16Terms::value(sum) * header(r)->scale * rounded.scales[v]);
+      });
+      for (int i = 0; i < rounded.outliers; ++i, panel += kPanelWidth)
+        tile.add_products([&](int r) { return header(r)->source[rounded.places[i]]; }, panel);
       tile.finish(product.output, product.resumes);
     }
     shared_cursor = cursor;
@@ -83,100 +137,175 @@ struct Tiles {
 };
 
 void multiply(const PanelProduct& product) {
-  Tiler<Tiles, kTileVectors>::cover(product, product.packed.rows, parts(product.depth, 2));
+  Tiler<Tiles, kTileVectors>::cover(product, product.packed.rows, words_in(product.depth) / 2);
+}
+
+// Calls `body(k, low, high)` for each two vectors of a row, with zeros past its end.
+[[gnu::always_inline]] inline void for_each_two(const float* row, int64_t depth, auto body) {
+  for_each_vector<2 * kLanes>(depth, [&](int64_t k, int64_t lanes) {
+    body(k, load_first(row + k, lesser(lanes, kLanes)),
+         lanes > kLanes ? load_first(row + k + kLanes, lanes - kLanes) : Vec{});
+  });
+}
+
+// The test for a row with outliers, with its true rounding errors. All is in units of its grid.
+[[gnu::flatten, gnu::noinline]] bool is_within_bound(const float* row, int64_t depth, float factor,
+                                                     float total, const WeightSummary& weights) {
+  Vec moves = {}, rounded = {}, magnitudes = {}, squares = {}, beyond = {};
+  const Vec mean = splat(total / depth);
+  for_each_vector(depth, [&](int64_t k, int64_t lanes) {
+    const Vec size = unfused(absolute(load_first(row + k, lanes)) * factor), whole = round(size);
+    const Vec clipped = at_most(size, mean);
+    moves += (whole - size) * (whole - size), rounded += whole;
+    magnitudes += clipped, squares += clipped * clipped;
+    beyond += (size - clipped) * load_first(weights.floors + k, lanes);
+  });
+  const float within = threshold_for(depth) * sum_lanes(magnitudes) -
+                       weights.shortfall * __builtin_sqrtf(sum_lanes(squares));
+  return __builtin_sqrtf(sum_lanes(moves)) * kColumnLength + sum_lanes(rounded) / 2 <=
+         kAllowedError * ((within > 0 ? within : 0) + sum_lanes(beyond));
 }
 
 // Rounds a row, and says whether it is admitted. Within the range that is asked of its squares,
 // their sum is accurate and no scale overflows. A NaN fails.
-[[gnu::always_inline]] inline bool round_row(const float* row, int64_t depth,
+[[gnu::always_inline]] inline bool round_row(const float* row, int64_t depth, float threshold,
                                              const WeightSummary& weights, uint8_t* packed) {
   Vec magnitudes = {}, squares = {}, greatest = {};
-  for_each_vector(depth, [&](int64_t k, int64_t lanes) {
-    const Vec size = absolute(load_first(row + k, lanes));
-    magnitudes += size, squares = multiply_add(size, size, squares);
-    greatest = at_least(greatest, size);
+  for_each_two(row, depth, [&](int64_t, Vec low, Vec high) {
+    magnitudes += absolute(low) + absolute(high), squares += low * low + high * high;
+    greatest = at_least(greatest, at_least(absolute(low), absolute(high)));
   });
   const float power = sum_lanes(squares), length = __builtin_sqrtf(power);
   if (!(power >= 0x1p-100f && power <= 0x1p100f)) return false;
-  const float by_length = length / kRowLength, by_peak = fold_lanes(greatest, at_least) / kGreatest;
+  const float by_length = length * (1 / kRowLength),
+              by_peak = fold_lanes(greatest, at_least) * (1 / kGreatestInput);
   const float scale = by_length > by_peak ? by_length : by_peak, factor = 1 / scale;
 
-  // Both errors are in units of the scaled column's length. Rounding at most doubles a magnitude.
+  // Most rows pass without clipping, and as if each element were moved as far as can be.
   const float total = sum_lanes(magnitudes) * factor;
-  const float rounded_total = total + (total < depth / 2.0f ? total : depth / 2.0f);
-  const float left_for_row =
-      kAllowedError * (weights.threshold * total - weights.shortfall * length * factor) -
-      rounded_total / (2 * kColumnLength);
-  if (!(left_for_row >= 0)) return false;
-
-  Vec moves = {};
-  for_each_vector(depth, [&](int64_t k, int64_t lanes) {
-    const Vec x = load_first(row + k, lanes) * factor;
-    const Ints whole = nearest_integer(x);
-    const Vec move = __builtin_convertvector(whole, Vec) - x;
-    moves = multiply_add(move, move, moves);
-    write(halves(packed) + k, __builtin_convertvector(whole, Halves));
+  const float worst =
+      (__builtin_sqrtf(static_cast<float>(depth)) * kColumnLength + total + depth) / 2;
+  if (!(worst <= kAllowedError * (threshold * total - weights.shortfall * length * factor)) &&
+      !is_within_bound(row, depth, factor, total, weights)) {
+    return false;
+  }
+  using Steps = uint64_t __attribute__((vector_size(kVectorBytes)));
+  Bits surplus = {};
+  for_each_two(row, depth, [&](int64_t k, Vec low, Vec high) {
+    const Bits words = to_shorts(low * factor, high * factor);
+    if (kPairs) surplus += multiply_pairs(words, as<Bits>(as<Steps>(words) >> 32));
+    write(halves(packed) + k, words);
   });
-  floats(packed)[-1] = scale;
-  return __builtin_sqrtf(sum_lanes(moves)) <= left_for_row;
+  uint32_t sum = 0;
+  for (int lane = 0; lane < kLanes; lane += 2) sum += surplus[lane];
+  reinterpret_cast<RowHeader*>(packed)[-1] = {row, scale, sum};
+  return true;
 }
 
 [[gnu::flatten]] void pack_left(const LeftPacking& given) {
   const LeftPacking left = given;  // which no store can change
   const WeightSummary weights = *left.weights;
+  const float threshold = threshold_for(left.depth);
   uint8_t* packed = left.packed + kLineBytes;
   for (int64_t r = 0; r < left.count; ++r) {
-    left.admitted[r] = round_row(floats(left.rows[r]), left.depth, weights, packed);
+    left.admitted[r] = round_row(floats(left.rows[r]), left.depth, threshold, weights, packed);
     if (left.admitted[r]) packed += left.stride;
   }
 }
 
-void find_scales(const PanelPacking& panel) {
-  for (int64_t column = 0; column < panel.columns; column += kLanes) {
-    const auto size = [&](int64_t k) {
-      return absolute(load(floats(panel.panel) + k * panel.stride + column));
-    };
-    Vec greatest = splat(0x1p-110f), squares = {};  // no column that is used is fainter, but zeros
-    for (int64_t k = 0; k < panel.depth; ++k) greatest = at_least(greatest, size(k));
-    const Vec unit = 1 / greatest;
-    for (int64_t k = 0; k < panel.depth; ++k) squares += (size(k) * unit) * (size(k) * unit);
-    store(floats(panel.packed) + column,
-          square_root(at_least(squares, splat(1))) * greatest / kColumnLength);
+// Rounds one pass of a panel. A lane is a column.
+class PanelRounding {
+ public:
+  explicit PanelRounding(const PanelPacking& panel)
+      : weights_(floats(panel.panel)),
+        depth_(panel.depth),
+        rounded_(*static_cast<RoundedPanel*>(panel.packed)) {}
+
+  [[gnu::flatten]] float run(bool sets_aside, float* floors) {
+    rounded_ = {};
+    Ints is_wide = {};
+    for (int v = 0; v < kTileVectors; ++v) {
+      for (int64_t k = 0; k < depth_; ++k) totals_[v] += absolute(weight(k, v));
+      is_wide |= ~(totals_[v] <= kWidestWeight);
+    }
+    if (any(is_wide)) {
+      for (int64_t k = 0; k < depth_; ++k) floors[k] = 0;
+      return kInfinity;
+    }
+    for (int64_t k = 0; k < depth_; ++k) split(k, sets_aside && rounded_.outliers < kMaxOutliers);
+    for (int v = 0; v < kTileVectors; ++v) round_columns(v);
+    return summarize(floors);
   }
+
+ private:
+  Vec weight(int64_t k, int v) const { return load(weights_ + k * kPanelWidth + v * kLanes); }
+  float* row(int64_t index) const { return floats(&rounded_ + 1) + index * kPanelWidth; }
+
+  void split(int64_t k, bool has_room) {
+    Ints is_outlier[kTileVectors], found = {};
+    for (int v = 0; v < kTileVectors; ++v) {
+      bulk_[k][v] = weight(k, v);
+      found |= is_outlier[v] = absolute(weight(k, v)) > totals_[v] * (kOutlier / depth_);
+    }
+    if (!has_room || !any(found)) return;
+    for (int v = 0; v < kTileVectors; ++v) {
+      store(row(words_in(depth_) + rounded_.outliers) + v * kLanes,
+            is_outlier[v] ? weight(k, v) : Vec{});
+      bulk_[k][v] = is_outlier[v] ? Vec{} : weight(k, v);
+    }
+    rounded_.places[rounded_.outliers++] = static_cast<int32_t>(k);
+  }
+
+  void round_columns(int v) {
+    Vec greatest = splat(kFaintestColumn), squares = {};
+    for (int64_t k = 0; k < depth_; ++k) greatest = at_least(greatest, absolute(bulk_[k][v]));
+    const Vec unit = 1 / greatest;
+    for (int64_t k = 0; k < depth_; ++k) squares += (bulk_[k][v] * unit) * (bulk_[k][v] * unit);
+    rounded_.scales[v] =
+        greatest * at_least(square_root(squares) / kColumnLength, splat(1 / kGreatestWeight));
+    factors_[v] = 1 / rounded_.scales[v];
+    const auto scaled = [&](int64_t k) { return k < depth_ ? bulk_[k][v] * factors_[v] : Vec{}; };
+    for (int64_t k = 0; k < depth_; k += kStepDepth) {
+      const Vec b0 = Int16Terms::words(scaled(k), scaled(k + 1)),
+                b1 = Int16Terms::words(scaled(k + 2), scaled(k + 3));
+      store(row(k / 2) + v * kLanes, b0), store(row(k / 2 + 1) + v * kLanes, b1);
+      rounded_.surplus[v] += multiply_pairs(to_bits(b0), to_bits(b1));
+    }
+  }
+
+  // A column of zeros is exact, and so counts as if it were all large.
+  float summarize(float* floors) const {
+    const float threshold = threshold_for(depth_);
+    Vec shortfalls[kTileVectors] = {}, greatest = {};
+    for (int64_t k = 0; k < depth_; ++k) {
+      Vec least = splat(kGreatestWeight);
+      for (int v = 0; v < kTileVectors; ++v) {
+        const Vec size = totals_[v] > 0 ? absolute(weight(k, v)) * factors_[v] : splat(kInfinity);
+        const Vec shortfall = at_least(threshold - size, Vec{});
+        shortfalls[v] += shortfall * shortfall, least = at_most(least, size);
+      }
+      floors[k] = fold_lanes(at_most(least, splat(floors[k])), at_most);
+    }
+    for (const Vec shortfall : shortfalls) greatest = at_least(greatest, shortfall);
+    return __builtin_sqrtf(fold_lanes(greatest, at_least));
+  }
+
+  const float* const weights_;
+  const int64_t depth_;
+  RoundedPanel& rounded_;
+  Vec totals_[kTileVectors] = {}, factors_[kTileVectors];
+  Vec bulk_[kPassDepth][kTileVectors];  // the weights without their outliers
+};
+
+float round_right(const PanelPacking& panel, bool rows_stay, float* floors) {
+  return PanelRounding(panel).run(rows_stay, floors);
 }
 
-[[gnu::flatten]] void round_panel(const PanelPacking& given) {
-  const PanelPacking panel = given;
-  Vec factors[kTileVectors];
-  for (int v = 0; v < kTileVectors; ++v) factors[v] = 1 / load(panel.column_terms + v * kLanes);
-  const float* weights = floats(panel.panel);
-  float* words = floats(panel.packed);
-  const auto pair = [&](bool has_odd) {
-    unrolled<kTileVectors>([&](int v) {
-      const auto whole = [&](int k) {
-        return as<Bits>(nearest_integer(load(weights + k * kPanelWidth + v * kLanes) * factors[v]));
-      };
-      write(words + v * kLanes, (whole(0) & 0xffff) | (has_odd ? whole(1) << 16 : Bits{}));
-    });
-  };
-  for (int64_t k = panel.depth / 2; k > 0; --k, weights += 2 * kPanelWidth, words += kPanelWidth)
-    pair(true);
-  if (panel.depth % 2 == 1) pair(false);
-}
-
-#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
-constexpr double kProductCost = 0.55;
-#else
-constexpr double kProductCost = 0.7;
-#endif
-
-// The condition is that of a typical row at the limit, and only chooses the weights' threshold.
-constexpr Microkernel::Guard kGuard = {.max_condition = 40,
-                                       .rounds = true,
+constexpr Microkernel::Guard kGuard = {.max_condition = 0,
                                        .longest_pass = kPassDepth,
-                                       .product_cost = kProductCost,
-                                       .left_cost = 20,
-                                       .right_cost = 10,
+                                       .product_cost = kPairs ? 0.58 : 0.55,
+                                       .left_cost = 12,
+                                       .right_cost = 0,
                                        .sum_cost = 6,
                                        .pass_cost = 0,
                                        .row_unit = 1};
@@ -189,15 +318,14 @@ extern constinit const Microkernel kMicrokernel = {
     .left = DType::kFloat32,
     .right = DType::kFloat32,
     .sums = DType::kFloat32,
-    .tile_rows = kTileRows,
+    .tile_rows = kMaxRows,
     .panel_width = kPanelWidth,
-    .depth_unit = kLanes,
+    .depth_unit = 2 * kLanes,
     .multiply = multiply,
     .pack_left = pack_left,
     .left_bytes = sizeof(int16_t),
-    .pack_right = round_panel,
-    .right_bytes = sizeof(int16_t),
-    .find_column_terms = find_scales,
+    .kept_bytes = rounded_bytes,
+    .round_right = round_right,
     .guard = &kGuard,
 };
 

@@ -55,7 +55,7 @@ struct Tiles {
         left[r] = floats(product.packed.data + (row + r) * product.packed.stride + kLineBytes);
       const auto header = [&](int r) { return reinterpret_cast<const RowHeader*>(left[r])[-1]; };
       tile.for_each([&](Vec& sum, int r, int v) {
-        sum = -header(r).surplus - load(product.column_terms + v * kLanes);
+        sum = -header(r).surplus - load(floats(product.kept) + v * kLanes);
       });
 
       const float* panel = floats(product.panel);
@@ -194,6 +194,7 @@ extern constinit const Microkernel kMicrokernel = {
     .multiply = multiply,
     .pack_left = pack_left,
     .left_bytes = sizeof(float),
+    .kept_bytes = [](int64_t) { return kMaxVectors * kVectorBytes; },
     .find_column_terms = find_column_terms,
     .guard = &kGuard,
 };
