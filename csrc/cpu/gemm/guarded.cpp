@@ -1,18 +1,19 @@
 #include "cpu/gemm/guarded.h"
 
-#include <cmath>
-
 #include "cpu/gemm/error_bound.h"
 
 namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kMaxRows = 160;
-constexpr int64_t kHeldCaches = 2;  // times the L2 cache, for all the passes of a block
-constexpr double kJoinCost = 40;    // of copying an element, where a pass has several segments
+constexpr int64_t kHeldCaches = 2;         // times the L2 cache, for all the passes of a block
+constexpr int64_t kShortestOwnPass = 128;  // a segment that long is not worth joining to another
+constexpr double kJoinCost = 40;  // of copying an element, where a pass has several segments
 
 Passes passes_of(int64_t segments, int64_t depth, const Microkernel& kernel) {
-  return {segments, depth, kernel.guard->longest_pass};
+  const int64_t longest = kernel.guard->longest_pass;
+  const bool is_own_pass = kernel.round_right && depth >= kShortestOwnPass;
+  return {segments, depth, is_own_pass ? std::min(depth, longest) : longest};
 }
 
 int64_t pass_depth(const GemmShape& shape, const Microkernel& kernel) {
@@ -24,44 +25,32 @@ int64_t row_bytes(const GemmShape& shape, const Microkernel& kernel) {
   return staggered<uint8_t>(pass_depth(shape, kernel) * kernel.left_bytes + kAlignment);
 }
 
-// Calls `body(part, pass, thread)` for each pass of each panel, with a place to keep it in.
+// Calls `body(part, index)` for each pass of each panel, with a place to keep it in.
 void keep_parts(Loader& loader, const PanelPacking& matrix, const Passes& passes,
                 Guarded::Loaded& loaded, const auto& body) {
   const int64_t parts = ceil_div(matrix.columns, matrix.stride) * passes.count();
   loaded.kept_bytes = round_up(loaded.kernel->kept_bytes(passes[0].total_depth()), kAlignment);
   loaded.kept = loader.store.allocate(parts * loaded.kept_bytes);
-  parallel_for(loader.threads, parts, [&](int64_t index, int thread) {
-    const int64_t pass = index % passes.count();
-    PanelPacking part = part_of(matrix, index / passes.count(), passes[pass]);
+  parallel_for(loader.threads, parts, [&](int64_t index, int) {
+    PanelPacking part = part_of(matrix, index / passes.count(), passes[index % passes.count()]);
     part.packed = loaded.kept.get() + index * loaded.kept_bytes;
-    body(part, pass, thread);
+    body(part, index);
   });
 }
 
+// Rows that are joined from several segments do not stay where they were packed from.
 void round_parts(Loader& loader, const PanelPacking& matrix, const Passes& passes,
                  Guarded::Loaded& loaded) {
-  struct Found {
-    std::vector<float> shortfalls, floors;
-  };
-  loaded.floors.assign(matrix.depth, INFINITY);
-  std::vector<Found> found(loader.threads, {std::vector<float>(passes.count()), loaded.floors});
-  keep_parts(loader, matrix, passes, loaded,
-             [&](const PanelPacking& part, int64_t pass, int thread) {
-               float* const floors = &found[thread].floors[passes[pass].panel_row];
-               float& shortfall = found[thread].shortfalls[pass];
-               shortfall = std::max(
-                   shortfall, loaded.kernel->round_right(part, passes[pass].segments == 1, floors));
-             });
   loaded.summaries.resize(passes.count());
-  for (const auto& [shortfalls, floors] : found) {
-    for (int64_t k = 0; k < matrix.depth; ++k)
-      loaded.floors[k] = std::min(loaded.floors[k], floors[k]);
-    for (int64_t pass = 0; pass < passes.count(); ++pass) {
-      WeightSummary& summary = loaded.summaries[pass];
-      summary.shortfall = std::max(summary.shortfall, shortfalls[pass]);
-      summary.floors = &loaded.floors[passes[pass].panel_row];
-    }
-  }
+  for (int64_t pass = 0; pass < passes.count(); ++pass)
+    loaded.summaries[pass].sets_aside = passes[pass].segments == 1;
+  std::vector<float> shortfalls(ceil_div(matrix.columns, matrix.stride) * passes.count());
+  const auto summary_of = [&](int64_t index) { return &loaded.summaries[index % passes.count()]; };
+  keep_parts(loader, matrix, passes, loaded, [&](const PanelPacking& part, int64_t index) {
+    shortfalls[index] = loaded.kernel->round_right(part, summary_of(index)->sets_aside);
+  });
+  for (int64_t index = 0; index < std::ssize(shortfalls); ++index)
+    summary_of(index)->shortfall = std::max(summary_of(index)->shortfall, shortfalls[index]);
 }
 
 }  // namespace
@@ -79,7 +68,7 @@ std::shared_ptr<const Guarded::Loaded> Guarded::load(Loader& loader, const Micro
   if (loaded->summaries.empty()) return nullptr;
   if (kernel.find_column_terms) {
     keep_parts(loader, matrix, passes, *loaded,
-               [&](const PanelPacking& part, int64_t, int) { kernel.find_column_terms(part); });
+               [&](const PanelPacking& part, int64_t) { kernel.find_column_terms(part); });
   }
   return loaded;
 }
@@ -218,8 +207,9 @@ void Guarded::multiply_panel(const Worker& worker, const GemmStep& step, const G
   const Sorted& own = sorted(step.pass);
   const int64_t admitted = *own.admitted.in(worker.scratch);
   const int64_t* const places = own.places.in(worker.scratch);
-  const bool reads_panel = left.rows > 0 || !kernel_.round_right;
-  PanelProduct product = reads_panel ? product_of(worker, step, left) : sums_of(worker, step, left);
+  const bool reads_floats = left.rows > 0 || !kernel_.round_right;
+  PanelProduct product =
+      reads_floats ? product_of(worker, step, left) : sums_of(worker, step, left);
 
   // Each microkernel prefetches its share of the next panel.
   const Prefetch whole = prefetch_for(worker.frame, step, next);
@@ -255,6 +245,7 @@ void Guarded::multiply_rounded(const Worker& worker, const GemmStep& step, const
   const Sorted& own = sorted(step.pass);
   const int64_t rows = product.packed.rows;
   const int64_t some = rows * 2 / 3 / kernel_.tile_rows * kernel_.tile_rows;
+  product.panel = weights_of(worker.frame, step), product.panel_type = problem_->right.dtype();
   if (streams_rows_) return kernel_.multiply(product);
   if (some > 0 && sparse_below_ <= 0 &&
       *sorted(next.pass).admitted.in(worker.scratch) < step.block.rows) {

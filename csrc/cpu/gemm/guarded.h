@@ -16,7 +16,6 @@ class Guarded final : public Direct {
   struct Loaded {
     const Microkernel* kernel;
     std::vector<WeightSummary> summaries;  // for each pass
-    std::vector<float> floors = {};        // that those point to
     Memory kept = {};                      // [panel][pass]
     int64_t kept_bytes = 0;                // of each of those
   };

@@ -82,7 +82,8 @@ struct PanelProduct {
   ByteRows packed = {};  // or else as `pack_left` wrote them
   int64_t depth;         // of each of the table's segments, or of a packed row
   const void* panel;
-  int64_t panel_stride;        // less than the microkernel's `panel_width` if the columns are few
+  int64_t panel_stride;  // less than the microkernel's `panel_width` if the columns are few
+  DType panel_type = DType::kFloat32;  // for a microkernel that takes floats as they are stored
   const void* kept = nullptr;  // what the microkernel made of this part of the panel at load
   bool resumes = false;        // the sums are added to what `output` holds
   Output output;
@@ -100,7 +101,7 @@ struct WeightSummary {
 
   // Or, for a microkernel that rounds, what `round_right` has found over all the panels.
   float shortfall = 0;
-  const float* floors = nullptr;
+  bool sets_aside = false;
 };
 
 // Dense rows to be packed one after another, `stride` bytes apart.
@@ -150,11 +151,9 @@ struct Microkernel {
   int64_t (*kept_bytes)(int64_t depth) = nullptr;
   void (*find_column_terms)(const PanelPacking& panel) = nullptr;
 
-  // A microkernel with this is only as accurate as bfloat16, and reads no other weights than those
-  // that it keeps. It gives the columns' greatest shortfall, and lowers each of `floors` to the
-  // least magnitude in its row. `rows_stay` if what `pack_left` is given can still be read
-  // afterwards.
-  float (*round_right)(const PanelPacking& panel, bool rows_stay, float* floors) = nullptr;
+  // A microkernel with this is only as accurate as bfloat16. It gives the columns' greatest
+  // shortfall. If it `sets_aside` outliers, the rows that it has packed must stay where they were.
+  float (*round_right)(const PanelPacking& panel, bool sets_aside) = nullptr;
 
   int max_weight = 0;  // if it is exact only for integer weights of up to this magnitude
 

@@ -10,11 +10,11 @@
 // is no more than the second for every column. The first grows with the root of the depth beside
 // the second, so passes are short.
 //
-// Trained nets have outliers on both sides, which would make the lower bound of gemm/error_bound.h
-// useless. So it is applied to the row with its magnitudes clipped, and what is clipped off meets
-// the least weight that any column has at that place. A column's own outliers stay in float32.
+// Trained nets have outliers on both sides, which would make the grid coarse and the lower bound of
+// gemm/error_bound.h useless. So a few in each row and column are set aside, and their terms are
+// computed in float32. The bound is also applied to a row with its magnitudes clipped.
 #include "cpu/micro/simd/fixed_point.h"
-#include "cpu/micro/simd/tile.h"
+#include "cpu/micro/simd/quantized.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
@@ -34,15 +34,22 @@ constexpr float kGreatestWeight = kPairs ? 14000 : 32767, kGreatestInput = kPair
 constexpr int64_t kStepDepth = 4, kMaxRows = kPairs ? 4 : kTileRows;
 
 // Rounding adds at most half the root of a pass's depth to either length.
-constexpr int64_t kPassDepth = 256;
-constexpr float kRowLength = 65400, kColumnLength = 32700;
+constexpr int64_t kPassDepth = 512;
+constexpr float kRowLength = 46600, kColumnLength = 46000;
 static_assert((kRowLength + 16.0) * (kColumnLength + 16.0) < 0x1p31 && kPassDepth <= 1024);
 
 constexpr float kAllowedError = 0.99f * 0x1p-7f;  // the rest is for the roundings of float32
 constexpr float kThreshold = 0.4f;                // of a column's root mean square
-constexpr float kOutlier = 10;                    // times its mean magnitude
 constexpr float kWidestWeight = 0x1p30f, kFaintestColumn = 0x1p-110f;
-constexpr int kMaxOutliers = 7;
+
+// An outlier has over so many times the mean magnitude.
+constexpr float kOutlyingWeight = 10, kOutlyingInput = 6;
+constexpr int kMaxOutliers = 15;
+
+// Where a row has them, or any column of a panel.
+struct Outliers {
+  uint16_t count, places[kMaxOutliers];
+};
 
 float threshold_for(int64_t depth) {
   return kThreshold * kColumnLength / __builtin_sqrtf(static_cast<float>(depth));
@@ -53,6 +60,7 @@ struct RowHeader {
   const float* source;
   float scale;
   uint32_t surplus;
+  Outliers outliers;
 };
 
 // One pass of a panel. After it come [depth / 2] rows of words, and then a row of floats for each
@@ -60,7 +68,7 @@ struct RowHeader {
 struct alignas(kLineBytes) RoundedPanel {
   Vec scales[kTileVectors];
   Bits surplus[kTileVectors];
-  int32_t outliers, places[kMaxOutliers];
+  Outliers outliers;
 };
 
 constexpr int64_t words_in(int64_t depth) { return parts(depth, kStepDepth) * kStepDepth / 2; }
@@ -76,6 +84,25 @@ int64_t rounded_bytes(int64_t depth) {
                : "+x"(held), "=&x"(first), "=&x"(second)
                : "x"(a0), "x"(a1), "x"(b0), "x"(b1));
   sum = held;
+}
+
+// The terms of a row's outliers, less those that the panel has set aside too. They are the only
+// ones that read the plain weights.
+[[gnu::noinline]] void sum_outliers(const RowHeader& row, const PanelProduct& product,
+                                    const float* aside, Vec* sums) {
+  const Outliers& of_panel = static_cast<const RoundedPanel*>(product.kept)->outliers;
+  Vec totals[kTileVectors] = {};
+  for (int i = 0, j = 0; i < row.outliers.count; ++i) {
+    const int64_t k = row.outliers.places[i];
+    while (j < of_panel.count && of_panel.places[j] < k) ++j;
+    const bool is_shared = j < of_panel.count && of_panel.places[j] == k;
+    unrolled<kTileVectors>([&](int v) {
+      Vec weights = load_stored(product.panel, product.panel_type, k * kPanelWidth + v * kLanes);
+      if (is_shared) weights -= load(aside + j * kPanelWidth + v * kLanes);
+      accumulate(totals[v], splat(row.source[k]), weights);
+    });
+  }
+  unrolled<kTileVectors>([&](int v) { sums[v] = totals[v]; });
 }
 
 struct Tiles {
@@ -108,6 +135,7 @@ struct Tiles {
                                         PrefetchCursor& shared_cursor) {
     const auto& rounded = *static_cast<const RoundedPanel*>(product.kept);
     const int64_t words = words_in(product.depth), stride = product.packed.stride / sizeof(float);
+    const int64_t row_bytes = kPanelWidth * (product.panel_type == DType::kFloat32 ? 4 : 2);
     PrefetchCursor cursor = shared_cursor;
     for (; row < end_row; row += kRows) {
       Tile<kRows, kVectors, kWhole, true> tile;
@@ -121,6 +149,15 @@ struct Tiles {
       tile.for_each([&](Vec& sum, int r, int v) {
         sum = kPairs ? from_bits(-rounded.surplus[v] - header(r)->surplus) : Vec{};
       });
+      bool has_outliers = false;
+      for (int r = 0; r < kRows; ++r) {
+        const Outliers& outliers = header(r)->outliers;
+        for (int i = 0; i < outliers.count; ++i, has_outliers = true) {
+          for (int64_t at = 0; at < row_bytes; at += kLineBytes)
+            __builtin_prefetch(static_cast<const char*>(product.panel) +
+                               outliers.places[i] * row_bytes + at);
+        }
+      }
       const float* panel = floats(&rounded + 1);
 #pragma GCC unroll 1
       for (int64_t k = 0; k < words; k += 2, panel += 2 * kPanelWidth)
@@ -128,8 +165,15 @@ struct Tiles {
       tile.for_each([&](Vec& sum, int r, int v) {
         sum = unfused(Int16Terms::value(sum) * header(r)->scale * rounded.scales[v]);
       });
-      for (int i = 0; i < rounded.outliers; ++i, panel += kPanelWidth)
-        tile.add_products([&](int r) { return header(r)->source[rounded.places[i]]; }, panel);
+      for (int i = 0; i < rounded.outliers.count; ++i) {
+        tile.add_products([&](int r) { return header(r)->source[rounded.outliers.places[i]]; },
+                          panel + i * kPanelWidth);
+      }
+      if (has_outliers) {
+        Vec others[kRows][kTileVectors];
+        for (int r = 0; r < kRows; ++r) sum_outliers(*header(r), product, panel, others[r]);
+        tile.for_each([&](Vec& sum, int r, int v) { sum += others[r][v]; });
+      }
       tile.finish(product.output, product.resumes);
     }
     shared_cursor = cursor;
@@ -148,44 +192,55 @@ void multiply(const PanelProduct& product) {
   });
 }
 
-// The test for a row with outliers, with its true rounding errors. All is in units of its grid.
+// The closer test, with the row's magnitudes clipped and its true rounding errors.
 [[gnu::flatten, gnu::noinline]] bool is_within_bound(const float* row, int64_t depth, float factor,
                                                      float total, const WeightSummary& weights) {
-  Vec moves = {}, rounded = {}, magnitudes = {}, squares = {}, beyond = {};
+  Vec moves = {}, magnitudes = {}, squares = {};
   const Vec mean = splat(total / depth);
   for_each_vector(depth, [&](int64_t k, int64_t lanes) {
-    const Vec size = unfused(absolute(load_first(row + k, lanes)) * factor), whole = round(size);
-    const Vec clipped = at_most(size, mean);
-    moves += (whole - size) * (whole - size), rounded += whole;
-    magnitudes += clipped, squares += clipped * clipped;
-    beyond += (size - clipped) * load_first(weights.floors + k, lanes);
+    const Vec size = unfused(absolute(load_first(row + k, lanes)) * factor);
+    const Vec move = round(size) - size, clipped = at_most(size, mean);
+    moves += move * move, magnitudes += clipped, squares += clipped * clipped;
   });
-  const float within = threshold_for(depth) * sum_lanes(magnitudes) -
-                       weights.shortfall * __builtin_sqrtf(sum_lanes(squares));
-  return __builtin_sqrtf(sum_lanes(moves)) * kColumnLength + sum_lanes(rounded) / 2 <=
-         kAllowedError * ((within > 0 ? within : 0) + sum_lanes(beyond));
+  return __builtin_sqrtf(sum_lanes(moves)) * kColumnLength + (total + depth) / 2 <=
+         kAllowedError * (threshold_for(depth) * sum_lanes(magnitudes) -
+                          weights.shortfall * __builtin_sqrtf(sum_lanes(squares)));
 }
 
-// Rounds a row, and says whether it is admitted. Within the range that is asked of its squares,
-// their sum is accurate and no scale overflows. A NaN fails.
-[[gnu::always_inline]] inline bool round_row(const float* row, int64_t depth, float threshold,
-                                             const WeightSummary& weights, uint8_t* packed) {
+struct RowSizes {
+  float total, power, greatest;  // of the magnitudes, and of their squares
+};
+
+[[gnu::always_inline]] inline RowSizes measure(const float* row, int64_t depth) {
   Vec magnitudes = {}, squares = {}, greatest = {};
   for_each_two(row, depth, [&](int64_t, Vec low, Vec high) {
     magnitudes += absolute(low) + absolute(high), squares += low * low + high * high;
     greatest = at_least(greatest, at_least(absolute(low), absolute(high)));
   });
-  const float power = sum_lanes(squares), length = __builtin_sqrtf(power);
-  if (!(power >= 0x1p-100f && power <= 0x1p100f)) return false;
+  return {sum_lanes(magnitudes), sum_lanes(squares), fold_lanes(greatest, at_least)};
+}
+
+// Within it, the sum of squares is accurate and no scale overflows. A NaN is not.
+bool is_in_range(const RowSizes& sizes) {
+  return sizes.power >= 0x1p-100f && sizes.power <= 0x1p100f;
+}
+
+// Rounds a row into the memory after its header, if it is within the bound.
+[[gnu::flatten, gnu::noinline]] bool round_row(const float* row, int64_t depth,
+                                               const RowSizes& sizes, const WeightSummary& weights,
+                                               RowHeader* header) {
+  if (!is_in_range(sizes)) return false;
+  const float length = __builtin_sqrtf(sizes.power);
   const float by_length = length * (1 / kRowLength),
-              by_peak = fold_lanes(greatest, at_least) * (1 / kGreatestInput);
+              by_peak = sizes.greatest * (1 / kGreatestInput);
   const float scale = by_length > by_peak ? by_length : by_peak, factor = 1 / scale;
 
   // Most rows pass without clipping, and as if each element were moved as far as can be.
-  const float total = sum_lanes(magnitudes) * factor;
+  const float total = sizes.total * factor;
   const float worst =
       (__builtin_sqrtf(static_cast<float>(depth)) * kColumnLength + total + depth) / 2;
-  if (!(worst <= kAllowedError * (threshold * total - weights.shortfall * length * factor)) &&
+  if (!(worst <=
+        kAllowedError * (threshold_for(depth) * total - weights.shortfall * length * factor)) &&
       !is_within_bound(row, depth, factor, total, weights)) {
     return false;
   }
@@ -194,21 +249,49 @@ void multiply(const PanelProduct& product) {
   for_each_two(row, depth, [&](int64_t k, Vec low, Vec high) {
     const Bits words = to_shorts(low * factor, high * factor);
     if (kPairs) surplus += multiply_pairs(words, as<Bits>(as<Steps>(words) >> 32));
-    write(halves(packed) + k, words);
+    write(halves(header + 1) + k, words);
   });
-  uint32_t sum = 0;
-  for (int lane = 0; lane < kLanes; lane += 2) sum += surplus[lane];
-  reinterpret_cast<RowHeader*>(packed)[-1] = {row, scale, sum};
+  header->scale = scale, header->surplus = 0;
+  for (int lane = 0; lane < kLanes; lane += 2) header->surplus += surplus[lane];
   return true;
+}
+
+// Copies a row without the elements above a limit, if there is room to list those.
+bool set_aside(const float* row, int64_t depth, float limit, float* bulk, Outliers& outliers) {
+  int count = 0;
+  for (int64_t k = 0; k < depth; k += kLanes) {
+    const Vec x = load_first(row + k, lesser(kLanes, depth - k));
+    const Ints is_outlier = absolute(x) > limit;
+    store(bulk + k, is_outlier ? Vec{} : x);
+    for (uint32_t bits = lane_bits(is_outlier); bits != 0; bits &= bits - 1) {
+      if (count == kMaxOutliers) return false;
+      outliers.places[count++] = static_cast<uint16_t>(k + __builtin_ctz(bits));
+    }
+  }
+  outliers.count = static_cast<uint16_t>(count);
+  return true;
+}
+
+bool pack_row(const float* row, int64_t depth, const WeightSummary& weights, RowHeader* header) {
+  header->source = row, header->outliers.count = 0;
+  const RowSizes sizes = measure(row, depth);
+  if (round_row(row, depth, sizes, weights, header)) return true;
+  if (!weights.sets_aside || !is_in_range(sizes)) return false;
+  alignas(Vec) float bulk[kPassDepth];
+  for (float limit = kOutlyingInput * sizes.total / depth; limit < sizes.greatest; limit *= 1.5f) {
+    if (set_aside(row, depth, limit, bulk, header->outliers))
+      return round_row(bulk, depth, measure(bulk, depth), weights, header);
+  }
+  return false;
 }
 
 [[gnu::flatten]] void pack_left(const LeftPacking& given) {
   const LeftPacking left = given;  // which no store can change
   const WeightSummary weights = *left.weights;
-  const float threshold = threshold_for(left.depth);
   uint8_t* packed = left.packed + kLineBytes;
   for (int64_t r = 0; r < left.count; ++r) {
-    left.admitted[r] = round_row(floats(left.rows[r]), left.depth, threshold, weights, packed);
+    left.admitted[r] = pack_row(floats(left.rows[r]), left.depth, weights,
+                                reinterpret_cast<RowHeader*>(packed) - 1);
     if (left.admitted[r]) packed += left.stride;
   }
 }
@@ -221,20 +304,18 @@ class PanelRounding {
         depth_(panel.depth),
         rounded_(*static_cast<RoundedPanel*>(panel.packed)) {}
 
-  [[gnu::flatten]] float run(bool sets_aside, float* floors) {
+  [[gnu::flatten]] float run(bool sets_aside) {
     rounded_ = {};
     Ints is_wide = {};
     for (int v = 0; v < kTileVectors; ++v) {
       for (int64_t k = 0; k < depth_; ++k) totals_[v] += absolute(weight(k, v));
       is_wide |= ~(totals_[v] <= kWidestWeight);
     }
-    if (any(is_wide)) {
-      for (int64_t k = 0; k < depth_; ++k) floors[k] = 0;
-      return kInfinity;
-    }
-    for (int64_t k = 0; k < depth_; ++k) split(k, sets_aside && rounded_.outliers < kMaxOutliers);
+    if (any(is_wide)) return kInfinity;
+    for (int64_t k = 0; k < depth_; ++k)
+      split(k, sets_aside && rounded_.outliers.count < kMaxOutliers);
     for (int v = 0; v < kTileVectors; ++v) round_columns(v);
-    return summarize(floors);
+    return shortfall();
   }
 
  private:
@@ -245,15 +326,15 @@ class PanelRounding {
     Ints is_outlier[kTileVectors], found = {};
     for (int v = 0; v < kTileVectors; ++v) {
       bulk_[k][v] = weight(k, v);
-      found |= is_outlier[v] = absolute(weight(k, v)) > totals_[v] * (kOutlier / depth_);
+      found |= is_outlier[v] = absolute(weight(k, v)) > totals_[v] * (kOutlyingWeight / depth_);
     }
     if (!has_room || !any(found)) return;
     for (int v = 0; v < kTileVectors; ++v) {
-      store(row(words_in(depth_) + rounded_.outliers) + v * kLanes,
+      store(row(words_in(depth_) + rounded_.outliers.count) + v * kLanes,
             is_outlier[v] ? weight(k, v) : Vec{});
       bulk_[k][v] = is_outlier[v] ? Vec{} : weight(k, v);
     }
-    rounded_.places[rounded_.outliers++] = static_cast<int32_t>(k);
+    rounded_.outliers.places[rounded_.outliers.count++] = static_cast<uint16_t>(k);
   }
 
   void round_columns(int v) {
@@ -273,20 +354,18 @@ class PanelRounding {
     }
   }
 
-  // A column of zeros is exact, and so counts as if it were all large.
-  float summarize(float* floors) const {
+  // The greatest of the columns'. One of zeros is exact, and has none.
+  float shortfall() const {
     const float threshold = threshold_for(depth_);
-    Vec shortfalls[kTileVectors] = {}, greatest = {};
-    for (int64_t k = 0; k < depth_; ++k) {
-      Vec least = splat(kGreatestWeight);
-      for (int v = 0; v < kTileVectors; ++v) {
-        const Vec size = totals_[v] > 0 ? absolute(weight(k, v)) * factors_[v] : splat(kInfinity);
-        const Vec shortfall = at_least(threshold - size, Vec{});
-        shortfalls[v] += shortfall * shortfall, least = at_most(least, size);
+    Vec greatest = {};
+    for (int v = 0; v < kTileVectors; ++v) {
+      Vec squares = {};
+      for (int64_t k = 0; k < depth_; ++k) {
+        const Vec gap = at_least(threshold - absolute(weight(k, v)) * factors_[v], Vec{});
+        squares += gap * gap;
       }
-      floors[k] = fold_lanes(at_most(least, splat(floors[k])), at_most);
+      greatest = totals_[v] > 0 ? at_least(greatest, squares) : greatest;
     }
-    for (const Vec shortfall : shortfalls) greatest = at_least(greatest, shortfall);
     return __builtin_sqrtf(fold_lanes(greatest, at_least));
   }
 
@@ -297,8 +376,8 @@ class PanelRounding {
   Vec bulk_[kPassDepth][kTileVectors];  // the weights without their outliers
 };
 
-float round_right(const PanelPacking& panel, bool rows_stay, float* floors) {
-  return PanelRounding(panel).run(rows_stay, floors);
+float round_right(const PanelPacking& panel, bool sets_aside) {
+  return PanelRounding(panel).run(sets_aside);
 }
 
 constexpr Microkernel::Guard kGuard = {.max_condition = 0,

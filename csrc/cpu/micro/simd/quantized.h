@@ -16,13 +16,17 @@ constexpr int64_t kBytesAhead = 2048;
     __builtin_prefetch(static_cast<const char*>(start) + kBytesAhead + i, 0, 2);
 }
 
+// Of float32, float16 or bfloat16.
+[[gnu::always_inline]] inline Vec load_stored(const void* data, DType dtype, int64_t at) {
+  if (dtype == DType::kFloat32) return load(floats(data) + at);
+  const auto numbers = read<Halves>(halves(data) + at);
+  return dtype == DType::kBFloat16 ? from_bfloat16(numbers) : from_float16(numbers);
+}
+
 // One block's numbers for the columns from `column` on.
 [[gnu::always_inline]] inline Vec load_parameter(const QuantizedPanel::Parameter& parameter,
                                                  int64_t block, int64_t column) {
-  const int64_t at = block * parameter.stride + column;
-  if (parameter.dtype == DType::kFloat32) return load(floats(parameter.data) + at);
-  const auto numbers = read<Halves>(halves(parameter.data) + at);
-  return parameter.dtype == DType::kBFloat16 ? from_bfloat16(numbers) : from_float16(numbers);
+  return load_stored(parameter.data, parameter.dtype, block * parameter.stride + column);
 }
 
 // Takes sums that are in memory, `width` to a row, to the rows of `output` from `first` on.
