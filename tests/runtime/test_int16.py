@@ -60,11 +60,11 @@ def is_rounded(result, a, b):
 
 
 @pytest.mark.parametrize("admitted", [1, 2, 3, 4, 5, 6, 7, 13, 149])
-@pytest.mark.parametrize(("depth", "columns"), [(128, 256), (145, 257), (255, 281), (1031, 303)])
+@pytest.mark.parametrize(("depth", "columns"), [(128, 256), (145, 257), (511, 281), (1031, 303)])
 def test_every_tile_is_more_accurate_than_bfloat16(multiply, admitted, depth, columns):
     a, b = noise(150, depth), noise(depth, columns, seed=1)
     quick, others = np.split(np.random.default_rng(0).permutation(150), [admitted])
-    a[others, ::100] = 1e4
+    a[others] *= 2.0**60
     result, _ = multiply(a, b)
     assert errors(result, a, b)[quick].max() < BOUND / 100
     assert is_rounded(result, a, b)[quick].all()
@@ -88,6 +88,36 @@ def test_the_greatest_sums_do_not_overflow(multiply):
     result, _ = multiply(a, b)
     assert is_rounded(result, a, b).mean() > 0.9
     assert errors(result, a, b).max() < BOUND / 10
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("depth", [130, 1001])
+def test_outliers_are_set_aside_so_that_their_rows_stay_quick(multiply, dtype, depth):
+    """Some of the rows' are at the same places as the columns', and some meet weights of 0."""
+    a, b = noise(22, depth), noise(depth, 261, seed=1)
+    a[::2, [0, 77, -1]] = 1000, -900, 1100
+    b[[5, 77, 77, -1], [3, 4, 260, 9]], b[0] = 500, 0
+    b = b.astype(dtype).astype("f4")  # which 16 bits can hold, as they do for few rows
+    result, plain = multiply(a, b)
+    assert (result != plain).mean(1).min() > 0.5
+    assert errors(result, a, b).max() < BOUND / 20
+
+
+def test_the_bound_holds_with_more_outliers_than_can_be_set_aside(multiply):
+    rng = np.random.default_rng(0)
+    a = np.float32(rng.standard_t(np.geomspace(0.5, 8, 200)[:, None], (200, 900)))
+    b = np.float32(rng.standard_t(3, (900, 100)))
+    result, _ = multiply(a, b)
+    assert 0.3 < is_rounded(result, a, b).mean() < 1
+    assert errors(result, a, b).max() < BOUND
+
+
+def test_the_greatest_input_and_weight_can_be_added_in_16_bits(multiply):
+    signs = np.sign(noise(2, 256, 256))
+    a, b = np.where(np.abs(noise(2, 256, 256, seed=1)) > 2.3, 8 * signs, signs)
+    result, _ = multiply(a, b)
+    assert is_rounded(result, a, b).mean() > 0.9
+    assert errors(result, a, b).max() < BOUND / 20
 
 
 def test_rows_and_columns_may_have_any_scale(multiply):

@@ -12,7 +12,6 @@ constexpr double kWidestWeight = 0x1p30;      // up to which no method overflows
 constexpr double kFaintestColumn = 0x1p-110;  // down to which no transform of weights underflows
 constexpr int kFewestDigits = 9;      // weights with fewer are designed, and often give exact terms
 constexpr double kLoneSpread = 1.25;  // more than that of a single input, whose sum is one term
-constexpr double kNormalSpread = 0.8;  // times the root of the depth
 
 constexpr WeightSummary kAdmitsNothing = {
     .min_spread = kInfinity, .long_digits = 0, .typical = 1, .least = 0};

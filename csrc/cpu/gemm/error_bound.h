@@ -31,6 +31,8 @@
 
 namespace ferrule::cpu {
 
+constexpr double kNormalSpread = 0.8;  // of normal numbers, times the root of the depth
+
 struct ErrorBound {
   float max_condition;  // 0 for a method that needs only the weights' range
 

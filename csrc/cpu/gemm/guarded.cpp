@@ -1,5 +1,8 @@
 #include "cpu/gemm/guarded.h"
 
+#include <cmath>
+#include <ranges>
+
 #include "cpu/gemm/error_bound.h"
 
 namespace ferrule::cpu {
@@ -8,7 +11,8 @@ namespace {
 constexpr int64_t kMaxRows = 160;
 constexpr int64_t kHeldCaches = 2;         // times the L2 cache, for all the passes of a block
 constexpr int64_t kShortestOwnPass = 128;  // a segment that long is not worth joining to another
-constexpr double kJoinCost = 40;  // of copying an element, where a pass has several segments
+constexpr double kSortingCost = 1.5;  // since rows that go both ways read both forms of the weights
+constexpr double kJoinCost = 40;      // of copying an element, where a pass has several segments
 
 Passes passes_of(int64_t segments, int64_t depth, const Microkernel& kernel) {
   const int64_t longest = kernel.guard->longest_pass;
@@ -44,13 +48,13 @@ void round_parts(Loader& loader, const PanelPacking& matrix, const Passes& passe
   loaded.summaries.resize(passes.count());
   for (int64_t pass = 0; pass < passes.count(); ++pass)
     loaded.summaries[pass].sets_aside = passes[pass].segments == 1;
-  std::vector<float> shortfalls(ceil_div(matrix.columns, matrix.stride) * passes.count());
+  std::vector<float> spreads(ceil_div(matrix.columns, matrix.stride) * passes.count());
   const auto summary_of = [&](int64_t index) { return &loaded.summaries[index % passes.count()]; };
   keep_parts(loader, matrix, passes, loaded, [&](const PanelPacking& part, int64_t index) {
-    shortfalls[index] = loaded.kernel->round_right(part, summary_of(index)->sets_aside);
+    spreads[index] = loaded.kernel->round_right(part, summary_of(index)->sets_aside);
   });
-  for (int64_t index = 0; index < std::ssize(shortfalls); ++index)
-    summary_of(index)->shortfall = std::max(summary_of(index)->shortfall, shortfalls[index]);
+  for (int64_t index = 0; index < std::ssize(spreads); ++index)
+    summary_of(index)->min_spread = std::max(summary_of(index)->min_spread, spreads[index]);
 }
 
 }  // namespace
@@ -61,7 +65,12 @@ std::shared_ptr<const Guarded::Loaded> Guarded::load(Loader& loader, const Micro
   const auto loaded = std::make_shared<Loaded>(Loaded{&kernel, {}});
   if (kernel.round_right) {
     round_parts(loader, matrix, passes, *loaded);
-    return loaded;
+    const auto is_of_use = [&](int64_t pass) {
+      return loaded->summaries[pass].min_spread <
+             kNormalSpread * std::sqrt(passes[pass].total_depth());
+    };
+    return std::ranges::any_of(std::views::iota(int64_t{0}, passes.count()), is_of_use) ? loaded
+                                                                                        : nullptr;
   }
   const ErrorBound bound = {kernel.guard->max_condition, kernel.guard->adds_operands};
   loaded->summaries = summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads);
@@ -94,7 +103,8 @@ Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)
       kernel_(*loaded.kernel),
       row_bytes_(row_bytes(shape_, kernel_)) {
   reserve_sparse(blocking_.max_rows);
-  sparse_below_ = sparse_below(cost(shape_, kernel_) / Direct::cost(*problem_));
+  sparse_below_ =
+      sparse_below(std::min(kSortingCost * cost(shape_, kernel_) / Direct::cost(*problem_), 1.0));
   const int64_t rows = blocking_.max_rows, depth = pass_depth(shape_, kernel_);
   // If passes are short, a round for each would take the result through the cache too often.
   const bool holds_all =
@@ -130,11 +140,15 @@ void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) con
   const auto terms_of = [&](int64_t segment, int64_t row) {
     return static_cast<const float*>(segment_of(segment, row)) + pass.start;
   };
+  // A row with fewer inputs that are not 0 would be quicker without them, or would hardly be
+  // admitted.
+  const double spread = loaded_.summaries[index].min_spread / kNormalSpread;
+  const double fewest = std::max(sparse_below_ * pass.total_depth(), spread * spread);
   const auto is_sparse = [&](int64_t row) {
     int64_t found = 0;
     for (int64_t s = 0; s < pass.segments; ++s)
       found += problem_->routines.sparse.count_nonzeros(terms_of(s, row), pass.depth);
-    return found < sparse_below_ * pass.total_depth();
+    return found < fewest;
   };
   const void** const rows = rows_.in(worker.scratch);
   for (int64_t r = 0; r < block.rows; ++r) {

@@ -94,14 +94,11 @@ struct PanelProduct {
 
 // What gemm/error_bound.h has found out about some float32 weights.
 struct WeightSummary {
-  float min_spread;      // that the inputs of one output must have
-  uint32_t long_digits;  // an input counts towards the spread only if it has one of these bits
-  float typical;         // the root mean square of a middling column
-  float least;           // of the magnitudes that are not 0
-
-  // Or, for a microkernel that rounds, what `round_right` has found over all the panels.
-  float shortfall = 0;
-  bool sets_aside = false;
+  float min_spread;         // that the inputs of one output must have
+  uint32_t long_digits;     // an input counts towards the spread only if it has one of these bits
+  float typical;            // the root mean square of a middling column
+  float least;              // of the magnitudes that are not 0
+  bool sets_aside = false;  // see `round_right`
 };
 
 // Dense rows to be packed one after another, `stride` bytes apart.
@@ -151,8 +148,8 @@ struct Microkernel {
   int64_t (*kept_bytes)(int64_t depth) = nullptr;
   void (*find_column_terms)(const PanelPacking& panel) = nullptr;
 
-  // A microkernel with this is only as accurate as bfloat16. It gives the columns' greatest
-  // shortfall. If it `sets_aside` outliers, the rows that it has packed must stay where they were.
+  // A microkernel with this is only as accurate as bfloat16. It gives the `min_spread` of these
+  // columns. If it `sets_aside` outliers, the rows that it has packed must stay where they were.
   float (*round_right)(const PanelPacking& panel, bool sets_aside) = nullptr;
 
   int max_weight = 0;  // if it is exact only for integer weights of up to this magnitude

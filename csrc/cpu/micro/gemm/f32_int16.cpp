@@ -40,7 +40,8 @@ static_assert((kRowLength + 16.0) * (kColumnLength + 16.0) < 0x1p31 && kPassDept
 
 constexpr float kAllowedError = 0.99f * 0x1p-7f;  // the rest is for the roundings of float32
 constexpr float kThreshold = 0.4f;                // of a column's root mean square
-constexpr float kWidestWeight = 0x1p30f, kFaintestColumn = 0x1p-110f;
+constexpr float kWidestWeight = 0x1p30f;          // of a column, on average
+constexpr float kFaintestColumn = 0x1p-110f;
 
 // An outlier has over so many times the mean magnitude.
 constexpr float kOutlyingWeight = 10, kOutlyingInput = 6;
@@ -192,6 +193,11 @@ void multiply(const PanelProduct& product) {
   });
 }
 
+// For a row whose magnitudes have at least this sum and length, in units of its grid.
+float allowed_error(int64_t depth, float total, float length, const WeightSummary& weights) {
+  return kAllowedError * threshold_for(depth) * (total - weights.min_spread * length);
+}
+
 // The closer test, with the row's magnitudes clipped and its true rounding errors.
 [[gnu::flatten, gnu::noinline]] bool is_within_bound(const float* row, int64_t depth, float factor,
                                                      float total, const WeightSummary& weights) {
@@ -203,8 +209,7 @@ void multiply(const PanelProduct& product) {
     moves += move * move, magnitudes += clipped, squares += clipped * clipped;
   });
   return __builtin_sqrtf(sum_lanes(moves)) * kColumnLength + (total + depth) / 2 <=
-         kAllowedError * (threshold_for(depth) * sum_lanes(magnitudes) -
-                          weights.shortfall * __builtin_sqrtf(sum_lanes(squares)));
+         allowed_error(depth, sum_lanes(magnitudes), __builtin_sqrtf(sum_lanes(squares)), weights);
 }
 
 struct RowSizes {
@@ -239,8 +244,7 @@ bool is_in_range(const RowSizes& sizes) {
   const float total = sizes.total * factor;
   const float worst =
       (__builtin_sqrtf(static_cast<float>(depth)) * kColumnLength + total + depth) / 2;
-  if (!(worst <=
-        kAllowedError * (threshold_for(depth) * total - weights.shortfall * length * factor)) &&
+  if (!(worst <= allowed_error(depth, total, length * factor, weights)) &&
       !is_within_bound(row, depth, factor, total, weights)) {
     return false;
   }
@@ -309,13 +313,13 @@ class PanelRounding {
     Ints is_wide = {};
     for (int v = 0; v < kTileVectors; ++v) {
       for (int64_t k = 0; k < depth_; ++k) totals_[v] += absolute(weight(k, v));
-      is_wide |= ~(totals_[v] <= kWidestWeight);
+      is_wide |= ~(totals_[v] <= kWidestWeight * depth_);
     }
     if (any(is_wide)) return kInfinity;
     for (int64_t k = 0; k < depth_; ++k)
       split(k, sets_aside && rounded_.outliers.count < kMaxOutliers);
     for (int v = 0; v < kTileVectors; ++v) round_columns(v);
-    return shortfall();
+    return shortfall() / threshold_for(depth_);
   }
 
  private:
@@ -383,7 +387,7 @@ float round_right(const PanelPacking& panel, bool sets_aside) {
 constexpr Microkernel::Guard kGuard = {.max_condition = 0,
                                        .longest_pass = kPassDepth,
                                        .product_cost = kPairs ? 0.58 : 0.55,
-                                       .left_cost = 12,
+                                       .left_cost = 14,
                                        .right_cost = 0,
                                        .sum_cost = 6,
                                        .pass_cost = 0,
