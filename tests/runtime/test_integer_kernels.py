@@ -67,6 +67,24 @@ def test_products_with_every_kind_of_zero_point(left, right):
     check(build, *operands, threads=[3], scrambled=True)
 
 
+@pytest.mark.parametrize("rows", [1, 37, 300])
+@pytest.mark.parametrize("depth", [8, 72, 1032])
+def test_small_bytes_are_summed_exactly_with_a_few_heavy_runs_among_them(rows, depth):
+    """Four terms of the extreme weights just fit in 16 bits if their bytes add up to 256."""
+    a = noise(rows, depth, dtype="uint8") // 8
+    runs = a.reshape(-1, 8)
+    runs[::3], runs[5::29], runs[6::31] = 64, [64] * 7 + [65], [65] + [64] * 7
+    runs[7::37], runs[8::41] = 255, [255, 0, 0, 1, 0, 1, 255, 0]
+    b = noise(depth, 83, dtype="int8", seed=1)
+    b[:, 0], b[:, 1] = -128, 127
+
+    def build(a):
+        zeros = known(dtype="uint8"), known(83, seed=2)
+        return [ops.integer_matmul(a, ops.constant(b), *given) for given in ((), zeros)]
+
+    check(build, a)
+
+
 def test_products_of_every_awkward_size():
     graph, _ = Sample("", ops.integer_matmul, *[np.zeros((1, 1), "int8")] * 2).graph(free=True)
     model = ferrule.compile(graph, threads=3)

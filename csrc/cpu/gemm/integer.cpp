@@ -8,6 +8,7 @@ namespace {
 enum Operand : size_t { kResult, kLeft, kLeftZero, kRightZero };
 
 constexpr int64_t kBandRows = 32, kMaxRows = 256;
+constexpr int64_t kRunsForOneHeavy = 6, kTooHeavy = -1;
 constexpr int64_t kStepColumns = 64;         // a whole number of panels in any instruction set
 constexpr int64_t kShallow = 128;            // up to this depth, a step is twice as wide
 constexpr int64_t kTermsPerFloat = 6;        // in the time of one float32 multiply-add
@@ -22,6 +23,7 @@ IntegerProduct::IntegerProduct(std::shared_ptr<const Problem> problem, const Sig
     : problem_(std::move(problem)),
       shape_(problem_->shape),
       kernel_(problem_->kernel),
+      light_(shape_.total_depth() % kRunBytes == 0 ? kernel_.light : nullptr),
       is_symmetric_(is_symmetric),
       depth_(round_up(shape_.total_depth(), kernel_.depth_unit)),
       row_stride_(staggered<uint8_t>(depth_)),
@@ -56,6 +58,8 @@ IntegerProduct::IntegerProduct(std::shared_ptr<const Problem> problem, const Sig
                .loop = Blocking::Loop::kKeepBlock};
   rows_ = layout_.add<uint8_t>(rows * row_stride_);
   packed_ = kernel_.pack_left ? layout_.add<uint8_t>(rows * packed_stride) : rows_;
+  heavy_count_ = layout_.add<int64_t>(1);
+  heavy_ = layout_.add<ByteRun>(light_ ? most_heavy(rows) : 0);
   pointers_ = layout_.add<const void*>(rows);
   zeros_ = layout_.add<uint32_t>(rows), row_sums_ = layout_.add<uint32_t>(rows);
   for (auto* array : {&starts_, &column_sums_, &column_zeros_})
@@ -71,12 +75,6 @@ void IntegerProduct::load(const Worker& worker, RowBlock block, int64_t) const {
   uint32_t zero = *zeros ^ left_flip_;
   uint8_t* const rows = rows_.in(worker.scratch);
   problem_->left->gather(worker.frame.operand<uint8_t>(kLeft), block, zero, rows, row_stride_);
-  if (kernel_.pack_left) {
-    const void** const pointers = pointers_.in(worker.scratch);
-    for (int64_t r = 0; r < block.rows; ++r) pointers[r] = rows + r * row_stride_;
-    kernel_.pack_left({pointers, block.rows, depth_, packed_.in(worker.scratch),
-                       row_stride_ * kernel_.left_bytes});
-  }
   const int64_t depth = shape_.total_depth();
   for (int64_t r = 0; r < (rows_share_zero_ && is_symmetric_ ? 1 : block.rows); ++r) {
     if (!rows_share_zero_) zero = zeros[row_zeros_.offsets(block.row + r)[0]] ^ left_flip_;
@@ -85,6 +83,30 @@ void IntegerProduct::load(const Worker& worker, RowBlock block, int64_t) const {
     row_sums_.in(worker.scratch)[r] = problem_->routines.sum_bytes(rows + r * row_stride_, depth) -
                                       zero * static_cast<uint32_t>(depth);
   }
+  if (!set_heavy_aside(worker, block.rows) && kernel_.pack_left) {
+    const void** const pointers = pointers_.in(worker.scratch);
+    for (int64_t r = 0; r < block.rows; ++r) pointers[r] = rows + r * row_stride_;
+    kernel_.pack_left({pointers, block.rows, depth_, packed_.in(worker.scratch),
+                       row_stride_ * kernel_.left_bytes});
+  }
+}
+
+int64_t IntegerProduct::most_heavy(int64_t rows) const {
+  return rows * (depth_ / kRunBytes) / kRunsForOneHeavy;
+}
+
+// Moves the heavy runs from the rows to a list, if they are few.
+bool IntegerProduct::set_heavy_aside(const Worker& worker, int64_t rows) const {
+  int64_t& count = *heavy_count_.in(worker.scratch) = kTooHeavy;
+  if (!light_) return false;
+  uint8_t* const bytes = rows_.in(worker.scratch);
+  ByteRun* const runs = heavy_.in(worker.scratch);
+  const int64_t found =
+      light_->find_heavy({bytes, row_stride_, rows}, depth_, runs, most_heavy(rows));
+  if (found > most_heavy(rows)) return false;
+  for (const ByteRun& run : std::span(runs, count = found))
+    std::memset(bytes + run.row * row_stride_ + run.start, 0, kRunBytes);
+  return true;
 }
 
 void IntegerProduct::load_columns(const Worker& worker, const GemmStep& step,
@@ -126,23 +148,33 @@ void IntegerProduct::multiply(const Worker& worker, const GemmStep& step,
       next.block.rows == 0 || ahead == panels
           ? 0
           : round_up(panel_bytes / ceil_div(block.rows, band_rows_), kAlignment);
-  const int64_t stride = row_stride_ * kernel_.left_bytes;
+  const int64_t heavy_count = *heavy_count_.in(worker.scratch);
+  const bool is_light = heavy_count != kTooHeavy;
+  std::span<const ByteRun> heavy(heavy_.in(worker.scratch), is_light ? heavy_count : 0);
+  const uint8_t* const left = (is_light ? rows_ : packed_).in(worker.scratch);
+  const int64_t stride = row_stride_ * (is_light ? 1 : kernel_.left_bytes);
   const auto [batch, group] = std::div(block.matrix, shape_.groups);
   uint32_t* const sums = sums_.in(worker.scratch);
   const Strip of_sums = {reinterpret_cast<std::byte*>(sums), step_columns_, 1};
 
+  PanelProduct product = {.depth = depth_,
+                          .panel = panels,
+                          .panel_stride = width,
+                          .output = {sums, step_columns_, width}};
   const MicrokernelScope scope(kernel_);
   for (int64_t row = 0; row < block.rows; row += band_rows_) {
     const int64_t rows = std::min(band_rows_, block.rows - row);
+    const int64_t runs =
+        std::ranges::lower_bound(heavy, row + rows, {}, &ByteRun::row) - heavy.begin();
+    product.packed = {left + row * stride, stride, rows};
     for (int64_t i = 0; i * width < columns; ++i, ahead += ahead_bytes) {
-      kernel_.multiply({.packed = {packed_.in(worker.scratch) + row * stride, stride, rows},
-                        .depth = depth_,
-                        .panel = panels + i * panel_bytes,
-                        .panel_stride = width,
-                        .output = {sums + i * width, step_columns_, width,
-                                   starts_.in(worker.scratch) + i * width},
-                        .prefetch = {ahead, ahead_bytes}});
+      product.panel = panels + i * panel_bytes, product.prefetch = {ahead, ahead_bytes};
+      product.output.data = sums + i * width,
+      product.output.bias = starts_.in(worker.scratch) + i * width;
+      (is_light ? light_->multiply : kernel_.multiply)(product);
+      if (runs > 0) light_->add_runs(product, heavy.data(), runs, row);
     }
+    heavy = heavy.subspan(runs);
     const auto subtract = [&](ScratchArray<uint32_t> of_rows, ScratchArray<uint32_t> of_columns) {
       problem_->routines.subtract_outer(of_rows.in(worker.scratch) + row, rows,
                                         of_columns.in(worker.scratch), columns, sums,

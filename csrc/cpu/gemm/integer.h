@@ -7,6 +7,9 @@
 // Loading a block gathers its rows as unsigned bytes. A step takes a few of the microkernel's
 // panels together. A band of the rows times those gives sums that stay in the L1 cache until the
 // epilogue has made results of them. There is one pass, since integers have no rounding to spread.
+//
+// A block with few heavy runs takes the LightProducts of a microkernel that has them. Either way is
+// exact, so the choice changes no result.
 #pragma once
 
 #include "cpu/gemm/problem.h"
@@ -32,11 +35,14 @@ class IntegerProduct final : public Method {
   void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override;
 
  private:
+  int64_t most_heavy(int64_t rows) const;
+  bool set_heavy_aside(const Worker& worker, int64_t rows) const;
   void load_columns(const Worker& worker, const GemmStep& step, int64_t columns) const;
 
   const std::shared_ptr<const Problem> problem_;
   const GemmShape& shape_;
   const Microkernel& kernel_;
+  const LightProducts* light_;
   StridedIterator batch_zeros_, row_zeros_;
   int64_t column_zero_step_;
   uint8_t left_flip_, right_flip_;
@@ -46,6 +52,8 @@ class IntegerProduct final : public Method {
 
   ScratchLayout layout_;
   ScratchArray<uint8_t> rows_, packed_;
+  ScratchArray<int64_t> heavy_count_;
+  ScratchArray<ByteRun> heavy_;
   ScratchArray<const void*> pointers_;
   ScratchArray<uint32_t> zeros_, row_sums_, starts_, column_sums_, column_zeros_, sums_;
   ScratchArray<std::byte> of_epilogue_;

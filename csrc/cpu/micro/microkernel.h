@@ -117,6 +117,25 @@ struct LeftPacking {
 
 constexpr int64_t kLongestPass = 768;  // of a float32 product; see gemm/problem.h
 
+// Eight neighbouring bytes of a row, from term `start` on.
+constexpr int64_t kRunBytes = 8;
+struct ByteRun {
+  int64_t row, start;
+  uint8_t bytes[kRunBytes];
+};
+
+// A quicker form of a product of bytes, which is exact only for light runs: those whose bytes add
+// up to little. The depth must be whole runs.
+struct LightProducts {
+  // Lists the other runs in order, and gives their number. It stops at one more than `most`.
+  int64_t (*find_heavy)(ByteRows rows, int64_t depth, ByteRun* runs, int64_t most);
+
+  void (*multiply)(const PanelProduct& product);  // it reads the rows as they are
+
+  // Adds the terms of any runs to their rows of the sums, which start at row `first`.
+  void (*add_runs)(const PanelProduct& product, const ByteRun* runs, int64_t count, int64_t first);
+};
+
 struct PairedAttention;
 
 struct Microkernel {
@@ -153,6 +172,8 @@ struct Microkernel {
   float (*round_right)(const PanelPacking& panel, bool sets_aside) = nullptr;
 
   int max_weight = 0;  // if it is exact only for integer weights of up to this magnitude
+
+  const LightProducts* light = nullptr;
 
   // A guarded microkernel is as accurate as a plain sum only for some rows; see gemm/guarded.h.
   struct Guard {

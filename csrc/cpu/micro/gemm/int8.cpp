@@ -20,6 +20,17 @@ constexpr int64_t kDotWidth = kDotVectors * kLanes, kQuad = 4;
   return Bits{} + read<uint32_t>(source);
 }
 
+#if defined(FERRULE_X86) && FERRULE_LANES >= 8
+// Each two neighbouring terms, summed in 16 bits, which saturate; and each two of those in 32.
+[[maybe_unused]] inline Shorts sum_pairs(Bits unsigned_bytes, Bits signed_bytes) {
+  return as<Shorts>(
+      FERRULE_X86(maddubs_epi16)(as<Native>(unsigned_bytes), as<Native>(signed_bytes)));
+}
+[[maybe_unused]] inline Bits sum_halves(Shorts pairs) {
+  return multiply_pairs(as<Bits>(pairs), Bits{} + 0x0001'0001);
+}
+#endif
+
 #if defined(FERRULE_SMALL_WEIGHTS)
 
 // Pairs of terms are summed in 16 bits, which saturate unless the weights are small.
@@ -29,8 +40,7 @@ struct Form {
   static Bits left(const uint8_t* bytes) { return repeated_word(bytes); }
   static Bits right(Bits bytes) { return bytes; }
   static Bits add(Bits sums, Bits left, Bits right) {
-    const Native pairs = FERRULE_X86(maddubs_epi16)(as<Native>(left), as<Native>(right));
-    return sums + multiply_pairs(as<Bits>(pairs), Bits{} + 0x0001'0001);
+    return sums + sum_halves(sum_pairs(left, right));
   }
 };
 
@@ -113,10 +123,79 @@ struct Form {
   }
 };
 
+#if defined(FERRULE_X86) && FERRULE_LANES >= 8
+#define FERRULE_LIGHT_PRODUCTS
+
+// Two steps at once, with four terms summed in 16 bits. That is exact if their bytes add up to at
+// most 256, as after a ReLU nearly all do.
+struct LightForm {
+  static constexpr int kRows = 4, kSize = 1, kQuads = kRunBytes / kQuad, kHeaviest = 256;
+  struct Run {
+    Bits first, second;
+  };
+  static Run left(const uint8_t* bytes) {
+    return {repeated_word(bytes), repeated_word(bytes + kQuad)};
+  }
+  static Run right(Bits first, Bits second) { return {first, second}; }
+  static Bits add(Bits sums, Run left, Run right) {
+    return sums +
+           sum_halves(sum_pairs(left.first, right.first) + sum_pairs(left.second, right.second));
+  }
+};
+
+int64_t find_heavy(ByteRows rows, int64_t depth, ByteRun* runs, int64_t most) {
+  using Runs = uint64_t __attribute__((vector_size(kVectorBytes)));
+  int64_t count = 0;
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    const uint8_t* const bytes = rows.data + row * rows.stride;
+    for (int64_t k = 0; k < depth; k += kVectorBytes) {
+      const Shorts pairs = sum_pairs(read<Bits>(bytes + k), Bits{} + 0x0101'0101);
+      const Shorts sums = as<Shorts>(as<Runs>(pairs) << 32) + pairs;
+      for (uint32_t bits = lane_bits(as<Ints>(sums > LightForm::kHeaviest) != 0) & 0xaaaa;
+           bits != 0; bits &= bits - 1) {
+        const int64_t start = k + __builtin_ctz(bits) / 2 * kRunBytes;
+        if (start >= depth) break;
+        if (count == most) return count + 1;
+        runs[count] = {row, start, {}};
+        __builtin_memcpy(runs[count++].bytes, bytes + start, kRunBytes);
+      }
+    }
+  }
+  return count;
+}
+
+[[gnu::flatten]] void add_runs(const PanelProduct& product, const ByteRun* runs, int64_t count,
+                               int64_t first) {
+  const auto* const panel = static_cast<const int8_t*>(product.panel);
+  auto* const sums = static_cast<uint32_t*>(product.output.data);
+  const int64_t stride = product.output.row_stride;
+  for (const ByteRun* run = runs; run != runs + count; ++run) {
+    // A term on its own cannot saturate.
+    const LightForm::Run left = LightForm::left(run->bytes);
+    unrolled<kDotVectors>([&](int v) {
+      uint32_t* const at = sums + (run->row - first) * stride + v * kLanes;
+      const auto terms = [&](Bits quad, int64_t k) {
+        const Bits right = read<Bits>(panel + k * kDotWidth + v * kVectorBytes);
+        return sum_halves(sum_pairs(quad & 0x00ff'00ff, right)) +
+               sum_halves(sum_pairs(quad & 0xff00'ff00, right));
+      };
+      write(at, read<Bits>(at) + terms(left.first, run->start) +
+                    terms(left.second, run->start + kQuad));
+    });
+  }
+}
 #endif
 
+#endif
+
+template <class F>
+constexpr int quads_of() {
+  if constexpr (requires { F::kQuads; }) return F::kQuads;
+  return 1;
+}
+
 // A tile whose sums are numbered row by row. Each step prefetches `pace` bytes more from `ahead`.
-template <int... kSums>
+template <class F, int... kSums>
 [[gnu::flatten, gnu::noinline]] void multiply_tile(std::integer_sequence<int, kSums...>,
                                                    const PanelProduct& product, int64_t row,
                                                    uintptr_t ahead, int64_t pace) {
@@ -127,11 +206,23 @@ template <int... kSums>
   const uint8_t* bytes = product.packed.data + row * stride;
   const auto *panel = static_cast<const int8_t*>(product.panel),
              *end = panel + product.depth * kDotWidth;
-  for (; panel != end; panel += kQuad * kDotWidth, bytes += kQuad * Form::kSize, ahead += pace) {
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+  constexpr int64_t kTerms = quads_of<F>() * kQuad;
+  const auto right = [&](int v) {
+    const auto quad = [&](int i) {
+      return read<Bits>(panel + i * kQuad * kDotWidth + v * kVectorBytes);
+    };
+    if constexpr (quads_of<F>() == 1) {
+      return F::right(quad(0));
+    } else {
+      return F::right(quad(0), quad(1));
+    }
+  };
+  for (; panel != end; panel += kTerms * kDotWidth, bytes += kTerms * F::kSize) {
+    for (int i = 0; i < quads_of<F>(); ++i, ahead += pace)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
     // The compiler makes each operand once.
-    ((sums[kSums] = Form::add(sums[kSums], Form::left(bytes + kSums / kEach * stride),
-                              Form::right(read<Bits>(panel + kSums % kEach * kVectorBytes)))),
+    ((sums[kSums] =
+          F::add(sums[kSums], F::left(bytes + kSums / kEach * stride), right(kSums % kEach))),
      ...);
   }
   uint32_t* const corner = static_cast<uint32_t*>(product.output.data) + row * sums_stride;
@@ -142,20 +233,25 @@ template <int kRows>
 using SumsOf = std::make_integer_sequence<int, kRows * kDotVectors>;
 
 // It needs a bias, and writes whole tiles.
+template <class F>
 void multiply(const PanelProduct& product) {
   const int64_t rows = product.packed.rows, steps = product.depth / kQuad;
   const int64_t pace =
-      lesser(product.prefetch.bytes / (parts(rows, Form::kRows) * steps + 1) + 1, kLineBytes);
+      lesser(product.prefetch.bytes / (parts(rows, F::kRows) * steps + 1) + 1, kLineBytes);
   auto ahead = reinterpret_cast<uintptr_t>(product.prefetch.start);
   for (int64_t row = 0; row < rows; ahead += pace * steps) {
-    if (2 * (rows - row) < Form::kRows) {
-      multiply_tile(SumsOf<1>(), product, row++, ahead, pace);
+    if (2 * (rows - row) < F::kRows) {
+      multiply_tile<F>(SumsOf<1>(), product, row++, ahead, pace);
     } else {
-      multiply_tile(SumsOf<Form::kRows>(), product, row, ahead, pace);
-      row += Form::kRows;
+      multiply_tile<F>(SumsOf<F::kRows>(), product, row, ahead, pace);
+      row += F::kRows;
     }
   }
 }
+
+#if defined(FERRULE_LIGHT_PRODUCTS)
+constexpr LightProducts kLight = {find_heavy, multiply<LightForm>, add_runs};
+#endif
 
 template <class F>
 constexpr Microkernel describe() {
@@ -168,9 +264,12 @@ constexpr Microkernel describe() {
                         .panel_width = kDotWidth,
                         .interleave = kQuad,
                         .depth_unit = kQuad,
-                        .multiply = multiply,
+                        .multiply = multiply<F>,
                         .left_bytes = F::kSize,
                         .left_offset = F::kOffset};
+#if defined(FERRULE_LIGHT_PRODUCTS)
+  kernel.light = &kLight;
+#endif
   if constexpr (requires { F::kMaxWeight; }) kernel.max_weight = F::kMaxWeight;
   if constexpr (requires { F::prepare; }) {
     kernel.pack_left = [](const LeftPacking& left) {
