@@ -11,7 +11,7 @@ import nox
 
 nox.needs_version = ">=2025.2.9"
 nox.options.sessions = [
-    "lint", "types", "core", "clang", "cuda_quick", "onnx", "pytorch", "tensorflow",
+    "lint", "types", "core", "clang_warnings", "cuda_quick", "onnx", "pytorch", "tensorflow",
     "oneflow(saved)", "tflite", "kit",
 ]  # fmt: skip
 
@@ -233,6 +233,12 @@ def test_build(session: nox.Session, name: str, *tools: str) -> None:
 def clang(session: nox.Session) -> None:
     """Build with Clang and libc++, with warnings as errors, and run the runtime's tests."""
     test_build(session, "clang", CLANG, *PYTEST)
+
+
+@nox.session
+def clang_warnings(session: nox.Session) -> None:
+    """Only compile in that way, for the warnings."""
+    test_build(session, "clang-warnings", CLANG)
 
 
 @nox.session

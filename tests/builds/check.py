@@ -43,11 +43,20 @@ def answer(*command):
     return subprocess.check_output(command, text=True).strip()
 
 
-def compile_and_install(folder, *settings):
-    objects, package = folder / "objects", folder / "package"
+def compile_all(objects, *settings):
     definitions = (f"-D{setting}" for setting in ("CMAKE_UNITY_BUILD=ON", *settings))
     answer("cmake", "-S", ROOT / "csrc", "-B", objects, "-GNinja", *definitions)
     run("cmake", "--build", objects, "--parallel", len(os.sched_getaffinity(0)))
+
+
+def for_python(python=sys.executable):
+    pybind11 = answer(sys.executable, "-m", "pybind11", "--cmakedir")
+    return f"pybind11_DIR={pybind11}", f"Python_EXECUTABLE={python}"
+
+
+def compile_and_install(folder, *settings):
+    objects, package = folder / "objects", folder / "package"
+    compile_all(objects, *settings)
     shutil.rmtree(package, ignore_errors=True)
     answer("cmake", "--install", objects, "--prefix", package)
     return package
@@ -55,10 +64,7 @@ def compile_and_install(folder, *settings):
 
 def build(folder, *settings, python=sys.executable):
     """Compiles the extension, and returns a folder that holds the whole package."""
-    pybind11 = answer(sys.executable, "-m", "pybind11", "--cmakedir")
-    package = compile_and_install(
-        folder, f"pybind11_DIR={pybind11}", f"Python_EXECUTABLE={python}", *settings
-    )
+    package = compile_and_install(folder, *for_python(python), *settings)
     built = shutil.ignore_patterns("*.so", "include", "sdk")
     shutil.copytree(ROOT / "core/ferrule", package / "ferrule", ignore=built, dirs_exist_ok=True)
     return package
@@ -106,6 +112,18 @@ def clang(folder, runs):
     has_avx2 = "avx2" in Path("/proc/cpuinfo").read_text().split()
     claim = f"{comes_from(package)} and ('avx2' in native.instruction_sets()) == {has_avx2}"
     run_python([sys.executable], runs or [usual], [package], claim)
+
+
+def clang_warnings(folder, _runs):
+    """Clang's warnings need neither optimising nor linking, which take most of a build's time."""
+    use_zig(f"{platform.machine()}-linux-gnu")
+    unoptimized = ["CMAKE_BUILD_TYPE=Debug", "CMAKE_CXX_FLAGS_DEBUG=-O0 -g0 -fno-sanitize=all"]
+    unlinked = [
+        "CMAKE_CXX_FLAGS=-c",
+        "CMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY",
+        "CMAKE_CXX_LINKER_LAUNCHER=true",
+    ]
+    compile_all(folder, *for_python(), *unoptimized, *unlinked, "FERRULE_WERROR=ON")
 
 
 def cross(folder, runs):
@@ -251,7 +269,18 @@ def aarch64(folder, runs):
 
 
 def main():
-    functions = (clang, cross, emulated, asan, tsan, c_asan, c_tsan, aarch64, old_x86)
+    functions = (
+        clang,
+        clang_warnings,
+        cross,
+        emulated,
+        asan,
+        tsan,
+        c_asan,
+        c_tsan,
+        aarch64,
+        old_x86,
+    )
     checks = {function.__name__.replace("_", "-"): function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)

@@ -8,7 +8,6 @@ constexpr int64_t kMinRows = 48;  // enough work to hide the prefetching of a pa
 constexpr int64_t kStripeColumns = 256;
 constexpr int64_t kRowsWorthOfLoading = 16;  // a cold weight costs as much as using it this often
 constexpr int64_t kLongestSparsePass = 256;  // a step has several panels to keep in the cache
-constexpr int64_t kUnmarked = -1;
 constexpr int64_t kColumnsWorthARow = 8;
 constexpr int64_t kStreamedFloats = 16 << 10, kMinStreamedRows = 28;  // of a block's result
 
@@ -35,7 +34,8 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
       widens_(weight_size_ < size_of(problem_->kernel.right)) {
   const int64_t width = problem_->right.width(), panels = shape_.groups * problem_->right.count();
   const int64_t cached = platform::l2_cache_bytes() / sizeof(float), columns = panels * width;
-  streams_rows_ = panels > 1 && shape_.total_depth() <= kLongestPass && shape_.batch == 1 &&
+  const bool is_shallow = passes.count() == 1 || shape_.total_depth() <= kLongestPass;
+  streams_rows_ = panels > 1 && is_shallow && shape_.batch == 1 &&
                   shape_.total_depth() * weight_size_ <= platform::l2_cache_bytes() / 2 / columns &&
                   shape_.rows > 2 * cached / columns;
   if (streams_rows_)
@@ -162,51 +162,28 @@ PanelProduct Direct::product_of(const Worker& worker, const GemmStep& step, RowT
 
 void Direct::load(const Worker& worker, RowBlock block, int64_t) const {
   problem_->left->locate(worker.frame.data[1], block, table_.in(worker.scratch));
-  forget_masks(worker);
-}
-
-int64_t Direct::chunks_in_pass() const {
-  return passes_[0].segments * ceil_div(passes_[0].depth, problem_->routines.sparse.chunk_depth);
+  if (sparsity_) sparsity_->forget(worker.scratch);
 }
 
 void Direct::reserve_sparse(int64_t rows) {
-  if (!problem_->skips_zeros) return;
-  unpadded_ = problem_->left->density(problem_->kernel.tile_rows);
-  masks_in_pass_ = rows * chunks_in_pass();
-  nonzeros_ = layout_.add<int64_t>(passes_.count());
-  masks_ = layout_.add<uint64_t>(passes_.count() * masks_in_pass_);
-  held_ = layout_.add<float>(rows * blocking_.span * problem_->right.width());
-}
-
-void Direct::forget_masks(const Worker& worker) const {
-  if (problem_->skips_zeros) std::fill_n(nonzeros_.in(worker.scratch), passes_.count(), kUnmarked);
-}
-
-double Direct::sparse_below(double cost) const {
-  if (!problem_->skips_zeros) return 0;
-  const SparseForm& form = problem_->routines.sparse;
-  const double fixed_cost = form.chunk_cost * chunks_in_pass() / passes_[0].total_depth();
-  return (cost * unpadded_ - fixed_cost) / form.nonzero_cost;
+  if (problem_->skips_zeros) sparsity_.emplace(*problem_, passes_, rows, layout_);
 }
 
 bool Direct::multiply_sparse(const Worker& worker, const GemmStep& step, const GemmStep& next,
                              RowTable table, const int64_t* places) const {
   const SparseForm& form = problem_->routines.sparse;
   const int64_t width = problem_->right.width();
-  if (step.panels < form.panels || widens_in_registers_ ||
+  if (!sparsity_ || step.panels < form.panels || widens_in_registers_ ||
       (step.panel + step.panels) * width > shape_.columns) {
     return false;
   }
   const Passes::Pass pass = passes_[step.pass];
-  uint64_t* const masks = masks_.in(worker.scratch) + step.pass * masks_in_pass_;
-  int64_t& nonzeros = nonzeros_.in(worker.scratch)[step.pass];
-  if (nonzeros == kUnmarked)
-    nonzeros = form.mark_nonzeros(terms_of(table, step), pass.depth, masks);
-  if (nonzeros > sparse_below(1) * table.rows * pass.total_depth()) return false;
+  const uint64_t* const masks = sparsity_->masks(worker.scratch, step.pass, terms_of(table, step));
+  if (masks == nullptr) return false;
 
   SparseProduct sparse = {product_of(worker, step, table),
                           (widens_ ? pass.total_depth() : shape_.total_depth()) * width, masks,
-                          held_.in(worker.scratch)};
+                          sparsity_->held_sums(worker.scratch)};
   sparse.product.output.rows = places;
   for (int64_t i = 0; i < step.panels; ++i) {
     const int64_t coming = std::min(next.panel + i, blocking_.panels - 1);

@@ -4,12 +4,13 @@
 // Weights of 16 bits stay so in memory. A step widens its pass of a panel into the cache, or for a
 // few rows in registers.
 //
-// After a ReLU most inputs are often 0. A step of such a product takes several panels, and where a
-// sample of its rows is sparse enough, it leaves those terms out. That changes no bit of the sums.
+// After a ReLU most inputs are often 0. A step of such a product takes several panels, and where
+// its rows are sparse enough, it leaves those terms out. That changes no bit of the sums.
 #pragma once
 
-#include "cpu/gemm/problem.h"
-#include "cpu/tensor/scratch.h"
+#include <optional>
+
+#include "cpu/gemm/sparsity.h"
 
 namespace ferrule::cpu {
 
@@ -61,14 +62,8 @@ class Direct : public Method {
     }
   }
 
-  // For tables of up to so many rows. Their masks are kept from step to step, until a block is
-  // loaded.
+  // Sets `sparsity_`, if the product skips zeros, for tables of up to so many rows.
   void reserve_sparse(int64_t rows);
-  void forget_masks(const Worker& worker) const;
-
-  // The share of a row that is not 0, up to which leaving out its zeros is quicker than a method
-  // that takes this share of the plain one's time. It is not positive if zeros cannot be left out.
-  double sparse_below(double cost) const;
 
   // Takes a step for such a table without its zeros, if that is quicker, and says whether it did.
   // `places` are those of `Output::rows`.
@@ -87,24 +82,19 @@ class Direct : public Method {
   const bool widens_;
   Blocking blocking_;
   ScratchLayout layout_;
+  std::optional<Sparsity> sparsity_;
 
   // Usually the weights are cold. Where they stay in the cache and the result does not, it is the
   // next block's part of that which is prefetched.
   bool streams_rows_;
 
  private:
-  int64_t chunks_in_pass() const;
   RowTable terms_of(RowTable table, const GemmStep& step) const;
   Output partial_sums(const Frame& frame, int64_t row, int64_t panel, int64_t pass) const;
 
   ScratchArray<const void*> table_;
   ScratchArray<std::byte> of_epilogue_;
   ScratchArray<float> widened_;
-  ScratchArray<int64_t> nonzeros_;
-  ScratchArray<uint64_t> masks_;
-  ScratchArray<float> held_;
-  int64_t masks_in_pass_ = 0;
-  double unpadded_ = 1;
   bool widens_in_registers_ = false;
   std::vector<float> ones_;  // one for each pass, if the depth is split
 };

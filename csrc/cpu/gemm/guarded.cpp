@@ -1,27 +1,17 @@
 #include "cpu/gemm/guarded.h"
 
-#include <cmath>
-#include <ranges>
-
 #include "cpu/gemm/error_bound.h"
 
 namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kMaxRows = 160;
-constexpr int64_t kHeldCaches = 2;         // times the L2 cache, for all the passes of a block
-constexpr int64_t kShortestOwnPass = 128;  // a segment that long is not worth joining to another
+constexpr int64_t kHeldCaches = 2;    // times the L2 cache, for all the passes of a block
 constexpr double kSortingCost = 1.5;  // since rows that go both ways read both forms of the weights
 constexpr double kJoinCost = 40;      // of copying an element, where a pass has several segments
 
-Passes passes_of(int64_t segments, int64_t depth, const Microkernel& kernel) {
-  const int64_t longest = kernel.guard->longest_pass;
-  const bool is_own_pass = kernel.round_right && depth >= kShortestOwnPass;
-  return {segments, depth, is_own_pass ? std::min(depth, longest) : longest};
-}
-
 int64_t pass_depth(const GemmShape& shape, const Microkernel& kernel) {
-  return round_up(passes_of(shape.segments, shape.depth, kernel)[0].total_depth(),
+  return round_up(guarded_passes(shape.segments, shape.depth, kernel)[0].total_depth(),
                   kernel.depth_unit);
 }
 
@@ -29,62 +19,11 @@ int64_t row_bytes(const GemmShape& shape, const Microkernel& kernel) {
   return staggered<uint8_t>(pass_depth(shape, kernel) * kernel.left_bytes + kAlignment);
 }
 
-// Calls `body(part, index)` for each pass of each panel, with a place to keep it in.
-void keep_parts(Loader& loader, const PanelPacking& matrix, const Passes& passes,
-                Guarded::Loaded& loaded, const auto& body) {
-  const int64_t parts = ceil_div(matrix.columns, matrix.stride) * passes.count();
-  loaded.kept_bytes = round_up(loaded.kernel->kept_bytes(passes[0].total_depth()), kAlignment);
-  loaded.kept = loader.store.allocate(parts * loaded.kept_bytes);
-  parallel_for(loader.threads, parts, [&](int64_t index, int) {
-    PanelPacking part = part_of(matrix, index / passes.count(), passes[index % passes.count()]);
-    part.packed = loaded.kept.get() + index * loaded.kept_bytes;
-    body(part, index);
-  });
-}
-
-// Rows that are joined from several segments do not stay where they were packed from.
-void round_parts(Loader& loader, const PanelPacking& matrix, const Passes& passes,
-                 Guarded::Loaded& loaded) {
-  loaded.summaries.resize(passes.count());
-  for (int64_t pass = 0; pass < passes.count(); ++pass)
-    loaded.summaries[pass].sets_aside = passes[pass].segments == 1;
-  std::vector<float> spreads(ceil_div(matrix.columns, matrix.stride) * passes.count());
-  const auto summary_of = [&](int64_t index) { return &loaded.summaries[index % passes.count()]; };
-  keep_parts(loader, matrix, passes, loaded, [&](const PanelPacking& part, int64_t index) {
-    spreads[index] = loaded.kernel->round_right(part, summary_of(index)->sets_aside);
-  });
-  for (int64_t index = 0; index < std::ssize(spreads); ++index)
-    summary_of(index)->min_spread = std::max(summary_of(index)->min_spread, spreads[index]);
-}
-
 }  // namespace
-
-std::shared_ptr<const Guarded::Loaded> Guarded::load(Loader& loader, const Microkernel& kernel,
-                                                     const PanelPacking& matrix, int64_t segments) {
-  const Passes passes = passes_of(segments, matrix.depth / segments, kernel);
-  const auto loaded = std::make_shared<Loaded>(Loaded{&kernel, {}});
-  if (kernel.round_right) {
-    round_parts(loader, matrix, passes, *loaded);
-    const auto is_of_use = [&](int64_t pass) {
-      return loaded->summaries[pass].min_spread <
-             kNormalSpread * std::sqrt(passes[pass].total_depth());
-    };
-    return std::ranges::any_of(std::views::iota(int64_t{0}, passes.count()), is_of_use) ? loaded
-                                                                                        : nullptr;
-  }
-  const ErrorBound bound = {kernel.guard->max_condition, kernel.guard->adds_operands};
-  loaded->summaries = summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads);
-  if (loaded->summaries.empty()) return nullptr;
-  if (kernel.find_column_terms) {
-    keep_parts(loader, matrix, passes, *loaded,
-               [&](const PanelPacking& part, int64_t) { kernel.find_column_terms(part); });
-  }
-  return loaded;
-}
 
 double Guarded::cost(const GemmShape& shape, const Microkernel& kernel) {
   const Microkernel::Guard& guard = *kernel.guard;
-  const Passes passes = passes_of(shape.segments, shape.depth, kernel);
+  const Passes passes = guarded_passes(shape.segments, shape.depth, kernel);
   const double left_cost = guard.left_cost + (passes[0].segments > 1 ? kJoinCost : 0);
   const double rows = round_up(shape.rows, guard.row_unit);
   const double columns = round_up(shape.columns, std::max(guard.row_unit, kFloatsPerLine));
@@ -94,8 +33,8 @@ double Guarded::cost(const GemmShape& shape, const Microkernel& kernel) {
          passes.count() * (rows * columns * guard.sum_cost + guard.pass_cost);
 }
 
-Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)
-    : Direct(problem, passes_of(problem->shape.segments, problem->shape.depth, *loaded.kernel),
+Guarded::Guarded(std::shared_ptr<const Problem> problem, const GuardedWeights& loaded)
+    : Direct(problem, guarded_passes(problem->shape.segments, problem->shape.depth, *loaded.kernel),
              loaded.kernel->tile_rows,
              std::min(kMaxRows,
                       platform::l2_cache_bytes() / 2 / row_bytes(problem->shape, *loaded.kernel))),
@@ -103,8 +42,8 @@ Guarded::Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded)
       kernel_(*loaded.kernel),
       row_bytes_(row_bytes(shape_, kernel_)) {
   reserve_sparse(blocking_.max_rows);
-  sparse_below_ =
-      sparse_below(std::min(kSortingCost * cost(shape_, kernel_) / Direct::cost(*problem_), 1.0));
+  const double share = cost(shape_, kernel_) / Direct::cost(*problem_);
+  if (sparsity_) sparse_below_ = sparsity_->break_even(std::min(kSortingCost * share, 1.0));
   const int64_t rows = blocking_.max_rows, depth = pass_depth(shape_, kernel_);
   // If passes are short, a round for each would take the result through the cache too often.
   const bool holds_all =
@@ -130,15 +69,13 @@ void Guarded::load(const Worker& worker, RowBlock block, int64_t pass) const {
   for (size_t i = 0; i < sorted_.size(); ++i) load_pass(worker, block, pass + i);
 }
 
-void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) const {
-  const Sorted& own = sorted(index);
-  const RowTable table = table_of(worker, block);
+// Each row's terms of a pass, side by side, or null for one that is too sparse.
+const void* const* Guarded::offer_rows(const Worker& worker, RowTable table, int64_t index) const {
   const Passes::Pass pass = passes_[index];
-  const auto segment_of = [&](int64_t segment, int64_t row) {
-    return table.pointers[(pass.segment + segment) * table.stride + row];
-  };
   const auto terms_of = [&](int64_t segment, int64_t row) {
-    return static_cast<const float*>(segment_of(segment, row)) + pass.start;
+    return static_cast<const float*>(
+               table.pointers[(pass.segment + segment) * table.stride + row]) +
+           pass.start;
   };
   // A row with fewer inputs that are not 0 would be quicker without them, or would hardly be
   // admitted.
@@ -151,7 +88,7 @@ void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) con
     return found < fewest;
   };
   const void** const rows = rows_.in(worker.scratch);
-  for (int64_t r = 0; r < block.rows; ++r) {
+  for (int64_t r = 0; r < table.rows; ++r) {
     rows[r] = sparse_below_ > 0 && is_sparse(r) ? nullptr : terms_of(0, r);
     if (pass.segments == 1 || rows[r] == nullptr) continue;
     float* const joined = joined_.in(worker.scratch) + r * pass.total_depth();
@@ -159,6 +96,17 @@ void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) con
       std::copy_n(terms_of(s, r), pass.depth, joined + s * pass.depth);
     rows[r] = joined;
   }
+  return rows;
+}
+
+void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) const {
+  const Sorted& own = sorted(index);
+  const RowTable table = table_of(worker, block);
+  const Passes::Pass pass = passes_[index];
+  const auto segment_of = [&](int64_t segment, int64_t row) {
+    return table.pointers[(pass.segment + segment) * table.stride + row];
+  };
+  const void* const* const rows = offer_rows(worker, table, index);
   bool* const is_admitted = is_admitted_.in(worker.scratch);
   std::fill_n(is_admitted, block.rows, false);
   // Each run of the rows that are offered to the microkernel is packed after the one before.

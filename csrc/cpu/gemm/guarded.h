@@ -1,5 +1,5 @@
 // A float32 product on a microkernel that is quicker than the plain one, but as accurate only for
-// some rows, or for those only as accurate as bfloat16. It reads the same panels.
+// some rows, or for those only as accurate as bfloat16.
 //
 // For each pass over a block, the microkernel packs the rows that it admits, and the others are
 // listed for the plain one. Both then write their sums to the rows' own places. Whether a row is
@@ -7,27 +7,16 @@
 #pragma once
 
 #include "cpu/gemm/direct.h"
+#include "cpu/gemm/guarded_weights.h"
 
 namespace ferrule::cpu {
 
 class Guarded final : public Direct {
  public:
-  // What is found out about one constant matrix when it is loaded.
-  struct Loaded {
-    const Microkernel* kernel;
-    std::vector<WeightSummary> summaries;  // for each pass
-    Memory kept = {};                      // [panel][pass]
-    int64_t kept_bytes = 0;                // of each of those
-  };
-
-  // Null if hardly any row would be admitted.
-  static std::shared_ptr<const Loaded> load(Loader& loader, const Microkernel& kernel,
-                                            const PanelPacking& matrix, int64_t segments);
-
   // In plain multiply-adds, if every row is admitted.
   static double cost(const GemmShape& shape, const Microkernel& kernel);
 
-  Guarded(std::shared_ptr<const Problem> problem, const Loaded& loaded);
+  Guarded(std::shared_ptr<const Problem> problem, const GuardedWeights& loaded);
 
   std::string_view name() const override { return kernel_.name; }
   std::span<const std::byte> weights() const override;
@@ -49,6 +38,7 @@ class Guarded final : public Direct {
   };
 
   const Sorted& sorted(int64_t pass) const { return sorted_[pass % sorted_.size()]; }
+  const void* const* offer_rows(const Worker& worker, RowTable table, int64_t index) const;
   void load_pass(const Worker& worker, RowBlock block, int64_t index) const;
   void multiply_panel(const Worker& worker, const GemmStep& step, const GemmStep& next,
                       RowTable left) const;
@@ -57,10 +47,10 @@ class Guarded final : public Direct {
   Prefetch kept_for(const GemmStep& step) const;
   PanelPacking packing_of(const Worker& worker, const GemmStep& step, int buffer) const;
 
-  const Loaded& loaded_;
+  const GuardedWeights& loaded_;
   const Microkernel& kernel_;
   int64_t row_bytes_;
-  double sparse_below_;
+  double sparse_below_ = 0;  // the density under which a row is left to the plain sums
   ScratchArray<State> state_;
   ScratchArray<float> joined_;  // the rows of a pass that has several segments
   ScratchArray<const void*> rows_;

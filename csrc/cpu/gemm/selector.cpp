@@ -101,8 +101,9 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
     widen(routines_, layout.dtype, halves.get(), count, reinterpret_cast<float*>(floats.get()));
   }
   const PanelPacking matrix = {floats.get(), format_.width, total_depth, columns};
-  guarded_ = std::static_pointer_cast<const Guarded::Loaded>(shared.lock());
-  if (guarded && !guarded_) shared = guarded_ = Guarded::load(loader, *guarded, matrix, segments);
+  guarded_ = std::static_pointer_cast<const GuardedWeights>(shared.lock());
+  if (guarded && !guarded_)
+    shared = guarded_ = GuardedWeights::load(loader, *guarded, matrix, segments);
   if (winograd_ && !Winograd::load(loader, matrix, *winograd_)) winograd_.reset();
 }
 

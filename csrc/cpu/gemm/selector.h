@@ -60,7 +60,7 @@ class Selector {
   bool is_symmetric_, chooses_, skips_zeros_ = false;
   PanelFormat format_ = {};
   Memory panels_;
-  std::shared_ptr<const Guarded::Loaded> guarded_;
+  std::shared_ptr<const GuardedWeights> guarded_;
   std::optional<Winograd::Loaded> winograd_;
   std::optional<QuantizedWeights> quantized_;
 };

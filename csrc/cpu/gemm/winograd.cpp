@@ -117,7 +117,9 @@ Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded,
   weight_stride_ = staggered(pass_depth_ * width_);
   sum_stride_ = staggered(tiles * blocking_.stripe * width_);
   reserve_sparse(max_outputs_);
-  sparse_below_ = sparse_below(cost(*problem_, loaded, tiling_) / Direct::cost(*problem_));
+  if (sparsity_)
+    sparse_below_ =
+        sparsity_->break_even(cost(*problem_, loaded, tiling_) / Direct::cost(*problem_));
   state_ = layout_.add<State>(1);
   inputs_ = layout_.add<float>(channel_passes_ * points * input_stride_);
   taps_ = layout_.add<float>(widens_ && !transformed_ ? shape_.segments * weight_stride_ : 0);
@@ -132,7 +134,7 @@ Winograd::Winograd(std::shared_ptr<const Problem> problem, const Loaded& loaded,
 
 void Winograd::load(const Worker& worker, RowBlock block, int64_t) const {
   State& state = *state_.in(worker.scratch) = {};
-  forget_masks(worker);
+  if (sparsity_) sparsity_->forget(worker.scratch);
   const void** const pixels = pixels_.in(worker.scratch);
   for (int64_t tile = block.row; tile < block.row + block.rows; ++tile) {
     int64_t* const places = places_.in(worker.scratch) + state.tiles * tiling_.outputs();
@@ -161,7 +163,8 @@ bool Winograd::is_sparse(const void* const* pixels) const {
   int64_t found = 0, seen = 0;
   for (int64_t y = form_.outputs[0] - 1; y < form_.taps[0]; ++y) {
     for (int64_t x = form_.outputs[1] - 1; x < form_.taps[1]; ++x, seen += shape_.depth) {
-      found += problem_->routines.sparse.count_nonzeros(static_cast<const float*>(pixels[y * across + x]), shape_.depth);
+      found += problem_->routines.sparse.count_nonzeros(
+          static_cast<const float*>(pixels[y * across + x]), shape_.depth);
     }
   }
   return found < sparse_below_ * seen;
@@ -204,7 +207,9 @@ void Winograd::multiply(const Worker& worker, const GemmStep& step, const GemmSt
                           shape_.segments, 0};
   const int64_t* const places = rejected_places_.in(worker.scratch);
   // Its rows are no longer tiles but places, which count from the start of the result.
-  const auto plain_step = [&](int64_t pass) { return GemmStep{{0, 0, table.rows}, step.panel, pass, step.panels}; };
+  const auto plain_step = [&](int64_t pass) {
+    return GemmStep{{0, 0, table.rows}, step.panel, pass, step.panels};
+  };
   for (int64_t pass = 0; table.rows > 0 && pass < passes_.count(); ++pass) {
     const GemmStep following = pass + 1 < passes_.count() ? plain_step(pass + 1) : next;
     if (multiply_sparse(worker, plain_step(pass), following, table, places)) continue;

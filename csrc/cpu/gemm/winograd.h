@@ -5,8 +5,8 @@
 // costs as much as a few more tiles, and in return a model holds a third of the memory.
 //
 // The driver's rows are tiles. Loading a block transforms them, into [pass][point][tile][channel],
-// and lists the outputs whose own pixels fail error_bound.h. A step multiplies by a panel
-// at every point, and gives the listed outputs their plain sums.
+// and lists the outputs whose own pixels fail error_bound.h or are sparse. A step multiplies by a
+// panel at every point, and gives the listed outputs their plain sums.
 #pragma once
 
 #include "cpu/gemm/direct.h"
@@ -60,7 +60,7 @@ class Winograd final : public Direct {
   const WeightSummary& summary_;
   const float* transformed_;
   const Tiling tiling_;
-  double sparse_below_;
+  double sparse_below_ = 0;  // the density under which a tile is left to the plain sums
   int64_t width_, pass_depth_, channel_passes_, max_outputs_;
   int64_t input_stride_, weight_stride_, sum_stride_;  // from one point to the next
 
