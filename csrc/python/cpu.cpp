@@ -58,6 +58,10 @@ void bind_cpu(py::module_& module) {
                return cpu::make_kernel(name, *loader, attributes);
              };
            })
+      .def_static("adopt",
+                  [](const py::array& array, const std::string& dtype) {
+                    return Tensor{dtype_named(dtype), layout_of(array).shape, hold(array)};
+                  })
       .def("constant", [](cpu::Loader& loader, const py::array& array, const std::string& dtype) {
         const Layout from = layout_of(array), to = Layout::dense(from.dtype, from.shape);
         const void* const source = array.data();

@@ -15,7 +15,8 @@ import pytest
 
 import ferrule
 from ferrule import ops
-from ferrule.format import Saved, container, read, write
+from ferrule.format import Saved, container, opened, read, write
+from ferrule.format.pages import is_whole_reading
 from ferrule.ir import FLOAT32, Builder, Op, Origin, Signature, Slot, Symbol, TensorType
 from ferrule.passes import optimize
 from format import layout, models
@@ -159,6 +160,24 @@ def test_weights_are_held_once_and_saved_one_by_one(tmp_path, dtype):
     assert (held < layer_bytes, most < layers // 2 * layer_bytes) == (True, True)
     if (maps := Path("/proc/self/maps")).exists():
         assert str(path) not in maps.read_text()
+
+
+def test_a_large_table_is_used_where_it_was_read_but_never_in_the_callers_memory(tmp_path):
+    table = noise(1024, 512)
+    with Builder() as builder:
+        places = builder.input("places", TensorType(np.dtype("int64"), (2,)))
+        builder.output("y", ops.gather(ops.constant(table), places, 0))
+    (compiled := ferrule.compile(builder.graph)).save(path := tmp_path / "m.ferrule")
+    data = bytearray(path.read_bytes())
+    models, expected = [compiled, ferrule.load(path), ferrule.load(data)], table[[1023, 5]]
+    with opened(path) as lent:
+        read = next(iter(lent.graph.body)).inputs[0].constant
+        assert [is_whole_reading(x) for x in (read, read.T, read[1:], table)] == [1, 0, 0, 0]
+    table[:], data[:] = 0, bytes(len(data))
+    path.write_bytes(data)
+    gc.collect()
+    for model in models:
+        np.testing.assert_array_equal(model(np.array([1023, 5])), expected)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -105,7 +105,7 @@ class LiteralReader:
         return value
 
     def detach(self) -> None:
-        """Copy the constants that no target has taken, so that nothing refers to the snapshot."""
+        """Copy the constants that no target has taken, so that those do not keep the snapshot."""
         for loan in self._loans:
             loan.repay()
         self._loans.clear()

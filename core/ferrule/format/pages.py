@@ -6,7 +6,15 @@ import contextlib
 import errno
 import mmap
 
+import numpy as np
+
+from ferrule.ir import Array
+
 HUGE_PAGE = 2**21
+
+
+class _Mapping(mmap.mmap):
+    """That of some `Pages`, and so no caller's."""
 
 
 class Pages:
@@ -17,7 +25,7 @@ class Pages:
 
     def __init__(self, size: int) -> None:
         try:
-            self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            self._memory = _Mapping(-1, size, access=mmap.ACCESS_COPY)
         except OSError as error:
             raise MemoryError if error.errno == errno.ENOMEM else error from None
         with contextlib.suppress(AttributeError, OSError):
@@ -30,3 +38,11 @@ class Pages:
         if start < end:
             with contextlib.suppress(AttributeError, OSError):  # the memory may be locked
                 self._memory.madvise(mmap.MADV_DONTNEED, start, end - start)
+
+
+def is_whole_reading(array: Array) -> bool:
+    """Whether it is, in order, all of an array that was read into `Pages`, which none changes."""
+    whole = array.base if isinstance(array.base, np.ndarray) else array
+    source: object = whole.base
+    is_private = isinstance(source, memoryview) and isinstance(source.obj, _Mapping)
+    return is_private and array.flags.c_contiguous and array.nbytes == whole.nbytes

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import _native
+from ferrule.format.pages import HUGE_PAGE, is_whole_reading
 from ferrule.ir import STRING, Array, DType, Shape, Value
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ops.basic.movement import concrete
@@ -32,10 +33,12 @@ class Constants:
         self._lent: dict[Value, Callable[[], Array]] = {}
 
     def dense(self, value: Value, layout: WeightLayout) -> View:
-        """An operand, in `layout` and then row-major."""
+        """An operand, in `layout` and then row-major. A large table stays where it was read."""
         if (value, layout) not in self._dense:
             source = _aligned(layout.of(self._strings.encode(value.constant)))
-            tensor = self._loader.constant(source, dtype_name(value.dtype))
+            stays = source.nbytes >= HUGE_PAGE and is_whole_reading(source)
+            place = self._loader.adopt if stays else self._loader.constant
+            tensor = place(source, dtype_name(value.dtype))
             if value.dtype != STRING:
                 value.relocate(functools.partial(_from_tensor, tensor, value.shape, layout))
             self._dense[value, layout] = View.of(Storage(value.dtype, source.shape, tensor))
