@@ -11,9 +11,8 @@ namespace {
 // many.
 bool repays_packing(const Microkernel& kernel, int64_t segments, int64_t depth, int64_t columns) {
   constexpr int64_t kManyRows = 1024;
-  constexpr double kClearGain = 0.97;
   return Guarded::cost({1, 1, kManyRows, columns, segments, depth}, kernel) <
-         kClearGain * kManyRows * columns * segments * depth;
+         static_cast<double>(kManyRows) * round_up(columns, kFloatsPerLine) * segments * depth;
 }
 
 std::shared_ptr<Weights> weights_of(const Attributes& attributes, const std::string& name) {
