@@ -146,7 +146,7 @@ def cross(folder, runs):
 def emulated(folder, runs):
     """Software stands in for the tile registers, so the tests of the system's consent stay out."""
     package = build(folder, "CMAKE_BUILD_TYPE=Release", "FERRULE_WERROR=ON", "FERRULE_EMULATE=ON")
-    chosen = "(avx512 or amx or bf16x3) and not test_amx"
+    chosen = "(avx512 or amx or guarded or error_bound) and not test_amx"
     usual = ["-m", "pytest", "-q", "-n", "auto", "tests/runtime", "tests/bundle", "-k", chosen]
     claim = f"{comes_from(package)} and 'amx' in native.instruction_sets()"
     run_python([sys.executable], runs or [usual], [package], claim)

@@ -145,7 +145,8 @@ def concatenated(x):
     return ops.concat([ops.conv(x, weights(n, 96, 1, 1), weights(n)) for n in (199, 192)], 1)
 
 
-STRIDED = {"strides": [2, 2], "padding": ([2, 1], [1, 3]), "window": (3, 5)}
+# With more padding the plain microkernel, which skips it, would be the quicker.
+STRIDED = {"strides": [2, 2], "padding": ([1, 0], [0, 1]), "window": (3, 5)}
 
 
 @pytest.mark.parametrize("spoilers", [(), (np.inf, np.nan, -np.inf)], ids=["finite", "spoiled"])
@@ -157,7 +158,7 @@ STRIDED = {"strides": [2, 2], "padding": ([2, 1], [1, 3]), "window": (3, 5)}
         ("f32_paired", lambda x: residual(x, 500, **STRIDED), (1, 75, 15, 13)),
         ("f32_paired", lambda x: residual(x, 200, padding=([1, 0], [2, 1])), (2, 96, 33, 31)),
         ("f32_paired", concatenated, (2, 96, 23, 21)),
-        ("f32_bf16x3", lambda x: ops.tanh(residual(x, 761, **STRIDED)), (1, 47, 27, 33)),
+        ("f32_bf16x3", lambda x: ops.tanh(residual(x, 1529, **STRIDED)), (1, 49, 33, 35)),
     ],
     ids=["pointwise", "few channels", "two passes", "padded", "concatenated", "tiles"],
     indirect=["method"],
