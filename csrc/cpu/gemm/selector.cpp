@@ -71,27 +71,27 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
   const int64_t segments = layout.shape.end()[-3], depth = layout.shape.end()[-2];
   const int64_t columns = layout.shape.back(), total_depth = segments * depth;
   if (layout.count() == 0 || layout.count() != total_depth * columns) return;
+  const bool rounds = attributes.is_set("rounds");
   if (attributes.has("window")) {
     const Dims window = attributes.get<Dims>("window"), strides = attributes.get<Dims>("strides");
     if (window.size() != strides.size() || product(window) != segments)
       throw std::invalid_argument("a window does not suit its weights");
-    winograd_ = Winograd::find_form(routines_, window, strides, depth);
+    winograd_ = Winograd::find_forms(routines_, window, strides, depth, rounds);
   }
   // Winograd's method saves most, so its layers keep the plain microkernel's width of panel. So do
   // those that round, or narrow vectors of integers would replace wide ones of floats.
-  const bool rounds = attributes.is_set("rounds");
   const Microkernel* const guarded =
       loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
         if (!kernel.guard || (kernel.round_right && !rounds)) return false;
         return repays_packing(kernel, segments, depth, columns) &&
-               (kernel.panel_width == format_.width || !(winograd_ || kernel.round_right));
+               (kernel.panel_width == format_.width || (winograd_.empty() && !kernel.round_right));
       });
   if (guarded) format_.width = guarded->panel_width;
 
   skips_zeros_ = attributes.is_set("skips_zeros") && format_.width == routines_.panel_width &&
                  columns >= routines_.sparse.panels * format_.width;
 
-  if (!guarded && !winograd_) return;
+  if (!guarded && winograd_.empty()) return;
   Memory floats = format_.load(*weights_, loader);
   std::weak_ptr<const void>& shared = loader.derived[{floats.get(), guarded}];
   if (layout.dtype != DType::kFloat32) {
@@ -103,7 +103,9 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
   guarded_ = std::static_pointer_cast<const GuardedWeights>(shared.lock());
   if (guarded && !guarded_)
     shared = guarded_ = GuardedWeights::load(loader, *guarded, matrix, segments);
-  if (winograd_ && !Winograd::load(loader, matrix, *winograd_)) winograd_.reset();
+  for (Winograd::Loaded& form : std::exchange(winograd_, {})) {
+    if (Winograd::load(loader, matrix, form)) winograd_.push_back(std::move(form));
+  }
 }
 
 const Layout& Selector::right(const Signature& signature) const {
@@ -141,11 +143,14 @@ Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem
 std::optional<Selector::Choice> Selector::by_tiles(const std::shared_ptr<const Problem>& problem,
                                                    const Window& window, int threads,
                                                    double rival) const {
-  if (!winograd_) return std::nullopt;
-  Tiling tiling(window, winograd_->outputs);
-  const double cost = Winograd::cost(*problem, *winograd_, tiling);
-  if (cost >= rival) return std::nullopt;
-  return Choice{std::make_unique<Winograd>(problem, *winograd_, std::move(tiling), threads), cost};
+  std::optional<Choice> best;
+  for (const Winograd::Loaded& form : winograd_) {
+    Tiling tiling(window, form.outputs);
+    const double cost = Winograd::cost(*problem, form, tiling);
+    if (cost < (best ? best->cost : rival))
+      best = Choice{std::make_unique<Winograd>(problem, form, std::move(tiling), threads), cost};
+  }
+  return best;
 }
 
 }  // namespace ferrule::cpu

@@ -61,7 +61,7 @@ class Selector {
   PanelFormat format_ = {};
   Memory panels_;
   std::shared_ptr<const GuardedWeights> guarded_;
-  std::optional<Winograd::Loaded> winograd_;
+  std::vector<Winograd::Loaded> winograd_;
   std::optional<QuantizedWeights> quantized_;
 };
 

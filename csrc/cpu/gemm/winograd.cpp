@@ -7,8 +7,9 @@ namespace {
 
 constexpr int64_t kPassRows = 16 * 128;     // of transformed weights: the points times the channels
 constexpr int64_t kBlockFloats = 16 << 10;  // of transformed pixels, unless that is too few tiles
-constexpr int64_t kMinTiles = 56;           // to repay the transform of the weights
-constexpr int64_t kMinChannels = 8;
+constexpr int64_t kMinTiles =
+    56;  // to repay the transform of the weights; half as many large ones do
+constexpr int64_t kMinChannels = 8, kShortestSum = 64;
 constexpr int64_t kMaxTransformedBytes = 1200 << 10;
 
 // With so few filters, and so many blocks for each thread, the weights stay in the cache.
@@ -21,7 +22,8 @@ constexpr double kTileCost =
 constexpr double kShortSumCost = 1.1;  // of the products, beside the direct method's long sums
 
 int64_t max_tiles(const Problem& problem, const Tiling& tiling) {
-  return std::max(kBlockFloats / (tiling.points() * problem.shape.depth), kMinTiles);
+  return std::max(kBlockFloats / (tiling.points() * problem.shape.depth),
+                  kMinTiles / (tiling.outputs() > 4 ? 2 : 1));
 }
 
 int64_t points_of(const WinogradForm& form) {
@@ -29,25 +31,30 @@ int64_t points_of(const WinogradForm& form) {
 }
 
 int64_t pass_depth(const WinogradForm& form, int64_t channels) {
-  return round_up(even_part(channels, kPassRows / points_of(form)), kFloatsPerLine);
+  return round_up(even_part(channels, std::max(kPassRows / points_of(form), kShortestSum)),
+                  kFloatsPerLine);
 }
 
 }  // namespace
 
-std::optional<Winograd::Loaded> Winograd::find_form(const Routines& routines, const Dims& window,
-                                                    const Dims& strides, int64_t channels) {
-  Dims taps, outputs;
+std::vector<Winograd::Loaded> Winograd::find_forms(const Routines& routines, const Dims& window,
+                                                   const Dims& strides, int64_t channels,
+                                                   bool rounds) {
+  Dims taps;
   for (size_t i = 0; i < window.size(); ++i) {
-    if (window[i] != 1 && strides[i] != 1) return std::nullopt;
+    if (window[i] != 1 && strides[i] != 1) return {};
     if (window[i] != 1) taps.push_back(window[i]);
-    outputs.push_back(window[i] == 1 ? 1 : 2);
   }
   if (taps.size() == 1) taps = {1, taps[0]};
+  std::vector<Loaded> found;
   for (const WinogradForm& form : std::span(routines.winograd_forms, routines.winograd_count)) {
-    if (channels >= kMinChannels && std::ranges::equal(taps, form.taps))
-      return Loaded{&form, outputs};
+    if (channels < kMinChannels || !std::ranges::equal(taps, form.taps)) continue;
+    if (form.outputs[1] > 2 && !rounds) continue;
+    Dims outputs;
+    for (const int64_t size : window) outputs.push_back(size == 1 ? 1 : form.outputs[1]);
+    found.push_back({&form, outputs});
   }
-  return std::nullopt;
+  return found;
 }
 
 bool Winograd::load(Loader& loader, const PanelPacking& matrix, Loaded& loaded) {
@@ -156,13 +163,15 @@ void Winograd::load(const Worker& worker, RowBlock block, int64_t) const {
   if (!streams_weights_ && state.tiles > 0) plan_prefetches(worker, state);
 }
 
-// Judged by the pixels that all of a tile's outputs see, so that they go the same way.
+// Judged by a tile's middle, so that its outputs go the same way. In a small tile they all see it.
 bool Winograd::is_sparse(const void* const* pixels) const {
   if (sparse_below_ <= 0) return false;
   const int64_t across = form_.taps[1] + form_.outputs[1] - 1;
+  const auto first = [&](int axis) { return std::min(form_.outputs[axis], form_.taps[axis]) - 1; };
+  const auto end = [&](int axis) { return std::max(form_.outputs[axis], form_.taps[axis]); };
   int64_t found = 0, seen = 0;
-  for (int64_t y = form_.outputs[0] - 1; y < form_.taps[0]; ++y) {
-    for (int64_t x = form_.outputs[1] - 1; x < form_.taps[1]; ++x, seen += shape_.depth) {
+  for (int64_t y = first(0); y < end(0); ++y) {
+    for (int64_t x = first(1); x < end(1); ++x, seen += shape_.depth) {
       found += problem_->routines.sparse.count_nonzeros(
           static_cast<const float*>(pixels[y * across + x]), shape_.depth);
     }

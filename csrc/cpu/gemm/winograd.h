@@ -24,9 +24,10 @@ class Winograd final : public Direct {
     Memory transformed = {};  // [panel][pass][point][channel][width], or null
   };
 
-  // With only its form and outputs, if there is a form for such a window over so many channels.
-  static std::optional<Loaded> find_form(const Routines& routines, const Dims& window,
-                                         const Dims& strides, int64_t channels);
+  // Each with only its form and outputs, for such a window over so many channels. Only a product
+  // that `rounds` may take tiles of more than two outputs along an axis.
+  static std::vector<Loaded> find_forms(const Routines& routines, const Dims& window,
+                                        const Dims& strides, int64_t channels, bool rounds);
 
   // False if the weights are of no use to it.
   static bool load(Loader& loader, const PanelPacking& matrix, Loaded& loaded);

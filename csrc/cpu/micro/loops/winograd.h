@@ -3,7 +3,7 @@
 // Along an axis, two outputs of a window of r taps take r + 1 points: 0, pairs of opposite sign,
 // and infinity. Only the point 0 reads the first pixel and only infinity the last, and each of
 // those serves one output. So no output is computed from a pixel outside its own window, which is
-// not true of any larger tile.
+// not true of any larger tile. Those serve only where bfloat16's error is allowed.
 //
 // The two points of a pair share the even and the odd terms of their sums. The weights' transform
 // may be made anew in every run, so all scaling is left to the image's.
@@ -28,9 +28,9 @@ template <class Factor, class Term>
   return sum;
 }
 
-template <int kTaps>
+template <int kTaps, int kOutputs = 2>
 struct Axis {
-  static constexpr int kIn = kTaps + 1, kOut = 2, kWindow = kTaps;
+  static constexpr int kOut = kOutputs, kIn = kTaps + kOut - 1, kWindow = kTaps;
   static constexpr int kPairs = kIn / 2 - 1;
 
   // Row p is for point p: 0, then each pair's positive and negative, then infinity.
@@ -81,18 +81,22 @@ struct Axis {
   [[gnu::always_inline]] static void outputs(Get get, Put put) {
     const auto sum = [&](int p) { return get(p) + get(p + 1); };
     const auto difference = [&](int p) { return get(p) - get(p + 1); };
-    put(0, weighted(1, kIn - 1, 2, [](int) { return 1.0f; }, sum) + get(0));
-    put(1, weighted(
-               1, kIn - 1, 2, [](int p) { return kTables.powers[p][1]; }, difference) +
-               get(kIn - 1));
+    unrolled<kOut>([&](int i) {
+      const Vec inner = weighted(
+          1, kIn - 1, 2, [&](int p) { return kTables.powers[p][i]; },
+          [&](int p) { return i % 2 == 0 ? sum(p) : difference(p); });
+      put(i, i == 0 ? inner + get(0) : i == kOut - 1 ? inner + get(kIn - 1) : inner);
+    });
   }
 
   // The sum over each output's window.
   template <class Get, class Put>
   [[gnu::always_inline]] static void windows(Get get, Put put) {
-    const Vec shared = weighted(1, kTaps, 1, [](int) { return 1.0f; }, get);
-    put(0, shared + get(0));
-    put(1, shared + get(kTaps));
+    for (int i = 0; i < kOut; i += 2) {
+      const Vec shared = weighted(i + 1, i + kTaps, 1, [](int) { return 1.0f; }, get);
+      put(i, shared + get(i));
+      put(i + 1, shared + get(i + kTaps));
+    }
   }
 
   template <class Get, class Put>
@@ -109,8 +113,8 @@ struct Axis {
 };
 
 // The other axis of a window that has only one.
-template <>
-struct Axis<1> {
+template <int kOutputs>
+struct Axis<1, kOutputs> {
   static constexpr int kIn = 1, kOut = 1, kWindow = 1;
 
   static void weights(auto get, auto put) { put(0, get(0)); }
@@ -138,6 +142,10 @@ template <int kHeight, int kColumns, int kRows, int kWidth>
   }
 }
 
+// In a larger tile an output errs by the length of all the pixels, which may be so many times that
+// of its own.
+constexpr float kLongestTile = 16;
+
 template <class Y, class X>
 [[gnu::flatten]] uint32_t admit(const void* const* pixels, int64_t channels,
                                 const WeightSummary& weights) {
@@ -159,6 +167,13 @@ template <class Y, class X>
   sum_windows(&Spread::magnitudes), sum_windows(&Spread::squares);
   uint32_t admitted = 0;
   unrolled<Y::kOut * X::kOut>([&](int i) { admitted |= of_windows[i].suffices(weights) << i; });
+  if constexpr (X::kOut > 2) {
+    Vec squares = {};
+    for (const Spread& pixel : of_pixels) squares += pixel.squares;
+    const float least = sum_lanes(squares) / (kLongestTile * kLongestTile);
+    unrolled<Y::kOut * X::kOut>(
+        [&](int i) { admitted &= ~(uint32_t{!(sum_lanes(of_windows[i].squares) >= least)} << i); });
+  }
   return admitted;
 }
 
@@ -211,17 +226,18 @@ template <class Y, class X>
   });
 }
 
-template <int kHeight, int kWidth>
+template <int kHeight, int kWidth, int kOutputs = 2>
 constexpr WinogradForm form(float max_condition) {
-  using Y = Axis<kHeight>;
-  using X = Axis<kWidth>;
+  using Y = Axis<kHeight, kOutputs>;
+  using X = Axis<kWidth, kOutputs>;
   return {{kHeight, kWidth},       {Y::kOut, X::kOut},     max_condition,          admit<Y, X>,
           transform_weights<Y, X>, transform_inputs<Y, X>, transform_outputs<Y, X>};
 }
 
 // A form whose transforms lose more digits is allowed less.
 constexpr WinogradForm kWinogradForms[] = {
-    form<3, 3>(256), form<5, 5>(128), form<1, 3>(192), form<1, 5>(128), form<1, 7>(20),
+    form<3, 3>(256), form<5, 5>(128),    form<1, 3>(192),    form<1, 5>(128),
+    form<1, 7>(20),  form<3, 3, 4>(256), form<1, 3, 4>(256),
 };
 
 }  // namespace ferrule::cpu::FERRULE_ISA
