@@ -14,11 +14,10 @@ BOUND = 2.0**-7  # of rounding both operands to bfloat16
 
 
 @pytest.fixture(autouse=True)
-def _in_float32(request, monkeypatch):
-    request.getfixturevalue("isa")
+def _in_float32(isa, monkeypatch):
     monkeypatch.setattr(_native, "schedulable_cores", lambda: 16)
     if machine.loader().microkernel("bfloat16"):
-        pytest.skip("this instruction set multiplies in bfloat16")
+        pytest.skip(f"{isa} multiplies in bfloat16")
 
 
 def errors(x, w, **options):

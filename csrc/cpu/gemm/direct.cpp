@@ -11,8 +11,14 @@ constexpr int64_t kLongestSparsePass = 256;  // a step has several panels to kee
 constexpr int64_t kColumnsWorthARow = 8;
 constexpr int64_t kStreamedFloats = 16 << 10, kMinStreamedRows = 28;  // of a block's result
 
-// The segments of a convolution overlap in memory, so their number does not count here.
+bool is_widened(const Problem& problem) {
+  return size_of(problem.right.dtype()) < size_of(problem.kernel.right);
+}
+
+// The segments of a convolution overlap in memory, so their number does not count here. Each block
+// widens the weights anew, which costs more than rows that overflow the cache.
 int64_t rows_in_cache(const Problem& problem) {
+  if (is_widened(problem)) return kMaxRows;
   const int64_t depth = std::max<int64_t>(plain_passes(problem)[0].depth, 1);
   return std::min<int64_t>(kMaxRows,
                            platform::l2_cache_bytes() / 2 / size_of(problem.kernel.left) / depth);
@@ -31,7 +37,7 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
       shape_(problem_->shape),
       passes_(passes),
       weight_size_(size_of(problem_->right.dtype())),
-      widens_(weight_size_ < size_of(problem_->kernel.right)) {
+      widens_(is_widened(*problem_)) {
   const int64_t width = problem_->right.width(), panels = shape_.groups * problem_->right.count();
   const int64_t cached = platform::l2_cache_bytes() / sizeof(float), columns = panels * width;
   const bool is_shallow = passes.count() == 1 || shape_.total_depth() <= kLongestPass;
@@ -59,7 +65,8 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
 
 Direct::Direct(std::shared_ptr<const Problem> problem, int threads)
     : Direct(problem, plain_passes(*problem), problem->kernel.tile_rows, rows_in_cache(*problem)) {
-  blocking_.min_rows = kMinRows;
+  blocking_.min_rows = widens_ ? kMaxRows : kMinRows;
+  if (widens_ && shape_.rows <= kMaxRows) blocking_.shares_rows = false;
   reserve_sparse(blocking_.max_rows);
   widens_in_registers_ = widens_ && shape_.rows <= kMaxWidenedRows &&
                          problem_->right.width() == problem_->routines.panel_width;
