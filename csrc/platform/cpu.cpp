@@ -44,8 +44,8 @@ Features detect_features() {
   constexpr unsigned kAvxVnniBit = 1u << 4, kBf16Bit = 1u << 5;
   constexpr unsigned kAmxBits = 1u << 22 | 1u << 24 | 1u << 25;
   const Leaf basic(1), extended(7);
-  if (!has(basic.c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) || !has(extended.b, bit_AVX2 | bit_BMI) ||
-      !has(saved_registers(), kYmm)) {
+  if (!has(basic.c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
+      !has(extended.b, bit_AVX2 | bit_BMI) || !has(saved_registers(), kYmm)) {
     return 0;
   }
   Features found = kAvx2;

@@ -46,7 +46,7 @@ void Driver::share(int threads) {
   const int64_t sharers = ceil_div(threads, others);
   const bool keeps_blocks = blocking_.loop == kKeepBlock || blocking_.loop == kLoadEachPass;
   rows_lead_ = (blocking_.shares_rows && tiles_ >= sharers) || (keeps_blocks && blocks_ > 1) ||
-spans_ < sharers;
+               spans_ < sharers;
   if (rows_lead_) blocks_ = std::min(round_up(blocks_, sharers), tiles_);
 
   const int64_t small = blocking_.is_streaming ? kSmallStreamingWork : kSmallTaskWork;
@@ -76,7 +76,8 @@ Driver::Task Driver::task_at(int64_t index, int64_t round) const {
   };
   const int64_t row = start(block), pass = round + outer % slices_;
   return {{outer / slices_, row, start(block + 1) - row},
-          first_panel(range), first_panel(range + 1),
+          first_panel(range),
+          first_panel(range + 1),
           pass,
           rounds() * slices_ > 1 ? pass + 1 : blocking_.passes};
 }
@@ -129,13 +130,15 @@ void Driver::run_rows(const Worker& worker, int64_t row, int64_t rows) const {
 
 void Driver::run_task(const Worker& worker, const Task& task, const GemmStep& after) const {
   const RowBlock block = task.block;
-  const int64_t span = blocking_.span, stripe = round_up(even_part(task.end_panel - task.first_panel, blocking_.stripe), span);
+  const int64_t span = blocking_.span,
+                stripe =
+                    round_up(even_part(task.end_panel - task.first_panel, blocking_.stripe), span);
   for (int64_t first = task.first_panel; first < task.end_panel; first += stripe) {
     const int64_t end = std::min(first + stripe, task.end_panel);
     for (int64_t pass = task.first_pass; pass < task.end_pass; ++pass) {
       for (int64_t panel = first; panel < end; panel += span) {
         method_->multiply(worker, {block, panel, pass, std::min(span, end - panel)},
-                          panel + span < end            ? GemmStep{block, panel + span, pass}
+                          panel + span < end         ? GemmStep{block, panel + span, pass}
                           : pass + 1 < task.end_pass ? GemmStep{block, first, pass + 1}
                           : end < task.end_panel     ? GemmStep{block, end, task.first_pass}
                                                      : after);

@@ -42,7 +42,7 @@ struct Blocking {
   int64_t tile_rows = 1, max_rows = 1;  // a block is whole tiles, and `max_rows` is too
   int64_t min_rows = max_rows;  // blocks are made this small if that gives the threads more tasks
   int64_t stripe = 1;           // panels that are finished together, while they are in the cache
-  int64_t span = 1;  // the most panels in one step
+  int64_t span = 1;             // the most panels in one step
   int64_t work;                 // about how long it all takes, in float32 multiply-adds
 
   // Threads that share out rows each read all the weights, but find their rows in their own cache,

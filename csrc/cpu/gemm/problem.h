@@ -43,7 +43,7 @@ struct Problem {
   Epilogue::Planned epilogue;
   const Routines& routines;
   const Microkernel& kernel;  // the plain one for its types
-  bool skips_zeros;  // whether the left matrix may have many, and the right one is finite
+  bool skips_zeros;           // whether the left matrix may have many, and the right one is finite
 };
 
 // Holds what a microkernel needs of the calling thread.

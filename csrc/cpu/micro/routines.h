@@ -148,7 +148,7 @@ struct SparseProduct {
   PanelProduct product;  // with the first panel, and the output of all
   int64_t panel_step;    // in floats
   const uint64_t* masks;
-  float* held;           // room for the sums of all the rows
+  float* held;  // room for the sums of all the rows
   Prefetch coming[kMaxSparsePanels] = {};
 };
 

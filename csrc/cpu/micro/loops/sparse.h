@@ -38,7 +38,8 @@ constexpr int64_t kRowsAhead = 4;
 
 [[gnu::flatten]] inline int64_t count_nonzeros(const float* row, int64_t count) {
   Ints found = {};
-  for_each_vector(count, [&](int64_t k, int64_t lanes) { found -= load_first(row + k, lanes) != 0; });
+  for_each_vector(count,
+                  [&](int64_t k, int64_t lanes) { found -= load_first(row + k, lanes) != 0; });
   return static_cast<int64_t>(sum_lanes(__builtin_convertvector(found, Vec)));
 }
 
@@ -48,7 +49,8 @@ constexpr int64_t chunk_depth(int64_t depth) {
 }
 
 // The masks are [segment][chunk][row].
-[[gnu::flatten]] inline int64_t mark_nonzeros(const RowTable& table, int64_t depth, uint64_t* masks) {
+[[gnu::flatten]] inline int64_t mark_nonzeros(const RowTable& table, int64_t depth,
+                                              uint64_t* masks) {
   const int64_t step = chunk_depth(depth), chunks = parts(depth, step), rows = table.rows;
   int64_t found = 0;
   for (int64_t segment = 0; segment < table.segments; ++segment, masks += chunks * rows) {
@@ -74,7 +76,8 @@ struct SparseCursor {
     int64_t bytes = 0;
     for (int p = 0; p < kSparsePanels; ++p) {
       const Prefetch& coming = sparse.coming[p];
-      addresses[p] = reinterpret_cast<uintptr_t>(coming.bytes > 0 ? coming.start : sparse.product.panel);
+      addresses[p] =
+          reinterpret_cast<uintptr_t>(coming.bytes > 0 ? coming.start : sparse.product.panel);
       bytes = coming.bytes > bytes ? coming.bytes : bytes;
     }
     lines = parts(bytes, steps * kLineBytes);
@@ -99,7 +102,8 @@ struct SparseChunk {
 };
 
 template <bool kIsLast>
-[[gnu::flatten, gnu::noinline]] void multiply_chunk(const SparseProduct& sparse, SparseChunk chunk, SparseCursor& cursor) {
+[[gnu::flatten, gnu::noinline]] void multiply_chunk(const SparseProduct& sparse, SparseChunk chunk,
+                                                    SparseCursor& cursor) {
   const PanelProduct& product = sparse.product;
   const int64_t rows = product.table.rows;
   const float* panels[kSparsePanels];
@@ -143,15 +147,18 @@ inline void multiply_sparse(const SparseProduct& sparse) {
   for (int64_t segment = 0; segment < table.segments; ++segment) {
     for (int64_t k = 0; k < depth; k += step, masks += table.rows) {
       const SparseChunk chunk = {table.pointers + segment * table.stride, table.offset + k, masks,
-        floats(sparse.product.panel) + (segment * depth + k) * kPanelWidth, segment + k == 0};
-      segment + 1 == table.segments && k + step >= depth ? multiply_chunk<true>(sparse, chunk, cursor) : multiply_chunk<false>(sparse, chunk, cursor);
+                                 floats(sparse.product.panel) + (segment * depth + k) * kPanelWidth,
+                                 segment + k == 0};
+      segment + 1 == table.segments&& k + step >= depth
+          ? multiply_chunk<true>(sparse, chunk, cursor)
+          : multiply_chunk<false>(sparse, chunk, cursor);
     }
   }
 }
 
 // Only AVX2's costs have been measured. The others are set higher, to be safe.
 constexpr SparseForm kSparseForm = {.panels = kSparsePanels,
-.chunk_depth = kChunkDepth,
+                                    .chunk_depth = kChunkDepth,
                                     .chunk_cost = kLanes == 8 ? 12.0f : 14.0f,
                                     .nonzero_cost = kLanes == 8 ? 1.15f : 1.3f,
                                     .count_nonzeros = count_nonzeros,
