@@ -3,17 +3,11 @@
 // A row is packed as runs of 32 terms, each with its own scale. A run's products are summed exactly
 // in integer registers, four terms to an instruction, and then scaled and added to float totals.
 // So a tile holds two registers for each sum. A row's sums are the same in a tile of any height.
+#include "cpu/micro/gemm/int8/quads.h"
 #include "cpu/micro/simd/quantized.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
-
-#if FERRULE_LANES == 16 || defined(__aarch64__)
-constexpr int kVectors = 4;
-#else
-constexpr int kVectors = 2;
-#endif
-constexpr int kWidth = kVectors * kLanes, kQuad = 4;
 
 // The codes are in the order of the weights' fields: for 4 bits, each 8 have their even ones first.
 struct Run {
@@ -57,12 +51,6 @@ struct Form {
 
 constexpr int kRows = 4;
 
-Shorts add_pairs(Bits unsigned_bytes, Bits signed_bytes) {
-  return as<Shorts>(
-      FERRULE_X86(maddubs_epi16)(as<Native>(unsigned_bytes), as<Native>(signed_bytes)));
-}
-Bits widened(Shorts pairs) { return multiply_pairs(as<Bits>(pairs), Bits{} + 0x0001'0001); }
-
 // A whole run of small weights can be summed in 16 bits.
 template <int kBits>
 struct Form {
@@ -70,9 +58,9 @@ struct Form {
   static constexpr int kShift = 0;
   static Bits start(Bits) { return Bits{}; }
   static Bits add(Bits sums, Bits weights, Bits codes) {
-    return as<Bits>(as<Shorts>(sums) + add_pairs(weights, codes));
+    return as<Bits>(as<Shorts>(sums) + sum_pairs(weights, codes));
   }
-  static Bits total(Bits sums, Bits start) { return widened(as<Shorts>(sums)) + start; }
+  static Bits total(Bits sums, Bits start) { return sum_halves(as<Shorts>(sums)) + start; }
 };
 
 // Each pair of products is summed in 16 bits. That cannot saturate if the sum of the two codes is
@@ -83,7 +71,7 @@ struct Form<8> {
   static constexpr int kMostInPair = 126;  // even, so that equal terms stay exact
   static Bits start(Bits sums) { return sums; }
   static Bits add(Bits sums, Bits weights, Bits codes) {
-    return sums + widened(add_pairs(weights, codes));
+    return sums + sum_halves(sum_pairs(weights, codes));
   }
   static Bits total(Bits sums, Bits) { return sums; }
 };
@@ -164,21 +152,21 @@ template <int kBits, int kHeight>
   const uint32_t* words = panel.words;
   auto* coming = static_cast<const char*>(ahead.start);
   const auto run_of = [&](int r) { return reinterpret_cast<const Run*>(first + r * stride); };
-  Vec held[kHeight][kVectors] = {};
+  Vec held[kHeight][kDotVectors] = {};
   for (int64_t runs = parts(product.depth, kRoundedRun), block = 0, within = 0; runs > 0; --runs) {
     for (const char* end = coming + ahead.bytes; coming < end; coming += kLineBytes)
       __builtin_prefetch(coming, 0, 2);
-    Bits sums[kHeight][kVectors];
+    Bits sums[kHeight][kDotVectors];
     const auto for_each = [&](auto body) {
-      unrolled<kHeight * kVectors>([&](int i) { body(i / kVectors, i % kVectors); });
+      unrolled<kHeight * kDotVectors>([&](int i) { body(i / kDotVectors, i % kDotVectors); });
     };
     for_each([&](int r, int v) { sums[r][v] = F::start(Bits{} + run_of(r)->start); });
     unrolled<kRoundedRun / kQuad>([&](int step) {
       asm volatile("" : "+r"(words));  // or GCC holds the words for their next field, and spills
-      const uint32_t* const word = words + step / kFields * kWidth;
-      if (kHeight < kRows && step % kFields == 0) prefetch_ahead(word, kWidth * sizeof *word);
-      Bits weights[kVectors];
-      unrolled<kVectors>([&](int v) {
+      const uint32_t* const word = words + step / kFields * kDotWidth;
+      if (kHeight < kRows && step % kFields == 0) prefetch_ahead(word, kDotWidth * sizeof *word);
+      Bits weights[kDotVectors];
+      unrolled<kDotVectors>([&](int v) {
         weights[v] = read<Bits>(word + v * kLanes) >> step % kFields * kBits & kMask;
       });
       for_each([&](int r, int v) {
@@ -186,8 +174,8 @@ template <int kBits, int kHeight>
         sums[r][v] = pinned(F::add(sums[r][v], weights[v], codes));
       });
     });
-    words += kWords * kWidth;
-    unrolled<kVectors>([&](int v) {
+    words += kWords * kDotWidth;
+    unrolled<kDotVectors>([&](int v) {
       const Vec scales = load_parameter(panel.scales, block, v * kLanes);
       unrolled<kHeight>([&](int r) {
         const Bits whole = F::total(sums[r][v], Bits{} + run_of(r)->start);
@@ -198,24 +186,24 @@ template <int kBits, int kHeight>
     first += sizeof(Run);
     if (++within == runs_in_block) within = 0, ++block;
   }
-  unrolled<kHeight * kVectors>(
-      [&](int i) { store(totals + i * kLanes, held[i / kVectors][i % kVectors]); });
+  unrolled<kHeight * kDotVectors>(
+      [&](int i) { store(totals + i * kLanes, held[i / kDotVectors][i % kDotVectors]); });
 }
 
 // For weights whose zero points differ.
 void subtract_zeros(const PanelProduct& product, int64_t row, int64_t rows, float* totals) {
   const QuantizedPanel& panel = *product.quantized;
   for (int64_t k = 0; k < product.depth; k += kRoundedRun) {
-    Vec offsets[kVectors];
-    unrolled<kVectors>([&](int v) {
+    Vec offsets[kDotVectors];
+    unrolled<kDotVectors>([&](int v) {
       offsets[v] = load_parameter(panel.zeros, k / panel.block, v * kLanes) *
                    load_parameter(panel.scales, k / panel.block, v * kLanes);
     });
     for (int64_t r = 0; r < rows; ++r) {
       const Run& run = reinterpret_cast<const Run*>(
           product.packed.data + (row + r) * product.packed.stride)[k / kRoundedRun];
-      unrolled<kVectors>([&](int v) {
-        float* const total = totals + r * kWidth + v * kLanes;
+      unrolled<kDotVectors>([&](int v) {
+        float* const total = totals + r * kDotWidth + v * kLanes;
         store(total, multiply_add(offsets[v], splat(-run.sum * run.scale), load(total)));
       });
     }
@@ -237,13 +225,13 @@ void multiply(const PanelProduct& product) {
   const int64_t lines = rows < kRows ? 0 : parts(product.prefetch.bytes, tiles * runs * kLineBytes);
   const auto* const coming = static_cast<const char*>(product.prefetch.start);
   for (int64_t tile = 0; tile < tiles; ++tile) {
-    alignas(Vec) float totals[kRows * kWidth];
+    alignas(Vec) float totals[kRows * kDotWidth];
     const int64_t row = rows * tile / tiles, height = rows * (tile + 1) / tiles - row;
     const Prefetch ahead = {coming + tile * runs * lines * kLineBytes, lines * kLineBytes};
     (product.quantized->bits == 4 ? tile_of<4>(height) : tile_of<8>(height))(product, row, ahead,
                                                                              totals);
     if (product.quantized->zeros.data) subtract_zeros(product, row, height, totals);
-    finish_sums(totals, kWidth, row, height, product.output);
+    finish_sums(totals, kDotWidth, row, height, product.output);
   }
 }
 
@@ -256,7 +244,7 @@ extern constinit const Microkernel kMicrokernel = {
     .right = DType::kUInt8,
     .sums = DType::kFloat32,
     .tile_rows = kRows,
-    .panel_width = kWidth,
+    .panel_width = kDotWidth,
     .multiply = multiply,
     .pack_left =
         [](const LeftPacking& left) {
