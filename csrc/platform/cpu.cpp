@@ -40,7 +40,7 @@ unsigned saved_registers() {
 
 // Not by `__builtin_cpu_supports`, which under some runtime libraries finds nothing.
 Features detect_features() {
-  constexpr unsigned kYmm = 0x06, kZmm = 0xe0, kZen3 = 0x19, kZen5 = 0x1a;
+  constexpr unsigned kYmm = 0x06, kZmm = 0xe0, kZen3 = 0x19;
   constexpr unsigned kAvxVnniBit = 1u << 4, kBf16Bit = 1u << 5;
   constexpr unsigned kAmxBits = 1u << 22 | 1u << 24 | 1u << 25;
   const Leaf basic(1), extended(7);
@@ -54,6 +54,7 @@ Features detect_features() {
   const bool is_amd = vendor == signature_AMD_ebx;
   const bool is_from_skylake = vendor == signature_INTEL_ebx && has(extended.b, bit_CLFLUSHOPT);
   if (is_from_skylake || (is_amd && family >= kZen3)) found |= kIntegerMultipliers;
+  if (is_amd && family >= kZen3) found |= kSpareAdders;
   if (has(Leaf(7, 1).a, kAvxVnniBit)) found |= kAvxVnni;
   if (!has(extended.b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) ||
       !has(saved_registers(), kZmm)) {
@@ -63,7 +64,6 @@ Features detect_features() {
   if (has(extended.c, bit_AVX512VNNI)) found |= kAvx512Vnni;
   if (has(Leaf(7, 1).a, kBf16Bit)) found |= kAvx512Bf16;
   if (has(extended.d, kAmxBits)) found |= kAmx;
-  if (is_amd && family >= kZen5) found |= kSpareAdders;
   return found;
 }
 

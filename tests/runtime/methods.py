@@ -11,8 +11,9 @@ from ferrule.runtime.model import program_of
 from ferrule.targets.cpu import machine
 from ferrule.tools.kernels import methods_of
 
-_CAPS = {"f32_paired": "avx512", "f32_bf16x3": "amx"}
+_CAPS = {"f32_paired_avx2": "avx2", "f32_paired_avx512": "avx512", "f32_bf16x3": "amx"}
 GUARDED = list(_CAPS)
+PAIRED = GUARDED[:2]
 
 
 def methods(model):
@@ -21,7 +22,7 @@ def methods(model):
 
 
 def allow(microkernel, monkeypatch):
-    """Make a guarded microkernel the one to take, or skip the test. Any AVX-512 can pair."""
+    """Make a guarded microkernel the one to take, or skip the test. Any AVX2 can pair."""
     monkeypatch.setenv("FERRULE_ISA", _CAPS[microkernel])
     monkeypatch.setattr(machine, "loader", functools.partial(machine.loader, spare_adders=True))
     if machine.loader().microkernel("float32") != microkernel:

@@ -8,7 +8,7 @@ import pytest
 
 import ferrule
 from ferrule import ops
-from runtime.methods import GUARDED, allow, methods, quick_and_plain
+from runtime.methods import GUARDED, PAIRED, allow, methods, quick_and_plain
 from samples.sample import Sample
 
 U = 2.0**-24
@@ -21,7 +21,7 @@ SHAPES = {
     "3": ((3,), 160, (301,)),
     "5": ((5,), 96, (301,)),
     "7": ((7,), 64, (301,)),
-    "f32_paired": ((1,), 200, (90,)),
+    **dict.fromkeys(PAIRED, ((1,), 200, (90,))),
     "f32_bf16x3": ((1,), 736, (256,)),
 }
 
@@ -34,7 +34,7 @@ def layer(request, monkeypatch):
         allow(request.param, monkeypatch)
     else:
         monkeypatch.setenv("FERRULE_ISA", "avx512")
-    filters = 512 if request.param == "f32_bf16x3" else 128
+    filters = {"f32_bf16x3": 512, "f32_paired_avx2": 176}.get(request.param, 128)
     method = request.param if request.param in GUARDED else "winograd"
     return method, (1, channels, *sizes), (filters, channels, *window)
 
@@ -187,7 +187,8 @@ def test_subnormal_weights_get_plain_sums(layer):
 
 
 @pytest.mark.parametrize(
-    ("method", "weights"), [("f32_paired", (192, 64, 1, 1)), ("winograd", (64, 24, 3, 3))]
+    ("method", "weights"),
+    [*((name, (320, 96, 1, 1)) for name in PAIRED), ("winograd", (64, 24, 3, 3))],
 )
 def test_a_lone_input_picks_out_weights_that_are_all_alike_in_size(method, weights, monkeypatch):
     if method in GUARDED:

@@ -8,7 +8,7 @@ import pytest
 import ferrule
 from ferrule import ops
 from ferrule.ir import evaluate
-from runtime.methods import GUARDED, allow, quick_and_plain
+from runtime.methods import GUARDED, PAIRED, allow, quick_and_plain
 from samples.sample import Sample, assert_close, noise, spoiled, weights
 
 
@@ -18,9 +18,10 @@ def method(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture
-def _pairing(monkeypatch):
-    allow("f32_paired", monkeypatch)
+@pytest.fixture(params=PAIRED)
+def pairing(request, monkeypatch):
+    allow(request.param, monkeypatch)
+    return request.param
 
 
 def product(a, b):
@@ -38,12 +39,11 @@ def error(result, a, b):
 @pytest.mark.parametrize(
     ("depth", "columns"), [(144, 192), (145, 193), (191, 208), (98, 209), (193, 224), (2051, 335)]
 )
-@pytest.mark.usefixtures("_pairing")
-def test_every_paired_tile_is_about_as_accurate_as_a_plain_sum(admitted, depth, columns):
+def test_every_paired_tile_is_about_as_accurate_as_a_plain_sum(pairing, admitted, depth, columns):
     a, b = noise(150, depth), noise(depth, columns, seed=1)
     quick, others = np.split(np.random.default_rng(0).permutation(150), [admitted])
     a[others, ::300] = 1e4
-    paired, plain = quick_and_plain(*product(a, b), "f32_paired")
+    paired, plain = quick_and_plain(*product(a, b), pairing)
     np.testing.assert_equal(paired[others], plain[others])
     assert (paired != plain)[quick].mean() > 0.3
     assert error(paired[quick], a[quick], b) < 2 * error(plain[quick], a[quick], b)
@@ -97,8 +97,10 @@ def test_an_extreme_row_gets_the_plain_sums_and_touches_no_other(method, change)
 def test_equal_columns_tie(method):
     b = noise(768, 505, seed=1)
     b[:, [17, 40, 300, 504]] = b[:, :1]
+    if method == "f32_paired_avx2":  # whose rounding depends on a column's place
+        method = None
     quick, plain = quick_and_plain(*product(noise(128, 768), b), method, threads=[])
-    assert (quick != plain).any()
+    assert (quick != plain).any() == (method is not None)
     assert (quick[:, [17, 40, 300, 504]] == quick[:, :1]).all()
 
 
@@ -120,7 +122,7 @@ def blur(b):
     ],
     ids=["mask", "blur", "zero column", "inf", "nan", "huge", "subnormal"],
 )
-@pytest.mark.usefixtures("_pairing")
+@pytest.mark.usefixtures("pairing")
 def test_weights_that_no_input_suits_are_not_paired(change):
     np.testing.assert_equal(
         *quick_and_plain(*product(noise(60, 192), change(noise(192, 192))), None)
@@ -147,20 +149,31 @@ def concatenated(x):
 
 # With more padding the plain microkernel, which skips it, would be the quicker.
 STRIDED = {"strides": [2, 2], "padding": ([1, 0], [0, 1]), "window": (3, 5)}
+LAYERS = {
+    "pointwise": (lambda x: residual(x, 392), (1, 197, 9, 11)),
+    "few channels": (lambda x: ops.tanh(residual(x, 1012, **STRIDED)), (2, 13, 35, 33)),
+    "two passes": (lambda x: residual(x, 1012, **STRIDED), (1, 75, 35, 33)),
+    "padded": (lambda x: residual(x, 392, padding=([1, 0], [2, 1])), (2, 192, 33, 31)),
+    "concatenated": (concatenated, (2, 96, 23, 21)),
+}
 
 
 @pytest.mark.parametrize("spoilers", [(), (np.inf, np.nan, -np.inf)], ids=["finite", "spoiled"])
 @pytest.mark.parametrize(
     ("method", "build", "shape"),
     [
-        ("f32_paired", lambda x: residual(x, 200), (1, 97, 9, 11)),
-        ("f32_paired", lambda x: ops.tanh(residual(x, 500, **STRIDED)), (2, 7, 15, 13)),
-        ("f32_paired", lambda x: residual(x, 500, **STRIDED), (1, 75, 15, 13)),
-        ("f32_paired", lambda x: residual(x, 200, padding=([1, 0], [2, 1])), (2, 96, 33, 31)),
-        ("f32_paired", concatenated, (2, 96, 23, 21)),
-        ("f32_bf16x3", lambda x: ops.tanh(residual(x, 1529, **STRIDED)), (1, 49, 33, 35)),
+        *(
+            pytest.param(name, *case, id=f"{label}-{name}")
+            for name in PAIRED
+            for label, case in LAYERS.items()
+        ),
+        pytest.param(
+            "f32_bf16x3",
+            lambda x: ops.tanh(residual(x, 1529, **STRIDED)),
+            (1, 49, 33, 35),
+            id="tiles",
+        ),
     ],
-    ids=["pointwise", "few channels", "two passes", "padded", "concatenated", "tiles"],
     indirect=["method"],
 )
 def test_convolutions_with_each_epilogue(method, build, shape, spoilers):
@@ -170,7 +183,7 @@ def test_convolutions_with_each_epilogue(method, build, shape, spoilers):
     assert_close([quick], list(evaluate(graph, feeds).values()), atol=2e-5)
 
 
-@pytest.mark.usefixtures("_pairing")
+@pytest.mark.usefixtures("pairing")
 def test_a_layer_that_runs_depth_first_is_paired_too():
     def build(x):
         wide = ops.conv(x, weights(200, 96, 1, 1), weights(200))

@@ -1,5 +1,6 @@
 #include "cpu/gemm/error_bound.h"
 
+#include <bit>
 #include <cmath>
 #include <optional>
 
@@ -13,8 +14,28 @@ constexpr double kFaintestColumn = 0x1p-110;  // down to which no transform of w
 constexpr int kFewestDigits = 9;      // weights with fewer are designed, and often give exact terms
 constexpr double kLoneSpread = 1.25;  // more than that of a single input, whose sum is one term
 
+// Times the root of the depth. Where operands are added, the errors of large inputs must be many
+// enough to average out.
+constexpr double kLeastAddedSpread = 0.25;
+
 constexpr WeightSummary kAdmitsNothing = {
     .min_spread = kInfinity, .long_digits = 0, .typical = 1, .least = 0};
+
+// Equal columns have equal summaries, and others hardly ever do.
+bool may_repeat(std::span<const ColumnSummary> columns) {
+  const auto key_of = [](const ColumnSummary& c) {
+    return std::tuple(c.mean_square, c.mean_shortfall, c.greatest, c.least);
+  };
+  std::vector<const ColumnSummary*> table(std::bit_ceil(2 * columns.size()));
+  for (const ColumnSummary& column : columns) {
+    size_t slot = std::hash<float>()(column.mean_square);
+    for (; table[slot &= table.size() - 1] != nullptr; ++slot) {
+      if (key_of(*table[slot]) == key_of(column)) return true;
+    }
+    table[slot] = &column;
+  }
+  return false;
+}
 
 std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int64_t depth,
                                      ErrorBound bound, double share) {
@@ -36,14 +57,15 @@ std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int
   const double typical = std::sqrt(smallest_size * largest_size);
   if (bound.adds_operands && typical < 1 / kWidestWeight) return std::nullopt;
 
-  double spread = 0;
+  double spread = bound.adds_operands ? kLeastAddedSpread : 0;
   for (const ColumnSummary& column : columns) {
     if (bound.max_condition == 0 || column.greatest == 0) continue;
     const double ratio = bound.adds_operands ? size_of(column) / typical : 1;
     const double shortfall = std::sqrt(double{column.mean_shortfall} / column.mean_square);
     spread = std::max(spread, (shortfall + (ratio + 1 / ratio) / 2 / bound.max_condition) / share);
   }
-  if (spread > kNormalSpread) return std::nullopt;
+  if (spread > kNormalSpread || (bound.varies_by_column && may_repeat(columns)))
+    return std::nullopt;
   const double min_spread = std::max(spread * std::sqrt(depth), kLoneSpread);
   return WeightSummary{.min_spread = static_cast<float>(min_spread),
                        .long_digits = digits < kDigits ? (1u << digits) - 1 : ~0u,

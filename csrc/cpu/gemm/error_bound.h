@@ -39,6 +39,10 @@ struct ErrorBound {
   // Whether the method adds inputs to weights, having scaled them to `WeightSummary::typical`. A
   // column that is larger or smaller than that errs by more.
   bool adds_operands = false;
+
+  // Whether a column's rounding depends on its place. Equal columns must tie, so there must be
+  // none.
+  bool varies_by_column = false;
 };
 
 // A summary for each pass over one packed float32 matrix, or none if hardly any input would meet

@@ -36,8 +36,8 @@ double Guarded::cost(const GemmShape& shape, const Microkernel& kernel) {
 Guarded::Guarded(std::shared_ptr<const Problem> problem, const GuardedWeights& loaded)
     : Direct(problem, guarded_passes(problem->shape.segments, problem->shape.depth, *loaded.kernel),
              loaded.kernel->tile_rows,
-             std::min(kMaxRows,
-                      platform::l2_cache_bytes() / 2 / row_bytes(problem->shape, *loaded.kernel))),
+             std::min(kMaxRows, platform::l2_cache_bytes() * 4 / 5 /
+                                    row_bytes(problem->shape, *loaded.kernel))),
       loaded_(loaded),
       kernel_(*loaded.kernel),
       row_bytes_(row_bytes(shape_, kernel_)) {
@@ -58,6 +58,7 @@ Guarded::Guarded(std::shared_ptr<const Problem> problem, const GuardedWeights& l
   state_ = layout_.add<State>(1);
   joined_ = layout_.add<float>(passes_[0].segments > 1 ? rows * depth : 0);
   rows_ = layout_.add<const void*>(rows);
+  is_offered_ = layout_.add<bool>(rows);
   is_admitted_ = layout_.add<bool>(rows);
   for (auto& panel : packed_panels_)
     panel = layout_.add<uint8_t>(depth * kernel_.panel_width * kernel_.right_bytes);
@@ -69,8 +70,9 @@ void Guarded::load(const Worker& worker, RowBlock block, int64_t pass) const {
   for (size_t i = 0; i < sorted_.size(); ++i) load_pass(worker, block, pass + i);
 }
 
-// Each row's terms of a pass, side by side, or null for one that is too sparse.
-const void* const* Guarded::offer_rows(const Worker& worker, RowTable table, int64_t index) const {
+// Lists the rows that are not too sparse, each with its terms of a pass side by side, and marks
+// them in `is_offered_`. Gives their number.
+int64_t Guarded::offer_rows(const Worker& worker, RowTable table, int64_t index) const {
   const Passes::Pass pass = passes_[index];
   const auto terms_of = [&](int64_t segment, int64_t row) {
     return static_cast<const float*>(
@@ -87,16 +89,15 @@ const void* const* Guarded::offer_rows(const Worker& worker, RowTable table, int
       found += problem_->routines.sparse.count_nonzeros(terms_of(s, row), pass.depth);
     return found < fewest;
   };
-  const void** const rows = rows_.in(worker.scratch);
+  int64_t offered = 0;
   for (int64_t r = 0; r < table.rows; ++r) {
-    rows[r] = sparse_below_ > 0 && is_sparse(r) ? nullptr : terms_of(0, r);
-    if (pass.segments == 1 || rows[r] == nullptr) continue;
-    float* const joined = joined_.in(worker.scratch) + r * pass.total_depth();
-    for (int64_t s = 0; s < pass.segments; ++s)
+    if (!(is_offered_.in(worker.scratch)[r] = sparse_below_ <= 0 || !is_sparse(r))) continue;
+    float* const joined = joined_.in(worker.scratch) + offered * pass.total_depth();
+    rows_.in(worker.scratch)[offered++] = pass.segments == 1 ? terms_of(0, r) : joined;
+    for (int64_t s = 0; pass.segments > 1 && s < pass.segments; ++s)
       std::copy_n(terms_of(s, r), pass.depth, joined + s * pass.depth);
-    rows[r] = joined;
   }
-  return rows;
+  return offered;
 }
 
 void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) const {
@@ -106,26 +107,20 @@ void Guarded::load_pass(const Worker& worker, RowBlock block, int64_t index) con
   const auto segment_of = [&](int64_t segment, int64_t row) {
     return table.pointers[(pass.segment + segment) * table.stride + row];
   };
-  const void* const* const rows = offer_rows(worker, table, index);
-  bool* const is_admitted = is_admitted_.in(worker.scratch);
-  std::fill_n(is_admitted, block.rows, false);
-  // Each run of the rows that are offered to the microkernel is packed after the one before.
-  uint8_t* packed = own.packed.in(worker.scratch);
-  for (int64_t r = 0, end; r < block.rows; r = end + 1) {
-    end = std::find(rows + r, rows + block.rows, nullptr) - rows;
-    if (end == r) continue;
-    kernel_.pack_left({rows + r, end - r, pass.total_depth(), packed, row_bytes_,
-                       &loaded_.summaries[index], is_admitted + r});
-    packed += std::count(is_admitted + r, is_admitted + end, true) * row_bytes_;
-  }
+  const int64_t offered = offer_rows(worker, table, index);
+  bool* verdict = is_admitted_.in(worker.scratch);
+  kernel_.pack_left({rows_.in(worker.scratch), offered, pass.total_depth(),
+                     own.packed.in(worker.scratch), row_bytes_, &loaded_.summaries[index],
+                     verdict});
 
-  const int64_t admitted = std::count(is_admitted, is_admitted + block.rows, true);
+  const int64_t admitted = std::count(verdict, verdict + offered, true);
   *own.admitted.in(worker.scratch) = admitted;
   int64_t* const places = own.places.in(worker.scratch);
   for (int64_t r = 0, quick = 0; r < block.rows; ++r) {
+    const bool is_admitted = is_offered_.in(worker.scratch)[r] && *verdict++;
     const int64_t plain = r - quick;
-    places[is_admitted[r] ? quick++ : admitted + plain] = r;
-    for (int64_t s = 0; !is_admitted[r] && s < pass.segments; ++s)
+    places[is_admitted ? quick++ : admitted + plain] = r;
+    for (int64_t s = 0; !is_admitted && s < pass.segments; ++s)
       own.rejected.in(worker.scratch)[(pass.segment + s) * block.rows + plain] = segment_of(s, r);
   }
 }
@@ -153,10 +148,10 @@ void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmSte
   const Sorted& own = sorted(step.pass);
   const int64_t rows = step.block.rows, admitted = *own.admitted.in(worker.scratch);
   RowTable left = {own.rejected.in(worker.scratch), rows, rows - admitted, shape_.segments, 0};
+  if (admitted == 0) return Direct::multiply(worker, step, next);
   if (left.rows > 0 &&
       multiply_sparse(worker, step, next, left, own.places.in(worker.scratch) + admitted))
     left.rows = 0;
-  if (left.rows + admitted == 0) return;
   for_each_panel(step, next, [&](const GemmStep& one, const GemmStep& after) {
     multiply_panel(worker, one, after, left);
   });
@@ -181,7 +176,6 @@ void Guarded::multiply_panel(const Worker& worker, const GemmStep& step, const G
     product.prefetch = {static_cast<const std::byte*>(whole.start) + share, whole.bytes - share};
     problem_->kernel.multiply(product);
   }
-  if (admitted == 0) return;
   product.packed = {own.packed.in(worker.scratch), row_bytes_, admitted};
   product.depth *= product.table.segments;
   product.output.rows = admitted < step.block.rows ? places : nullptr;

@@ -38,7 +38,7 @@ class Guarded final : public Direct {
   };
 
   const Sorted& sorted(int64_t pass) const { return sorted_[pass % sorted_.size()]; }
-  const void* const* offer_rows(const Worker& worker, RowTable table, int64_t index) const;
+  int64_t offer_rows(const Worker& worker, RowTable table, int64_t index) const;
   void load_pass(const Worker& worker, RowBlock block, int64_t index) const;
   void multiply_panel(const Worker& worker, const GemmStep& step, const GemmStep& next,
                       RowTable left) const;
@@ -54,8 +54,8 @@ class Guarded final : public Direct {
   ScratchArray<State> state_;
   ScratchArray<float> joined_;  // the rows of a pass that has several segments
   ScratchArray<const void*> rows_;
-  ScratchArray<bool> is_admitted_;
-  std::vector<Sorted> sorted_;  // for one pass at a time, or for all
+  ScratchArray<bool> is_offered_, is_admitted_;  // of all the rows, and of those offered
+  std::vector<Sorted> sorted_;                   // for one pass at a time, or for all
   ScratchArray<uint8_t> packed_panels_[2];
 };
 

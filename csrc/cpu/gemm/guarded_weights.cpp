@@ -60,7 +60,8 @@ std::shared_ptr<const GuardedWeights> GuardedWeights::load(Loader& loader,
     }
     return nullptr;
   }
-  const ErrorBound bound = {kernel.guard->max_condition, kernel.guard->adds_operands};
+  const ErrorBound bound = {kernel.guard->max_condition, kernel.guard->adds_operands,
+                            kernel.guard->varies_by_column};
   loaded->summaries = summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads);
   if (loaded->summaries.empty()) return nullptr;
   if (kernel.find_column_terms) {

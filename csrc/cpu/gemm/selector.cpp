@@ -80,17 +80,19 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
   }
   // Winograd's method saves most, so its layers keep the plain microkernel's width of panel. So do
   // those that round, or narrow vectors of integers would replace wide ones of floats.
-  const Microkernel* const guarded =
-      loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
-        if (!kernel.guard || (kernel.round_right && !rounds)) return false;
-        return repays_packing(kernel, segments, depth, columns) &&
-               (kernel.panel_width == format_.width || (winograd_.empty() && !kernel.round_right));
-      });
+  const Microkernel* guarded = loader.catalog.find(DType::kFloat32, [&](const Microkernel& kernel) {
+    if (!kernel.guard || (kernel.round_right && !rounds)) return false;
+    return kernel.panel_width == format_.width || (winograd_.empty() && !kernel.round_right);
+  });
+  if (guarded && !repays_packing(*guarded, segments, depth, columns)) guarded = nullptr;
   if (guarded) format_.width = guarded->panel_width;
 
   skips_zeros_ = attributes.is_set("skips_zeros") && format_.width == routines_.panel_width &&
                  columns >= routines_.sparse.panels * format_.width;
 
+  // Pairing saves too little to be tried after either of those.
+  if (guarded && guarded->guard->adds_operands && (skips_zeros_ || !winograd_.empty()))
+    guarded = nullptr;
   if (!guarded && winograd_.empty()) return;
   Memory floats = format_.load(*weights_, loader);
   std::weak_ptr<const void>& shared = loader.derived[{floats.get(), guarded}];

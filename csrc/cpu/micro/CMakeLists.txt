@@ -61,7 +61,8 @@ elseif(FERRULE_X86_64)
 
   add_variant(Microkernel f32_avx2 gemm/f32.cpp Avx2)
   add_variant(Microkernel f32_avx512 gemm/f32.cpp Avx2 Avx512)
-  add_variant(Microkernel f32_paired gemm/f32_paired.cpp Avx2 Avx512 SpareAdders)
+  add_variant(Microkernel f32_paired_avx2 gemm/f32_paired.cpp Avx2 SpareAdders)
+  add_variant(Microkernel f32_paired_avx512 gemm/f32_paired.cpp Avx2 Avx512 SpareAdders)
   add_variant(Microkernel f32_bf16x3 gemm/f32_bf16x3.cpp Avx2 Avx512 Amx)
 
   add_variant(Microkernel f64_avx2 gemm/f64.cpp Avx2)

@@ -177,8 +177,8 @@ struct Microkernel {
 
   // A guarded microkernel is as accurate as a plain sum only for some rows; see gemm/guarded.h.
   struct Guard {
-    float max_condition;         // see gemm/error_bound.h; 0 if it has a bound of its own
-    bool adds_operands = false;  // see ErrorBound
+    float max_condition;  // see gemm/error_bound.h; 0 if it has a bound of its own
+    bool adds_operands = false, varies_by_column = false;  // see ErrorBound
     int64_t longest_pass = kLongestPass;
 
     // In the time of a plain multiply-add: each multiply-add, each element of the two operands and

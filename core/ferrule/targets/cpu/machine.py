@@ -13,7 +13,7 @@ def loader(
 ) -> _native.CpuLoader:
     """What loads kernels for this CPU, as far as `FERRULE_ISA` allows.
 
-    With `spare_adders` it takes the CPU to have those, so that any with AVX-512 can test pairing.
+    With `spare_adders` it takes the CPU to have those, so that any with AVX2 can test pairing.
     """
     cap = os.environ.get("FERRULE_ISA", "").strip().lower()
     try:

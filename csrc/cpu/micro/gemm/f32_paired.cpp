@@ -1,4 +1,4 @@
-// Float32 products with a third fewer multiplications, for CPUs whose adders would otherwise idle.
+// Float32 products with fewer multiplications, for CPUs whose adders would otherwise idle.
 //
 // By Winograd's identity for inner products, two terms take one multiplication, in either way:
 //
@@ -7,79 +7,79 @@
 //
 // The last two products are the surplus. One depends on the row alone and the other on the column,
 // so each is summed ahead of time. The two ways take turns, so that surplus terms cancel even where
-// all the numbers are positive. A plain term follows each pair: that makes as many additions as
-// multiply-adds, and keeps both kinds of unit busy.
+// all the numbers are positive. Only some terms are paired, which keeps both kinds of unit busy.
 //
 // Adding a to b loses the digits of the smaller, so each row is first scaled, by a power of two, to
 // the size of the weights. The error is then relative to the lengths of the row and the column.
+//
+// A header in paired/ gives the tile and its inner loop. In each `kPeriod` terms, vector `v` of a
+// panel has a pair from term `2 * (v % kPhases)`, and half a period later a pair the other way.
 #include "cpu/micro/simd/spread.h"
-#include "cpu/micro/simd/tile.h"
+
+#if FERRULE_LANES == 8
+#include "cpu/micro/gemm/paired/in_turn.h"
+#else
+#include "cpu/micro/gemm/paired/together.h"
+#endif
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
-// The largest tile that leaves registers for two rows of a panel and for the sums of a pair.
-constexpr int kMaxRows = 7, kMaxVectors = 3;
-constexpr int kPeriod = 6;  // a pair, a plain term, a pair the other way, and a plain term
+constexpr int kPanelRow = kMaxVectors * kLanes;
 
-// What a packed row has in the cache line before its elements.
 struct RowHeader {
-  float surplus, scale;
+  float surplus[kPhases], scale;
 };
 
-// The sign in the surplus of each element times the next.
-constexpr struct Signs {
-  float at[kMaxVectors * kLanes] = {};
+// Rows are packed in groups of `kInterleavedRows`. A group has their headers in one cache line, and
+// then a vector of each row in turn.
+struct PackedRow {
+  RowHeader* header;
+  float* terms;
 
-  constexpr Signs() {
-    for (int k = 0; k < kMaxVectors * kLanes; k += kPeriod) at[k] = 1, at[k + kPeriod / 2] = -1;
+  PackedRow(const uint8_t* rows, int64_t stride, int64_t row) {
+    static_assert(kInterleavedRows * sizeof(RowHeader) <= kLineBytes);
+    const int64_t within = row % kInterleavedRows;
+    uint8_t* const group = const_cast<uint8_t*>(rows) + (row - within) * stride;
+    header = reinterpret_cast<RowHeader*>(group) + within;
+    terms = floats(group + kLineBytes) + within * kLanes;
   }
-} kSigns;
+
+  static int64_t offset(uint64_t term) {
+    return term + term / kLanes * kLanes * (kInterleavedRows - 1);
+  }
+};
 
 struct Tiles {
-  static constexpr int64_t kMaxPace = kLineBytes;
+  static constexpr int64_t kMaxPace = kLineBytes / kTermsPerPrefetch;
   static constexpr int64_t height(int) { return kMaxRows; }
 
   template <int kRows, int kVectors, bool kWhole>
   [[gnu::flatten]] static void multiply(const PanelProduct& product, int64_t row, int64_t end_row,
                                         PrefetchCursor& shared_cursor) {
-    constexpr int64_t kStride = kMaxVectors * kLanes;
     const int64_t depth = product.depth;
     PrefetchCursor cursor = shared_cursor;
     for (; row < end_row; row += kRows) {
       Tile<kRows, kVectors, kWhole, true> tile;
       tile.row = row, tile.column = 0;
       tile.last_lanes = product.output.columns - (kVectors - 1) * kLanes;
+      tile.prefetch(product.output);
+      const uint8_t* const rows = product.packed.data + row * product.packed.stride;
+      const auto packed = [&](int r) { return PackedRow(rows, product.packed.stride, r); };
       const float* left[kRows];
-      for (int r = 0; r < kRows; ++r)
-        left[r] = floats(product.packed.data + (row + r) * product.packed.stride + kLineBytes);
-      const auto header = [&](int r) { return reinterpret_cast<const RowHeader*>(left[r])[-1]; };
+      unrolled<kRows>([&](int r) { left[r] = packed(r).terms; });
       tile.for_each([&](Vec& sum, int r, int v) {
-        sum = -header(r).surplus - load(floats(product.kept) + v * kLanes);
+        sum = -packed(r).header->surplus[v % kPhases] - load(floats(product.kept) + v * kLanes);
       });
 
       const float* panel = floats(product.panel);
-      const auto add_term = [&](int64_t k) {
-        tile.add_products([&](int r) { return left[r][k]; }, panel);
-        panel += kStride, cursor.advance(1);
-      };
-      const auto add_pair = [&](int64_t k, bool is_first_way) {
-        Vec b0[kVectors], b1[kVectors];
-        for (int v = 0; v < kVectors; ++v)
-          b0[v] = load(panel + v * kLanes), b1[v] = load(panel + kStride + v * kLanes);
-        tile.for_each([&](Vec& sum, int r, int v) {
-          const Vec a0 = splat(left[r][k]), a1 = splat(left[r][k + 1]);
-          is_first_way ? accumulate(sum, a0 + b1[v], a1 + b0[v])
-                       : accumulate(sum, b1[v] - a0, a1 - b0[v]);
-        });
-        panel += 2 * kStride, cursor.advance(1), cursor.advance(1);
-      };
       int64_t k = 0;
-      for (; k + kPeriod <= depth; k += kPeriod)
-        add_pair(k, true), add_term(k + 2), add_pair(k + 3, false), add_term(k + 5);
+      for (; k + kPeriod <= depth; k += kPeriod, panel += kPeriod * kPanelRow)
+        add_period(tile, left, k, panel, cursor);
 #pragma GCC unroll 1
-      for (; k < depth; ++k) add_term(k);
-      tile.for_each([&](Vec& sum, int r, int) { sum = unfused(sum * header(r).scale); });
+      for (; k < depth; ++k, panel += kPanelRow, cursor.advance(1))
+        tile.add_products([&](int r) { return left[r][PackedRow::offset(k)]; }, panel);
+      tile.for_each([&](Vec& sum, int r, int) { sum = unfused(sum * packed(r).header->scale); });
       tile.finish(product.output, product.resumes);
     }
     shared_cursor = cursor;
@@ -87,7 +87,8 @@ struct Tiles {
 };
 
 void multiply(const PanelProduct& product) {
-  Tiler<Tiles, kMaxVectors>::cover(product, product.packed.rows, product.depth);
+  Tiler<Tiles, kMaxVectors, kInterleavedRows == 1>::cover(product, product.packed.rows,
+                                                          product.depth);
 }
 
 // By ratio.
@@ -101,31 +102,44 @@ float inverse(float power) {
   return __builtin_bit_cast(float, 0x7f00'0000 - __builtin_bit_cast(uint32_t, power));
 }
 
+constexpr int kSums = 3, kRun = kSums * kLanes;  // of a row's, at once, to hide their latency
+static_assert(kRun % kPeriod == 0);
+
+// The sign in the surplus of each element times the next.
+constexpr struct Signs {
+  float at[kPhases][kRun] = {};
+
+  constexpr Signs() {
+    for (int v = 0; v < kPhases; ++v) {
+      for (int k = 2 * v; k < kRun; k += kPeriod) at[v][k] = 1, at[v][k + kPeriod / 2] = -1;
+    }
+  }
+} kSigns;
+
 struct RowSums {
   Spread spread;
-  Vec surplus;
+  Vec surplus[kPhases];
 };
 
-// In several sums at once, to hide their latency.
 RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
-  Spread spreads[kMaxVectors];
-  Vec neighbours[kMaxVectors] = {};  // each element times the next
+  Spread spreads[kSums];
+  Vec neighbours[kSums] = {};  // each element times the next
   int64_t k = 0;
   const auto add = [&](int v, int64_t lanes, int64_t paired) {
     const float* const at = row + k + v * kLanes;
     if (lanes > 0) spreads[v].add(load_first(at, lanes), weights);
     if (paired > 0) accumulate(neighbours[v], load_first(at, paired), load_first(at + 1, paired));
   };
-  for (; k + kMaxVectors * kLanes < depth; k += kMaxVectors * kLanes)
-    unrolled<kMaxVectors>([&](int v) { add(v, kLanes, kLanes); });
-  unrolled<kMaxVectors>([&](int v) {
+  for (; k + kRun < depth; k += kRun) unrolled<kSums>([&](int v) { add(v, kLanes, kLanes); });
+  unrolled<kSums>([&](int v) {
     const int64_t rest = depth - k - v * kLanes;
     add(v, lesser(rest, kLanes), lesser(rest - depth % kPeriod - 1, kLanes));
   });
   RowSums sums = {};
-  unrolled<kMaxVectors>([&](int v) {
+  unrolled<kSums>([&](int v) {
     sums.spread.magnitudes += spreads[v].magnitudes, sums.spread.squares += spreads[v].squares;
-    accumulate(sums.surplus, neighbours[v], load(kSigns.at + v * kLanes));
+    for (int i = 0; i < kPhases; ++i)
+      accumulate(sums.surplus[i], neighbours[v], load(kSigns.at[i] + v * kLanes));
   });
   return sums;
 }
@@ -136,8 +150,7 @@ RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
   const WeightSummary weights = *left.weights;
   const int64_t depth = left.depth;
   const float unit = 1 / (weights.typical * __builtin_sqrtf(static_cast<float>(depth)));
-  uint8_t* packed = left.packed + kLineBytes;
-  for (int64_t first = 0; first < left.count; first += kTogether) {
+  for (int64_t first = 0, admitted = 0; first < left.count; first += kTogether) {
     const int64_t count = lesser(kTogether, left.count - first);
     RowHeader headers[kTogether];
     for (int64_t i = 0; i < count; ++i) {
@@ -145,41 +158,45 @@ RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
       const float scale =
           nearest_power_of_two(__builtin_sqrtf(sum_lanes(sums.spread.squares)) * unit);
       left.admitted[first + i] = sums.spread.suffices(weights);
-      headers[i] = {sum_lanes(sums.surplus) * inverse(scale) * inverse(scale), scale};
+      headers[i].scale = scale;
+      for (int v = 0; v < kPhases; ++v)
+        headers[i].surplus[v] = sum_lanes(sums.surplus[v]) * inverse(scale) * inverse(scale);
     }
     for (int64_t i = 0; i < count; ++i) {
       if (!left.admitted[first + i]) continue;
       const float* const row = floats(left.rows[first + i]);
       const float factor = inverse(headers[i].scale);
-      reinterpret_cast<RowHeader*>(packed)[-1] = headers[i];
+      const PackedRow packed(left.packed, left.stride, admitted++);
+      *packed.header = headers[i];
       for_each_vector(depth, [&](int64_t k, int64_t lanes) {
-        store(floats(packed) + k, load_first(row + k, lanes) * factor);
+        store(packed.terms + k * kInterleavedRows, load_first(row + k, lanes) * factor);
       });
-      packed += left.stride;
     }
   }
 }
 
 void find_column_terms(const PanelPacking& panel) {
-  for (int64_t column = 0; column < panel.columns; column += kLanes) {
-    const auto weight = [&](int64_t k) {
-      return load(floats(panel.panel) + k * panel.stride + column);
-    };
-    Vec surplus = {};
-    for (int64_t k = 0; k + kPeriod <= panel.depth; k += kPeriod)
-      surplus += weight(k) * weight(k + 1) - weight(k + 3) * weight(k + 4);
-    store(floats(panel.packed) + column, surplus);
+  Vec surplus[kMaxVectors] = {};
+  for (int64_t first = 0; first + kPeriod <= panel.depth; first += kPeriod) {
+    unrolled<kMaxVectors>([&](int v) {
+      const auto weight = [&](int64_t k) {
+        return load(floats(panel.panel) + (first + v % kPhases * 2 + k) * kPanelRow + v * kLanes);
+      };
+      surplus[v] += weight(0) * weight(1) - weight(kPeriod / 2) * weight(kPeriod / 2 + 1);
+    });
   }
+  unrolled<kMaxVectors>([&](int v) { store(floats(panel.packed) + v * kLanes, surplus[v]); });
 }
 
 constexpr Microkernel::Guard kGuard = {.max_condition = 64,
                                        .adds_operands = true,
-                                       .product_cost = 0.76,
-                                       .left_cost = 20,
-                                       .right_cost = 2,
+                                       .varies_by_column = kPhases > 1,
+                                       .product_cost = kProductCost,
+                                       .left_cost = kLeftCost,
+                                       .right_cost = kRightCost,
                                        .sum_cost = 4,
                                        .pass_cost = 0,
-                                       .row_unit = 1};
+                                       .row_unit = kInterleavedRows};
 
 }  // namespace
 
@@ -190,7 +207,7 @@ extern constinit const Microkernel kMicrokernel = {
     .right = DType::kFloat32,
     .sums = DType::kFloat32,
     .tile_rows = kMaxRows,
-    .panel_width = kMaxVectors * kLanes,
+    .panel_width = kPanelRow,
     .multiply = multiply,
     .pack_left = pack_left,
     .left_bytes = sizeof(float),

@@ -150,9 +150,9 @@ struct PrefetchCursor {
   }
 };
 
-// Covers a product's `rows` with tiles of up to kVectors by Tiles::height(kVectors). They are even:
-// a last one of a row or two would wait on the latency of its few sums.
-template <class Tiles, int kVectors>
+// Covers a product's `rows` with tiles of up to kVectors by Tiles::height(kVectors). They are even
+// if they can be: a last one of a row or two would wait on the latency of its few sums.
+template <class Tiles, int kVectors, bool kAreEven = true>
 struct Tiler {
   static constexpr uint32_t kTallest = Tiles::height(kVectors);
 
@@ -160,12 +160,14 @@ struct Tiler {
     const int64_t columns = product.output.columns;
     if constexpr (kVectors > 1) {
       if (columns <= (kVectors - 1) * kLanes)
-        return Tiler<Tiles, kVectors - 1>::cover(product, rows, steps);
+        return Tiler<Tiles, kVectors - 1, kAreEven>::cover(product, rows, steps);
     }
     const uint32_t tiles = (rows + kTallest - 1) / kTallest;
-    const uint32_t height = rows / tiles, middle = rows % tiles * (height + 1);
+    const uint32_t height = kAreEven ? rows / tiles : rows - (tiles - 1) * kTallest;
+    const uint32_t taller = kAreEven ? height + 1 : kTallest;
+    const uint32_t middle = (kAreEven ? rows % tiles : tiles - 1) * taller;
     PrefetchCursor cursor(product.prefetch, product.panel, tiles * steps, Tiles::kMaxPace);
-    if (middle > 0) of_height(height + 1, columns)(product, 0, middle, cursor);
+    if (middle > 0) of_height(taller, columns)(product, 0, middle, cursor);
     of_height(height, columns)(product, middle, rows, cursor);
   }
 
