@@ -16,6 +16,16 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 std::span<std::byte> map_pages(int64_t bytes);
 void unmap_pages(std::span<std::byte> pages) noexcept;
 
+// Lets the system take back the huge pages that lie wholly in some private memory, which must not
+// be read again. That is only advice.
+void discard_pages(std::span<std::byte> memory) noexcept;
+
+inline std::span<std::byte> huge_pages_in(std::span<std::byte> memory) {
+  const size_t skipped = -reinterpret_cast<uintptr_t>(memory.data()) % kHugePageBytes;
+  if (skipped >= memory.size()) return {};
+  return memory.subspan(skipped, (memory.size() - skipped) / kHugePageBytes * kHugePageBytes);
+}
+
 // How many more bytes the process can use before it is killed or throttled: the least that the
 // machine and the process's containers have left, counting the caches that they would give up.
 // `root` stands in for "/" in tests.

@@ -24,6 +24,11 @@ std::span<std::byte> map_pages(int64_t bytes) {
 
 void unmap_pages(std::span<std::byte> pages) noexcept { munmap(pages.data(), pages.size()); }
 
+void discard_pages(std::span<std::byte> memory) noexcept {
+  const std::span<std::byte> pages = huge_pages_in(memory);
+  if (!pages.empty()) madvise(pages.data(), pages.size(), MADV_DONTNEED);
+}
+
 int64_t process_id() { return getpid(); }
 
 bool add_fork_handlers(ForkHandlers handlers) {

@@ -37,6 +37,11 @@ std::span<std::byte> map_pages(int64_t bytes) {
 
 void unmap_pages(std::span<std::byte> pages) noexcept { VirtualFree(pages.data(), 0, MEM_RELEASE); }
 
+void discard_pages(std::span<std::byte> memory) noexcept {
+  const std::span<std::byte> pages = huge_pages_in(memory);
+  if (!pages.empty()) VirtualAlloc(pages.data(), pages.size(), MEM_RESET, PAGE_READWRITE);
+}
+
 // What the process may still commit. Memory counts from its allocation, touched or not.
 int64_t available_memory(const std::string&) {
   MEMORYSTATUSEX status = {};

@@ -24,12 +24,27 @@ void copy_strided(cpu::Loader& loader, const Layout& to, void* target, const Lay
       .run({data, nullptr, 0, nullptr, loader.threads, unused, queue, RunError::kNoSite});
 }
 
+// Whether this array and those that it views have one reference each.
+bool is_only_view(py::handle array) {
+  while (py::isinstance<py::array>(array)) {
+    if (array.ref_count() != 1) return false;
+    array = py::reinterpret_borrow<py::array>(array).base();  // which its view keeps alive
+  }
+  return true;
+}
+
 }  // namespace
 
 void bind_cpu(py::module_& module) {
   module.def("instruction_sets", &cpu::instruction_sets);
   py::classh<Weights>(module, "Weights")
-      .def(py::init([](const py::array& array) { return Weights(layout_of(array), hold(array)); }))
+      .def(py::init([](const py::array& array, bool is_private) {
+        const auto is_alone = [is_private, view = py::handle(array)] {
+          const py::gil_scoped_acquire gil;
+          return is_private && is_only_view(view);
+        };
+        return Weights(layout_of(array), hold(array), is_alone);
+      }))
       .def("copy_to",
            [](const Weights& weights, py::array target) {
              weights.copy_to(layout_of(target), static_cast<std::byte*>(target.mutable_data()));

@@ -52,6 +52,8 @@ Memory allocate(int64_t bytes) {
 
 Memory allocate_lasting(int64_t bytes) { return from_system(bytes, Reservation(bytes)); }
 
+Memory allocate_unreserved(int64_t bytes) { return from_system(bytes, Reservation(0)); }
+
 Memory WeightStore::allocate(int64_t bytes) {
   if (platform::kHasRedzones) return ferrule::allocate(bytes);
   Reservation reservation(bytes);
@@ -59,7 +61,7 @@ Memory WeightStore::allocate(int64_t bytes) {
   if (bytes > capacity_ - used_) {
     // Blocks grow with the model. What is left of one is never touched, so it costs no memory.
     const int64_t capacity = std::max(bytes, std::min(2 * total_, kMaxWeightBlock));
-    block_ = from_system(capacity, Reservation(0));
+    block_ = allocate_unreserved(capacity);
     capacity_ = capacity;
     used_ = 0;
   }

@@ -17,6 +17,9 @@ Memory allocate(int64_t bytes);
 // it has them, which spares a kernel that streams weights most of its TLB misses.
 Memory allocate_lasting(int64_t bytes);
 
+// The same, without asking for room: for memory that only takes the place of what is given back.
+Memory allocate_unreserved(int64_t bytes);
+
 // Hands out pieces of lasting blocks, so that small weights share huge pages too.
 class WeightStore {
  public:

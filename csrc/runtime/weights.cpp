@@ -25,7 +25,8 @@ Memory Weights::packed(const Packing& packing, WeightStore& store) {
     recover_(layout_, plain_.get());
   }
   const Memory memory = store.allocate(packing.bytes);
-  packing.pack(layout_, plain_.get(), memory.get());
+  const bool is_spent = recover_ || (is_alone_ && plain_.use_count() == 1 && is_alone_());
+  packing.pack(layout_, plain_.get(), is_spent, memory.get());
   recover_ = [memory, unpack = packing.unpack](const Layout& layout, std::byte* plain) {
     unpack(memory.get(), layout, plain);
   };

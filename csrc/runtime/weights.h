@@ -13,17 +13,20 @@ namespace ferrule {
 // and from then on are recovered from that. Only loading changes it, on one thread.
 class Weights {
  public:
-  // The plain side of both functions has the weights' shape, and any strides.
+  // The plain side of both functions has the weights' shape, and any strides. If it `is_spent`, its
+  // memory may be given back during the packing.
   struct Packing {
     Dims key;  // equal for equal layouts
     int64_t bytes;
-    std::function<void(const Layout& layout, const std::byte* plain, std::byte* packed)> pack;
+    std::function<void(const Layout& layout, std::byte* plain, bool is_spent, std::byte* packed)>
+        pack;
     std::function<void(const std::byte* packed, const Layout& layout, std::byte* plain)> unpack;
     std::function<void(const std::byte* packed, int64_t column, std::byte* plain)> unpack_column;
   };
 
-  Weights(Layout layout, Memory elements)
-      : layout_(std::move(layout)), plain_(std::move(elements)) {}
+  // `is_alone` says whether, by now, nothing else can read the elements.
+  Weights(Layout layout, Memory elements, std::function<bool()> is_alone = {})
+      : layout_(std::move(layout)), plain_(std::move(elements)), is_alone_(std::move(is_alone)) {}
 
   const Layout& layout() const { return layout_; }
 
@@ -39,6 +42,7 @@ class Weights {
  private:
   Layout layout_;
   Memory plain_;
+  std::function<bool()> is_alone_;
   std::map<Dims, Memory> packed_;
   std::function<void(const Layout&, std::byte*)> recover_;
   std::function<void(int64_t, std::byte*)> recover_column_;

@@ -42,7 +42,20 @@ class Pages:
 
 def is_whole_reading(array: Array) -> bool:
     """Whether it is, in order, all of an array that was read into `Pages`, which none changes."""
-    whole = array.base if isinstance(array.base, np.ndarray) else array
+    whole = _whole(array)
+    return _was_read(whole) and array.flags.c_contiguous and array.nbytes == whole.nbytes
+
+
+def is_private(array: Array) -> bool:
+    """Whether its memory can be reached only through the array of which it is a view."""
+    whole = _whole(array)
+    return whole.flags.owndata or _was_read(whole)
+
+
+def _whole(array: Array) -> Array:
+    return array.base if isinstance(array.base, np.ndarray) else array
+
+
+def _was_read(whole: Array) -> bool:
     source: object = whole.base
-    is_private = isinstance(source, memoryview) and isinstance(source.obj, _Mapping)
-    return is_private and array.flags.c_contiguous and array.nbytes == whole.nbytes
+    return isinstance(source, memoryview) and isinstance(source.obj, _Mapping)

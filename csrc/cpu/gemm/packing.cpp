@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "cpu/gemm/consuming.h"
 #include "cpu/tensor/block_copy.h"
 #include "cpu/tensor/scratch.h"
 
@@ -179,13 +180,16 @@ int64_t PanelFormat::panel_bytes(const Layout& plain) const {
   return (depth * size + (size == 1 ? sizeof(uint32_t) : 0)) * width;
 }
 
-int64_t PanelFormat::bytes(const Layout& plain) const {
-  const int64_t planes = stored_type(plain.dtype) == plain.dtype ? 1 : 2;
-  return saturating_multiply(Parts(plain, width).count(), planes * panel_bytes(plain));
+int64_t PanelFormat::plane_bytes(const Layout& plain) const {
+  return saturating_multiply(Parts(plain, width).count(), panel_bytes(plain));
 }
 
-void PanelFormat::pack(const Layout& plain, const std::byte* source, std::byte* packed,
-                       int threads) const {
+int64_t PanelFormat::bytes(const Layout& plain) const {
+  return saturating_multiply(plane_bytes(plain), stored_type(plain.dtype) == plain.dtype ? 1 : 2);
+}
+
+void PanelFormat::pack(const Layout& plain, const std::byte* source, std::byte* packed, int threads,
+                       std::optional<int64_t> plane) const {
   const Parts parts(plain, width);
   const int64_t each = panel_bytes(plain), count = parts.count();
   if (count == 0 || each == 0) return;
@@ -198,7 +202,7 @@ void PanelFormat::pack(const Layout& plain, const std::byte* source, std::byte* 
         const int64_t depth = round_up(parts.segments * parts.depth, depth_unit);
         parts.size == sizeof(float)
             ? pack_pairs<uint32_t>(parts, part, source, depth, words,
-                                   words + count * each / sizeof *words)
+                                   words + plane.value_or(count * each) / sizeof *words)
             : pack_pairs<uint16_t>(parts, part, source, depth, words, nullptr);
         continue;
       }
@@ -222,7 +226,7 @@ void PanelFormat::unpack(const std::byte* packed, const Layout& plain, std::byte
   for (int64_t part = 0; part < parts.count(); ++part, packed += panel_bytes(plain)) {
     if (interleave == kPair) {
       const auto* const words = reinterpret_cast<const uint32_t*>(packed);
-      const int64_t plane = parts.count() * panel_bytes(plain) / sizeof *words;
+      const int64_t plane = plane_bytes(plain) / sizeof *words;
       parts.size == sizeof(float)
           ? unpack_pairs<uint32_t>(parts, part, words, words + plane, target)
           : unpack_pairs<uint16_t>(parts, part, words, words, target);
@@ -252,7 +256,7 @@ void PanelFormat::unpack_column(const std::byte* packed, const Layout& plain, in
   const auto* const words =
       reinterpret_cast<const uint32_t*>(packed + column / width * panel_bytes(plain)) +
       column % width;
-  const int64_t plane = bytes(plain) / 2 / sizeof *words;
+  const int64_t plane = plane_bytes(plain) / sizeof *words;
   for (int64_t k = 0; k < depth; ++k) {
     const uint32_t* const word = words + k / kPair * width;
     if (size == sizeof(float)) {
@@ -271,8 +275,10 @@ Memory PanelFormat::load(Weights& weights, Loader& loader, const Dims& order) co
     throw std::invalid_argument("weights do not suit their kernel");
   Dims key = {width, interleave, depth_unit};
   for (const int64_t axis : order) key.push_back(axis);
-  const auto forwards = [&](const Layout& layout, const std::byte* plain, std::byte* packed) {
-    pack(transposed(layout, order), plain, packed, loader.threads);
+  const auto forwards = [&](const Layout& layout, std::byte* plain, bool is_spent,
+                            std::byte* packed) {
+    is_spent ? pack_consuming(*this, transposed(layout, order), plain, packed, loader.threads)
+             : pack(transposed(layout, order), plain, packed, loader.threads);
   };
   const auto backwards = [*this, order](const std::byte* packed, const Layout& layout,
                                         std::byte* plain) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "cpu/micro/catalog.h"
 #include "cpu/tensor/strided_iterator.h"
@@ -33,8 +34,12 @@ struct PanelFormat {
 
   DType stored_type(DType plain) const { return interleave == 2 ? DType::kBFloat16 : plain; }
   int64_t panel_bytes(const Layout& plain) const;
+  int64_t plane_bytes(const Layout& plain) const;  // of all the panels
   int64_t bytes(const Layout& plain) const;
-  void pack(const Layout& plain, const std::byte* source, std::byte* packed, int threads) const;
+
+  // A piece of some matrices is given the `plane` of the whole.
+  void pack(const Layout& plain, const std::byte* source, std::byte* packed, int threads,
+            std::optional<int64_t> plane = {}) const;
   void unpack(const std::byte* packed, const Layout& plain, std::byte* target) const;
   void unpack_column(const std::byte* packed, const Layout& plain, int64_t column,
                      std::byte* target) const;  // of the first matrix, densely

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import _native
-from ferrule.format.pages import HUGE_PAGE, is_whole_reading
+from ferrule.format.pages import HUGE_PAGE, is_private, is_whole_reading
 from ferrule.ir import STRING, Array, DType, Shape, Value
 from ferrule.ir.dtypes import dtype_name
 from ferrule.ops.basic.movement import concrete
@@ -47,7 +47,7 @@ class Constants:
     def weights(self, value: Value, layout: WeightLayout) -> _native.Weights:
         """An attribute, which its kernel packs when it is loaded."""
         if (value, layout) not in self._plain:
-            weights = _native.Weights(_aligned(layout.of(np.asarray(value.constant))))
+            weights = _to_weights(_aligned(layout.of(np.asarray(value.constant))))
             self._plain[value, layout] = weights
             self._lent[value] = functools.partial(
                 _from_weights, weights, value.dtype, value.shape, layout
@@ -61,18 +61,22 @@ class Constants:
             if missing := -array.shape[-1] % _WORD.itemsize:
                 array = np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, missing)])
             words = _aligned(np.ascontiguousarray(array).view(_WORD))
-            weights = self._plain[value, None] = _native.Weights(_by_columns(words))
+            weights = self._plain[value, None] = _to_weights(_by_columns(words))
             self._lent[value] = functools.partial(_from_words, weights, value.shape)
         return self._plain[value, None]
 
     def let_go(self) -> None:
-        """Leave the weights' arrays to the runtime, which frees each as it packs it."""
+        """Leave the weights' arrays to the runtime, which frees each while it packs it."""
         for value, recover in self._lent.items():
             value.relocate(recover)
 
 
 def _aligned(array: Array) -> Array:
     return np.require(array, requirements="A")
+
+
+def _to_weights(array: Array) -> _native.Weights:
+    return _native.Weights(array, is_private(array))
 
 
 def _from_tensor(tensor: _native.Tensor, shape: Shape, layout: WeightLayout) -> Array:
