@@ -28,7 +28,7 @@ def test_running_a_file_needs_no_frontend_pass_or_plugin(linear, tmp_path):
     assert not modules_after(code, path) & unneeded
 
 
-@pytest.mark.parametrize("package", [ferrule, ferrule.format, ferrule.frontend])
+@pytest.mark.parametrize("package", [ferrule, ferrule.format, ferrule.frontend, ferrule.ops])
 def test_every_public_name_is_there(package):
     assert all(getattr(package, name) for name in package.__all__)
     assert set(package.__all__) <= set(dir(package))

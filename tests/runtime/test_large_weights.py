@@ -12,13 +12,13 @@ from ferrule.format import read
 from samples.sample import Sample, noise
 
 FORMS = {
-    "rows": ((2051, 4099), lambda x, w: ops.matmul(x, w), lambda x, w: x @ w),
+    "rows": ((2051, 4099), ops.matmul, np.matmul),
     "columns": (
         (4099, 2051, 1),
         lambda x, w: ops.conv(ops.reshape(x, (3, 2051, 1)), w),
         lambda x, w: (x @ w[..., 0].T)[..., None],
     ),
-    "stack": ((11, 2051, 379), lambda x, w: ops.matmul(x, w), lambda x, w: x @ w),
+    "stack": ((11, 2051, 379), ops.matmul, np.matmul),
 }
 
 
