@@ -85,6 +85,27 @@ def test_small_bytes_are_summed_exactly_with_a_few_heavy_runs_among_them(rows, d
     check(build, a)
 
 
+@pytest.mark.parametrize("depth", [147, 1028])
+@pytest.mark.parametrize("usual", [0, 15, 16, 31, 32, 63, 64])
+def test_runs_of_every_length_are_exact_at_their_limit_and_just_beyond(usual, depth):
+    """Every run of the length that suits `usual` is about as heavy as it may be."""
+    rng = np.random.default_rng(usual)
+    a = np.full((75, depth), usual, "uint8")
+    odd = rng.random(a.shape) < 0.004
+    a[odd] = rng.choice([usual + 1, 128, 129, 254, 255], odd.sum())
+    a[7, 8:48], a[60:, 40:42] = 255, 255
+    b = noise(depth, 520, dtype="int8", seed=1)
+    b[:, 0], b[:, 1] = -128, 127
+    check(lambda a: ops.integer_matmul(a, ops.constant(b)), a, threads=[1])
+
+
+@pytest.mark.parametrize("light_row", range(8))
+def test_heavy_rows_are_exact_whichever_row_is_sampled(light_row):
+    a = np.full((8, 256), 255, "uint8")
+    a[light_row] = 1
+    check(lambda a: ops.integer_matmul(a, ops.constant(np.full((256, 64), -128, "int8"))), a)
+
+
 def test_products_of_every_awkward_size():
     graph, _ = Sample("", ops.integer_matmul, *[np.zeros((1, 1), "int8")] * 2).graph(free=True)
     model = ferrule.compile(graph, threads=3)

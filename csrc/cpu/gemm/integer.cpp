@@ -8,7 +8,8 @@ namespace {
 enum Operand : size_t { kResult, kLeft, kLeftZero, kRightZero };
 
 constexpr int64_t kBandRows = 32, kMaxRows = 256;
-constexpr int64_t kRunsForOneHeavy = 6, kTooHeavy = -1;
+constexpr int64_t kQuad = 4, kQuadsForOneInExcess = 3, kRowsForOneSampled = 8;
+constexpr double kCyclesToMove = 30, kCyclesToAdd = 1.6;  // a quad in excess, for each vector
 constexpr int64_t kStepColumns = 64;         // a whole number of panels in any instruction set
 constexpr int64_t kShallow = 128;            // up to this depth, a step is twice as wide
 constexpr int64_t kTermsPerFloat = 6;        // in the time of one float32 multiply-add
@@ -23,7 +24,7 @@ IntegerProduct::IntegerProduct(std::shared_ptr<const Problem> problem, const Sig
     : problem_(std::move(problem)),
       shape_(problem_->shape),
       kernel_(problem_->kernel),
-      light_(shape_.total_depth() % kRunBytes == 0 ? kernel_.light : nullptr),
+      light_(shape_.total_depth() < INT32_MAX ? kernel_.light : nullptr),
       is_symmetric_(is_symmetric),
       depth_(round_up(shape_.total_depth(), kernel_.depth_unit)),
       row_stride_(staggered<uint8_t>(depth_)),
@@ -58,8 +59,8 @@ IntegerProduct::IntegerProduct(std::shared_ptr<const Problem> problem, const Sig
                .loop = Blocking::Loop::kKeepBlock};
   rows_ = layout_.add<uint8_t>(rows * row_stride_);
   packed_ = kernel_.pack_left ? layout_.add<uint8_t>(rows * packed_stride) : rows_;
-  heavy_count_ = layout_.add<int64_t>(1);
-  heavy_ = layout_.add<ByteRun>(light_ ? most_heavy(rows) : 0);
+  lightened_ = layout_.add<Lightened>(1);
+  excess_ = layout_.add<ExcessQuad>(light_ ? most_excess(rows) + 1 : 0);
   pointers_ = layout_.add<const void*>(rows);
   zeros_ = layout_.add<uint32_t>(rows), row_sums_ = layout_.add<uint32_t>(rows);
   for (auto* array : {&starts_, &column_sums_, &column_zeros_})
@@ -74,7 +75,10 @@ void IntegerProduct::load(const Worker& worker, RowBlock block, int64_t) const {
                                batch_zeros_.offsets(block.matrix / shape_.groups)[0];
   uint32_t zero = *zeros ^ left_flip_;
   uint8_t* const rows = rows_.in(worker.scratch);
-  problem_->left->gather(worker.frame.operand<uint8_t>(kLeft), block, zero, rows, row_stride_);
+  const auto gather = [&, fill = zero] {
+    problem_->left->gather(worker.frame.operand<uint8_t>(kLeft), block, fill, rows, row_stride_);
+  };
+  gather();
   const int64_t depth = shape_.total_depth();
   for (int64_t r = 0; r < (rows_share_zero_ && is_symmetric_ ? 1 : block.rows); ++r) {
     if (!rows_share_zero_) zero = zeros[row_zeros_.offsets(block.row + r)[0]] ^ left_flip_;
@@ -83,7 +87,13 @@ void IntegerProduct::load(const Worker& worker, RowBlock block, int64_t) const {
     row_sums_.in(worker.scratch)[r] = problem_->routines.sum_bytes(rows + r * row_stride_, depth) -
                                       zero * static_cast<uint32_t>(depth);
   }
-  if (!set_heavy_aside(worker, block.rows) && kernel_.pack_left) {
+  auto& [form, excess] = *lightened_.in(worker.scratch) = {quickest_form(rows, block.rows), 0};
+  if (form) {
+    const int64_t most = most_excess(block.rows);
+    excess = form->lighten(rows, row_stride_, block.rows, depth_, excess_.in(worker.scratch), most);
+    if (excess > most) form = nullptr, excess = 0, gather();  // the sample has misled
+  }
+  if (!form && kernel_.pack_left) {
     const void** const pointers = pointers_.in(worker.scratch);
     for (int64_t r = 0; r < block.rows; ++r) pointers[r] = rows + r * row_stride_;
     kernel_.pack_left({pointers, block.rows, depth_, packed_.in(worker.scratch),
@@ -91,22 +101,26 @@ void IntegerProduct::load(const Worker& worker, RowBlock block, int64_t) const {
   }
 }
 
-int64_t IntegerProduct::most_heavy(int64_t rows) const {
-  return rows * (depth_ / kRunBytes) / kRunsForOneHeavy;
+int64_t IntegerProduct::most_excess(int64_t rows) const {
+  return rows * (depth_ / kQuad) / kQuadsForOneInExcess;
 }
 
-// Moves the heavy runs from the rows to a list, if they are few.
-bool IntegerProduct::set_heavy_aside(const Worker& worker, int64_t rows) const {
-  int64_t& count = *heavy_count_.in(worker.scratch) = kTooHeavy;
-  if (!light_) return false;
-  uint8_t* const bytes = rows_.in(worker.scratch);
-  ByteRun* const runs = heavy_.in(worker.scratch);
-  const int64_t found =
-      light_->find_heavy({bytes, row_stride_, rows}, depth_, runs, most_heavy(rows));
-  if (found > most_heavy(rows)) return false;
-  for (const ByteRun& run : std::span(runs, count = found))
-    std::memset(bytes + run.row * row_stride_ + run.start, 0, kRunBytes);
-  return true;
+const LightProducts::Form* IntegerProduct::quickest_form(const uint8_t* rows, int64_t count) const {
+  if (!light_) return nullptr;
+  const int64_t samples = ceil_div(count, kRowsForOneSampled), quads = samples * depth_ / kQuad;
+  const double vectors = ceil_div(shape_.columns, light_->lanes);
+  const LightProducts::Form* quickest = nullptr;
+  double least = quads * vectors * light_->plain_cycles;
+  for (const LightProducts::Form& form : light_->forms) {
+    int64_t excess = 0;
+    for (int64_t i = 0; i < samples; ++i)
+      excess += form.guess_excess(rows + (2 * i + 1) * count / (2 * samples) * row_stride_, depth_);
+    const double cycles =
+        quads * vectors * form.cycles + excess * (kCyclesToMove + kCyclesToAdd * vectors);
+    if (cycles >= least || excess > most_excess(samples)) break;
+    least = cycles, quickest = &form;
+  }
+  return quickest;
 }
 
 void IntegerProduct::load_columns(const Worker& worker, const GemmStep& step,
@@ -148,11 +162,10 @@ void IntegerProduct::multiply(const Worker& worker, const GemmStep& step,
       next.block.rows == 0 || ahead == panels
           ? 0
           : round_up(panel_bytes / ceil_div(block.rows, band_rows_), kAlignment);
-  const int64_t heavy_count = *heavy_count_.in(worker.scratch);
-  const bool is_light = heavy_count != kTooHeavy;
-  std::span<const ByteRun> heavy(heavy_.in(worker.scratch), is_light ? heavy_count : 0);
-  const uint8_t* const left = (is_light ? rows_ : packed_).in(worker.scratch);
-  const int64_t stride = row_stride_ * (is_light ? 1 : kernel_.left_bytes);
+  const auto [form, excess_count] = *lightened_.in(worker.scratch);
+  std::span<const ExcessQuad> excess(excess_.in(worker.scratch), excess_count);
+  const uint8_t* const left = (form ? rows_ : packed_).in(worker.scratch);
+  const int64_t stride = row_stride_ * (form ? 1 : kernel_.left_bytes);
   const auto [batch, group] = std::div(block.matrix, shape_.groups);
   uint32_t* const sums = sums_.in(worker.scratch);
   const Strip of_sums = {reinterpret_cast<std::byte*>(sums), step_columns_, 1};
@@ -164,17 +177,25 @@ void IntegerProduct::multiply(const Worker& worker, const GemmStep& step,
   const MicrokernelScope scope(kernel_);
   for (int64_t row = 0; row < block.rows; row += band_rows_) {
     const int64_t rows = std::min(band_rows_, block.rows - row);
-    const int64_t runs =
-        std::ranges::lower_bound(heavy, row + rows, {}, &ByteRun::row) - heavy.begin();
     product.packed = {left + row * stride, stride, rows};
+    const Region region = {batch * shape_.rows + block.row + row, rows,
+                           group * shape_.columns + column, columns};
     for (int64_t i = 0; i * width < columns; ++i, ahead += ahead_bytes) {
       product.panel = panels + i * panel_bytes, product.prefetch = {ahead, ahead_bytes};
       product.output.data = sums + i * width,
       product.output.bias = starts_.in(worker.scratch) + i * width;
-      (is_light ? light_->multiply : kernel_.multiply)(product);
-      if (runs > 0) light_->add_runs(product, heavy.data(), runs, row);
+      (form ? form->multiply : kernel_.multiply)(product);
     }
-    heavy = heavy.subspan(runs);
+    const int64_t own =
+        std::ranges::lower_bound(excess, row + rows, {}, &ExcessQuad::row) - excess.begin();
+    if (own > 0) {
+      light_->add_excess({.depth = depth_,
+                          .panel = panels,
+                          .panel_stride = width,
+                          .output = {sums, step_columns_, columns}},
+                         panel_bytes, excess.data(), own, row);
+    }
+    excess = excess.subspan(own);
     const auto subtract = [&](ScratchArray<uint32_t> of_rows, ScratchArray<uint32_t> of_columns) {
       problem_->routines.subtract_outer(of_rows.in(worker.scratch) + row, rows,
                                         of_columns.in(worker.scratch), columns, sums,
@@ -182,10 +203,7 @@ void IntegerProduct::multiply(const Worker& worker, const GemmStep& step,
     };
     if (!rows_share_zero_) subtract(zeros_, column_sums_);
     if (!is_symmetric_) subtract(row_sums_, column_zeros_);
-    problem_->epilogue.finish(
-        worker.frame, of_epilogue_.in(worker.scratch),
-        {batch * shape_.rows + block.row + row, rows, group * shape_.columns + column, columns},
-        &of_sums);
+    problem_->epilogue.finish(worker.frame, of_epilogue_.in(worker.scratch), region, &of_sums);
   }
 }
 

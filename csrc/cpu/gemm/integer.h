@@ -8,8 +8,8 @@
 // panels together. A band of the rows times those gives sums that stay in the L1 cache until the
 // epilogue has made results of them. There is one pass, since integers have no rounding to spread.
 //
-// A block with few heavy runs takes the LightProducts of a microkernel that has them. Either way is
-// exact, so the choice changes no result.
+// If the microkernel has LightProducts, a block takes the form that a sample of its rows shows to
+// be quickest. All are exact, so the choice changes no result.
 #pragma once
 
 #include "cpu/gemm/problem.h"
@@ -35,8 +35,13 @@ class IntegerProduct final : public Method {
   void multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const override;
 
  private:
-  int64_t most_heavy(int64_t rows) const;
-  bool set_heavy_aside(const Worker& worker, int64_t rows) const;
+  struct Lightened {
+    const LightProducts::Form* form;  // or null for the microkernel's own
+    int64_t excess;
+  };
+
+  int64_t most_excess(int64_t rows) const;
+  const LightProducts::Form* quickest_form(const uint8_t* rows, int64_t count) const;
   void load_columns(const Worker& worker, const GemmStep& step, int64_t columns) const;
 
   const std::shared_ptr<const Problem> problem_;
@@ -52,8 +57,8 @@ class IntegerProduct final : public Method {
 
   ScratchLayout layout_;
   ScratchArray<uint8_t> rows_, packed_;
-  ScratchArray<int64_t> heavy_count_;
-  ScratchArray<ByteRun> heavy_;
+  ScratchArray<Lightened> lightened_;
+  ScratchArray<ExcessQuad> excess_;
   ScratchArray<const void*> pointers_;
   ScratchArray<uint32_t> zeros_, row_sums_, starts_, column_sums_, column_zeros_, sums_;
   ScratchArray<std::byte> of_epilogue_;

@@ -117,23 +117,34 @@ struct LeftPacking {
 
 constexpr int64_t kLongestPass = 768;  // of a float32 product; see gemm/problem.h
 
-// Eight neighbouring bytes of a row, from term `start` on.
-constexpr int64_t kRunBytes = 8;
-struct ByteRun {
-  int64_t row, start;
-  uint8_t bytes[kRunBytes];
+// What has been taken out of four neighbouring bytes of a row, from term `start` on.
+struct ExcessQuad {
+  int32_t row, start;
+  uint32_t bytes;
 };
 
-// A quicker form of a product of bytes, which is exact only for light runs: those whose bytes add
-// up to little. The depth must be whole runs.
+// Quicker forms of a product of bytes, which are exact only where each run of terms is light: its
+// bytes add up to little. The longer the runs, the quicker the form, and the more is in excess.
 struct LightProducts {
-  // Lists the other runs in order, and gives their number. It stops at one more than `most`.
-  int64_t (*find_heavy)(ByteRows rows, int64_t depth, ByteRun* runs, int64_t most);
+  struct Form {
+    float cycles;  // for four terms of a vector of columns
+    int64_t (*guess_excess)(const uint8_t* row, int64_t depth);
 
-  void (*multiply)(const PanelProduct& product);  // it reads the rows as they are
+    // Moves the excess of `count` rows to a list, in their order, and gives its length. It stops at
+    // one more than `most`, which the list must have room for.
+    int64_t (*lighten)(uint8_t* rows, int64_t stride, int64_t count, int64_t depth,
+                       ExcessQuad* excess, int64_t most);
 
-  // Adds the terms of any runs to their rows of the sums, which start at row `first`.
-  void (*add_runs)(const PanelProduct& product, const ByteRun* runs, int64_t count, int64_t first);
+    void (*multiply)(const PanelProduct& product);  // it reads the rows as they are
+  };
+
+  int64_t lanes;
+  float plain_cycles;  // of the microkernel's own form
+  Form forms[3];
+
+  // For all the product's columns, which may be several panels. Its sums start at row `first`.
+  void (*add_excess)(const PanelProduct& product, int64_t panel_bytes, const ExcessQuad* excess,
+                     int64_t count, int64_t first);
 };
 
 struct PairedAttention;

@@ -107,12 +107,6 @@ struct Form {
 
 #endif
 
-template <class F>
-constexpr int quads_of() {
-  if constexpr (requires { F::kQuads; }) return F::kQuads;
-  return 1;
-}
-
 // A tile whose sums are numbered row by row. Each step prefetches `pace` bytes more from `ahead`.
 template <class F, int... kSums>
 [[gnu::flatten, gnu::noinline]] void multiply_tile(std::integer_sequence<int, kSums...>,
@@ -125,20 +119,9 @@ template <class F, int... kSums>
   const uint8_t* bytes = product.packed.data + row * stride;
   const auto *panel = static_cast<const int8_t*>(product.panel),
              *end = panel + product.depth * kDotWidth;
-  constexpr int64_t kTerms = quads_of<F>() * kQuad;
-  const auto right = [&](int v) {
-    const auto quad = [&](int i) {
-      return read<Bits>(panel + i * kQuad * kDotWidth + v * kVectorBytes);
-    };
-    if constexpr (quads_of<F>() == 1) {
-      return F::right(quad(0));
-    } else {
-      return F::right(quad(0), quad(1));
-    }
-  };
-  for (; panel != end; panel += kTerms * kDotWidth, bytes += kTerms * F::kSize) {
-    for (int i = 0; i < quads_of<F>(); ++i, ahead += pace)
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+  const auto right = [&](int v) { return F::right(read<Bits>(panel + v * kVectorBytes)); };
+  for (; panel != end; panel += kQuad * kDotWidth, bytes += kQuad * F::kSize, ahead += pace) {
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
     // The compiler makes each operand once.
     ((sums[kSums] =
           F::add(sums[kSums], F::left(bytes + kSums / kEach * stride), right(kSums % kEach))),
@@ -167,10 +150,6 @@ void multiply(const PanelProduct& product) {
     }
   }
 }
-
-#if defined(FERRULE_LIGHT_PRODUCTS)
-constexpr LightProducts kLight = {find_heavy, multiply<LightForm>, add_runs};
-#endif
 
 template <class F>
 constexpr Microkernel describe() {
