@@ -42,7 +42,7 @@ def error(result, a, b):
 def test_every_paired_tile_is_about_as_accurate_as_a_plain_sum(pairing, admitted, depth, columns):
     a, b = noise(150, depth), noise(depth, columns, seed=1)
     quick, others = np.split(np.random.default_rng(0).permutation(150), [admitted])
-    a[others, ::300] = 1e4
+    a[others] *= 1e-30
     paired, plain = quick_and_plain(*product(a, b), pairing)
     np.testing.assert_equal(paired[others], plain[others])
     assert (paired != plain)[quick].mean() > 0.3
@@ -102,6 +102,26 @@ def test_equal_columns_tie(method):
     quick, plain = quick_and_plain(*product(noise(128, 768), b), method, threads=[])
     assert (quick != plain).any() == (method is not None)
     assert (quick[:, [17, 40, 300, 504]] == quick[:, :1]).all()
+
+
+@pytest.mark.parametrize(
+    "sizes", [[1e3], [1e9, -300, 50], [200] * 8], ids=["one", "three", "eight"]
+)
+def test_a_row_with_a_few_outliers_is_paired_without_them(pairing, sizes):
+    a, b = noise(101, 761), noise(761, 333, seed=1)
+    places = [760, 0, 1, 2, 77, 400, 401, 755][: len(sizes)]
+    a[::2, places] = sizes
+    b[places, ::2] = 0  # so that the other terms show
+    paired, plain = quick_and_plain(*product(a, b), pairing)
+    assert (paired != plain)[:, ::2].mean(1).min() > 0.3
+    assert error(paired, a, b) < 2 * error(plain, a, b)
+
+
+def test_a_row_with_many_outliers_gets_the_plain_sums(pairing):
+    a, b = noise(101, 761), noise(761, 333, seed=1)
+    a[::2, ::80] = 1e3
+    paired, plain = quick_and_plain(*product(a, b), pairing)
+    np.testing.assert_equal(paired[::2], plain[::2])
 
 
 def blur(b):

@@ -86,16 +86,17 @@ def test_small_bytes_are_summed_exactly_with_a_few_heavy_runs_among_them(rows, d
 
 
 @pytest.mark.parametrize("depth", [147, 1028])
-@pytest.mark.parametrize("usual", [0, 15, 16, 31, 32, 63, 64])
-def test_runs_of_every_length_are_exact_at_their_limit_and_just_beyond(usual, depth):
+@pytest.mark.parametrize("usual", [0, 15, 16, 31, 32, 63, 64, 127])
+@pytest.mark.parametrize("ends", [(-128, 127), (-64, 64)], ids=str)
+def test_runs_of_every_length_are_exact_at_their_limit_and_just_beyond(ends, usual, depth):
     """Every run of the length that suits `usual` is about as heavy as it may be."""
     rng = np.random.default_rng(usual)
     a = np.full((75, depth), usual, "uint8")
     odd = rng.random(a.shape) < 0.004
     a[odd] = rng.choice([usual + 1, 128, 129, 254, 255], odd.sum())
     a[7, 8:48], a[60:, 40:42] = 255, 255
-    b = noise(depth, 520, dtype="int8", seed=1)
-    b[:, 0], b[:, 1] = -128, 127
+    b = noise(depth, 520, dtype="int8", seed=1).clip(*ends)
+    b[:, 0], b[:, 1] = ends
     check(lambda a: ops.integer_matmul(a, ops.constant(b)), a, threads=[1])
 
 

@@ -90,8 +90,10 @@ int64_t Guarded::offer_rows(const Worker& worker, RowTable table, int64_t index)
     return found < fewest;
   };
   int64_t offered = 0;
+  const bool admits_any = loaded_.summaries[index].min_spread < pass.total_depth();
   for (int64_t r = 0; r < table.rows; ++r) {
-    if (!(is_offered_.in(worker.scratch)[r] = sparse_below_ <= 0 || !is_sparse(r))) continue;
+    if (!(is_offered_.in(worker.scratch)[r] = admits_any && (sparse_below_ <= 0 || !is_sparse(r))))
+      continue;
     float* const joined = joined_.in(worker.scratch) + offered * pass.total_depth();
     rows_.in(worker.scratch)[offered++] = pass.segments == 1 ? terms_of(0, r) : joined;
     for (int64_t s = 0; pass.segments > 1 && s < pass.segments; ++s)

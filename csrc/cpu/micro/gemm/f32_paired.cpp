@@ -14,6 +14,7 @@
 //
 // A header in paired/ gives the tile and its inner loop. In each `kPeriod` terms, vector `v` of a
 // panel has a pair from term `2 * (v % kPhases)`, and half a period later a pair the other way.
+#include "cpu/micro/gemm/outliers.h"
 #include "cpu/micro/simd/spread.h"
 
 #if FERRULE_LANES == 8
@@ -27,22 +28,32 @@ namespace {
 
 constexpr int kPanelRow = kMaxVectors * kLanes;
 
+constexpr int kMaxOutliers = 8;
+
 struct RowHeader {
   float surplus[kPhases], scale;
+  int32_t outliers;
 };
 
-// Rows are packed in groups of `kInterleavedRows`. A group has their headers in one cache line, and
+struct OutlyingTerms {
+  float values[kMaxOutliers];
+  uint16_t places[kMaxOutliers];
+};
+
+// Rows are packed in groups of `kInterleavedRows`. A group has their headers, their outliers, and
 // then a vector of each row in turn.
 struct PackedRow {
   RowHeader* header;
+  OutlyingTerms* outlying;
   float* terms;
 
   PackedRow(const uint8_t* rows, int64_t stride, int64_t row) {
-    static_assert(kInterleavedRows * sizeof(RowHeader) <= kLineBytes);
+    static_assert(sizeof(RowHeader) + sizeof(OutlyingTerms) <= kLineBytes);
     const int64_t within = row % kInterleavedRows;
     uint8_t* const group = const_cast<uint8_t*>(rows) + (row - within) * stride;
     header = reinterpret_cast<RowHeader*>(group) + within;
-    terms = floats(group + kLineBytes) + within * kLanes;
+    outlying = reinterpret_cast<OutlyingTerms*>(group + kInterleavedRows * sizeof *header) + within;
+    terms = floats(group + kInterleavedRows * kLineBytes) + within * kLanes;
   }
 
   static int64_t offset(uint64_t term) {
@@ -80,6 +91,16 @@ struct Tiles {
       for (; k < depth; ++k, panel += kPanelRow, cursor.advance(1))
         tile.add_products([&](int r) { return left[r][PackedRow::offset(k)]; }, panel);
       tile.for_each([&](Vec& sum, int r, int) { sum = unfused(sum * packed(r).header->scale); });
+      unrolled<kRows>([&](int r) {
+        const PackedRow own = packed(r);
+#pragma GCC unroll 1
+        for (int i = 0; i < own.header->outliers; ++i) {
+          const float* const weights = floats(product.panel) + own.outlying->places[i] * kPanelRow;
+          unrolled<kVectors>([&](int v) {
+            accumulate(tile.sums[r][v], splat(own.outlying->values[i]), load(weights + v * kLanes));
+          });
+        }
+      });
       tile.finish(product.output, product.resumes);
     }
     shared_cursor = cursor;
@@ -144,6 +165,48 @@ RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
   return sums;
 }
 
+// `unit` is the scale of a row of length 1.
+RowHeader header_for(const RowSums& sums, float unit) {
+  RowHeader header = {};
+  header.scale = nearest_power_of_two(__builtin_sqrtf(sum_lanes(sums.spread.squares)) * unit);
+  const float factor = inverse(header.scale);
+  for (int v = 0; v < kPhases; ++v)
+    header.surplus[v] = sum_lanes(sums.surplus[v]) * factor * factor;
+  return header;
+}
+
+void pack_row(const float* row, int64_t depth, const RowHeader& header, PackedRow packed) {
+  const float factor = inverse(header.scale);
+  *packed.header = header;
+  for_each_vector(depth, [&](int64_t k, int64_t lanes) {
+    store(packed.terms + k * kInterleavedRows, load_first(row + k, lanes) * factor);
+  });
+}
+
+// For a row that has failed the bound: it loses the elements that are much of its length, until the
+// rest pass.
+[[gnu::flatten, gnu::noinline]] bool pack_without_outliers(const float* row, int64_t depth,
+                                                           Spread spread,
+                                                           const WeightSummary& weights, float unit,
+                                                           PackedRow packed) {
+  constexpr float kShareOfLength = 1 / 6.0f;
+  alignas(Vec) float bulk[kLongestPass];
+  OutlierPlaces<kMaxOutliers> outliers = {};
+  for (const float* rest = row; spread.is_in_range(); rest = bulk) {
+    const int before = outliers.count;
+    const float limit = kShareOfLength * __builtin_sqrtf(sum_lanes(spread.squares));
+    if (!outliers.set_aside(rest, depth, limit, bulk) || outliers.count == before) break;
+    const RowSums sums = measure(bulk, depth, weights);
+    if (spread = sums.spread; !spread.suffices(weights)) continue;
+    pack_row(bulk, depth, header_for(sums, unit), packed);
+    packed.header->outliers = outliers.count;
+    for (int i = 0; i < outliers.count; ++i)
+      packed.outlying->values[i] = row[packed.outlying->places[i] = outliers.places[i]];
+    return true;
+  }
+  return false;
+}
+
 // A few rows at a time are measured and then scaled, so that no loads wait for a row's totals.
 [[gnu::flatten]] void pack_left(const LeftPacking& left) {
   constexpr int64_t kTogether = 4;
@@ -153,24 +216,22 @@ RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
   for (int64_t first = 0, admitted = 0; first < left.count; first += kTogether) {
     const int64_t count = lesser(kTogether, left.count - first);
     RowHeader headers[kTogether];
+    Spread spreads[kTogether];
     for (int64_t i = 0; i < count; ++i) {
       const RowSums sums = measure(floats(left.rows[first + i]), depth, weights);
-      const float scale =
-          nearest_power_of_two(__builtin_sqrtf(sum_lanes(sums.spread.squares)) * unit);
       left.admitted[first + i] = sums.spread.suffices(weights);
-      headers[i].scale = scale;
-      for (int v = 0; v < kPhases; ++v)
-        headers[i].surplus[v] = sum_lanes(sums.surplus[v]) * inverse(scale) * inverse(scale);
+      headers[i] = header_for(sums, unit), spreads[i] = sums.spread;
     }
     for (int64_t i = 0; i < count; ++i) {
-      if (!left.admitted[first + i]) continue;
       const float* const row = floats(left.rows[first + i]);
-      const float factor = inverse(headers[i].scale);
-      const PackedRow packed(left.packed, left.stride, admitted++);
-      *packed.header = headers[i];
-      for_each_vector(depth, [&](int64_t k, int64_t lanes) {
-        store(packed.terms + k * kInterleavedRows, load_first(row + k, lanes) * factor);
-      });
+      const PackedRow packed(left.packed, left.stride, admitted);
+      bool& is_admitted = left.admitted[first + i];
+      if (is_admitted) {
+        pack_row(row, depth, headers[i], packed);
+      } else {
+        is_admitted = pack_without_outliers(row, depth, spreads[i], weights, unit, packed);
+      }
+      admitted += is_admitted;
     }
   }
 }

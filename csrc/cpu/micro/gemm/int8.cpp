@@ -17,7 +17,7 @@ namespace {
 
 // Pairs of terms are summed in 16 bits, which saturate unless the weights are small.
 struct Form {
-  static constexpr int kRows = 4, kSize = 1, kOffset = 0, kMaxWeight = 64;
+  static constexpr int kRows = 4, kSize = 1, kOffset = 0, kMaxWeight = kSmallWeight;
   static_assert(2 * 255 * kMaxWeight <= INT16_MAX);
   static Bits left(const uint8_t* bytes) { return repeated_word(bytes); }
   static Bits right(Bits bytes) { return bytes; }

@@ -15,10 +15,14 @@ struct Spread {
   }
 
   // Within the range, the sum of squares is accurate and no transform overflows. A NaN fails.
+  [[gnu::always_inline]] bool is_in_range() const {
+    const float power = sum_lanes(squares);
+    return (power >= 0x1p-100f) & (power <= 0x1p100f);
+  }
+
   [[gnu::always_inline]] bool suffices(const WeightSummary& weights) const {
     const float sum = sum_lanes(magnitudes), power = sum_lanes(squares);
-    return (power >= 0x1p-100f) & (power <= 0x1p100f) &
-           (sum * sum >= weights.min_spread * weights.min_spread * power);
+    return is_in_range() & (sum * sum >= weights.min_spread * weights.min_spread * power);
   }
 };
 

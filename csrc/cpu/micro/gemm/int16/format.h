@@ -15,6 +15,7 @@
 // computed in float32. The bound is also applied to a row with its magnitudes clipped.
 #pragma once
 
+#include "cpu/micro/gemm/outliers.h"
 #include "cpu/micro/simd/fixed_point.h"
 #include "cpu/micro/simd/tile.h"
 
@@ -49,9 +50,7 @@ constexpr float kOutlyingWeight = 10, kOutlyingInput = 6;
 constexpr int kMaxOutliers = 15;
 
 // Where a row has them, or any column of a panel.
-struct Outliers {
-  uint16_t count, places[kMaxOutliers];
-};
+using Outliers = OutlierPlaces<kMaxOutliers>;
 
 inline float threshold_for(int64_t depth) {
   return kThreshold * kColumnLength / __builtin_sqrtf(static_cast<float>(depth));

@@ -82,23 +82,6 @@ inline bool is_in_range(const RowSizes& sizes) {
   return true;
 }
 
-// Copies a row without the elements above a limit, if there is room to list those.
-inline bool set_aside(const float* row, int64_t depth, float limit, float* bulk,
-                      Outliers& outliers) {
-  int count = 0;
-  for (int64_t k = 0; k < depth; k += kLanes) {
-    const Vec x = load_first(row + k, lesser(kLanes, depth - k));
-    const Ints is_outlier = absolute(x) > limit;
-    store(bulk + k, is_outlier ? Vec{} : x);
-    for (uint32_t bits = lane_bits(is_outlier); bits != 0; bits &= bits - 1) {
-      if (count == kMaxOutliers) return false;
-      outliers.places[count++] = static_cast<uint16_t>(k + __builtin_ctz(bits));
-    }
-  }
-  outliers.count = static_cast<uint16_t>(count);
-  return true;
-}
-
 inline bool pack_row(const float* row, int64_t depth, const WeightSummary& weights,
                      RowHeader* header) {
   header->source = row, header->outliers.count = 0;
@@ -107,7 +90,7 @@ inline bool pack_row(const float* row, int64_t depth, const WeightSummary& weigh
   if (!weights.sets_aside || !is_in_range(sizes)) return false;
   alignas(Vec) float bulk[kPassDepth];
   for (float limit = kOutlyingInput * sizes.total / depth; limit < sizes.greatest; limit *= 1.5f) {
-    if (set_aside(row, depth, limit, bulk, header->outliers))
+    if (header->outliers.set_aside(row, depth, limit, bulk))
       return round_row(bulk, depth, measure(bulk, depth), weights, header);
   }
   return false;

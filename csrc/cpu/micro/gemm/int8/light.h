@@ -9,7 +9,13 @@
 
 namespace ferrule::cpu::FERRULE_ISA {
 
-constexpr int16_t kHeaviest = 256;
+#if defined(FERRULE_SMALL_WEIGHTS)
+constexpr int16_t kHeaviest = INT16_MAX / kSmallWeight;
+constexpr float kPlainCycles = 1.05f;
+#else
+constexpr int16_t kHeaviest = INT16_MIN / INT8_MIN;
+constexpr float kPlainCycles = 1.35f;
+#endif
 
 // Keeps the compiler from regrouping a tile's sums, for which there are no registers.
 template <class Vector>
@@ -209,12 +215,6 @@ constexpr LightProducts::Form light_form(float cycles) {
     }
   }
 }
-
-#if defined(FERRULE_SMALL_WEIGHTS)
-constexpr float kPlainCycles = 1.05f;
-#else
-constexpr float kPlainCycles = 1.35f;
-#endif
 
 constexpr LightProducts kLight = {
     .lanes = kLanes,

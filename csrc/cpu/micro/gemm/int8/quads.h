@@ -12,6 +12,7 @@ constexpr int kDotVectors = 4;
 constexpr int kDotVectors = 2;
 #endif
 constexpr int64_t kDotWidth = kDotVectors * kLanes, kQuad = 4;
+constexpr int kSmallWeight = 64;  // the greatest magnitude under FERRULE_SMALL_WEIGHTS
 
 inline Bits repeated_word(const uint8_t* source) { return Bits{} + read<uint32_t>(source); }
 
