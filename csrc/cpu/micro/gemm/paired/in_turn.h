@@ -12,13 +12,13 @@
 namespace ferrule::cpu::FERRULE_ISA {
 
 constexpr int kMaxRows = 5, kMaxVectors = 2;
-constexpr int kPeriod = kLanes, kPhases = 2, kTermsPerPrefetch = 4;
+constexpr int kPeriod = kLanes, kPhases = 2, kTermsPerPrefetch = kPeriod;
 constexpr int kInterleavedRows = kMaxRows;  // one stream from the L2 cache is quicker than five
 constexpr double kProductCost = 0.84, kLeftCost = 14, kRightCost = 2;
 
 [[gnu::always_inline]] inline void add_period(auto& tile, const float* const* left, int64_t first,
                                               const float* panel, PrefetchCursor& cursor) {
-  cursor.advance(kTermsPerPrefetch), cursor.advance(kTermsPerPrefetch);
+  cursor.advance(kPeriod);
   Vec s[kMaxRows][kMaxVectors] = {};
   tile.for_each([&](Vec& sum, int r, int v) { s[r][v] = sum; });
   // Registers 10 and 11 have b0 and b1 of the vector that pairs, and 12 and 13 those of the other.
