@@ -11,7 +11,14 @@ Epilogue::Epilogue(const Routines& routines, const Attributes& attributes)
       has_slopes_(attributes.flag("has_slopes")),
       clamps_(attributes.flag("clamps")),
       low_(static_cast<float>(attributes.get<double>("low"))),
-      high_(static_cast<float>(attributes.get<double>("high"))) {}
+      high_(static_cast<float>(attributes.get<double>("high"))) {
+  if (!attributes.has("gate_scale")) return;
+  const auto number = [&](const std::string& name) {
+    return static_cast<float>(attributes.get<double>("gate_" + name));
+  };
+  gate_ = {number("slope"), number("offset"), number("low"),
+           number("high"),  number("scale"),  attributes.flag("gate_divides")};
+}
 
 Epilogue::Planned Epilogue::plan(const Signature& signature) const {
   const Layout& result = signature.operands[0];
@@ -37,6 +44,7 @@ Epilogue::Planned Epilogue::plan(const Signature& signature) const {
   planned.has_bias_ = has_bias_;
   planned.has_addend_ = has_addend_;
   planned.has_slopes_ = has_slopes_;
+  planned.gate_ = gate_;
   const auto others = std::span(signature.operands).last(program_->operands() - 1);
   if (planned.has_program_ || planned.rounds()) {
     std::vector<Layout> operands = {result};
@@ -55,6 +63,7 @@ Output Epilogue::Planned::output(const Frame& frame, int64_t row, int64_t column
   if (has_bias_) output.bias = frame.data[first_] + column * sizeof(float);
   if (has_addend_) output.addend = frame.data[first_ + has_bias_] + offset * addend_size_;
   if (has_slopes_) output.slopes = frame.operand<float>(first_ + has_bias_ + has_addend_) + column;
+  if (gate_) output.gate = &*gate_;
   return output;
 }
 

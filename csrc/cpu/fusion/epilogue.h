@@ -8,11 +8,11 @@
 namespace ferrule::cpu {
 
 // In order, each optional: add a bias to each column, add a tensor laid out like the result, scale
-// what is negative by a slope for each column, clamp (these four in registers, and for float sums
-// only), and run a FusedProgram, which may end in another type. What these steps read are the
-// kernel's last operands. The attributes, besides the program's, are has_bias, has_addend,
-// has_slopes, clamps, low and high. After a bfloat16 product, the addend and the result may be
-// stored in that type.
+// what is negative by a slope for each column, apply a Gate, clamp (these five in registers, and
+// for float sums only), and run a FusedProgram, which may end in another type. What these steps
+// read are the kernel's last operands. The attributes, besides the program's, are has_bias,
+// has_addend, has_slopes, clamps, low and high, and for a Gate its fields after "gate_". After a
+// bfloat16 product, the addend and the result may be stored in that type.
 class Epilogue {
  public:
   Epilogue(const Routines& routines, const Attributes& attributes);
@@ -39,6 +39,7 @@ class Epilogue {
     size_t first_;
     int64_t element_size_, addend_size_;
     bool has_bias_, has_addend_, has_slopes_, has_program_;
+    std::optional<Gate> gate_;
     std::optional<FusedLoop> loop_;
   };
 
@@ -53,6 +54,7 @@ class Epilogue {
   std::shared_ptr<const FusedProgram> program_;
   bool has_bias_, has_addend_, has_slopes_, clamps_;
   float low_, high_;
+  std::optional<Gate> gate_;
 };
 
 }  // namespace ferrule::cpu

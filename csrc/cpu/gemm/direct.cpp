@@ -75,6 +75,7 @@ Direct::Direct(std::shared_ptr<const Problem> problem, int threads)
     blocking_.loop = Blocking::Loop::kSplitDepth, blocking_.span = 1;
     ones_.assign(passes_.count(), 1);
   }
+  blocking_.takes_stripes = ones_.empty() && !sparsity_ && !widens_ && shape_.groups == 1;
 }
 
 double Direct::cost(const Problem& problem) {
@@ -201,8 +202,34 @@ bool Direct::multiply_sparse(const Worker& worker, const GemmStep& step, const G
   return true;
 }
 
+// Each panel's product is the last one's, moved along.
+void Direct::multiply_stripe(const Worker& worker, const GemmStep& step, const GemmStep& next,
+                             RowTable table) const {
+  const int64_t width = problem_->right.width(), panel_bytes = problem_->right.panel_bytes();
+  const int64_t pass_bytes = passes_[step.pass].total_depth() * width * weight_size_;
+  const auto move = [](auto*& pointer, int64_t bytes) {
+    pointer = reinterpret_cast<std::remove_reference_t<decltype(pointer)>>(
+        pointer ? reinterpret_cast<uintptr_t>(pointer) + bytes : 0);
+  };
+  PanelProduct product = sums_of(worker, step, table);
+  Output& output = product.output;
+  for (int64_t panel = step.panel, columns = output.columns; columns > 0;
+       ++panel, columns -= width) {
+    output.columns = std::min(columns, width);
+    product.prefetch =
+        streams_rows_ || columns <= width
+            ? prefetch_for(worker.frame, {step.block, panel, step.pass}, next)
+            : Prefetch{static_cast<const std::byte*>(product.panel) + panel_bytes, pass_bytes};
+    problem_->kernel.multiply(product);
+    const int64_t bytes = width * weight_size_;
+    move(product.panel, panel_bytes), move(output.data, bytes), move(output.bias, bytes);
+    move(output.addend, bytes), move(output.slopes, bytes);
+  }
+}
+
 void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
   const RowTable table = table_of(worker, step.block);
+  if (blocking_.takes_stripes) return multiply_stripe(worker, step, next, table);
   if (multiply_sparse(worker, step, next, table, nullptr)) return;
   for_each_panel(step, next, [&](const GemmStep& one, const GemmStep& after) {
     PanelProduct product = product_of(worker, one, table);

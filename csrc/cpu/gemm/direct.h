@@ -90,6 +90,8 @@ class Direct : public Method {
 
  private:
   RowTable terms_of(RowTable table, const GemmStep& step) const;
+  void multiply_stripe(const Worker& worker, const GemmStep& step, const GemmStep& next,
+                       RowTable table) const;
   Output partial_sums(const Frame& frame, int64_t row, int64_t panel, int64_t pass) const;
 
   ScratchArray<const void*> table_;

@@ -130,9 +130,9 @@ void Driver::run_rows(const Worker& worker, int64_t row, int64_t rows) const {
 
 void Driver::run_task(const Worker& worker, const Task& task, const GemmStep& after) const {
   const RowBlock block = task.block;
-  const int64_t span = blocking_.span,
-                stripe =
-                    round_up(even_part(task.end_panel - task.first_panel, blocking_.stripe), span);
+  const int64_t stripe =
+      round_up(even_part(task.end_panel - task.first_panel, blocking_.stripe), blocking_.span);
+  const int64_t span = blocking_.takes_stripes ? stripe : blocking_.span;
   for (int64_t first = task.first_panel; first < task.end_panel; first += stripe) {
     const int64_t end = std::min(first + stripe, task.end_panel);
     for (int64_t pass = task.first_pass; pass < task.end_pass; ++pass) {

@@ -45,6 +45,9 @@ struct Blocking {
   int64_t span = 1;             // the most panels in one step
   int64_t work;                 // about how long it all takes, in float32 multiply-adds
 
+  // Whether a step is a whole stripe, which saves time where panels are quickly done.
+  bool takes_stripes = false;
+
   // Threads that share out rows each read all the weights, but find their rows in their own cache,
   // where the layer before left them.
   bool shares_rows = false;

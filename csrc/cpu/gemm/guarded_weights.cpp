@@ -8,6 +8,7 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kShortestOwnPass = 128;  // a segment that long is not worth joining to another
+constexpr int64_t kColumnsWorthASearch = 320;  // of a row, for its outliers
 
 // Calls `body(part, index)` for each pass of each panel, with a place to keep it in.
 void keep_parts(Loader& loader, const PanelPacking& matrix, const Passes& passes,
@@ -64,6 +65,8 @@ std::shared_ptr<const GuardedWeights> GuardedWeights::load(Loader& loader,
                             kernel.guard->varies_by_column};
   loaded->summaries = summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads);
   if (loaded->summaries.empty()) return nullptr;
+  for (WeightSummary& summary : loaded->summaries)
+    summary.sets_aside = matrix.columns >= kColumnsWorthASearch;
   if (kernel.find_column_terms) {
     keep_parts(loader, matrix, passes, *loaded,
                [&](const PanelPacking& part, int64_t) { kernel.find_column_terms(part); });

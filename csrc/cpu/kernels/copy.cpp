@@ -44,21 +44,31 @@ Kernel make_copy(Loader& loader, const Attributes&) {
     const int64_t height = std::min(rows.size, kBlock / width);
     const int64_t across = ceil_div(columns.size, width), down = ceil_div(rows.size, height);
     const int64_t size = size_of(signature.operands[0].dtype);
+    // Blocks that are small, as when pixels are repeated, are taken in layers.
+    const StridedIterator::Axis layers =
+        across * down == 1 ? outer.pop_innermost() : StridedIterator::Axis{};
+    const int64_t depth = std::clamp<int64_t>(kBlock / (width * height), 1, layers.size);
+    const int64_t deep = ceil_div(layers.size, depth);
 
     return Launch{[=](const Frame& frame) {
       frame.for_ranges(
-          outer.count() * down * across, width * height / 2 + 20,
+          outer.count() * deep * down * across, depth * (width * height / 2 + 20),
           [&](int64_t begin, int64_t end, int) {
             for (int64_t block = begin; block < end; ++block) {
               const int64_t column = block % across * width, row = block / across % down * height;
-              const StridedIterator::Offsets offsets = outer.offsets(block / across / down);
-              const auto corner = [&](size_t i) {
-                return frame.data[i] +
-                       (offsets[i] + row * rows.strides[i] + column * columns.strides[i]) * size;
-              };
-              copy_block(corner(0), {rows.strides[0], columns.strides[0]}, corner(1),
-                         {rows.strides[1], columns.strides[1]}, std::min(height, rows.size - row),
-                         std::min(width, columns.size - column), size);
+              const auto [rest, stack] = std::div(block / across / down, deep);
+              const StridedIterator::Offsets offsets = outer.offsets(rest);
+              for (int64_t layer = stack * depth;
+                   layer < std::min((stack + 1) * depth, layers.size); ++layer) {
+                const auto corner = [&](size_t i) {
+                  return frame.data[i] + (offsets[i] + layer * layers.strides[i] +
+                                          row * rows.strides[i] + column * columns.strides[i]) *
+                                             size;
+                };
+                copy_block(corner(0), {rows.strides[0], columns.strides[0]}, corner(1),
+                           {rows.strides[1], columns.strides[1]}, std::min(height, rows.size - row),
+                           std::min(width, columns.size - column), size);
+              }
             }
           });
     }};

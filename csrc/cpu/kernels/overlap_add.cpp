@@ -1,6 +1,9 @@
 // The sum of overlapping windows. A task takes a stretch of one line of the result, and adds to it
 // each tap that lands there in turn. So no two threads write the same memory, and the order of
-// every sum is fixed.
+// every sum is fixed. A FusedProgram may follow, whose operands come after the source.
+#include <optional>
+
+#include "cpu/fusion/program.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/tensor/dispatch.h"
 #include "cpu/tensor/window.h"
@@ -59,8 +62,11 @@ struct Stretch {
 
 }  // namespace
 
-Kernel make_overlap_add(Loader&, const Attributes& attributes) {
-  return [strides = attributes.get<Dims>("strides"),
+Kernel make_overlap_add(Loader& loader, const Attributes& attributes) {
+  std::shared_ptr<const FusedProgram> program;
+  if (attributes.has("functions"))
+    program = std::make_shared<const FusedProgram>(loader.catalog.routines(), attributes);
+  return [program, strides = attributes.get<Dims>("strides"),
           dilations = attributes.get<Dims>("dilations")](const Signature& signature) {
     const Layout &result = signature.operands[0], &source = signature.operands[1];
     std::vector<Axis> outer;
@@ -76,18 +82,32 @@ Kernel make_overlap_add(Loader&, const Attributes& attributes) {
     const int64_t pixels = std::min(ceil_div(kStretch, channels), last.size),
                   stretches = ceil_div(last.size, pixels);
     const int64_t items = result.count() / channels / last.size * stretches;
+    std::optional<FusedLoop> epilogue;
+    if (program && !program->empty()) {
+      std::vector<Layout> operands(signature.operands.begin() + 1, signature.operands.end());
+      operands[0] = result;
+      epilogue.emplace(program, operands, true);
+    }
     return with_native_type(result.dtype, [&]<class T>(T) {
-      return Launch{[=](const Frame& frame) {
-        frame.for_ranges(items, 60 + pixels * (4 + channels), [&](int64_t item, int64_t end, int) {
-          for (; item < end; ++item) {
-            const int64_t line = item / stretches, first = item % stretches * pixels;
-            const Stretch<T> stretch = {frame.operand<T>(0) + line * last.size * channels, first,
-                                        std::min(first + pixels, last.size), channels};
-            std::fill(stretch.data + first * channels, stretch.data + stretch.end * channels, T{0});
-            stretch.add(frame.operand<T>(1), outer, last, line, batch_step);
-          }
-        });
-      }};
+      return Launch{
+          [=](const Frame& frame) {
+            frame.for_ranges(
+                items, 60 + pixels * (4 + channels), [&](int64_t item, int64_t end, int thread) {
+                  for (; item < end; ++item) {
+                    const int64_t line = item / stretches, first = item % stretches * pixels;
+                    const Stretch<T> stretch = {frame.operand<T>(0) + line * last.size * channels,
+                                                first, std::min(first + pixels, last.size),
+                                                channels};
+                    std::fill(stretch.data + first * channels,
+                              stretch.data + stretch.end * channels, T{0});
+                    stretch.add(frame.operand<T>(1), outer, last, line, batch_step);
+                    if (!epilogue) continue;
+                    epilogue->run({frame.data[0], frame.data.subspan(2)}, frame.scratch(thread),
+                                  {line * last.size + first, stretch.end - first, 0, channels});
+                  }
+                });
+          },
+          epilogue ? epilogue->scratch_bytes() : 0};
     });
   };
 }

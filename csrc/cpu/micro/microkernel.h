@@ -29,6 +29,13 @@ struct ByteRows {
   int64_t stride, rows;
 };
 
+// A hard swish: `x * clamp(x * slope + offset, low, high)`, times or over `scale`. Each step
+// rounds.
+struct Gate {
+  float slope, offset, low, high, scale;
+  bool divides;
+};
+
 // Where a block of sums goes, and what is done to it, in this order, while it is in registers.
 struct Output {
   void* data;
@@ -37,7 +44,8 @@ struct Output {
   const void* addend = nullptr;  // a matrix, as `data` is
   int64_t addend_stride = 0;
   const float* slopes = nullptr;  // for each column, what its negative sums are multiplied by
-  bool clamps = false;            // to [low, high], keeping NaN
+  const Gate* gate = nullptr;
+  bool clamps = false;  // to [low, high], keeping NaN
   float low = 0, high = 0;
   const int64_t* rows = nullptr;  // for a microkernel: where each row goes, if they are scattered
 
@@ -98,7 +106,7 @@ struct WeightSummary {
   uint32_t long_digits;     // an input counts towards the spread only if it has one of these bits
   float typical;            // the root mean square of a middling column
   float least;              // of the magnitudes that are not 0
-  bool sets_aside = false;  // see `round_right`
+  bool sets_aside = false;  // whether a row may be admitted without its outliers
 };
 
 // Dense rows to be packed one after another, `stride` bytes apart.

@@ -8,7 +8,9 @@ from ferrule.passes.rewrites import (
     broadcasts,
     codes,
     corrected_norms,
+    crops,
     integer_products,
+    lookups,
     movement,
     normalization,
     pooling,
@@ -24,9 +26,12 @@ RECOVERY = (
     *corrected_norms.rewrites,
     *attention.rewrites,
     *rotary.rewrites,
+    *crops.reordering,
 )
 QUANTIZED = (*codes.rewrites, *integer_products.rewrites)
 WEIGHTS = (
+    *crops.rewrites,
+    *lookups.rewrites,
     *blending.rewrites,
     *transposes.rewrites,
     *pooling.rewrites,

@@ -13,7 +13,7 @@ from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.linalg.products import MatMul
 from ferrule.ops.math.spectral import Fourier
 from ferrule.ops.nn.attention import Attention
-from ferrule.ops.nn.convolution import Conv
+from ferrule.ops.nn.convolution import Conv, OverlapAdd
 from ferrule.ops.nn.pooling import Pool
 from ferrule.ops.nn.recurrent import Recurrent
 from ferrule.ops.nn.rotary import Rotary
@@ -37,7 +37,7 @@ from ferrule.targets.cpu import (
     tables,
 )
 from ferrule.targets.cpu.context import CpuLowering
-from ferrule.targets.cpu.convolution import conv
+from ferrule.targets.cpu.convolution import conv, overlap_add
 from ferrule.targets.cpu.experts import with_experts_in_place
 from ferrule.targets.cpu.precision import NarrowWeights, Precision
 from ferrule.targets.cpu.products import matmul
@@ -85,7 +85,7 @@ def compile_for_cpu(
 
 @frozen
 class _CpuRuleSet(RuleSet):
-    """Puts the kernels for quantised models before the shared rules."""
+    """Puts some kernels of its own before the shared rules."""
 
     narrow_weights: NarrowWeights = field(default_factory=NarrowWeights)
     _ranges: ranges.Ranges = field(default_factory=ranges.Ranges)
@@ -94,6 +94,8 @@ class _CpuRuleSet(RuleSet):
         match node.op:
             case Pool(reduction="max") if node.output.dtype in CODE_DTYPES:
                 return integer.pool
+            case OverlapAdd() if node.output.dtype == FLOAT32:
+                return overlap_add
             case Reduce() if self.fuse and ranges.is_end_of_range(node):
                 return self._ranges.end
             case Cast() if self.fuse and attention.is_left_to_readers(node):
@@ -145,5 +147,5 @@ def _has_no_epilogue(result: Value) -> bool:
 
 def _leads(node: Node) -> bool:
     dtypes = (FLOAT32, FLOAT64) if isinstance(node.op, MatMul) else (FLOAT32,)
-    is_plain = isinstance(node.op, (MatMul, Conv)) and node.output.dtype in dtypes
+    is_plain = isinstance(node.op, (MatMul, Conv, OverlapAdd)) and node.output.dtype in dtypes
     return is_plain or grouping.has_integer_sums(node) or quantized.has_kernel(node)

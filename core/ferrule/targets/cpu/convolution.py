@@ -7,13 +7,14 @@ from typing import TypeVar
 
 from ferrule import ops
 from ferrule.ir import Dim, Shape, Value, dims
-from ferrule.ops.nn.convolution import Conv
+from ferrule.ops.nn.convolution import Conv, OverlapAdd
 from ferrule.targets.cpu.context import CpuLowering, RightMatrix
 from ferrule.targets.cpu.epilogue import CpuEpilogue
 from ferrule.targets.fusion import Group
+from ferrule.targets.rules.elementwise import Epilogue
 from ferrule.targets.rules.movement import padded
-from ferrule.targets.rules.windows import is_depthwise
-from ferrule.targets.views import View
+from ferrule.targets.rules.windows import as_windows, is_depthwise
+from ferrule.targets.views import View, channels_last
 from ferrule.targets.weight_layout import WeightLayout
 
 _T = TypeVar("_T")
@@ -51,6 +52,18 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         skips_padding=skips_padding,
         **matrix.attributes,
     )
+
+
+def overlap_add(cpu: CpuLowering, op: OverlapAdd, group: Group) -> View:
+    """With its epilogue, which it runs on each stretch while that is in the cache."""
+    assert group.leader is not None
+    order = channels_last(group.leader.output.rank)
+    source = cpu.dense_rows(as_windows(op, cpu.view(group.leader.inputs[0])))
+    epilogue = Epilogue(cpu, group, order)
+    operands, program = epilogue.rest()
+    steps = {"strides": op.strides, "dilations": op.dilations}
+    cpu.call(op.name, [epilogue.result], [source, *operands], op.before, **steps, **program)
+    return epilogue.result.untranspose(order)
 
 
 def in_long_lines(op: Conv, x: Value, weights: Value) -> tuple[Conv, list[int], Shape]:
@@ -95,7 +108,9 @@ def _with_taps_as_channels(
             range(image.rank),
             image.dtype,
         )
-    image, channels = cpu.dense(image), image.shape[-1]
+    channels = image.shape[-1]
+    if not image.restride(image.shape[-2:], image.strides[-2:]).is_dense:
+        image = cpu.dense(image)
     return image.restride(
         (*image.shape[:-2], places, width * channels),
         (*image.strides[:-2], op.strides[-1] * channels, 1),

@@ -18,7 +18,7 @@ _CONFLICTING, _CACHE_LINE = 128, 16  # floats
 
 
 class CpuEpilogue(Epilogue):
-    """For float sums, a bias, a residual, a leaky ReLU and a clamp are done in registers.
+    """Float sums take a bias, a residual, a leaky ReLU, a hard swish and a clamp in registers.
 
     A kernel that `spaces_rows` can write its result straight into a concatenation, or with gaps.
     An addend rules that out, since it is read with the result's strides.
@@ -30,12 +30,13 @@ class CpuEpilogue(Epilogue):
         assert group.leader is not None
         super().__init__(cpu, group, order, cpu.precision.result_type(group))
         bias, addend, slopes, low, high = None, None, None, -math.inf, math.inf
+        gate: dict[str, object] = {}
         if self._head.dtype == FLOAT32:
             bias = self.take_bias(FLOAT32)
             addend = self.take_addend(
                 None if cpu.precision.takes_rounded(group.leader) else FLOAT32
             )
-            slopes = self.take_slopes()
+            slopes, gate = self.take_slopes(), self.take_gate()
             low, high = self.take_bound("maximum", low), self.take_bound("minimum", high)
         if spaces_rows and addend is None:
             place = place_in_concatenation(cpu, group.last.output, order)
@@ -49,6 +50,7 @@ class CpuEpilogue(Epilogue):
             "clamps": (low, high) != (-math.inf, math.inf),
             "low": low,
             "high": high,
+            **{f"gate_{name}": field for name, field in gate.items()},
             **program,
         }
 

@@ -100,14 +100,31 @@ class Epilogue:
         row = np.broadcast_to(np.asarray(slope.constant).ravel(), columns)
         return self._target.view(Value.literal(row, slope.dtype))
 
+    def take_gate(self) -> dict[str, object]:
+        """The fields of a hard swish that comes next, as `Gate` in csrc/cpu/micro/ has them."""
+        x, nodes = self._head, list(self._nodes)
+        products = [node for node in nodes if x in node.inputs and node.op.mnemonic == "multiply"]
+        if not products or len(x.users) != 2:
+            return {}
+        product = products[-1]
+        self._nodes.remove(product)
+        slope = self._take_number("multiply")
+        steps = [self._take_number(function) for function in ("add", "maximum", "minimum")]
+        ramp = self._head
+        if None in steps or set(product.inputs) != {x, ramp} or len(ramp.users) != 1:
+            self._head, self._nodes = x, nodes
+            return {}
+        self._head = product.output
+        divisor = self._take_number("divide")
+        scale = self._take_number("multiply") if divisor is None else divisor
+        numbers = (1.0 if number is None else number for number in (slope, *steps, scale))
+        fields = dict(zip(("slope", "offset", "low", "high", "scale"), numbers, strict=True))
+        return {**fields, "divides": divisor is not None}
+
     def take_bound(self, function: str, default: float) -> float:
         """The constant of a `minimum` or `maximum` that comes next."""
-        found = self._next(function)
-        bound = found[1].constant if found and found[1].size == 1 else None
-        if found is None or bound is None or math.isnan(bound.item()):
-            return default
-        self._advance(found[0])
-        return float(bound.item())
+        bound = self._take_number(function)
+        return default if bound is None else bound
 
     def rest(self) -> tuple[list[View], dict[str, Any]]:
         """The operands and the program of the nodes that are left. Value 0 is the sums so far."""
@@ -147,6 +164,17 @@ class Epilogue:
     def _advance(self, node: Node) -> None:
         self._nodes.remove(node)
         self._head = node.output
+
+    def _take_number(self, function: str) -> float | None:
+        """The constant that the next node applies to the sums so far, if that is `function`."""
+        found = self._next(function)
+        if found is None or (function == "divide" and found[0].inputs[0] is not self._head):
+            return None
+        number = found[1].constant if found[1].size == 1 else None
+        if number is None or math.isnan(number.item()):
+            return None
+        self._advance(found[0])
+        return float(number.item())
 
     def _take_addition(self, fits: Callable[[View], bool], dtype: DType | None) -> View | None:
         found = self._next("add")

@@ -52,7 +52,12 @@ def pool(target: RuleLowering, op: Pool, group: Group) -> View:
 
 
 def overlap_add(target: RuleLowering, op: OverlapAdd, group: Group) -> View:
-    """The order that the kernel takes is the one in which a transposed convolution's product is."""
-    x, rank = target.view(group.last.inputs[0]), len(op.strides)
-    source = x.transpose([0, *range(2 + rank, x.rank), *range(2, 2 + rank), 1])
+    """See `as_windows`."""
+    source = as_windows(op, target.view(group.last.inputs[0]))
     return _channels_last_call(target, op, group, source, op.before)
+
+
+def as_windows(op: OverlapAdd, x: View) -> View:
+    """The order that the kernel takes is the one in which a transposed convolution's product is."""
+    rank = len(op.strides)
+    return x.transpose([0, *range(2 + rank, x.rank), *range(2, 2 + rank), 1])

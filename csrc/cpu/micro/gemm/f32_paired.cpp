@@ -228,7 +228,7 @@ void pack_row(const float* row, int64_t depth, const RowHeader& header, PackedRo
       bool& is_admitted = left.admitted[first + i];
       if (is_admitted) {
         pack_row(row, depth, headers[i], packed);
-      } else {
+      } else if (weights.sets_aside) {
         is_admitted = pack_without_outliers(row, depth, spreads[i], weights, unit, packed);
       }
       admitted += is_admitted;

@@ -220,6 +220,10 @@ template <class Y, class X>
           if (output.addend)
             sum += load_first(floats(output.addend) + place * output.addend_stride + i, lanes);
           if (output.slopes) sum = leaky(sum, load_first(output.slopes + i, lanes));
+          if (const Gate* const gate = output.gate) {
+            sum = gated_by(sum, *gate);
+            sum = gate->divides ? sum / gate->scale : sum * gate->scale;
+          }
           store_first(floats(output.data) + place * output.row_stride + i,
                       at_most(at_least(sum, low), high), lanes);
         });

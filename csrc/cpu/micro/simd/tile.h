@@ -27,6 +27,12 @@ inline const float* row_of(const RowTable& table, int64_t segment, int64_t row) 
 
 inline Vec leaky(Vec x, Vec slope) { return x < 0 ? x * slope : x; }
 
+// All but the scale.
+inline Vec gated_by(Vec x, const Gate& gate) {
+  const Vec ramp = unfused(x * gate.slope) + gate.offset;
+  return x * at_most(at_least(ramp, splat(gate.low)), splat(gate.high));
+}
+
 // What a word of 32 bits holds, and how the products of two vectors of words are added to sums.
 struct FloatTerms {
   static constexpr int kPerWord = 1;
@@ -115,6 +121,14 @@ struct Tile {
     }
     if (output.slopes != nullptr)
       for_each([&](Vec& sum, int, int v) { sum = leaky(sum, read(output.slopes, v)); });
+    if (const Gate* const gate = output.gate) {
+      for_each([&](Vec& sum, int, int) { sum = gated_by(sum, *gate); });
+      if (gate->divides) {
+        for_each([&](Vec& sum, int, int) { sum /= gate->scale; });
+      } else {
+        for_each([&](Vec& sum, int, int) { sum *= gate->scale; });
+      }
+    }
     if (output.clamps) {
       const Vec low = splat(output.low), high = splat(output.high);
       for_each([&](Vec& sum, int, int) { sum = at_most(at_least(sum, low), high); });
