@@ -124,6 +124,18 @@ def test_a_row_with_many_outliers_gets_the_plain_sums(pairing):
     np.testing.assert_equal(paired[::2], plain[::2])
 
 
+@pytest.mark.parametrize(("low", "high"), [(-1, 1), (-25, 6), (-30, -20)])
+def test_columns_of_any_sizes_are_paired_as_accurately(pairing, low, high):
+    a, b = noise(120, 901), noise(901, 333, seed=1)
+    a[3, 7], a[4] = 1e4, 1e-30  # an outlier, and a row for the plain weights
+    b *= 10 ** np.random.default_rng(0).uniform(low, high, 333).astype(np.float32)
+    paired, plain = quick_and_plain(*product(a, b), pairing)
+    assert (paired != plain).mean(0).min() > 0.3
+    np.testing.assert_equal(paired[4], plain[4])
+    a, paired, plain = (np.delete(x, 4, 0) for x in (a, paired, plain))
+    assert error(paired, a, b) < 2 * error(plain, a, b)
+
+
 def blur(b):
     distances = np.subtract.outer(*map(np.arange, b.shape))
     return np.exp(-np.abs(distances) / 3).astype(np.float32)

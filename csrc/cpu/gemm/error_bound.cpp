@@ -21,6 +21,23 @@ constexpr double kLeastAddedSpread = 0.25;
 constexpr WeightSummary kAdmitsNothing = {
     .min_spread = kInfinity, .long_digits = 0, .typical = 1, .least = 0};
 
+double size_of(const ColumnSummary& column) {
+  return column.greatest * std::sqrt(double{column.mean_square});
+}
+
+// [pass][column]
+std::vector<ColumnSummary> summarize_columns(const Routines& routines, const PanelPacking& matrix,
+                                             const Passes& passes, float share, int threads) {
+  const int64_t panels = ceil_div(matrix.columns, matrix.stride);
+  std::vector<ColumnSummary> columns(passes.count() * matrix.columns);
+  parallel_for(threads, panels * passes.count(), [&](int64_t task, int) {
+    const int64_t panel = task / passes.count(), pass = task % passes.count();
+    routines.summarize_columns(part_of(matrix, panel, passes[pass]), share,
+                               &columns[pass * matrix.columns + panel * matrix.stride]);
+  });
+  return columns;
+}
+
 // Equal columns have equal summaries, and others hardly ever do.
 bool may_repeat(std::span<const ColumnSummary> columns) {
   const auto key_of = [](const ColumnSummary& c) {
@@ -39,9 +56,6 @@ bool may_repeat(std::span<const ColumnSummary> columns) {
 
 std::optional<WeightSummary> combine(std::span<const ColumnSummary> columns, int64_t depth,
                                      ErrorBound bound, double share) {
-  const auto size_of = [](const ColumnSummary& c) {
-    return c.greatest * std::sqrt(double{c.mean_square});
-  };
   double least = kInfinity, smallest_size = kInfinity, largest_size = 0;
   int digits = kDigits;
   for (const ColumnSummary& column : columns) {
@@ -81,17 +95,25 @@ PanelPacking part_of(const PanelPacking& matrix, int64_t panel, const Passes::Pa
           width, pass.total_depth(), std::min(width, matrix.columns - panel * width)};
 }
 
+std::vector<float> leveling_factors(const Routines& routines, const PanelPacking& matrix,
+                                    int threads) {
+  constexpr float kLevelEnough = 8;
+  std::vector<float> factors;
+  for (const ColumnSummary& column :
+       summarize_columns(routines, matrix, {1, matrix.depth, matrix.depth}, 0, threads)) {
+    if (!(size_of(column) >= kFaintestColumn && column.greatest <= kWidestWeight)) return {};
+    factors.push_back(std::ldexp(1.0f, -std::ilogb(size_of(column))));
+  }
+  const auto [least, greatest] = std::ranges::minmax(factors);
+  factors.resize(greatest > kLevelEnough * least ? round_up(matrix.columns, matrix.stride) : 0, 1);
+  return factors;
+}
+
 std::vector<WeightSummary> summarize(const Routines& routines, const PanelPacking& matrix,
                                      const Passes& passes, ErrorBound bound, int threads) {
   // The threshold, as a share of the root mean square, that asks least of normal weights' inputs.
   const float share = bound.max_condition == 0 ? 0 : std::pow(4 / bound.max_condition, 2.0f / 3);
-  const int64_t panels = ceil_div(matrix.columns, matrix.stride);
-  std::vector<ColumnSummary> columns(passes.count() * matrix.columns);
-  parallel_for(threads, panels * passes.count(), [&](int64_t task, int) {
-    const int64_t panel = task / passes.count(), pass = task % passes.count();
-    routines.summarize_columns(part_of(matrix, panel, passes[pass]), share,
-                               &columns[pass * matrix.columns + panel * matrix.stride]);
-  });
+  const auto columns = summarize_columns(routines, matrix, passes, share, threads);
   std::vector<WeightSummary> summaries;
   bool is_of_use = false;
   for (int64_t pass = 0; pass < passes.count(); ++pass) {

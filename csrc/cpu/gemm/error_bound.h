@@ -50,6 +50,11 @@ struct ErrorBound {
 std::vector<WeightSummary> summarize(const Routines& routines, const PanelPacking& matrix,
                                      const Passes& passes, ErrorBound bound, int threads);
 
+// Powers of two that bring each column to about the size 1, with ones up to a whole panel. There
+// are none if the columns are level enough already, or are beyond the range of the bound.
+std::vector<float> leveling_factors(const Routines& routines, const PanelPacking& matrix,
+                                    int threads);
+
 // One pass of one panel of such a matrix, whose `stride` is its panels' width.
 PanelPacking part_of(const PanelPacking& matrix, int64_t panel, const Passes::Pass& pass);
 

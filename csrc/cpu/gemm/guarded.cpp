@@ -133,7 +133,16 @@ Prefetch Guarded::kept_for(const GemmStep& step) const {
           loaded_.kept_bytes};
 }
 
+Prefetch Guarded::leveled_for(const GemmStep& step) const {
+  if (step.block.rows == 0) return {};
+  const Passes::Pass pass = passes_[step.pass];
+  const int64_t row_bytes = kernel_.panel_width * sizeof(float);
+  return {loaded_.leveled.get() + (step.panel * shape_.total_depth() + pass.panel_row) * row_bytes,
+          pass.total_depth() * row_bytes};
+}
+
 std::span<const std::byte> Guarded::weights() const {
+  if (loaded_.leveled) return {};
   if (!kernel_.round_right) return Direct::weights();
   return {loaded_.kept.get(),
           static_cast<size_t>(blocking_.panels * passes_.count() * loaded_.kept_bytes)};
@@ -166,7 +175,7 @@ void Guarded::multiply_panel(const Worker& worker, const GemmStep& step, const G
   const Sorted& own = sorted(step.pass);
   const int64_t admitted = *own.admitted.in(worker.scratch);
   const int64_t* const places = own.places.in(worker.scratch);
-  const bool reads_floats = left.rows > 0 || !kernel_.round_right;
+  const bool reads_floats = left.rows > 0 || !(kernel_.round_right || loaded_.leveled);
   PanelProduct product =
       reads_floats ? product_of(worker, step, left) : sums_of(worker, step, left);
 
@@ -184,6 +193,11 @@ void Guarded::multiply_panel(const Worker& worker, const GemmStep& step, const G
   product.prefetch = {whole.start, share};
   product.kept = kept_for(step).start;
   if (kernel_.round_right) return multiply_rounded(worker, step, next, product);
+  if (loaded_.leveled) {
+    product.panel = leveled_for(step).start;
+    product.scales = loaded_.scales.data() + column_of(step.panel);
+    if (!streams_rows_) product.prefetch = leveled_for(next);
+  }
   if (kernel_.pack_right) {
     PanelPacking packing = packing_of(worker, step, state.buffer);
     packing.panel = product.panel;  // which may have been widened

@@ -45,6 +45,7 @@ class Guarded final : public Direct {
   void multiply_rounded(const Worker& worker, const GemmStep& step, const GemmStep& next,
                         PanelProduct product) const;
   Prefetch kept_for(const GemmStep& step) const;
+  Prefetch leveled_for(const GemmStep& step) const;
   PanelPacking packing_of(const Worker& worker, const GemmStep& step, int buffer) const;
 
   const GuardedWeights& loaded_;

@@ -8,7 +8,8 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kShortestOwnPass = 128;  // a segment that long is not worth joining to another
-constexpr int64_t kColumnsWorthASearch = 320;  // of a row, for its outliers
+constexpr int64_t kMostLeveledWeights = 320 << 10;  // in one matrix, as they are held twice
+constexpr int64_t kColumnsWorthASearch = 320;       // of a row, for its outliers
 
 // Calls `body(part, index)` for each pass of each panel, with a place to keep it in.
 void keep_parts(Loader& loader, const PanelPacking& matrix, const Passes& passes,
@@ -38,6 +39,25 @@ void round_parts(Loader& loader, const PanelPacking& matrix, const Passes& passe
     summary_of(index)->min_spread = std::max(summary_of(index)->min_spread, spreads[index]);
 }
 
+// The matrix that the microkernel is to read.
+PanelPacking level(Loader& loader, PanelPacking matrix, GuardedWeights& loaded) {
+  const int64_t width = matrix.stride, panels = ceil_div(matrix.columns, width);
+  const int64_t count = panels * matrix.depth * width;
+  if (count > kMostLeveledWeights) return matrix;
+  loaded.scales = leveling_factors(loader.catalog.routines(), matrix, loader.threads);
+  if (loaded.scales.empty()) return matrix;
+  loaded.leveled = allocate(count * sizeof(float));
+  const auto* source = static_cast<const float*>(std::exchange(matrix.panel, loaded.leveled.get()));
+  auto* target = reinterpret_cast<float*>(loaded.leveled.get());
+  for (const float* factors = loaded.scales.data(); factors < loaded.scales.data() + panels * width;
+       factors += width) {
+    for (int64_t k = 0; k < matrix.depth; ++k, source += width, target += width)
+      std::transform(source, source + width, factors, target, std::multiplies());
+  }
+  for (float& scale : loaded.scales) scale = 1 / scale;
+  return matrix;
+}
+
 }  // namespace
 
 Passes guarded_passes(int64_t segments, int64_t depth, const Microkernel& kernel) {
@@ -48,8 +68,7 @@ Passes guarded_passes(int64_t segments, int64_t depth, const Microkernel& kernel
 
 std::shared_ptr<const GuardedWeights> GuardedWeights::load(Loader& loader,
                                                            const Microkernel& kernel,
-                                                           const PanelPacking& matrix,
-                                                           int64_t segments) {
+                                                           PanelPacking matrix, int64_t segments) {
   const Passes passes = guarded_passes(segments, matrix.depth / segments, kernel);
   const auto loaded = std::make_shared<GuardedWeights>(GuardedWeights{&kernel, {}});
   if (kernel.round_right) {
@@ -61,6 +80,7 @@ std::shared_ptr<const GuardedWeights> GuardedWeights::load(Loader& loader,
     }
     return nullptr;
   }
+  if (kernel.guard->adds_operands) matrix = level(loader, matrix, *loaded);
   const ErrorBound bound = {kernel.guard->max_condition, kernel.guard->adds_operands,
                             kernel.guard->varies_by_column};
   loaded->summaries = summarize(loader.catalog.routines(), matrix, passes, bound, loader.threads);

@@ -92,8 +92,9 @@ struct PanelProduct {
   const void* panel;
   int64_t panel_stride;  // less than the microkernel's `panel_width` if the columns are few
   DType panel_type = DType::kFloat32;  // for a microkernel that takes floats as they are stored
-  const void* kept = nullptr;  // what the microkernel made of this part of the panel at load
-  bool resumes = false;        // the sums are added to what `output` holds
+  const void* kept = nullptr;     // what the microkernel made of this part of the panel at load
+  const float* scales = nullptr;  // for each column's sums, where operands are added
+  bool resumes = false;           // the sums are added to what `output` holds
   Output output;
   Prefetch prefetch = {};
   PanelPacking next = {};  // for `pack_right`, to be done meanwhile if it `packs_ahead`

@@ -21,4 +21,8 @@ def is_rectified(value: Value, steps: int = _FURTHEST) -> bool:
     if node.op == Elementwise("maximum"):
         return any(x.is_constant and not np.any(x.constant) for x in node.inputs)
     keeps_zeros = isinstance(node.op, (Movement, Cast, Pool)) or node.op in _KEEPING
-    return keeps_zeros and any(is_rectified(x, steps - 1) for x in node.inputs)
+    # A gate for each channel is seldom shut.
+    sources = (
+        x for x in node.inputs if not isinstance(node.op, Elementwise) or x.shape == value.shape
+    )
+    return keeps_zeros and any(is_rectified(x, steps - 1) for x in sources)

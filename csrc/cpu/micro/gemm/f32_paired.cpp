@@ -101,6 +101,9 @@ struct Tiles {
           });
         }
       });
+      if (product.scales != nullptr)
+        tile.for_each(
+            [&](Vec& sum, int, int v) { sum = unfused(sum * load(product.scales + v * kLanes)); });
       tile.finish(product.output, product.resumes);
     }
     shared_cursor = cursor;

@@ -93,7 +93,8 @@ struct Tile {
     for (int r = 0; r < kRows; ++r) {
       const char* start =
           static_cast<const char*>(matrix) + (place(output, r) * stride + column) * size;
-      for (int64_t i = 0; i < kVectors * kLanes * size; i += kLineBytes)
+      // From the end, as a first line that is shared with the panel before is in the cache.
+      for (int64_t i = kVectors * kLanes * size - 1; i >= 0; i -= kLineBytes)
         __builtin_prefetch(start + i);
     }
   }
