@@ -258,7 +258,7 @@ constexpr Microkernel::Guard kGuard = {.max_condition = 64,
                                        .product_cost = kProductCost,
                                        .left_cost = kLeftCost,
                                        .right_cost = kRightCost,
-                                       .sum_cost = 4,
+                                       .sum_cost = kSumCost,
                                        .pass_cost = 0,
                                        .row_unit = kInterleavedRows};
 

@@ -14,7 +14,7 @@ namespace ferrule::cpu::FERRULE_ISA {
 constexpr int kMaxRows = 5, kMaxVectors = 2;
 constexpr int kPeriod = kLanes, kPhases = 2, kTermsPerPrefetch = kPeriod;
 constexpr int kInterleavedRows = kMaxRows;  // one stream from the L2 cache is quicker than five
-constexpr double kProductCost = 0.84, kLeftCost = 14, kRightCost = 2;
+constexpr double kProductCost = 0.84, kLeftCost = 22, kRightCost = 2, kSumCost = 7;
 
 [[gnu::always_inline]] inline void add_period(auto& tile, const float* const* left, int64_t first,
                                               const float* panel, PrefetchCursor& cursor) {

@@ -11,7 +11,7 @@ namespace ferrule::cpu::FERRULE_ISA {
 // The largest tile that leaves registers for two rows of a panel and for the sums of a pair.
 constexpr int kMaxRows = 7, kMaxVectors = 3;
 constexpr int kPeriod = 6, kPhases = 1, kInterleavedRows = 1, kTermsPerPrefetch = 1;
-constexpr double kProductCost = 0.76, kLeftCost = 20, kRightCost = 2;
+constexpr double kProductCost = 0.76, kLeftCost = 20, kRightCost = 2, kSumCost = 4;
 
 [[gnu::always_inline]] inline void add_period(auto& tile, const float* const* left, int64_t first,
                                               const float* panel, PrefetchCursor& cursor) {
