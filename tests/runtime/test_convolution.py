@@ -146,6 +146,42 @@ def test_a_leaky_relu_after_each_kind_of_convolution(slopes, bend):
     check(build, noise(1, 53, 21, 18))
 
 
+SWISHES = {
+    "slope": ops.hard_swish,
+    "quotient": lambda y: y * ops.clip(y + 3, 0, 6) / 6,
+    "product": lambda y: ops.clip(3 + y, 0.5, 6) * y * 0.17,
+    "then a clamp": lambda y: ops.minimum(y * ops.clip(y * 0.2 + 0.5, 0, 1), 0.5),
+    "no clamp": lambda y: y * (y + 3) / 6,
+    "over it": lambda y: 6 / (y * ops.clip(y + 3, 1, 6) + 1e3),
+    "a shared ramp": lambda y: y * (ramp := ops.clip(y + 3, 0, 6)) + ramp,
+    "a shared sum": lambda y: y * ops.clip(total := y + 3, 0, 6) + total,
+    "a shared product": lambda y: (product := y * ops.clip(y + 3, 0, 6)) / 6 + product,
+    "the sums again": lambda y: y * ops.clip(y + 3, 0, 6) / 6 + y,
+    "another factor": lambda y: (y * 2) * ops.clip(y + 3, 0, 6),
+    "an offset for each channel": lambda y: y * ops.clip(y + weights(53, 1, 1), 0, 6),
+}
+
+
+@pytest.mark.parametrize("swish", SWISHES)
+@pytest.mark.parametrize(("size", "groups"), [(3, 1), (3, 53), (1, 1)])
+def test_a_hard_swish_and_its_look_alikes_after_each_kind_of_convolution(swish, size, groups):
+    def build(x):
+        filters = weights(53, 53 // groups, size, size)
+        y = ops.conv(x, filters, weights(53), padding="same_upper", groups=groups)
+        return SWISHES[swish](y)
+
+    check(build, spoiled(noise(1, 53, 21, 18) * 2, np.nan, np.inf, -np.inf))
+
+
+@pytest.mark.parametrize("channels", [1, 5, 24])
+def test_a_transposed_convolution_takes_its_epilogue(channels):
+    def build(x, other):
+        y = ops.conv_transpose(x, weights(3, channels, 3, 2), weights(channels), strides=[2, 2])
+        return ops.relu(y) * other + ops.tanh(y)
+
+    check(build, noise(2, 3, 4, 301), noise(2, channels, 9, 602, seed=1))
+
+
 def test_an_image_that_is_enlarged_by_repeating_keeps_its_channels_last():
     def build(x):
         y = ops.resize(ops.conv(x, weights(16, 16, 1, 1)), {2: 10, 3: 21}, ops.Resampling())

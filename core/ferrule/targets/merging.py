@@ -8,9 +8,10 @@ from collections.abc import Callable, Hashable, Iterator
 import numpy as np
 
 from ferrule import ops
-from ferrule.ir import Array, Builder, Graph, Node, Value
+from ferrule.ir import Array, Builder, Dim, Graph, Node, Value
 from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.linalg.products import MatMul
+from ferrule.ops.nn.convolution import Conv
 from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.targets.expansion import restating
 
@@ -31,17 +32,18 @@ def merged_products(graph: Graph, gains: Callable[[Value], bool] = lambda _: Tru
         for products in list(_siblings(copy, gains)):
             first, results = products[0], [_with_bias(product) for product in products]
             origins = [origin for node in results for origin in node.origins]
-            axis = 0 if isinstance(first.op, PackedMatMul) else -1
+            axis = -1 if isinstance(first.op, MatMul) else 0
+            along = 1 if isinstance(first.op, Conv) else first.output.rank - 1
             operands = zip(*(product.inputs[1:] for product in products), strict=True)
             weights = [join(axis, *parts) if parts[0].rank else parts[0] for parts in operands]
             with Builder(copy, before=first) as builder, builder.origins(*origins):
                 whole = ops.apply(first.op, first.inputs[0], *weights)
                 if results != products:
                     whole = whole + _joined(-1, *map(_bias, products, results))
-                start = 0
+                start: Dim = 0
                 for result in (node.output for node in results):
-                    result.replace_with(ops.narrow(whole, whole.rank - 1, start, result.shape[-1]))
-                    start += _columns(result)
+                    result.replace_with(ops.narrow(whole, along, start, result.shape[along]))
+                    start = start + result.shape[along]
     return copy
 
 
@@ -56,6 +58,10 @@ def _siblings(graph: Graph, gains: Callable[[Value], bool]) -> Iterator[list[Nod
 
 def _kind(node: Node) -> Hashable | None:
     """What products must have in common to be merged, if this one can be."""
+    if isinstance(node.op, Conv):  # of a signal, such as the two parts of its spectrum
+        x, weights = node.inputs
+        suits = x.shape[1] == 1 and weights.is_constant and not x.is_constant
+        return (node.op, x, weights.shape[1:]) if suits else None
     if not isinstance(node.op, (MatMul, PackedMatMul)):
         return None
     x, weights, *parameters = node.inputs
@@ -75,7 +81,7 @@ def _columns(value: Value) -> int:
 
 def _with_bias(product: Node) -> Node:
     """The addition of a constant row that is all that reads a product, or else the product."""
-    if len(product.output.users) == 1:
+    if len(product.output.users) == 1 and not isinstance(product.op, Conv):
         (user,) = product.output.users
         if user.op == Elementwise("add") and user.block is product.block:
             other = user.inputs[user.inputs[0] is product.output]

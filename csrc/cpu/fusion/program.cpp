@@ -99,6 +99,14 @@ FusedLoop::FusedLoop(std::shared_ptr<const FusedProgram> program, std::span<cons
   inner_rows_ = rows_.innermost();
 }
 
+std::optional<FusedLoop> plan_after(const std::shared_ptr<const FusedProgram>& program,
+                                    const Signature& signature, size_t first) {
+  if (!program || program->empty()) return std::nullopt;
+  std::vector<Layout> operands(signature.operands.begin() + first - 1, signature.operands.end());
+  operands[0] = signature.operands[0];
+  return FusedLoop(program, operands, true);
+}
+
 int64_t FusedLoop::scratch_bytes() const {
   return (program_->slots_ + tensors_.size()) * kSlotBytes;
 }

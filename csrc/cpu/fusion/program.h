@@ -5,6 +5,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "cpu/micro/routines.h"
@@ -84,5 +85,10 @@ class FusedLoop {
   StridedIterator rows_;
   StridedIterator::Axis columns_, inner_rows_;
 };
+
+// A program that goes on from a kernel's result, with the operands from `first` on. Its columns are
+// the result's last axis. There is none if the program is absent or empty.
+std::optional<FusedLoop> plan_after(const std::shared_ptr<const FusedProgram>& program,
+                                    const Signature& signature, size_t first);
 
 }  // namespace ferrule::cpu

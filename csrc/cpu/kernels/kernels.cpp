@@ -16,6 +16,7 @@ Kernel make_kernel(std::string_view name, Loader& loader, const Attributes& attr
       {"depthwise", make_depthwise},
       {"elementwise", make_elementwise},
       {"fourier", make_fourier},
+      {"fourier_filters", make_fourier_filters},
       {"gather", make_gather},
       {"gather_columns", make_gather_columns},
       {"integer_conv", make_conv},

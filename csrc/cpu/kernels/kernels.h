@@ -69,6 +69,12 @@ KernelMaker make_suppress;
 // `onesided`; the parameter is the length.
 KernelMaker make_fourier;
 
+// result: dense [batch, ..., frames, filters]; signal [batch, ..., samples, 1], dense along those;
+// weights: dense [filters, taps]; window: dense [taps]; and a FusedProgram's operands. All are
+// float32, and the axes in between have the size 1. `stride`; `length`, of the transform; how many
+// filters are `cosines` and `sines`; `sines_first`; `sine_scale`.
+KernelMaker make_fourier_filters;
+
 // result, source: dense float32 [rows, size, 1]. `log`.
 KernelMaker make_softmax;
 

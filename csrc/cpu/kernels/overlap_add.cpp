@@ -1,8 +1,6 @@
 // The sum of overlapping windows. A task takes a stretch of one line of the result, and adds to it
 // each tap that lands there in turn. So no two threads write the same memory, and the order of
 // every sum is fixed. A FusedProgram may follow, whose operands come after the source.
-#include <optional>
-
 #include "cpu/fusion/program.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/tensor/dispatch.h"
@@ -82,12 +80,7 @@ Kernel make_overlap_add(Loader& loader, const Attributes& attributes) {
     const int64_t pixels = std::min(ceil_div(kStretch, channels), last.size),
                   stretches = ceil_div(last.size, pixels);
     const int64_t items = result.count() / channels / last.size * stretches;
-    std::optional<FusedLoop> epilogue;
-    if (program && !program->empty()) {
-      std::vector<Layout> operands(signature.operands.begin() + 1, signature.operands.end());
-      operands[0] = result;
-      epilogue.emplace(program, operands, true);
-    }
+    const std::optional<FusedLoop> epilogue = plan_after(program, signature, 2);
     return with_native_type(result.dtype, [&]<class T>(T) {
       return Launch{
           [=](const Frame& frame) {

@@ -234,6 +234,22 @@ struct FourierPass {
   const double* roots;  // all those of unity for the whole length, clockwise, each as two parts
 };
 
+// As many frames as a vector has doubles, and their transforms; see kernels/fourier_filters.cpp.
+struct FourierFrames {
+  const float* const* frames;
+  const float* window;
+  int64_t taps, length;
+  double* points;  // [length, frames] of real parts, and a `plane` later of imaginary ones
+  int64_t plane;
+};
+
+// Some filters' outputs, for the bins from 0 on. Each is NaN if it is not known to meet the bound.
+struct FourierBins {
+  int64_t count;
+  double sine_scale;  // or 0 for cosines
+  float* const* results;
+};
+
 struct Routines {
   const char* name;
   platform::Features needs;
@@ -283,7 +299,13 @@ struct Routines {
   void (*recur)(Gating gating, const RecurrentStep& step);
 
   void (*blend)(const WeightedRows& rows, int64_t columns, float* result);
+  float (*dot)(const float* a, const float* b, int64_t count);
   void (*butterflies)(const FourierPass& pass);
+
+  // The second reads the points once they are transformed, and takes the `floors` that the first
+  // has set for each frame.
+  void (*window_frames)(const FourierFrames& frames, double* floors);
+  void (*read_bins)(const FourierFrames& frames, const double* floors, const FourierBins& bins);
 
   // The place of the first element that is NaN or, times `sign`, above `bound`; or else `count`.
   int64_t (*find_beyond)(const float* row, int64_t count, float sign, float bound);

@@ -1,11 +1,11 @@
-"""Looking rows up in a table, instead of computing them."""
+"""Looking rows up in a table where that saves work, and not where it does not."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ferrule import ops
-from ferrule.ir import FLOAT32, FLOAT64, INT64, Kind, Op, Value, kind
+from ferrule.ir import FLOAT32, FLOAT64, INT64, Kind, Op, Value, dims, kind
 from ferrule.ops.basic.casting import Cast
 from ferrule.ops.basic.elementwise import Where
 from ferrule.ops.basic.movement import Reshape
@@ -77,3 +77,14 @@ def function_into_table(
         operands[other] = ops.reshape(other, [other.size])
     applied = ops.apply(op_of(root, Op), *(operands[value] for value in operands_of(root)))
     return ops.gather(applied, indices, 0)
+
+
+@rewrites.add(node(Gather, capture("x"), constant("indices")))
+def evenly_spaced_gather(root: Value, x: Value, indices: Value) -> Value:
+    """Indices with one step between them, as in mirrored padding, are a slice."""
+    axis, chosen = op_of(root, Gather).axis, array_of(indices)
+    guard(chosen.ndim == 1 and chosen.size > 1 and not x.is_constant, "it is no list of places")
+    guard(dims.less(int(chosen.max()), x.shape[axis]) == 1, "an index may be out of range")
+    start, step = int(chosen[0]), int(chosen[1]) - int(chosen[0])
+    guard(chosen.min() >= 0 and step != 0 and (np.diff(chosen) == step).all(), "they are uneven")
+    return ops.narrow(x, axis, start, chosen.size, step)

@@ -43,7 +43,7 @@ class CpuLowering(RuleLowering):
         super().__init__(rules, seed)
         self.constants = Constants(loader, self.strings)
         self.precision = precision
-        self._loader, self._fuse = loader, fuse
+        self._loader, self.fuse = loader, fuse
         self._finite: dict[Value, bool] = {}
         self._latest: Call | None = None
         self._layers: list[Call] = []  # what the latest call that is no copy is made of
@@ -61,7 +61,7 @@ class CpuLowering(RuleLowering):
         if kernel == "copy":
             return
         copies = depth_first.copies_after(self._latest, calls)
-        if self._fuse and copies is not None and depth_first.continues(self._layers, calls[-1]):
+        if self.fuse and copies is not None and depth_first.continues(self._layers, calls[-1]):
             self._layers.append(calls[-1])
             calls[-2 - len(copies) :] = [*copies, depth_first.fused(self._layers)]
         else:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from ferrule import ops
-from ferrule.ir import Dim, Shape, Value, dims
+from ferrule.ir import FLOAT32, Dim, Shape, Value, dims
 from ferrule.ops.nn.convolution import Conv, OverlapAdd
 from ferrule.targets.cpu.context import CpuLowering, RightMatrix
 from ferrule.targets.cpu.epilogue import CpuEpilogue
+from ferrule.targets.cpu.fourier_filters import recognized
 from ferrule.targets.fusion import Group
 from ferrule.targets.rules.elementwise import Epilogue
 from ferrule.targets.rules.movement import padded
@@ -28,6 +31,8 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
     x, weights = group.leader.inputs
     (op, order, window), (filters, depth) = in_long_lines(op, x, weights), weights.shape[:2]
     image, strides, before = cpu.view(x).transpose(order), op.strides, op.before
+    if (spectra := _by_transform(cpu, op, group, image, order)) is not None:
+        return spectra
     skips_padding = any(w != 0 for w in op.before + op.after) and cpu.is_finite(weights)
     if is_depthwise(op, weights.shape):
         by_taps = WeightLayout((filters, dims.product(window)), (1, 0))
@@ -52,6 +57,34 @@ def conv(cpu: CpuLowering, op: Conv, group: Group) -> View:
         skips_padding=skips_padding,
         **matrix.attributes,
     )
+
+
+def _by_transform(
+    cpu: CpuLowering, op: Conv, group: Group, image: View, order: Sequence[int]
+) -> View | None:
+    """For filters of one channel and one axis that are those of a Fourier transform."""
+    assert group.leader is not None
+    x, weights = group.leader.inputs
+    weights = cpu.precision.weights.stored(weights)
+    is_signal = set(image.shape[1:-2]) <= {1} == {x.shape[1], op.dilations[-1]}
+    is_signal &= set(op.before[:-1] + op.after[:-1]) <= {0}
+    is_plain = weights.is_constant and weights.dtype == cpu.precision.result_type(group) == FLOAT32
+    if not (cpu.fuse and is_signal and is_plain and image.dtype == FLOAT32):
+        return None
+    flat = WeightLayout.reshaping((weights.shape[0], dims.product(weights.shape[1:])))
+    if (found := recognized(flat.of(np.asarray(weights.constant)))) is None:
+        return None
+    epilogue = Epilogue(cpu, group, order)
+    others, program = epilogue.rest()
+    operands = [
+        _as_lines(cpu, op, image),
+        cpu.dense_weight(weights, flat),
+        cpu.view(Value.literal(found.window, FLOAT32)),
+        *others,
+    ]
+    attributes = {"stride": op.strides[-1], "sine_scale": found.sine_scale, **found.waves._asdict()}
+    cpu.call("fourier_filters", [epilogue.result], operands, (), **attributes, **program)
+    return epilogue.result.untranspose(order)
 
 
 def overlap_add(cpu: CpuLowering, op: OverlapAdd, group: Group) -> View:
@@ -96,6 +129,15 @@ def _with_taps_as_channels(
     A first layer's three channels make too short a sum for each tap. Once the padding is written
     out, a window's taps are neighbours in memory, so overlapping strides make one long sum of them.
     """
+    image, channels = _as_lines(cpu, op, image), image.shape[-1]
+    return image.restride(
+        (*image.shape[:-2], places, width * channels),
+        (*image.strides[:-2], op.strides[-1] * channels, 1),
+    )
+
+
+def _as_lines(cpu: CpuLowering, op: Conv, image: View) -> View:
+    """The image with each line along its last axis dense, and that axis's padding written out."""
     untouched = (0,) * (image.rank - 2)
     if (op.before[-1], op.after[-1]) != (0, 0):
         zero = cpu.view(ops.constant(0, image.dtype))
@@ -108,10 +150,5 @@ def _with_taps_as_channels(
             range(image.rank),
             image.dtype,
         )
-    channels = image.shape[-1]
-    if not image.restride(image.shape[-2:], image.strides[-2:]).is_dense:
-        image = cpu.dense(image)
-    return image.restride(
-        (*image.shape[:-2], places, width * channels),
-        (*image.strides[:-2], op.strides[-1] * channels, 1),
-    )
+    is_dense = image.restride(image.shape[-2:], image.strides[-2:]).is_dense
+    return image if is_dense else cpu.dense(image)

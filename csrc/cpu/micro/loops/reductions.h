@@ -103,6 +103,12 @@ inline void reduce_columns(Reduction reduction, const float* block, int64_t rows
   return {shift, sum_lanes(sums)};
 }
 
+[[gnu::flatten]] inline float dot(const float* a, const float* b, int64_t count) {
+  return fold_row(Sum{}, count, [&](int64_t i, int64_t lanes) {
+    return unfused(load_first(a + i, lanes) * load_first(b + i, lanes));
+  });
+}
+
 inline void scale_row(const float* row, float factor, int64_t count, float* result) {
   for_each_vector(count, [&](int64_t i, int64_t lanes) {
     store_first(result + i, load_first(row + i, lanes) * factor, lanes);

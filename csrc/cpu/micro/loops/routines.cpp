@@ -7,6 +7,7 @@
 #include "cpu/micro/loops/bytes.h"
 #include "cpu/micro/loops/channelwise.h"
 #include "cpu/micro/loops/dequantize.h"
+#include "cpu/micro/loops/frames.h"
 #include "cpu/micro/loops/idioms.h"
 #include "cpu/micro/loops/narrow.h"
 #include "cpu/micro/loops/recurrent.h"
@@ -56,7 +57,10 @@ extern constinit const Routines kRoutines = {
     .layer_norm = layer_norm,
     .recur = recur,
     .blend = blend,
+    .dot = dot,
     .butterflies = butterflies,
+    .window_frames = window_frames,
+    .read_bins = read_bins,
     .find_beyond = find_beyond,
     .overlaps_any = overlaps_any,
     .idioms = kIdioms,
