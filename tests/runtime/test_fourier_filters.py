@@ -105,8 +105,8 @@ def nudged(w):
 
 @pytest.mark.parametrize(
     "change",
-    [nudged, lambda w: w[::-1], lambda w: np.roll(w, 1, -1), lambda w: spoiled(w, np.inf)],
-    ids=["nudged", "reversed", "shifted", "infinite"],
+    [nudged, lambda w: np.roll(w, 1, 0), lambda w: np.roll(w, 1, -1), lambda w: spoiled(w, np.inf)],
+    ids=["nudged", "reordered", "shifted", "infinite"],
 )
 def test_other_filters_are_multiplied_out(change):
     spectra(change(filters(hann(256))), noise(1, 1, 600), transforms=0)
