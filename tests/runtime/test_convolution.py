@@ -182,6 +182,24 @@ def test_a_transposed_convolution_takes_its_epilogue(channels):
     check(build, noise(2, 3, 4, 301), noise(2, channels, 9, 602, seed=1))
 
 
+def test_a_pool_and_a_convolution_write_into_their_concatenation():
+    def build(x):
+        y = ops.conv(x, weights(11, 3, 1, 1))
+        pooled = ops.pool("max", y, [2, 2], strides=[2, 2])
+        parts = ops.conv(y, weights(7, 11, 2, 2), strides=[2, 2]), pooled
+        return ops.conv(ops.concat(parts, 1), weights(5, 18, 1, 1))
+
+    check(build, noise(2, 3, 14, 22))
+
+
+def test_a_wide_image_between_two_pointwise_layers_stays_in_the_cache():
+    def build(x):
+        return ops.conv(ops.gelu(ops.conv(x, weights(67, 9, 1, 1))), weights(9, 67, 1, 1)) + x
+
+    graph, feeds = Sample("", build, noise(2, 9, 41, 53)).graph()
+    assert_close([quick_and_plain(graph, feeds, "depth_first")[0]], [evaluate(graph, feeds)["y0"]])
+
+
 def test_an_image_that_is_enlarged_by_repeating_keeps_its_channels_last():
     def build(x):
         y = ops.resize(ops.conv(x, weights(16, 16, 1, 1)), {2: 10, 3: 21}, ops.Resampling())

@@ -23,10 +23,7 @@ Epilogue::Epilogue(const Routines& routines, const Attributes& attributes)
 Epilogue::Planned Epilogue::plan(const Signature& signature) const {
   const Layout& result = signature.operands[0];
   Planned planned;
-  const StridedIterator rows(result, 0, result.rank() - 1);
-  if (rows.innermost().size != rows.count())
-    throw std::logic_error("a result's rows are not evenly spaced");
-  const int64_t row_stride = rows.count() > 1 ? rows.innermost().strides[0] : result.shape.back();
+  const int64_t row_stride = row_stride_of(result);
   planned.first_ = first_operand(signature);
   const DType addend =
       has_addend_ ? signature.operands[planned.first_ + has_bias_].dtype : DType::kFloat32;

@@ -173,11 +173,12 @@ LayerPlanner pool_layer(Loader& loader, const Attributes& attributes) {
   return [&routines, attributes, reduction](const Signature& signature) {
     const int64_t channels = signature.operands[0].shape.back();
     const DType stored = signature.operands[0].dtype;
+    const int64_t stride = row_stride_of(signature.operands[0]);
     const auto body = [=, &routines](const Frame& frame, const RowTable& taps, int64_t place,
                                      std::byte*) {
       routines.pool(reduction, taps,
-                    {.data = frame.data[0] + place * channels * size_of(stored),
-                     .row_stride = channels,
+                    {.data = frame.data[0] + place * stride * size_of(stored),
+                     .row_stride = stride,
                      .columns = channels,
                      .rounds = stored == DType::kBFloat16});
     };

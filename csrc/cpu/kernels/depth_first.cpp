@@ -220,12 +220,9 @@ Kernel make_depth_first(Loader& loader, const Attributes& attributes) {
       std::copy_n(signature.operands.begin() + operand, links[i].operands,
                   std::back_inserter(own.operands));
       const int64_t places = product(std::span(result.shape).subspan(2, result.rank() - 3));
-      const StridedIterator::Axis pixels =
-          StridedIterator(result, 0, result.rank() - 1).innermost();
-      const int64_t pixel_stride = pixels.size > 1 ? pixels.strides[0] : result.shape.back();
       stages.push_back({result.count() > 0 ? links[i].planner(own) : Layer{}, operand,
                         links[i].operands, result.shape[1], places,
-                        places * pixel_stride * size_of(result.dtype)});
+                        places * row_stride_of(result) * size_of(result.dtype)});
       operand += links[i].operands, parameter += links[i].parameters;
     }
     return DepthFirst(std::move(stages), signature.operands[0].shape[0], signature.threads)

@@ -52,4 +52,12 @@ StridedIterator::Offsets StridedIterator::offsets(int64_t index) const {
   return result;
 }
 
+int64_t row_stride_of(const Layout& result) {
+  const StridedIterator rows(result, 0, result.rank() - 1);
+  if (rows.count() <= 1 || result.shape.back() == 0) return result.shape.back();
+  if (rows.innermost().size != rows.count())
+    throw std::logic_error("a result's rows are not evenly spaced");
+  return rows.innermost().strides[0];
+}
+
 }  // namespace ferrule::cpu

@@ -48,4 +48,7 @@ class StridedIterator {
   int64_t count_ = 1;
 };
 
+// Of a result that is seen as a matrix by its last axis, whose rows must be evenly spaced.
+int64_t row_stride_of(const Layout& result);
+
 }  // namespace ferrule::cpu

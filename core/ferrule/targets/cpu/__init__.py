@@ -37,7 +37,7 @@ from ferrule.targets.cpu import (
     tables,
 )
 from ferrule.targets.cpu.context import CpuLowering
-from ferrule.targets.cpu.convolution import conv, overlap_add
+from ferrule.targets.cpu.convolution import conv, overlap_add, pool
 from ferrule.targets.cpu.experts import with_experts_in_place
 from ferrule.targets.cpu.precision import NarrowWeights, Precision
 from ferrule.targets.cpu.products import matmul
@@ -94,6 +94,8 @@ class _CpuRuleSet(RuleSet):
         match node.op:
             case Pool(reduction="max") if node.output.dtype in CODE_DTYPES:
                 return integer.pool
+            case Pool() if node.output.dtype == FLOAT32:
+                return pool
             case OverlapAdd() if node.output.dtype == FLOAT32:
                 return overlap_add
             case Reduce() if self.fuse and ranges.is_end_of_range(node):

@@ -1,4 +1,4 @@
-"""The rule for convolution, whose kernels want and leave their channels last."""
+"""The rules for convolution and its kin, whose kernels want and leave their channels last."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ import numpy as np
 from ferrule import ops
 from ferrule.ir import FLOAT32, Dim, Shape, Value, dims
 from ferrule.ops.nn.convolution import Conv, OverlapAdd
+from ferrule.ops.nn.pooling import Pool
 from ferrule.targets.cpu.context import CpuLowering, RightMatrix
 from ferrule.targets.cpu.epilogue import CpuEpilogue
 from ferrule.targets.cpu.fourier_filters import recognized
 from ferrule.targets.fusion import Group
+from ferrule.targets.rules import windows
+from ferrule.targets.rules.concatenation import place_in_concatenation
 from ferrule.targets.rules.elementwise import Epilogue
 from ferrule.targets.rules.movement import padded
 from ferrule.targets.rules.windows import as_windows, is_depthwise
@@ -85,6 +88,14 @@ def _by_transform(
     attributes = {"stride": op.strides[-1], "sine_scale": found.sine_scale, **found.waves._asdict()}
     cpu.call("fourier_filters", [epilogue.result], operands, (), **attributes, **program)
     return epilogue.result.untranspose(order)
+
+
+def pool(cpu: CpuLowering, op: Pool, group: Group) -> View:
+    """Like a convolution, it can write straight into a concatenation."""
+    value = group.last.output
+    place = place_in_concatenation(cpu, value, channels_last(value.rank))
+    suits = place is not None and place.dtype == cpu.stored_type(value)
+    return windows.pool(cpu, op, group, place if suits else None)
 
 
 def overlap_add(cpu: CpuLowering, op: OverlapAdd, group: Group) -> View:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 
-from ferrule.ir import FLOAT32
+from ferrule.ir import FLOAT32, dims
 from ferrule.ops.nn.convolution import Conv
 from ferrule.targets.rules.windows import is_depthwise
 from ferrule.targets.schedule import Call, KernelSpec, Site
@@ -26,6 +26,7 @@ _FIRST_PAIRS = {
     (_Layer.CONV, _Layer.DEPTHWISE),
     (_Layer.CONV, _Layer.POOL),
     (_Layer.POINTWISE, _Layer.DEPTHWISE),
+    (_Layer.POINTWISE, _Layer.POINTWISE),
     (_Layer.DEPTHWISE, _Layer.POINTWISE),
     (_Layer.ELEMENTWISE, _Layer.POINTWISE),
 }
@@ -73,13 +74,22 @@ def copies_after(layers: Call | None, calls: Sequence[Call]) -> Sequence[Call] |
 def continues(layers: Sequence[Call], later: Call) -> bool:
     """Whether a call can join the layers just before it."""
     earlier, pairs = layers[-1], _FIRST_PAIRS if len(layers) == 1 else _SECOND_PAIRS
-    if (_layer_of(earlier), _layer_of(later)) not in pairs:
+    pair = _layer_of(earlier), _layer_of(later)
+    if pair not in pairs:
         return False
     (result,), image = earlier.results, later.operands[0]
+    if pair == (_Layer.POINTWISE, _Layer.POINTWISE) and not _is_widest(earlier, later):
+        return False
     value, reader = earlier.site.nodes[-1].output, later.site.nodes[0]
     if result != image or image.rank < _MIN_RANK or value.dtype != FLOAT32:
         return False
     return value.users == {reader: 1} and reader.inputs[0] is value
+
+
+def _is_widest(earlier: Call, later: Call) -> bool:
+    """Whether the image between them has the most channels, and so is the one to keep cached."""
+    between, around = earlier.results[0], (earlier.operands[0], later.results[0])
+    return all(dims.less(view.shape[-1], between.shape[-1]) == 1 for view in around)
 
 
 def fused(layers: Sequence[Call]) -> Call:

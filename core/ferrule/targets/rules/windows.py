@@ -21,11 +21,12 @@ def _channels_last_call(
     group: Group,
     source: View,
     parameters: Shape,
+    result: View | None = None,
     **attributes: object,
 ) -> View:
     value = group.last.output
     order = channels_last(value.rank)
-    result = target.allocate(target.stored_type(value), value.shape, order)
+    result = result or target.allocate(target.stored_type(value), value.shape, order)
     target.call(
         op.name,
         [result.transpose(order)],
@@ -38,8 +39,8 @@ def _channels_last_call(
     return result
 
 
-def pool(target: RuleLowering, op: Pool, group: Group) -> View:
-    """Padding is never written out."""
+def pool(target: RuleLowering, op: Pool, group: Group, result: View | None = None) -> View:
+    """Padding is never written out. A `result` must have its channels last."""
     x = target.view(group.last.inputs[0])
     return _channels_last_call(
         target,
@@ -47,6 +48,7 @@ def pool(target: RuleLowering, op: Pool, group: Group) -> View:
         group,
         x.transpose(channels_last(x.rank)),
         (*op.kernel, *op.before),
+        result,
         reduction=op.reduction,
     )
 
