@@ -93,6 +93,9 @@ void Selector::load_floats(Loader& loader, const Attributes& attributes) {
   // Pairing saves too little to be tried after either of those.
   if (guarded && guarded->guard->adds_operands && (skips_zeros_ || !winograd_.empty()))
     guarded = nullptr;
+  const int64_t padded = round_up(columns, routines_.lanes), wider = kernel_->wider_panel;
+  if (!guarded && !skips_zeros_ && wider > 0 && padded % wider == 0 && padded % format_.width != 0)
+    format_.width = wider;
   if (!guarded && winograd_.empty()) return;
   Memory floats = format_.load(*weights_, loader);
   std::weak_ptr<const void>& shared = loader.derived[{floats.get(), guarded}];

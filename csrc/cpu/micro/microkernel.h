@@ -191,6 +191,10 @@ struct Microkernel {
   // columns. If it `sets_aside` outliers, the rows that it has packed must stay where they were.
   float (*round_right)(const PanelPacking& panel, bool sets_aside) = nullptr;
 
+  // If it also takes panels of three vectors, whose last must not be empty. They spare a matrix of
+  // 3, 9 or 15 vectors a slow panel of one.
+  int64_t wider_panel = 0;
+
   int max_weight = 0;  // if it is exact only for integer weights of up to this magnitude
 
   const LightProducts* light = nullptr;

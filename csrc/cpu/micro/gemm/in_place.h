@@ -30,7 +30,7 @@ struct InPlaceTiles {
     const RowTable& table = product.table;
     const int64_t begin = table.offset / Terms::kPerWord,
                   end = begin + product.depth / Terms::kPerWord;
-    const int64_t stride = kVectors == kTileVectors ? kPanelWidth : product.panel_stride;
+    const int64_t stride = kVectors >= kTileVectors ? kVectors * kLanes : product.panel_stride;
     const bool is_long = product.depth * table.segments >= kStepsWorthAPrefetch;
     PrefetchCursor cursor = shared_cursor;
     for (; row < end_row; row += kRows) {
@@ -71,11 +71,11 @@ struct InPlaceTiles {
   }
 };
 
-template <class Terms>
+template <class Terms, int kVectors = kTileVectors>
 void multiply_in_place(const PanelProduct& product) {
   const RowTable& table = product.table;
-  Tiler<InPlaceTiles<Terms>, kTileVectors>::cover(product, table.rows,
-                                                  table.segments * product.depth / Terms::kPerWord);
+  Tiler<InPlaceTiles<Terms>, kVectors>::cover(product, table.rows,
+                                              table.segments * product.depth / Terms::kPerWord);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA
