@@ -63,6 +63,17 @@ def sparse(*shape, seed=0):
     return filters.reshape(shape)
 
 
+def test_a_transposed_convolution_and_a_hard_swish_between_rounded_layers(kernel):
+    def build(constant, x):
+        y = ops.conv(x, constant(sparse(32, 32, 1, 1)))
+        y = ops.relu(ops.conv_transpose(y, constant(sparse(32, 32, 1, 1, seed=1)))) + y
+        y = ops.conv(y, constant(sparse(32, 32, 1, 1, seed=2)))
+        return y * ops.clip(y + 3, 0, 6) / 4
+
+    x = whole(2, 32, 9, 7).clip(-1, 1)
+    np.testing.assert_array_equal(rounded(build, x, method=kernel)[0], exact(build, x))
+
+
 def stored_types(model):
     calls = [call for segment in program_of(model).segments for call in segment.calls]
     return [call.results[-1].dtype for call in calls if call.kernel.name != "copy"]
