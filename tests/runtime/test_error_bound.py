@@ -34,7 +34,7 @@ def layer(request, monkeypatch):
         allow(request.param, monkeypatch)
     else:
         monkeypatch.setenv("FERRULE_ISA", "avx512")
-    filters = {"f32_bf16x3": 512, "f32_paired_avx2": 176}.get(request.param, 128)
+    filters = {"f32_bf16x3": 512, "f32_paired_avx2": 336}.get(request.param, 128)
     method = request.param if request.param in GUARDED else "winograd"
     return method, (1, channels, *sizes), (filters, channels, *window)
 
@@ -188,7 +188,7 @@ def test_subnormal_weights_get_plain_sums(layer):
 
 @pytest.mark.parametrize(
     ("method", "weights"),
-    [*((name, (320, 96, 1, 1)) for name in PAIRED), ("winograd", (64, 24, 3, 3))],
+    [*((name, (384, 128, 1, 1)) for name in PAIRED), ("winograd", (64, 24, 3, 3))],
 )
 def test_a_lone_input_picks_out_weights_that_are_all_alike_in_size(method, weights, monkeypatch):
     if method in GUARDED:

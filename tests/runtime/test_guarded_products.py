@@ -37,7 +37,7 @@ def error(result, a, b):
 
 @pytest.mark.parametrize("admitted", [1, 2, 3, 4, 5, 6, 7, 13, 149])
 @pytest.mark.parametrize(
-    ("depth", "columns"), [(144, 192), (145, 193), (191, 208), (98, 209), (193, 224), (2051, 335)]
+    ("depth", "columns"), [(144, 384), (145, 385), (191, 400), (122, 401), (193, 416), (2051, 335)]
 )
 def test_every_paired_tile_is_about_as_accurate_as_a_plain_sum(pairing, admitted, depth, columns):
     a, b = noise(150, depth), noise(depth, columns, seed=1)
@@ -157,7 +157,7 @@ def blur(b):
 @pytest.mark.usefixtures("pairing")
 def test_weights_that_no_input_suits_are_not_paired(change):
     np.testing.assert_equal(
-        *quick_and_plain(*product(noise(60, 192), change(noise(192, 192))), None)
+        *quick_and_plain(*product(noise(60, 384), change(noise(384, 384))), None)
     )
 
 
@@ -176,17 +176,17 @@ def residual(x, filters, window=(1, 1), **options):
 
 
 def concatenated(x):
-    return ops.concat([ops.conv(x, weights(n, 96, 1, 1), weights(n)) for n in (199, 192)], 1)
+    return ops.concat([ops.conv(x, weights(n, 192, 1, 1), weights(n)) for n in (391, 384)], 1)
 
 
 # With more padding the plain microkernel, which skips it, would be the quicker.
 STRIDED = {"strides": [2, 2], "padding": ([1, 0], [0, 1]), "window": (3, 5)}
 LAYERS = {
     "pointwise": (lambda x: residual(x, 392), (1, 197, 9, 11)),
-    "few channels": (lambda x: ops.tanh(residual(x, 1012, **STRIDED)), (2, 13, 35, 33)),
+    "few channels": (lambda x: ops.tanh(residual(x, 1012, **STRIDED)), (2, 23, 35, 33)),
     "two passes": (lambda x: residual(x, 1012, **STRIDED), (1, 75, 35, 33)),
-    "padded": (lambda x: residual(x, 392, padding=([1, 0], [2, 1])), (2, 192, 33, 31)),
-    "concatenated": (concatenated, (2, 96, 23, 21)),
+    "padded": (lambda x: residual(x, 584, padding=([1, 0], [0, 1])), (1, 288, 33, 31)),
+    "concatenated": (concatenated, (2, 192, 23, 21)),
 }
 
 
@@ -218,10 +218,10 @@ def test_convolutions_with_each_epilogue(method, build, shape, spoilers):
 @pytest.mark.usefixtures("pairing")
 def test_a_layer_that_runs_depth_first_is_paired_too():
     def build(x):
-        wide = ops.conv(x, weights(200, 96, 1, 1), weights(200))
-        return ops.conv(wide, weights(200, 1, 3, 3), groups=200, padding=([1, 1], [1, 1]))
+        wide = ops.conv(x, weights(392, 192, 1, 1), weights(392))
+        return ops.conv(wide, weights(392, 1, 3, 3), groups=392, padding=([1, 1], [1, 1]))
 
-    graph, feeds = Sample("", build, noise(2, 96, 45, 37)).graph()
+    graph, feeds = Sample("", build, noise(2, 192, 45, 37)).graph()
     quick, plain = quick_and_plain(graph, feeds, "depth_first")
     assert (quick != plain).mean() > 0.3
     assert_close([quick], list(evaluate(graph, feeds).values()))
