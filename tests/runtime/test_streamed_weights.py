@@ -12,7 +12,7 @@ from ferrule.runtime.model import program_of
 from ferrule.tools.kernels import kernels_of, weight_bytes
 from samples.sample import assert_close, noise, small
 
-DEPTH, COLUMNS, EXPERTS = 97, 251, 5
+DEPTH, COLUMNS, EXPERTS = 97, 379, 5  # panels of any width pad it little
 
 
 def labels(model):
