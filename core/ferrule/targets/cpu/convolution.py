@@ -68,11 +68,12 @@ def _by_transform(
     """For filters of one channel and one axis that are those of a Fourier transform."""
     assert group.leader is not None
     x, weights = group.leader.inputs
+    is_signal = {x.shape[1], *image.shape[1:-2]} == {1} and op.dilations[-1] == 1
+    if not (cpu.fuse and is_signal and set(op.before[:-1] + op.after[:-1]) <= {0}):
+        return None
     weights = cpu.precision.weights.stored(weights)
-    is_signal = set(image.shape[1:-2]) <= {1} == {x.shape[1], op.dilations[-1]}
-    is_signal &= set(op.before[:-1] + op.after[:-1]) <= {0}
-    is_plain = weights.is_constant and weights.dtype == cpu.precision.result_type(group) == FLOAT32
-    if not (cpu.fuse and is_signal and is_plain and image.dtype == FLOAT32):
+    dtypes = {image.dtype, weights.dtype, cpu.precision.result_type(group)}
+    if not weights.is_constant or dtypes != {FLOAT32}:
         return None
     flat = WeightLayout.reshaping((weights.shape[0], dims.product(weights.shape[1:])))
     if (found := recognized(flat.of(np.asarray(weights.constant)))) is None:
