@@ -14,11 +14,11 @@ _HOMES = {
     "QuantizedModel": "ferrule.tools.quantization",
     "Report": "ferrule.tools.verification",
     "Session": "ferrule.runtime.session",
-    "compile": "ferrule.runtime.model",
+    "compile": "ferrule.runtime.making",
     "frontend": "ferrule.frontend",
     "import_model": "ferrule.frontend.importing",
     "ir": "ferrule.ir",
-    "load": "ferrule.runtime.model",
+    "load": "ferrule.runtime.making",
     "ops": "ferrule.ops",
     "quantize": "ferrule.tools.quantization",
     "verify": "ferrule.tools.verification",
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from ferrule.frontend.importing import import_model
     from ferrule.generation.decoder import Decoder
     from ferrule.ir import Graph
-    from ferrule.runtime.model import Model, compile, load  # noqa: A004
+    from ferrule.runtime.making import compile, load  # noqa: A004
+    from ferrule.runtime.model import Model
     from ferrule.runtime.ports import Port
     from ferrule.runtime.session import Session
     from ferrule.tools.quantization import QuantizedModel, quantize

@@ -2,7 +2,7 @@
 
 `@dataclass(frozen=True)` writes and compiles six methods for each class. Compiling a model loads
 over a hundred such classes, and that would be a third of the time that the imports take. `frozen`
-compiles only `__init__`, and only for the classes that are used.
+compiles only `__init__`, and makes that and what `dataclasses` looks for when they are first used.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Callable
-from dataclasses import MISSING
+from dataclasses import MISSING, Field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 if TYPE_CHECKING:
@@ -29,43 +29,82 @@ _T = TypeVar("_T")
 def frozen(cls: type[_T]) -> type[_T]:
     """A class decorator that does what `@dataclass(frozen=True)` does.
 
-    Of a `field`'s options it takes `default`, `default_factory`, `repr` and `compare`. A subclass
-    that adds fields must use this decorator too.
+    Of a `field`'s options it takes `default`, `default_factory`, `repr` and `compare`.
     """
-    dataclasses.dataclass(cls, init=False, repr=False, eq=False)
-    key = operator.attrgetter("__class__", *(item.name for item in _fields(cls) if item.compare))
+    key = operator.attrgetter("__class__", *(item.name for item in _declare(cls) if item.compare))
 
     def equals(self: object, other: object) -> Any:
         return key(self) == key(other) if other.__class__ is self.__class__ else NotImplemented
 
-    methods = {
-        "__init__": _LazyInitializer(cls),
-        "__eq__": equals,
-        "__hash__": lambda self: hash(key(self)),
-        "__repr__": _describe,
-        "__setattr__": _refuse,
-        "__delattr__": _refuse,
-    }
-    for name in methods.keys() - vars(cls).keys():
-        setattr(cls, name, methods[name])
+    _provide(cls, __eq__=equals, __hash__=lambda self: hash(key(self)))
     return cls
 
 
-class _LazyInitializer:
-    """Stands for a class's `__init__`, and puts that in its own place when first looked up."""
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(dataclasses.field,))
+def frozen_entity(cls: type[_T]) -> type[_T]:
+    """Likewise with `eq=False`: an instance equals only itself."""
+    _declare(cls)
+    return cls
 
-    def __init__(self, owner: type[Any]) -> None:
-        self._owner = owner
+
+def _declare(cls: type) -> list[Field[Any]]:
+    by_name = {item.name: item for base in cls.__mro__[:0:-1] for item in _fields(base)}
+    for name, annotation in cls.__annotations__.items():
+        if "ClassVar" not in str(annotation):
+            by_name[name] = _take_field(cls, name, annotation)
+    _provide(
+        cls,
+        _frozen_fields=list(by_name.values()),
+        __match_args__=tuple(by_name),
+        __init__=_Lazy(cls, "__init__", _initializer),
+        __dataclass_fields__=_Lazy(cls, "__dataclass_fields__", _described_fields),
+        __dataclass_params__=_Lazy(cls, "__dataclass_params__", _described_options),
+        __repr__=_describe,
+        __setattr__=_refuse,
+        __delattr__=_refuse,
+    )
+    return _fields(cls)
+
+
+def _take_field(cls: type, name: str, annotation: object) -> Field[Any]:
+    """The class is left with the field's default, if it has one."""
+    declared: Any = vars(cls).get(name, MISSING)
+    item: Field[Any] = declared
+    if not isinstance(declared, Field):
+        item = dataclasses.field(default=declared)
+    elif item.default is MISSING:
+        delattr(cls, name)
+    else:
+        setattr(cls, name, item.default)
+    item.name, item.type = name, annotation
+    return item
+
+
+def _provide(cls: type, **attributes: object) -> None:
+    for name in attributes.keys() - vars(cls).keys():
+        setattr(cls, name, attributes[name])
+
+
+def _fields(cls: type) -> list[Field[Any]]:
+    return getattr(cls, "_frozen_fields", [])
+
+
+class _Lazy:
+    """Stands for an attribute of a class, and puts that in its own place when first looked up."""
+
+    def __init__(self, owner: type, name: str, make: Callable[[type], Any]) -> None:
+        self._owner, self._name, self._make = owner, name, make
 
     def __get__(self, instance: object, owner: type) -> Any:
-        self._owner.__init__ = initializer = _initializer(self._owner)
-        return initializer.__get__(instance, owner)
+        made = self._make(self._owner)
+        setattr(self._owner, self._name, made)
+        return made.__get__(instance, owner) if callable(made) else made
 
 
 def _initializer(cls: type) -> Callable[..., None]:
     """Written as source, so that Python binds the arguments, at full speed and with its errors."""
-    scope: dict[str, Any] = {"_set": object.__setattr__, "_MISSING": MISSING}
-    parameters, body = ["self"], ["pass"]
+    scope: dict[str, Any] = {"_MISSING": MISSING}
+    parameters, body = ["self"], ["_own = self.__dict__"]
     for item in _fields(cls):
         name = value = parameter = item.name
         if item.default is not MISSING:
@@ -74,7 +113,7 @@ def _initializer(cls: type) -> Callable[..., None]:
             scope[f"_make_{name}"], parameter = item.default_factory, f"{name}=_MISSING"
             value = f"_make_{name}() if {name} is _MISSING else {name}"
         parameters.append(parameter)
-        body.append(f"_set(self, {name!r}, {value})")
+        body.append(f"_own[{name!r}] = {value}")
     if hasattr(cls, "__post_init__"):
         body.append("self.__post_init__()")
     exec(f"def __init__({', '.join(parameters)}): {'; '.join(body)}", scope)
@@ -83,12 +122,22 @@ def _initializer(cls: type) -> Callable[..., None]:
     return initializer
 
 
-def _fields(item: Any) -> tuple[dataclasses.Field[Any], ...]:
-    return dataclasses.fields(item)
+def _described_fields(cls: type) -> object:
+    fields = [(item.name, item.type, item) for item in _fields(cls)]
+    twin = dataclasses.make_dataclass(
+        cls.__name__, fields, namespace={"__doc__": cls.__name__}, init=False, repr=False, eq=False
+    )
+    return vars(twin)["__dataclass_fields__"]
+
+
+def _described_options(cls: type) -> object:
+    twin = dataclasses.make_dataclass(cls.__name__, [], frozen=True, eq="__eq__" in vars(cls))
+    return vars(twin)["__dataclass_params__"]
 
 
 def _describe(self: object) -> str:
-    shown = (f"{item.name}={getattr(self, item.name)!r}" for item in _fields(self) if item.repr)
+    fields = (item for item in _fields(type(self)) if item.repr)
+    shown = (f"{item.name}={getattr(self, item.name)!r}" for item in fields)
     return f"{type(self).__qualname__}({', '.join(shown)})"
 
 

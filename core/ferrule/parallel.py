@@ -7,22 +7,26 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
-_threads = ContextVar("threads", default=1)
+_Chores: TypeAlias = Sequence[Callable[[], object]]
+_allowed: ContextVar[tuple[int, _Chores]] = ContextVar("allowed", default=(1, ()))
 
 
 @contextlib.contextmanager
-def allowing_threads(count: int) -> Iterator[None]:
-    """Let `parallel_map` use so many threads meanwhile, this one included."""
-    token = _threads.set(count)
+def allowing_threads(count: int, *, meanwhile: _Chores = ()) -> Iterator[None]:
+    """Let `parallel_map` use so many threads, this one included.
+
+    This one first does what there is to do `meanwhile`, which needs the GIL.
+    """
+    token = _allowed.set((count, meanwhile))
     try:
         yield
     finally:
-        _threads.reset(token)
+        _allowed.reset(token)
 
 
 def parallel_map(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
@@ -42,13 +46,15 @@ def parallel_map(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
             except Exception as error:
                 failures.append(error)
 
-    helpers = []
+    helpers, (threads, chores) = [], _allowed.get()
     try:
         with contextlib.suppress(RuntimeError):  # where no thread can start, this one does it all
-            for _ in range(min(_threads.get(), len(items)) - 1):
+            for _ in range(min(threads, len(items)) - 1):
                 thread = threading.Thread(target=work, name="ferrule-reader")
                 thread.start()
                 helpers.append(thread)
+        for chore in chores:
+            chore()
         work()
     finally:
         waiting.clear()

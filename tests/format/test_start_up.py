@@ -1,14 +1,20 @@
-"""What a process imports, which is most of the time to its first result."""
+"""What a process imports, which is most of the time to its first result, and what it keeps."""
 
+import functools
 import gc
+import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import ferrule
 import ferrule.format
 import ferrule.frontend
+from ferrule import ops
+from ferrule.ir import Builder, TensorType
+from ferrule.targets.cpu.weights import _from_weights
 
 
 def modules_after(code, *arguments):
@@ -42,3 +48,34 @@ def test_the_collector_is_left_as_it_was_even_after_an_error(linear, tmp_path):
     with pytest.raises(ferrule.ModelError):
         ferrule.compile(tmp_path / "absent")
     assert gc.get_threshold() == before
+
+
+@pytest.mark.parametrize("way", ["compile", "load", "pickle"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])  # the second is lowered from a copy
+def test_a_dropped_model_frees_its_weights_without_the_collector(way, dtype, tmp_path):
+    def count():  # of the constants that hold weights which the runtime has taken
+        partials = (item for item in gc.get_objects() if type(item) is functools.partial)
+        return sum(item.func is _from_weights for item in partials)
+
+    with Builder() as builder:
+        x = builder.input("x", TensorType(np.dtype(dtype), (2, 40)))
+        weights = np.random.default_rng(0).random((40, 50)).astype(dtype)
+        builder.output("y", ops.matmul(x, ops.constant(weights)))
+    ferrule.compile(builder.graph).save(path := tmp_path / "m.ferrule")
+    pickled = pickle.dumps(ferrule.load(path))
+    make = {
+        "compile": lambda: ferrule.compile(path, shapes={"*": (2, 40)}),
+        "load": lambda: ferrule.load(path),
+        "pickle": lambda: pickle.loads(pickled),
+    }[way]
+    gc.collect()
+    gc.disable()
+    try:
+        before = count()
+        session = make().session()
+        assert count() == before + 1
+        assert session(np.ones((2, 40), dtype)).shape == (2, 50)
+        del session
+        assert count() == before
+    finally:
+        gc.enable()

@@ -24,7 +24,8 @@ from ferrule.errors import InputError, printable, quoted
 from ferrule.format import is_saved
 from ferrule.ir import Array, Value
 from ferrule.runtime.calling import call_inputs
-from ferrule.runtime.model import Model, load
+from ferrule.runtime.making import load
+from ferrule.runtime.model import Model
 from ferrule.runtime.options import Options
 from ferrule.runtime.ports import Port, describe_port
 from ferrule.tools.inputs import choose_sizes, state_sizes

@@ -22,21 +22,29 @@ class Plugin:
     """An entry point, with what it gave or the reason why it could not be loaded.
 
     Attributes:
-        name: The entry point's name.
         rewrites: Its rewrites, by their names after its own and a dot.
     """
 
-    name: str
-    distribution: str
-    version: str
+    entry: metadata.EntryPoint
     frontends: tuple[Frontend, ...] = ()
     rewrites: Mapping[str, Any] = field(default_factory=dict)
     hooks: pluggy.HookRelay | None = None
     failure: str | None = None
 
-    def failed(self, reason: str) -> Plugin:
-        """The same entry point, giving nothing."""
-        return Plugin(self.name, self.distribution, self.version, failure=reason)
+    @property
+    def name(self) -> str:
+        """The entry point's name."""
+        return self.entry.name
+
+    @property
+    def distribution(self) -> str:
+        """The name of its package, which is read only when asked for."""
+        return self.entry.dist.name if self.entry.dist else self.name
+
+    @property
+    def version(self) -> str:
+        """That of its package."""
+        return self.entry.dist.version if self.entry.dist else ""
 
 
 class Plugins:
@@ -96,16 +104,15 @@ def installed_plugins() -> Plugins:
 
 
 def _load(entry: metadata.EntryPoint) -> Plugin:
-    package = (entry.dist.name, entry.dist.version) if entry.dist else (entry.name, "")
     try:
         hooks = _hooks_of(entry.load())
         frontends = [item for offer in hooks.ferrule_frontends() for item in offer]
         rewrites = [item for offer in hooks.ferrule_rewrites() for item in offer]
         _check_offers(frontends, rewrites)
     except (Exception, SystemExit) as error:
-        return Plugin(entry.name, *package, failure=_reason(error))
+        return Plugin(entry, failure=_reason(error))
     by_name = {f"{entry.name}.{rewrite.name}": rewrite for rewrite in rewrites}
-    return Plugin(entry.name, *package, tuple(frontends), by_name, hooks)
+    return Plugin(entry, tuple(frontends), by_name, hooks)
 
 
 def _hooks_of(module: object) -> pluggy.HookRelay:
@@ -144,9 +151,8 @@ def _without_clashes(plugin: Plugin, plugins: Sequence[Plugin]) -> Plugin:
         rivals = [other for other in plugins if (what, name) in _claims(other)]
         owner = next((other for other in rivals if other.name == name), rivals[0])
         if owner is not plugin:
-            return plugin.failed(
-                f"it offers a {what} called {quoted(name)}, as {owner.distribution} does"
-            )
+            clash = f"it offers a {what} called {quoted(name)}, as {owner.distribution} does"
+            return Plugin(plugin.entry, failure=clash)
     return plugin
 
 

@@ -12,10 +12,10 @@ import itertools
 import math
 from collections import ChainMap, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from ferrule.errors import FerruleError, UnsupportedError, quoted
 from ferrule.frontend.source import SourceNode
+from ferrule.frozen import frozen
 from ferrule.ir import MAX_RANK, Builder, Dim, TensorType, UnrankedType, Value, dims, require
 from ferrule.ir.types import cases_of
 from ferrule.limits import MAX_RANK_CASES
@@ -32,7 +32,8 @@ def is_unranked(value: Value | None) -> bool:
     return value is not None and isinstance(value.type, UnrankedType)
 
 
-class _Case(NamedTuple):
+@frozen
+class _Case:
     ranks: tuple[int, ...]
     builder: Builder
     scope: Scope

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
-from ferrule.frozen import frozen
+from ferrule.frozen import frozen, frozen_entity
 from ferrule.ir import Array, Origin, Signature, State, TensorType, Type
 
 
@@ -37,7 +38,7 @@ class Argument:
                 yield item
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_entity
 class SourceNode:
     """One operator of the source model. One without outputs is an assertion, and always imported.
 
@@ -69,13 +70,14 @@ class SourceNode:
 
     def subgraphs(self) -> Iterator[SourceGraph]:
         """The graphs among its arguments. They may read the tensors around the node."""
-        return (item for item in self._leaves() if isinstance(item, SourceGraph))
+        return (item for item in self._leaves if isinstance(item, SourceGraph))
 
     def reads(self) -> list[str]:
         """The tensors that it names itself."""
         names = [item for item in self.inputs if isinstance(item, str)]
-        return names + [item.name for item in self._leaves() if isinstance(item, Reference)]
+        return names + [item.name for item in self._leaves if isinstance(item, Reference)]
 
+    @functools.cached_property
     def _leaves(self) -> list[object]:
         leaves: list[object] = []
         for item in (*self.inputs, *self.attributes.values()):
@@ -84,7 +86,7 @@ class SourceNode:
         return leaves
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_entity
 class SourceGraph:
     """Nodes in any order, with the names of the tensors that go in and come out.
 
@@ -115,7 +117,7 @@ class SourceInput:
     default: Array | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceModel:
     """What `Frontend.read` returns: the main graph, and the type of each of its inputs.
 

@@ -58,9 +58,8 @@ __all__ = [
 _PROOF_DEPTH, _MOST_CALLS = 3, 4
 
 
-def product(dims: Iterable[Dim]) -> Dim:
-    """The product of `dims`, which is 1 if there are none."""
-    return math.prod(cast("Iterable[int]", dims))  # it multiplies expressions too
+product = cast("Callable[[Iterable[Dim]], Dim]", math.prod)
+"""The product of some dims, which is 1 if there are none."""
 
 
 @remembered

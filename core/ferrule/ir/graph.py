@@ -25,6 +25,20 @@ class Graph:
     signature: Signature | None = None  # by default, `Signature.flat`
     state: list[State] = field(default_factory=list)  # among the inputs and outputs
     _symbol_counts: dict[str, int] = field(default_factory=dict, init=False)
+    _owns_nodes: bool = field(default=False, init=False)
+
+    def owning_nodes(self) -> Graph:
+        """This graph, whose nodes are from now on discarded when it is dropped.
+
+        Nodes and values refer to each other, so their weights would otherwise stay until Python
+        next searches all its objects for cycles, which may be never.
+        """
+        self._owns_nodes = True
+        return self
+
+    def __del__(self) -> None:
+        if self._owns_nodes:
+            self.body.discard()
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -56,15 +70,8 @@ class Graph:
         return f"<Graph {printable(self.name)}: {sum(1 for _ in self.body.walk())} nodes>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        body = flatten(self.body)
-        return _restore, (
-            self.name,
-            body,
-            self.output_names,
-            self.metadata,
-            self.signature,
-            self.state,
-        )
+        parts = self.output_names, self.metadata, self.signature, self.state
+        return _restore, (self.name, flatten(self.body), *parts), {"_owns_nodes": self._owns_nodes}
 
 
 def _restore(

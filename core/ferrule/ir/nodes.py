@@ -14,8 +14,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -48,7 +47,9 @@ class Origin:
     location: str = ""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "location", self.location.replace("\\", "/").rpartition("/")[2])
+        if self.location:
+            file = self.location.replace("\\", "/").rpartition("/")[2]
+            object.__setattr__(self, "location", file)
 
     def __str__(self) -> str:
         text = f"{printable(self.op_type)} node {quoted(self.name)}"
@@ -89,12 +90,13 @@ class Check:
         return self.message.format(*shown)
 
 
-@dataclass(slots=True)
 class _Elements:
     """Where a literal's elements are. Copies of a constant share this, and so move together."""
 
-    load: Callable[[], Array]
-    symbolic: bool
+    __slots__ = ("load", "symbolic")
+
+    def __init__(self, load: Callable[[], Array], symbolic: bool) -> None:
+        self.load, self.symbolic = load, symbolic
 
 
 class Value(Arithmetic):
@@ -104,65 +106,58 @@ class Value(Arithmetic):
         producer: The node that computes it; `None` for a literal or a block's parameter.
         users: The nodes that read it, a block's terminator among them, with how often each does.
         name: Its name in the source, if it had one. Only inputs' names have meaning.
+        tensor: The type, which must be a tensor's. So it must for `dtype`, `shape` and `rank`.
+        is_literal: Whether this is a constant or a tensor of dims.
+        is_constant: Whether every element is known now.
     """
 
-    __slots__ = ("_elements", "name", "producer", "type", "users")
+    __slots__ = (
+        "_elements", "dtype", "is_constant", "is_literal", "name", "producer", "rank", "shape",
+        "tensor", "type", "users",
+    )  # fmt: skip
 
     def __init__(self, type_: Type, producer: Node | None = None, name: str = "") -> None:
-        self.type, self.producer, self.name = type_, producer, name
+        self.producer, self.name = producer, name
         self.users: dict[Node, int] = {}
         self._elements: _Elements | None = None
+        self.is_literal = self.is_constant = False
+        self.retype(type_)
 
     @classmethod
     def literal(cls, data: Array, dtype: DType, name: str = "") -> Value:
         """A constant, or, if `data` is an object array and `dtype` is not, a tensor of dims."""
-        value = cls(TensorType(dtype, data.shape), name=name)
         symbolic = data.dtype != dtype and not all(isinstance(item, int) for item in data.flat)
         array = data if symbolic else data.astype(dtype, copy=False)
-        value._elements = _Elements(lambda: array, symbolic)
-        return value
+        value = cls(TensorType(dtype, data.shape), name=name)
+        return value._holding(_Elements(lambda: array, symbolic))
 
-    @property
-    def tensor(self) -> TensorType:
-        """The type, which must be a tensor's."""
-        if isinstance(self.type, TensorType):
-            return self.type
-        if isinstance(self.type, UnrankedType):
-            raise UnsupportedError(
-                f"it needs a tensor of one rank, not {self.type}; "
-                "fixing the inputs' sizes with `shapes` may decide which"
-            )
-        raise ModelError(f"expected a tensor, not a {self.type}")
+    def _holding(self, elements: _Elements) -> Value:
+        self._elements, self.is_literal, self.is_constant = elements, True, not elements.symbolic
+        return self
 
-    @property
-    def dtype(self) -> DType:
-        """A tensor's element type."""
-        return self.tensor.dtype
+    def retype(self, type_: Type) -> None:
+        """Set the type. A tensor's parts are copied out of it, as the passes read little else."""
+        self.type = type_
+        if isinstance(type_, TensorType):
+            self.tensor, self.dtype, self.shape = type_, type_.dtype, type_.shape
+            self.rank = len(type_.shape)
 
-    @property
-    def shape(self) -> Shape:
-        """A tensor's shape."""
-        return self.tensor.shape
+    if not TYPE_CHECKING:  # which would take every name for an attribute
 
-    @property
-    def rank(self) -> int:
-        """A tensor's number of dimensions."""
-        return len(self.tensor.shape)
+        def __getattr__(self, name: str) -> NoReturn:
+            if name not in ("tensor", "dtype", "shape", "rank"):
+                raise AttributeError(f"a Value has no attribute {name!r}")
+            if isinstance(self.type, UnrankedType):
+                raise UnsupportedError(
+                    f"it needs a tensor of one rank, not {self.type}; "
+                    "fixing the inputs' sizes with `shapes` may decide which"
+                )
+            raise ModelError(f"expected a tensor, not a {self.type}")
 
     @property
     def size(self) -> Dim:
         """A tensor's number of elements."""
-        return dims.product(self.tensor.shape)
-
-    @property
-    def is_literal(self) -> bool:
-        """Whether this is a constant or a tensor of dims."""
-        return self._elements is not None
-
-    @property
-    def is_constant(self) -> bool:
-        """Whether every element is known now."""
-        return self._elements is not None and not self._elements.symbolic
+        return dims.product(self.shape)
 
     @property
     def constant(self) -> Array | None:
@@ -197,9 +192,8 @@ class Value(Arithmetic):
 
     def twin(self) -> Value:
         """The same constant, for another graph."""
-        twin = Value(self.type, name=self.name)
-        twin._elements = self._elements
-        return twin
+        assert self._elements is not None
+        return Value(self.type, name=self.name)._holding(self._elements)
 
     def relocate(self, load: Callable[[], Array]) -> None:
         """Let go of a constant's array; `load` can recover it from where a target has put it."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ferrule.errors import InputError, quoted
+from ferrule.frozen import frozen_entity
 from ferrule.ir.dtypes import Array
 from ferrule.ir.nodes import Value
 from ferrule.ir.types import TensorType
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_entity
 class State:
     """An input that is fed by an output of the call before.
 

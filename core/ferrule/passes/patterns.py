@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ferrule.frozen import frozen
 from ferrule.ir import Node, Op, Value
@@ -37,7 +37,8 @@ def outline_of(node: Node) -> Outline:
     return head_of(node.op), *operands
 
 
-class Match(NamedTuple):
+@frozen
+class Match:
     """The values that a pattern named, and the nodes that it covers, the root first."""
 
     values: Mapping[str, Value]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
@@ -20,7 +20,6 @@ from ferrule.passes.folding import Folder, widens_weights
 from ferrule.passes.patterns import Head, Match, Outline, Pattern, matches, outline_of
 
 _F = TypeVar("_F", bound=Callable[..., Value])
-_logger = logging.getLogger(__name__)
 
 MAX_ORIGINS = 8
 _MAX_GENERATIONS = 8
@@ -142,7 +141,9 @@ def _origins(nodes: Iterable[Node]) -> tuple[Origin, ...]:
 
 
 def _log(rewrite: Rewrite, node: Node, verb: str, detail: str = "") -> None:
-    _logger.debug("%s %s %s%s", rewrite.name, verb, next(iter(node.origins), node), detail)
+    if logging := sys.modules.get("logging"):  # it is slow to import, and until then none listens
+        where = next(iter(node.origins), node)
+        logging.getLogger(__name__).debug("%s %s %s%s", rewrite.name, verb, where, detail)
 
 
 class _Draft(Builder):

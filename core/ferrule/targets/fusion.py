@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from ferrule.ir import Block, Node, Origin, Value
 
@@ -16,12 +15,12 @@ MAX_OPERANDS = 10
 MAX_NODES = 32
 
 
-@dataclass(eq=False)
 class Group:
     """Elementwise `nodes` in order, perhaps the epilogue of a `leader` whose result they read."""
 
-    nodes: list[Node] = field(default_factory=list)
-    leader: Node | None = None
+    def __init__(self, leader: Node | None = None) -> None:
+        self.leader = leader
+        self.nodes: list[Node] = []
 
     @property
     def last(self) -> Node:

@@ -25,7 +25,7 @@ def elide_copies(schedule: Schedule) -> None:
     # A parameter counts, since a session's state is written to and yet is no temporary.
     mentions = Counter([*schedule.parameters, *schedule.mentions()] if segments else ())
     for segment in segments:
-        segment.calls = _without_copies(segment.calls, mentions)
+        segment.calls[:] = _without_copies(segment.calls, mentions)
 
 
 def _without_copies(calls: list[Call], mentions: Counter[Cell]) -> list[Call]:

@@ -207,7 +207,7 @@ class Lowering(abc.ABC):
         values = [*graph.body.parameters, *graph.body.results]
         needs_strings = self._host_kernels or any(holds_strings(value.type) for value in values)
         strings = self.strings if needs_strings else None
-        return Program(executor, sites, self._host_kernels, strings, schedule, segments)
+        return Program(executor, graph, sites, self._host_kernels, strings, schedule, segments)
 
     def _block(self, block: Block) -> Schedule:
         outer = self._schedule, self._copies, self._origins, self._nodes
@@ -324,7 +324,7 @@ class Lowering(abc.ABC):
 
     def _check(self, checks: Sequence[Check]) -> None:
         if checks:
-            self._segment().checks += checks
+            self._segment().checks.extend(checks)
 
     def _segment(self) -> Segment:
         steps = self._schedule.steps

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ferrule import _native
 from ferrule.errors import InputError
+from ferrule.frozen import frozen
+from ferrule.ir import Graph
 from ferrule.ir.nodes import Check
 from ferrule.targets.assembly import NativeSegment
 from ferrule.targets.host import HostKernel
@@ -20,11 +21,12 @@ Timing = tuple[int, float, list[int]]
 """A site, the seconds that it took, and the values of its segment's symbols."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     """The runtime's executor, and what Python must add to a run: errors, strings, host kernels.
 
     Attributes:
+        graph: What was lowered, which holds the nodes of the sites.
         sites: What each site that the executor reports stands for.
         strings: Those in constants, or `None` if the program has no string and no host kernel.
         schedule, segments: What the executor was assembled from, for the tools that describe it.
@@ -33,6 +35,7 @@ class Program:
     """
 
     executor: _native.Executor
+    graph: Graph
     sites: Sequence[Site | Check]
     host_kernels: Sequence[HostKernel]
     strings: StringTable | None

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ferrule import _native
-from ferrule.frozen import frozen
+from ferrule.frozen import frozen, frozen_entity
 from ferrule.ir import Block, Dim, Node, Origin, Symbol
 from ferrule.ir.nodes import Check
 from ferrule.targets.views import Cell, View
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_entity
 class Site:
     """What one kernel call or step is, and the source nodes that it does the work of.
 
@@ -70,7 +70,7 @@ class Call:
         return [*self.results, *self.operands]
 
 
-@dataclass(eq=False)
+@frozen_entity
 class Segment:
     """Checks and calls whose symbols are all bound when it starts."""
 
@@ -107,7 +107,7 @@ class Action:
         return [*self.inputs, *self.captures()]
 
 
-@dataclass(eq=False)
+@frozen_entity
 class Schedule:
     """A block of steps."""
 

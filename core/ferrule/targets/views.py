@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from ferrule import _native
 from ferrule.frozen import frozen
@@ -26,13 +25,11 @@ class Cell:
     """Something that a program's register can hold. On its own it stands for a sequence."""
 
 
-@dataclass(eq=False)
 class Storage(Cell):
     """The memory of one row-major tensor."""
 
-    dtype: DType
-    shape: Shape
-    constant: _native.Tensor | None = None
+    def __init__(self, dtype: DType, shape: Shape, constant: _native.Tensor | None = None) -> None:
+        self.dtype, self.shape, self.constant = dtype, shape, constant
 
 
 @frozen

@@ -57,7 +57,7 @@ def widen_halves(
     wide = _reached(routes, [x for node in computing if not _rounds(node) for x in node.outputs])
     stored_types = {value: value.dtype for value in wide}
     for value in wide:
-        value.type = TensorType(FLOAT32, value.shape)
+        value.retype(TensorType(FLOAT32, value.shape))
     widened_constant = functools.cache(_widened)
 
     def operand(node: Node, index: int, value: Value) -> Value:

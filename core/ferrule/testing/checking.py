@@ -12,7 +12,7 @@ from ferrule.frontend.plugin import Shapes
 from ferrule.frontend.reading import Reading, read_source
 from ferrule.ir import Graph, TensorType
 from ferrule.runtime.feeds import prepare
-from ferrule.runtime.model import compile  # noqa: A004
+from ferrule.runtime.making import compile  # noqa: A004
 from ferrule.tools.difference import measure
 from ferrule.tools.effects import run_source
 

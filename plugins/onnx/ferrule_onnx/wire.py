@@ -16,7 +16,7 @@ CUT_PREFIX = "ferrule.cut."
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 
-_LARGE = 1024
+_LARGE = 2**14
 """A field of fewer bytes is copied whole."""
 
 _FEW_FIELDS = 16

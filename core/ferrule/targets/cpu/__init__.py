@@ -46,6 +46,7 @@ from ferrule.targets.merging import merged_products
 from ferrule.targets.program import Program
 from ferrule.targets.rules import RuleSet
 from ferrule.targets.rules.context import Rule
+from ferrule.targets.threads import threads_for
 
 __all__ = ["compile_for_cpu"]
 
@@ -64,7 +65,7 @@ def compile_for_cpu(
     `for_bfloat16` is as `Program` has it, and is by default what suits this CPU. A program for the
     other kind must not be run here.
     """
-    width = machine.threads_for(threads)
+    width = threads_for(threads)
     fuse = opt_level >= 2
     rules = _CpuRuleSet(_own_rule, _leads, fuse)
     loader = machine.loader(width, quick_methods=fuse)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ferrule import _native
+from ferrule.frozen import frozen
 from ferrule.ir import Dim, DType, Node, Value
 from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.nn.pooling import Pool
@@ -21,7 +21,8 @@ from ferrule.targets.views import View
 from ferrule.targets.weight_layout import WeightLayout
 
 
-class RightMatrix(NamedTuple):
+@frozen
+class RightMatrix:
     """What a product's call takes: an operand, or for a constant an attribute."""
 
     operands: list[View]

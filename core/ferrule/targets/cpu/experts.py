@@ -7,7 +7,6 @@ into groups of one size, so that a long prompt multiplies many rows by each matr
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
 
 from ferrule import ops
 from ferrule.frozen import frozen
@@ -94,7 +93,8 @@ def _choosing(node: Node) -> tuple[Op, list[Value], Value] | None:
     return (op, stacks, indices) if op.has_whole_words(node.inputs[0].shape[-1]) else None
 
 
-class _Route(NamedTuple):
+@frozen
+class _Route:
     """Each group's expert, the item in each place of each group, and each item's place."""
 
     size: Dim

@@ -1,4 +1,4 @@
-"""What this process may use of the CPU: its cores and its instruction set."""
+"""Which of the CPU's instruction sets this process may use."""
 
 from __future__ import annotations
 
@@ -20,8 +20,3 @@ def loader(
         return _native.CpuLoader(cap, quick_methods, threads, spare_adders)
     except ValueError as error:
         raise InputError(f"FERRULE_ISA is {cap!r}, but {error}") from None
-
-
-def threads_for(wanted: int | None) -> int:
-    """Threads beyond the cores could only wait for each other."""
-    return _native.default_threads() if wanted is None else min(wanted, _native.schedulable_cores())

@@ -28,7 +28,7 @@ def with_narrow_cache(graph: Graph) -> Graph:
             graph.state[index] = dataclasses.replace(state, first=state.first.astype(bfloat16))
         narrow |= values
     for value in narrow:
-        value.type = TensorType(bfloat16, value.shape)
+        value.retype(TensorType(bfloat16, value.shape))
     for node in [node for node in graph.body if not narrow.isdisjoint(node.inputs)]:
         with Builder(graph, before=node):
             if isinstance(node.op, Attention):
