@@ -8,6 +8,7 @@
 #include "platform/redzones.h"
 #include "runtime/reservation.h"
 #include "runtime/sizes.h"
+#include "runtime/thread_pool.h"
 
 namespace ferrule {
 namespace {
@@ -59,17 +60,34 @@ Memory WeightStore::allocate(int64_t bytes) {
   Reservation reservation(bytes);
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
   if (bytes > capacity_ - used_) {
-    // Blocks grow with the model. What is left of one is never touched, so it costs no memory.
+    // Blocks grow with the model. What is left of one is hardly touched, and takes little memory.
     const int64_t capacity = std::max(bytes, std::min(2 * total_, kMaxWeightBlock));
     block_ = allocate_unreserved(capacity);
     capacity_ = capacity;
-    used_ = 0;
+    used_ = touched_ = 0;
   }
+  touch(bytes);
   Memory piece(block_.get() + used_,
                [block = block_, held = std::move(reservation)](std::byte*) {});
   used_ += bytes;
   total_ += bytes;
   return piece;
+}
+
+// Threads that fill a piece together would all fault on one huge page, and each clear a page of its
+// own for it. So they first take a page each. A very large piece may be filled as its source is
+// given back, and is left alone.
+void WeightStore::touch(int64_t bytes) {
+  constexpr int kMostPagesAhead = 4;
+  const int64_t first = std::max(touched_, used_) / kHugePage, end = used_ + bytes;
+  if (end <= touched_ || capacity_ < kHugePage || bytes >= kMaxFromHeap) return;
+  const int64_t pages =
+      std::min(round_up(ceil_div(end, kHugePage) - first, std::min(threads_, kMostPagesAhead)),
+               ceil_div(capacity_, kHugePage) - first);
+  parallel_for(threads_, pages, [&](int64_t page, int) {
+    block_.get()[std::max((first + page) * kHugePage, used_)] = {};
+  });
+  touched_ = (first + pages) * kHugePage;
 }
 
 }  // namespace ferrule

@@ -115,7 +115,7 @@ class Builder:
         self, op: Op, inputs: Sequence[Value], regions: Sequence[Block] = ()
     ) -> tuple[Value, ...]:
         """Apply `op`. A small result that is known now comes back as a literal, with no node."""
-        inferred = op.infer(*regions, *(value.type for value in inputs))
+        inferred = op.infer(*regions, *[value.type for value in inputs])
         types = inferred if isinstance(inferred, tuple) else (inferred,)
         for type_ in types:
             require_within_limits(type_)
@@ -123,7 +123,7 @@ class Builder:
             return known
         node = Node(op, inputs, self._origins)
         binds: list[Symbol] = []
-        node.outputs = tuple(Value(self._name_unknowns(type_, binds), node) for type_ in types)
+        node.outputs = tuple([Value(self._name_unknowns(type_, binds), node) for type_ in types])
         node.regions, node.binds = tuple(regions), tuple(binds)
         node.insert_before(self._before)
         return node.outputs

@@ -50,30 +50,30 @@ class FlatBody(NamedTuple):
 def flatten(body: Block) -> FlatBody:
     """The flat form of a graph's body, which shares its arrays."""
     numbers: dict[Value, int] = {}
+    outermost = _flat_block(body, numbers)
+    values = [FlatValue(value.name, value.type, value.elements({})) for value in numbers]
+    return FlatBody(values, outermost)
 
+
+def _flat_block(block: Block, numbers: dict[Value, int]) -> FlatBlock:
     def number(values: list[Value] | tuple[Value, ...]) -> list[int]:
         return [numbers.setdefault(value, len(numbers)) for value in values]
 
-    def flat_block(block: Block) -> FlatBlock:
-        parameters = number(block.parameters)
-        nodes = [
-            FlatNode(
-                n.op,
-                number(n.inputs),
-                number(n.outputs),
-                list(map(flat_block, n.regions)),
-                n.binds,
-                n.origins,
-            )
-            for n in block
-        ]
-        return FlatBlock(
-            parameters, block.binds, nodes, list(block.checks.values()), number(block.results)
+    parameters = number(block.parameters)
+    nodes = [
+        FlatNode(
+            n.op,
+            number(n.inputs),
+            number(n.outputs),
+            [_flat_block(region, numbers) for region in n.regions],
+            n.binds,
+            n.origins,
         )
-
-    outermost = flat_block(body)
-    values = [FlatValue(value.name, value.type, value.elements({})) for value in numbers]
-    return FlatBody(values, outermost)
+        for n in block
+    ]
+    return FlatBlock(
+        parameters, block.binds, nodes, list(block.checks.values()), number(block.results)
+    )
 
 
 def unflatten(flat: FlatBody) -> Block:
@@ -84,19 +84,20 @@ def unflatten(flat: FlatBody) -> Block:
         else Value(type_, name=name)
         for name, type_, data in flat.values
     ]
+    return _block(flat.block, values)
 
-    def build(source: FlatBlock) -> Block:
-        block = Block()
-        block.parameters, block.binds = [values[i] for i in source.parameters], list(source.binds)
-        for item in source.nodes:
-            node = Node(item.op, [values[i] for i in item.inputs], item.origins)
-            node.outputs = tuple(values[i] for i in item.outputs)
-            node.regions, node.binds = tuple(map(build, item.regions)), item.binds
-            node.insert_before(block.terminator)
-            for output in node.outputs:
-                output.producer = node
-        block.checks = {check.condition: check for check in source.checks}
-        block.results = [values[i] for i in source.results]
-        return block
 
-    return build(flat.block)
+def _block(source: FlatBlock, values: list[Value]) -> Block:
+    block = Block()
+    block.parameters, block.binds = [values[i] for i in source.parameters], list(source.binds)
+    for item in source.nodes:
+        node = Node(item.op, [values[i] for i in item.inputs], item.origins)
+        node.outputs = tuple(values[i] for i in item.outputs)
+        node.regions = tuple(_block(region, values) for region in item.regions)
+        node.binds = item.binds
+        node.insert_before(block.terminator)
+        for output in node.outputs:
+            output.producer = node
+    block.checks = {check.condition: check for check in source.checks}
+    block.results = [values[i] for i in source.results]
+    return block

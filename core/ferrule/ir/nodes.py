@@ -129,7 +129,7 @@ class Value(Arithmetic):
         symbolic = data.dtype != dtype and not all(isinstance(item, int) for item in data.flat)
         array = data if symbolic else data.astype(dtype, copy=False)
         value = cls(TensorType(dtype, data.shape), name=name)
-        return value._holding(_Elements(lambda: array, symbolic))
+        return value._holding(_Elements(array.__array__, symbolic))
 
     def _holding(self, elements: _Elements) -> Value:
         self._elements, self.is_literal, self.is_constant = elements, True, not elements.symbolic

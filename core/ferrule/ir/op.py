@@ -111,15 +111,16 @@ class Op:
 
     def map_dims(self: _O, function: Callable[[Dim], Dim]) -> _O:
         """The op with `function` applied to each of its symbolic dims."""
-
-        def mapped(item: object) -> object:
-            if isinstance(item, tuple):
-                return tuple(map(mapped, item))
-            return function(item) if isinstance(item, Expr) else item
-
         if next(self.expressions(), None) is None:
             return self
-        return dataclasses.replace(self, **{k: mapped(v) for k, v in self.attributes().items()})
+        mapped = {name: _mapped(function, item) for name, item in self.attributes().items()}
+        return dataclasses.replace(self, **mapped)
+
+
+def _mapped(function: Callable[[Dim], Dim], item: object) -> object:
+    if isinstance(item, tuple):
+        return tuple(_mapped(function, part) for part in item)
+    return function(item) if isinstance(item, Expr) else item
 
 
 _registry: dict[str, type[Op]] = {}

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 
 from ferrule.ir import Block, Graph, Node, Symbol, Value
 from ferrule.ir.op import ReadDims
 from ferrule.ops.control.flow import If
+
+_USERS = operator.attrgetter("users")
 
 
 def remove_dead_code(graph: Graph) -> None:
@@ -66,7 +69,7 @@ def _backwards(block: Block) -> Iterator[Node]:
 
 
 def _is_read(node: Node) -> bool:
-    return any(output.users for output in node.outputs)
+    return any(map(_USERS, node.outputs))
 
 
 def _is_live(node: Node, mentioned: set[Symbol], checked: set[Symbol]) -> bool:

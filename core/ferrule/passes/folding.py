@@ -68,8 +68,9 @@ def _elements(values: Iterable[Value]) -> int:
 
 
 def _is_foldable(node: Node) -> bool:
-    if not all(value.is_constant for value in node.inputs):
-        return False
+    for value in node.inputs:
+        if not value.is_constant:
+            return False
     if not node.op.pure or node.binds or node.symbols():
         return False
     if not all(isinstance(value.type, TensorType) for value in node.outputs):

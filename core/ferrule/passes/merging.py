@@ -61,4 +61,5 @@ def _identity(value: Value) -> Hashable:
         return value
     elements = value.elements({})
     assert elements is not None
-    return value.type, tuple(elements.flat) if elements.dtype == object else elements.tobytes()
+    contents = tuple(elements.flat) if elements.dtype == object else elements.tobytes()
+    return value.dtype, value.shape, contents

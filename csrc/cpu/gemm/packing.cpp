@@ -50,9 +50,23 @@ void pack_rows(const Parts& parts, const std::byte* source, int64_t columns, std
   if (columns < parts.width || parts.steps.column != 1 || row_bytes % kMove != 0)
     return copy_block(panel, {parts.width, 1}, source, parts.steps, parts.depth, columns,
                       parts.size);
-  for (int64_t k = 0; k < parts.depth;
-       ++k, panel += row_bytes, source += parts.steps.row * parts.size) {
+  constexpr int64_t kRowsAhead = 24;  // hardware does not prefetch across pages
+  const int64_t step = parts.steps.row * parts.size;
+  for (int64_t k = 0; k < parts.depth; ++k, panel += row_bytes, source += step) {
+    for (int64_t i = 0; k + kRowsAhead < parts.depth && i < row_bytes + kAlignment; i += kAlignment)
+      __builtin_prefetch(source + kRowsAhead * step + i);
     for (int64_t i = 0; i < row_bytes; i += kMove) std::memcpy(panel + i, source + i, kMove);
+  }
+}
+
+// For filters whose taps are innermost, as they usually are. Each channel's taps are transposed.
+void pack_taps(const Parts& parts, const std::byte* source, int64_t columns, std::byte* panel) {
+  const int64_t row_bytes = parts.width * parts.size;
+  if (columns < parts.width) std::memset(panel, 0, parts.segments * parts.depth * row_bytes);
+  for (int64_t k = 0; k < parts.depth; ++k) {
+    copy_block(panel + k * row_bytes, {parts.depth * parts.width, 1},
+               source + k * parts.steps.row * parts.size, {1, parts.steps.column}, parts.segments,
+               columns, parts.size);
   }
 }
 
@@ -210,6 +224,10 @@ void PanelFormat::pack(const Layout& plain, const std::byte* source, std::byte* 
         pack_quads(parts, reinterpret_cast<const uint8_t*>(source + parts.start(part, 0)),
                    parts.columns(part), flip_to_signed(plain.dtype), panel,
                    each - width * sizeof(uint32_t));
+        continue;
+      }
+      if (parts.segment_step == 1 && parts.segments >= kQuad) {
+        pack_taps(parts, source + parts.start(part, 0), parts.columns(part), panel);
         continue;
       }
       for (int64_t segment = 0; segment < parts.segments; ++segment) {

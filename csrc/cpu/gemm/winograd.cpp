@@ -70,16 +70,17 @@ bool Winograd::load(Loader& loader, const PanelPacking& matrix, Loaded& loaded) 
   const int64_t bytes = panels * channels * points * width * sizeof(float);
   if (bytes > kMaxTransformedBytes) return true;
   loaded.transformed = loader.store.allocate(bytes);
-  auto* target = reinterpret_cast<float*>(loaded.transformed.get());
-  for (int64_t panel = 0, step = pass_depth(form, channels); panel < panels; ++panel) {
-    for (int64_t k = 0; k < channels; k += step) {
+  parallel_for(loader.threads, panels, [&](int64_t panel, int) {
+    float* target =
+        reinterpret_cast<float*>(loaded.transformed.get()) + panel * channels * points * width;
+    for (int64_t k = 0, step = pass_depth(form, channels); k < channels; k += step) {
       const int64_t count = std::min(step, channels - k) * width;
       form.transform_weights(
           static_cast<const float*>(matrix.panel) + (panel * matrix.depth + k) * width,
           channels * width, count, target, count);
       target += points * count;
     }
-  }
+  });
   return true;
 }
 

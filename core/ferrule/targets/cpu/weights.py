@@ -72,7 +72,7 @@ class Constants:
 
 
 def _aligned(array: Array) -> Array:
-    return np.require(array, requirements="A")
+    return array if array.flags.aligned else array.copy("A")
 
 
 def _to_weights(array: Array) -> _native.Weights:
