@@ -59,6 +59,8 @@ Direct::Direct(std::shared_ptr<const Problem> problem, Passes passes, int64_t ti
                .shares_rows = shape_.rows * kColumnsWorthARow > shape_.columns,
                .is_streaming = shape_.rows <= tile_rows};
   table_ = layout_.add<const void*>(blocking_.max_rows * shape_.segments);
+  unpadded_ = layout_.add<const void*>(blocking_.max_rows);
+  unpadded_places_ = layout_.add<int64_t>(blocking_.max_rows);
   of_epilogue_ = layout_.add<std::byte>(problem_->epilogue.scratch_bytes());
   widened_ = layout_.add<float>(widens_ ? passes[0].total_depth() * blocking_.span * width : 0);
 }
@@ -128,17 +130,30 @@ Prefetch Direct::prefetch_for(const Frame& frame, const GemmStep& step,
 }
 
 RowTable Direct::table_of(const Worker& worker, RowBlock block) const {
-  return {table_.in(worker.scratch), block.rows, block.rows, shape_.segments, 0};
+  return {table_.in(worker.scratch), block.rows, block.rows,
+          shape_.segments,           0,          problem_->left->padding()};
+}
+
+// Gives the places of the rows that are left, or null if that is all of them. The first pass must
+// write every sum, and the last must finish it.
+const int64_t* Direct::drop_padding(const Worker& worker, int64_t index, RowTable& table) const {
+  if (table.padding == nullptr || index == 0 || index + 1 == passes_.count()) return nullptr;
+  const Passes::Pass pass = passes_[index];
+  if (pass.segments > 1 || !ones_.empty() || widens_in_registers_) return nullptr;
+  const void** const pointers = unpadded_.in(worker.scratch);
+  int64_t *const places = unpadded_places_.in(worker.scratch), count = 0;
+  for (int64_t row = 0; row < table.rows; ++row) {
+    pointers[count] = table.pointers[pass.segment * table.stride + row], places[count] = row;
+    count += pointers[count] != table.padding;
+  }
+  table = {pointers, 0, count, shape_.segments, 0};
+  return places;
 }
 
 RowTable Direct::terms_of(RowTable table, const GemmStep& step) const {
   const Passes::Pass pass = passes_[step.pass];
-  return {table.pointers + pass.segment * table.stride,
-          table.stride,
-          table.rows,
-          pass.segments,
-          group_of(step.panel) * shape_.depth + pass.start,
-          problem_->left->padding()};
+  return {table.pointers + pass.segment * table.stride,     table.stride, table.rows, pass.segments,
+          group_of(step.panel) * shape_.depth + pass.start, table.padding};
 }
 
 PanelProduct Direct::sums_of(const Worker& worker, const GemmStep& step, RowTable table) const {
@@ -204,7 +219,7 @@ bool Direct::multiply_sparse(const Worker& worker, const GemmStep& step, const G
 
 // Each panel's product is the last one's, moved along.
 void Direct::multiply_stripe(const Worker& worker, const GemmStep& step, const GemmStep& next,
-                             RowTable table) const {
+                             RowTable table, const int64_t* places) const {
   const int64_t width = problem_->right.width(), panel_bytes = problem_->right.panel_bytes();
   const int64_t pass_bytes = passes_[step.pass].total_depth() * width * weight_size_;
   const auto move = [](auto*& pointer, int64_t bytes) {
@@ -213,6 +228,7 @@ void Direct::multiply_stripe(const Worker& worker, const GemmStep& step, const G
   };
   PanelProduct product = sums_of(worker, step, table);
   Output& output = product.output;
+  output.rows = places;
   for (int64_t panel = step.panel, columns = output.columns; columns > 0;
        ++panel, columns -= width) {
     output.columns = std::min(columns, width);
@@ -228,12 +244,14 @@ void Direct::multiply_stripe(const Worker& worker, const GemmStep& step, const G
 }
 
 void Direct::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
-  const RowTable table = table_of(worker, step.block);
-  if (blocking_.takes_stripes) return multiply_stripe(worker, step, next, table);
-  if (multiply_sparse(worker, step, next, table, nullptr)) return;
+  RowTable table = table_of(worker, step.block);
+  const int64_t* const places = drop_padding(worker, step.pass, table);
+  if (table.rows == 0) return;
+  if (blocking_.takes_stripes) return multiply_stripe(worker, step, next, table, places);
+  if (multiply_sparse(worker, step, next, table, places)) return;
   for_each_panel(step, next, [&](const GemmStep& one, const GemmStep& after) {
     PanelProduct product = product_of(worker, one, table);
-    product.prefetch = prefetch_for(worker.frame, one, after);
+    product.prefetch = prefetch_for(worker.frame, one, after), product.output.rows = places;
     if (!ones_.empty()) {
       const int64_t row = one.block.matrix * shape_.rows + one.block.row;
       product.resumes = false,

@@ -6,6 +6,8 @@
 //
 // After a ReLU most inputs are often 0. A step of such a product takes several panels, and where
 // its rows are sparse enough, it leaves those terms out. That changes no bit of the sums.
+//
+// A pass that is within one tap of a window takes only the rows for which that is not padding.
 #pragma once
 
 #include <optional>
@@ -90,11 +92,13 @@ class Direct : public Method {
 
  private:
   RowTable terms_of(RowTable table, const GemmStep& step) const;
+  const int64_t* drop_padding(const Worker& worker, int64_t pass, RowTable& table) const;
   void multiply_stripe(const Worker& worker, const GemmStep& step, const GemmStep& next,
-                       RowTable table) const;
+                       RowTable table, const int64_t* places) const;
   Output partial_sums(const Frame& frame, int64_t row, int64_t panel, int64_t pass) const;
 
-  ScratchArray<const void*> table_;
+  ScratchArray<const void*> table_, unpadded_;
+  ScratchArray<int64_t> unpadded_places_;
   ScratchArray<std::byte> of_epilogue_;
   ScratchArray<float> widened_;
   bool widens_in_registers_ = false;

@@ -157,8 +157,9 @@ PanelPacking Guarded::packing_of(const Worker& worker, const GemmStep& step, int
 
 void Guarded::multiply(const Worker& worker, const GemmStep& step, const GemmStep& next) const {
   const Sorted& own = sorted(step.pass);
-  const int64_t rows = step.block.rows, admitted = *own.admitted.in(worker.scratch);
-  RowTable left = {own.rejected.in(worker.scratch), rows, rows - admitted, shape_.segments, 0};
+  const int64_t admitted = *own.admitted.in(worker.scratch);
+  RowTable left = table_of(worker, step.block);
+  left.pointers = own.rejected.in(worker.scratch), left.rows -= admitted;
   if (admitted == 0) return Direct::multiply(worker, step, next);
   if (left.rows > 0 &&
       multiply_sparse(worker, step, next, left, own.places.in(worker.scratch) + admitted))

@@ -28,7 +28,8 @@ const uint64_t* Sparsity::masks(std::byte* scratch, int64_t pass, const RowTable
   uint64_t* const masks = masks_.in(scratch) + pass * masks_in_pass_;
   int64_t& nonzeros = nonzeros_.in(scratch)[pass];
   if (nonzeros == kUnmarked) nonzeros = form_.mark_nonzeros(terms, passes_[pass].depth, masks);
-  return nonzeros <= break_even(1) * terms.rows * passes_[pass].total_depth() ? masks : nullptr;
+  const double most = break_even(terms.padding ? 1 : 1 / unpadded_);
+  return nonzeros <= most * terms.rows * passes_[pass].total_depth() ? masks : nullptr;
 }
 
 }  // namespace ferrule::cpu
