@@ -7,7 +7,7 @@ namespace {
 
 enum Operand : size_t { kResult, kLeft, kLeftZero, kRightZero };
 
-constexpr int64_t kBandRows = 32, kMaxRows = 256;
+constexpr int64_t kBandRows = 64, kMaxRows = 256;
 constexpr int64_t kQuad = 4, kQuadsForOneInExcess = 3, kRowsForOneSampled = 8;
 constexpr double kCyclesToMove = 30, kCyclesToAdd = 1.6;  // a quad in excess, for each vector
 constexpr int64_t kStepColumns = 64;         // a whole number of panels in any instruction set
