@@ -9,10 +9,10 @@ from pathlib import Path
 
 import nox
 
-nox.needs_version = ">=2025.2.9"
+nox.needs_version = ">=2026.12.24"
 nox.options.sessions = [
-    "lint", "types", "core", "clang_warnings", "cuda_quick", "onnx", "pytorch", "tensorflow",
-    "oneflow(saved)", "tflite", "kit",
+    "wheel", "lint", "types", "clang_warnings", "pytorch", "cuda_quick", "onnx", "tensorflow",
+    "oneflow(saved)", "tflite", "kit", "core",
 ]  # fmt: skip
 
 ROOT = Path(__file__).parent
@@ -43,8 +43,6 @@ CUDA_HEADERS = [f"nvidia-cuda-{part}>=13,<14" for part in ("cccl", "crt", "runti
 # OneFlow has no build for a later Python. pyenv's is taken even where it is not selected.
 PYTHON_310 = str(max(Path.home().glob(".pyenv/versions/3.10.*/bin/python"), default="3.10"))
 
-_wheels: dict[str, Path] = {}
-
 
 def install(session: nox.Session, *packages: str) -> None:
     """Little of a framework is ever imported, so bytecode is made only on first use."""
@@ -52,19 +50,27 @@ def install(session: nox.Session, *packages: str) -> None:
     session.install("--no-compile", *packages)
 
 
+def wheel_folder(session: nox.Session) -> Path:
+    """Where the core is built for a session's Python."""
+    return session.cache_dir / f"wheel-{'py310' if session.python == PYTHON_310 else 'default'}"
+
+
+@nox.session(allow_parallel=True)
+def wheel(session: nox.Session) -> None:
+    """Build the core, once for all the sessions that install it."""
+    shutil.rmtree(folder := wheel_folder(session), ignore_errors=True)
+    setting = "--config-settings=cmake.define.FERRULE_WERROR=ON"
+    session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, setting, ".")
+
+
 def core_wheel(session: nox.Session) -> str:
-    """The core, built once however many sessions install it."""
-    key = "py310" if session.python == PYTHON_310 else "default"
-    if key not in _wheels:
-        folder = session.cache_dir / f"wheel-{key}"
-        shutil.rmtree(folder, ignore_errors=True)
-        setting = "--config-settings=cmake.define.FERRULE_WERROR=ON"
-        session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, setting, ".")
-        (_wheels[key],) = folder.glob("*.whl")
-    return str(_wheels[key])
+    """What `wheel` has built. A session on another Python builds its own."""
+    if session.python == PYTHON_310:
+        wheel(session)
+    return str(next(wheel_folder(session).glob("*.whl")))
 
 
-@nox.session
+@nox.session(allow_parallel=True)
 def lint(session: nox.Session) -> None:
     """Check style, formatting and the direction of imports and includes."""
     install(session, *LINTERS)
@@ -82,7 +88,7 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports", env={"PYTHONPATH": ":".join(map(str, packages))})
 
 
-@nox.session
+@nox.session(allow_parallel=True)
 def types(session: nox.Session) -> None:
     """Check the source with mypy."""
     needs = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
@@ -90,9 +96,9 @@ def types(session: nox.Session) -> None:
     session.run("mypy")
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def core(session: nox.Session) -> None:
-    """Test the core, with no plugin and no framework installed."""
+    """Test the core, with no plugin and no framework installed. Some tests need idle cores."""
     install(session, core_wheel(session), *CMAKE, *PYTEST)
     session.run("pytest", "-n", "auto", "--ignore=tests/cuda", *session.posargs)
 
@@ -105,13 +111,13 @@ def test_cuda(session: nox.Session, *options: str) -> None:
     )
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def cuda(session: nox.Session) -> None:
     """Test the CUDA target with no GPU: under NVRTC, and on a stand-in for the driver."""
     test_cuda(session)
 
 
-@nox.session
+@nox.session(requires=["wheel"], allow_parallel=True)
 def cuda_quick(session: nox.Session) -> None:
     """The same, but with each op's samples at fixed sizes only, and compiled for sm_90 only."""
     test_cuda(session, "-k", "not (freed or (every_kernel and 80))")
@@ -126,26 +132,26 @@ def test_frontend(session: nox.Session, name: str, *needs: str) -> None:
         session.run("pytest", "tests/docs", "-k", "snippets")
 
 
-@nox.session
+@nox.session(requires=["wheel"], allow_parallel=True)
 def onnx(session: nox.Session) -> None:
     """Test the ONNX plugin against ONNX Runtime and the onnx package's node tests."""
     test_frontend(session, "onnx", *ONNX)
     session.run("pytest", "tests/mutation", "-k", "onnx")
 
 
-@nox.session
+@nox.session(requires=["wheel"], allow_parallel=True)
 def pytorch(session: nox.Session) -> None:
     """Test the PyTorch plugin against eager PyTorch."""
     test_frontend(session, "pytorch", TORCH)
 
 
-@nox.session
+@nox.session(requires=["wheel"], allow_parallel=True)
 def tensorflow(session: nox.Session) -> None:
     """Test the TensorFlow plugin against eager TensorFlow."""
     test_frontend(session, "tensorflow", *TENSORFLOW)
 
 
-@nox.session
+@nox.session(requires=["wheel"], allow_parallel=True)
 @nox.parametrize(
     ("python", "live"), [(sys.executable, False), (PYTHON_310, True)], ["saved", "live"]
 )
@@ -157,7 +163,7 @@ def oneflow(session: nox.Session, live: bool) -> None:
     session.run("pytest", "tests/mutation", "-k", "oneflow")
 
 
-@nox.session
+@nox.session(requires=["wheel"], allow_parallel=True)
 def tflite(session: nox.Session) -> None:
     """Test the TFLite plugin against LiteRT."""
     test_frontend(session, "tflite", LITERT)
@@ -170,7 +176,7 @@ def require_oneflow(session: nox.Session) -> None:
         session.skip("OneFlow 0.9.0 runs only on x86-64 Linux")
 
 
-@nox.session
+@nox.session(requires=["wheel"], allow_parallel=True)
 def kit(session: nox.Session) -> None:
     """Install the example plugins as packages, and follow the tutorial for frontends."""
     examples = ["./examples/plugins/squash", "./examples/plugins/hadamard"]
@@ -180,7 +186,7 @@ def kit(session: nox.Session) -> None:
     session.run("pytest", "tests/frontend/test_guide.py", env={"FERRULE_TEST_PIP": "1"})
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 @nox.parametrize(
     ("python", "plugin"),
     [(PYTHON_310 if name == "oneflow" else sys.executable, name) for name in FRONTENDS],
@@ -203,7 +209,7 @@ def models(session: nox.Session, plugin: str) -> None:
     session.run("pytest", f"plugins/{plugin}", "-m", "pretrained", *session.posargs)
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 @nox.parametrize("source", ["graphs", "onnx"], ["graphs", "onnx"])
 def fuzz(session: nox.Session, source: str) -> None:
     """Hold random graphs against their references, and random ONNX models against ONNX Runtime."""
@@ -213,7 +219,7 @@ def fuzz(session: nox.Session, source: str) -> None:
     session.run("python", "-m", module, *session.posargs)
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def mutation(session: nox.Session) -> None:
     """Try 115,000 randomly changed .ferrule, ONNX and TFLite files and OneFlow folders."""
     install(
@@ -235,7 +241,7 @@ def clang(session: nox.Session) -> None:
     test_build(session, "clang", CLANG, *PYTEST)
 
 
-@nox.session
+@nox.session(allow_parallel=True)
 def clang_warnings(session: nox.Session) -> None:
     """Only compile in that way, for the warnings."""
     test_build(session, "clang-warnings", CLANG)
@@ -265,19 +271,19 @@ def test_library(session: nox.Session, name: str, *tools: str) -> None:
     session.run("python", BUILD_CHECK, name, session.cache_dir / name, *session.posargs)
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def cross(session: nox.Session) -> None:
     """Build the C library for macOS and Windows, and run its example. This needs Wine."""
     test_library(session, "cross", CLANG)
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def c_asan(session: nox.Session) -> None:
     """Run the C example, the library's tests and its reader's fuzzer under ASan and UBSan."""
     test_library(session, "c-asan")
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def c_tsan(session: nox.Session) -> None:
     """Run the C example with four callers under ThreadSanitizer."""
     test_library(session, "c-tsan")
@@ -289,28 +295,28 @@ def aarch64(session: nox.Session) -> None:
     test_build(session, "aarch64")
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def old_x86(session: nox.Session) -> None:
     """Test the wheel on a CPU with no AVX and on one with AVX2 alone. This needs qemu-user."""
     install(session, core_wheel(session), "pytest")
     session.run("python", BUILD_CHECK, "old-x86", session.cache_dir, *session.posargs)
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def large(session: nox.Session) -> None:
     """Test tensors of over 2^31 elements and models of over 4 GB, in 10 GB of memory."""
     install(session, core_wheel(session), *ONNX[:2], "pytest")
     session.run("pytest", "tests/large", *session.posargs)
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def browser(session: nox.Session) -> None:
     """Test the page of `ferrule inspect --html` in Chromium, which must be installed."""
     install(session, core_wheel(session), "pytest", "playwright")
     session.run("pytest", "tests/tools/test_browser.py", *session.posargs)
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def ray(session: nox.Session) -> None:
     """Test the example of batch inference on a local Ray cluster."""
     install(session, core_wheel(session), "ray[data]==2.61.0", "pytest")
@@ -329,7 +335,7 @@ def dist(session: nox.Session) -> None:
     session.run("python", "tests/packages/check.py", folder, *session.posargs)
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def benchmark(session: nox.Session) -> None:
     """Export the benchmark models, and time them beside ONNX Runtime, OpenVINO and PyTorch."""
     peers = ["openvino", *TORCH_WITH_VISION, "transformers", "onnxscript", "matplotlib"]
@@ -344,7 +350,7 @@ def benchmark(session: nox.Session) -> None:
     session.run("python", "benchmarks/from_pytorch.py", folder)
 
 
-@nox.session
+@nox.session(requires=["wheel"])
 def benchmark_tensorflow(session: nox.Session) -> None:
     """Time Keras's ResNet50 beside `tf.function`, with and without XLA."""
     install(session, core_wheel(session), "./plugins/tensorflow", *TENSORFLOW)
