@@ -12,14 +12,15 @@ def lazy_names(
 ) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
     """`__getattr__` and `__dir__` for a package, given its globals and each name's module.
 
-    A name that is the last part of its module's stands for the module itself.
+    The name of one of the package's own modules stands for that module.
     """
 
     def find(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         module = importlib.import_module(homes[name])
-        namespace[name] = module if homes[name].endswith(f".{name}") else getattr(module, name)
+        is_own = homes[name] == f"{namespace['__name__']}.{name}"
+        namespace[name] = module if is_own else getattr(module, name)
         return namespace[name]
 
     return find, lambda: sorted({*namespace, *homes})

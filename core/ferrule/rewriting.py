@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ferrule import ops
 from ferrule.errors import quoted
 from ferrule.ir import Op
 from ferrule.ir.op import REGISTRY
@@ -23,6 +24,8 @@ def node(op: str | type[Op], *operands: Pattern, name: str = "", shared: bool = 
         shared: Whether it may have readers outside the match.
     """
     if isinstance(op, str) and op not in FUNCTIONS:
+        for function in () if op in REGISTRY else ops.__all__:
+            getattr(ops, function)  # a rare op is registered when its function is first used
         if op not in REGISTRY:
             raise ValueError(f"there is no op called {quoted(op)}")
         op = REGISTRY[op]

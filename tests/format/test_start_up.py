@@ -34,6 +34,18 @@ def test_running_a_file_needs_no_frontend_pass_or_plugin(linear, tmp_path):
     assert not modules_after(code, path) & unneeded
 
 
+def test_a_plain_model_loads_no_rewrite_or_rule_that_it_cannot_need(linear, tmp_path):
+    linear[0].save(path := tmp_path / "m.ferrule")
+    modules = modules_after("ferrule.compile(sys.argv[1], shapes={'*': (2, 4)})", path)
+    assert "ferrule.passes.rewrites.weights" in modules
+    assert not modules & {"ferrule.passes.rewrites.attention", "ferrule.targets.cpu.tables"}
+
+
+def test_a_plugins_pattern_may_name_an_op_that_nothing_has_used_yet():
+    code = "from ferrule.rewriting import node; node('determinant'); node('fourier')"
+    assert "ferrule.ops.math.spectral" in modules_after(code)
+
+
 @pytest.mark.parametrize("package", [ferrule, ferrule.format, ferrule.frontend, ferrule.ops])
 def test_every_public_name_is_there(package):
     assert all(getattr(package, name) for name in package.__all__)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 
+import ferrule.format.vocabulary  # noqa: F401 (it registers the rare ops)
 from ferrule.format.vocabulary import VOCABULARY
 from ferrule.ir.op import REGISTRY
 from ferrule.passes.pipeline import rewrite_names

@@ -2,6 +2,7 @@
 
 import pytest
 
+import ferrule.format.vocabulary  # noqa: F401 (it registers the rare ops)
 from ferrule.ir import Op, evaluate, verify
 from ferrule.ir.op import REGISTRY
 from ferrule.targets.expansion import decomposition, expanded

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import printable
 from ferrule.ir.expr import Symbol
-from ferrule.ir.flat import FlatBody, flatten, unflatten
 from ferrule.ir.nodes import Block, Value
 from ferrule.ir.printer import listing
 from ferrule.ir.signature import Signature
 from ferrule.ir.state import State
+
+if TYPE_CHECKING:
+    from ferrule.ir.flat import FlatBody
 
 
 @dataclass(eq=False, repr=False)
@@ -70,6 +72,8 @@ class Graph:
         return f"<Graph {printable(self.name)}: {sum(1 for _ in self.body.walk())} nodes>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from ferrule.ir.flat import flatten  # noqa: PLC0415 (only pickling needs it)
+
         parts = self.output_names, self.metadata, self.signature, self.state
         return _restore, (self.name, flatten(self.body), *parts), {"_owns_nodes": self._owns_nodes}
 
@@ -82,6 +86,8 @@ def _restore(
     signature: Signature | None,
     state: list[State],
 ) -> Graph:
+    from ferrule.ir.flat import unflatten  # noqa: PLC0415
+
     graph = Graph(name, unflatten(body), list(output_names), dict(metadata), signature, list(state))
     for block in graph.body.blocks():
         for symbol in block.local_symbols():

@@ -73,13 +73,10 @@ from ferrule.ops.control.sequences import (
     sequence_length,
 )
 from ferrule.ops.linalg.products import matmul
-from ferrule.ops.math.spectral import fourier
 from ferrule.ops.nn.attention import attention
-from ferrule.ops.nn.cells import gru_cell, lstm_cell, recur, rnn_cell
 from ferrule.ops.nn.convolution import conv, conv_transpose, overlap_add, patches
 from ferrule.ops.nn.normalization import batch_norm, layer_norm, log_softmax, softmax
 from ferrule.ops.nn.pooling import average_pool, pool
-from ferrule.ops.nn.recurrent import recurrent
 from ferrule.ops.nn.rotary import rotary
 from ferrule.ops.nn.window import Padding, window_padding
 from ferrule.ops.quantization.integer import integer_conv, integer_matmul
@@ -104,7 +101,6 @@ from ferrule.ops.tensor.indexing import (
     wrap_index,
 )
 from ferrule.ops.tensor.reduction import arg_reduce, cumulative, mean, reduce, top_k
-from ferrule.ops.tensor.searching import bisect, lookup
 from ferrule.ops.tensor.shaping import (
     flip,
     pad,
@@ -116,7 +112,6 @@ from ferrule.ops.tensor.shaping import (
     tile,
     unsqueeze,
 )
-from ferrule.ops.tensor.trees import Forest, trees
 from ferrule.ops.vision.detection import suppress
 
 # Compiling most models needs none of these modules, so each is imported on first use.
@@ -128,12 +123,15 @@ _RARE = {
     "math.complex_pairs": "complex_from_pairs complex_to_pairs conjugate",
     "math.floats": "is_finite is_inf trunc",
     "math.logsums": "cumulative_log_sum_exp log_sum_exp",
+    "math.spectral": "fourier",
     "nn.activations": (
         "celu elu hard_sigmoid hard_swish leaky_relu mish selu silu softplus softsign"
     ),
     "nn.adaptive_pooling": "adaptive_average_pool adaptive_max_pool",
+    "nn.cells": "gru_cell lstm_cell recur rnn_cell",
     "nn.channel_norms": "group_norm local_response_norm",
     "nn.drawing": "draw_classes",
+    "nn.recurrent": "recurrent",
     "nn.unpooling": "max_pool_with_indices",
     "special.bessel": "airy_ai bessel_i bessel_j bessel_k bessel_y scaled_bessel_i scaled_bessel_k",
     "special.error_function": "inverse_erf normal_quantile scaled_erfc",
@@ -147,7 +145,9 @@ _RARE = {
     "tensor.ranges": "arange rounded_arange",
     "tensor.reordering": "flatten reverse_prefixes roll",
     "tensor.scans": "directed_scan",
+    "tensor.searching": "bisect lookup",
     "tensor.strided_slices": "strided_slice",
+    "tensor.trees": "Forest trees",
     "tensor.wildcards": "resolve_parts resolve_shape",
     "text.numbers": "format_numbers parse_numbers",
     "text.regex": "translate_regex",
@@ -175,6 +175,7 @@ if TYPE_CHECKING:
     from ferrule.ops.math.complex_pairs import complex_from_pairs, complex_to_pairs, conjugate
     from ferrule.ops.math.floats import is_finite, is_inf, trunc
     from ferrule.ops.math.logsums import cumulative_log_sum_exp, log_sum_exp
+    from ferrule.ops.math.spectral import fourier
     from ferrule.ops.nn.activations import (
         celu,
         elu,
@@ -188,8 +189,10 @@ if TYPE_CHECKING:
         softsign,
     )
     from ferrule.ops.nn.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
+    from ferrule.ops.nn.cells import gru_cell, lstm_cell, recur, rnn_cell
     from ferrule.ops.nn.channel_norms import group_norm, local_response_norm
     from ferrule.ops.nn.drawing import draw_classes
+    from ferrule.ops.nn.recurrent import recurrent
     from ferrule.ops.nn.unpooling import max_pool_with_indices
     from ferrule.ops.special.bessel import (
         airy_ai,
@@ -211,7 +214,9 @@ if TYPE_CHECKING:
     from ferrule.ops.tensor.ranges import arange, rounded_arange
     from ferrule.ops.tensor.reordering import flatten, reverse_prefixes, roll
     from ferrule.ops.tensor.scans import directed_scan
+    from ferrule.ops.tensor.searching import bisect, lookup
     from ferrule.ops.tensor.strided_slices import strided_slice
+    from ferrule.ops.tensor.trees import Forest, trees
     from ferrule.ops.tensor.wildcards import resolve_parts, resolve_shape
     from ferrule.ops.text.numbers import format_numbers, parse_numbers
     from ferrule.ops.text.regex import translate_regex

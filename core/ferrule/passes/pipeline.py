@@ -12,7 +12,7 @@ from ferrule.ir import Graph, Value
 from ferrule.ops.quantization.linear import Dequantize
 from ferrule.passes.dead_code import remove_dead_code
 from ferrule.passes.merging import merge_common_subexpressions, merge_equal_weights
-from ferrule.passes.rewriter import DeclinedError, Rewrite, sweep
+from ferrule.passes.rewriter import DeclinedError, Family, Rewrite, sweep
 from ferrule.passes.rewrites import CLEAN_UP, QUANTIZED, RECOVERY, WEIGHTS
 from ferrule.passes.tying import tie_tables
 
@@ -22,7 +22,10 @@ _NONE: Mapping[str, Rewrite] = MappingProxyType({})
 
 def rewrite_names(added: Mapping[str, Rewrite] = _NONE) -> list[str]:
     """Everything that `optimize` can be told to leave out."""
-    built_in = (rewrite.name for rewrite in CLEAN_UP + RECOVERY + QUANTIZED + WEIGHTS)
+    groups = (
+        x if isinstance(x, Family) else [x] for x in CLEAN_UP + RECOVERY + QUANTIZED + WEIGHTS
+    )
+    built_in = (rewrite.name for group in groups for rewrite in group)
     return [_FOLDING, _MERGING, _TYING, *built_in, *added]
 
 
@@ -45,7 +48,7 @@ def optimize(
     """
     if level not in (0, 1, 2):
         raise InputError(f"the optimisation level must be 0, 1 or 2, not {level!r}")
-    names = rewrite_names(added)
+    names = rewrite_names(added) if disabled else []
     if unknown := sorted(set(disabled).difference(names)):
         raise InputError(f"there is no rewrite called {unknown[0]!r}; there are {', '.join(names)}")
     remove_dead_code(graph)
@@ -55,8 +58,7 @@ def optimize(
         # Merging comes first: a weight is then folded once, and a pattern sees one value twice.
         if _MERGING not in disabled:
             merge_common_subexpressions(graph)
-        enabled = (rewrite for rewrite in rewrites if rewrite.name not in disabled)
-        sweep(graph, enabled, fold=_FOLDING not in disabled)
+        sweep(graph, rewrites, fold=_FOLDING not in disabled, disabled=disabled)
     if _TYING not in disabled:
         tie_tables(graph)
     if _MERGING not in disabled:
@@ -67,7 +69,7 @@ def optimize(
 
 def _sweeps(
     graph: Graph, level: int, added: Mapping[str, Rewrite]
-) -> Iterator[tuple[Rewrite, ...]]:
+) -> Iterator[tuple[Rewrite | Family, ...]]:
     """Composites are recovered before scales are folded, which could break up their patterns."""
     yield CLEAN_UP
     if level == 1:

@@ -6,10 +6,12 @@ This module's logger reports, at level DEBUG, each rewrite that fires and why a 
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import itertools
+import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ferrule.errors import ModelError
@@ -84,21 +86,61 @@ class Rewrites:
         return iter(self._rewrites)
 
 
-def sweep(graph: Graph, rewrites: Iterable[Rewrite], *, fold: bool = True) -> None:
+@frozen
+class Family:
+    """The `Rewrites` of a module, which is imported only for a graph that it may change.
+
+    Attributes:
+        needs: The mnemonics of some ops. Whatever it rewrites must be, or come after, one of them.
+    """
+
+    module: str
+    attribute: str
+    needs: frozenset[str]
+
+    def __iter__(self) -> Iterator[Rewrite]:
+        yield from getattr(importlib.import_module(self.module), self.attribute)
+
+
+class _Candidates:
+    """The rewrites to try on each node of a sweep, in their given order."""
+
+    def __init__(self, entries: Iterable[Rewrite | Family], disabled: Collection[str]) -> None:
+        self._disabled = disabled
+        self._waiting: dict[int, Family] = {}
+        self._by_head: dict[Head | None, list[tuple[int, Rewrite]]] = {}
+        self._known: dict[Outline, list[tuple[Rewrite, Pattern]]] = {}
+        for place, entry in enumerate(entries):
+            if isinstance(entry, Family):
+                self._waiting[place] = entry
+            else:
+                self._add(place, [entry])
+
+    def __call__(self, node: Node) -> list[tuple[Rewrite, Pattern]]:
+        if (outline := outline_of(node)) not in self._known:
+            for place in [at for at, x in self._waiting.items() if node.op.mnemonic in x.needs]:
+                self._add(place, self._waiting.pop(place))
+            ranked = sorted(self._by_head.get(outline[0], ()), key=operator.itemgetter(0))
+            pairs = ((rewrite, rewrite.pattern.narrowed(outline)) for _, rewrite in ranked)
+            self._known[outline] = [(rewrite, pattern) for rewrite, pattern in pairs if pattern]
+        return self._known[outline]
+
+    def _add(self, place: int, rewrites: Iterable[Rewrite]) -> None:
+        for rewrite in rewrites:
+            for head in rewrite.pattern.heads() if rewrite.name not in self._disabled else ():
+                self._by_head.setdefault(head, []).append((place, rewrite))
+        self._known.clear()
+
+
+def sweep(
+    graph: Graph,
+    rewrites: Iterable[Rewrite | Family],
+    *,
+    fold: bool = True,
+    disabled: Collection[str] = (),
+) -> None:
     """Visit each node after its operands' producers, and rewrite it and then its replacement."""
-    by_head: dict[Head | None, list[Rewrite]] = {}
-    for rewrite in rewrites:
-        for head in rewrite.pattern.heads():
-            by_head.setdefault(head, []).append(rewrite)
-    known: dict[Outline, list[tuple[Rewrite, Pattern]]] = {}
-
-    def candidates(outline: Outline) -> list[tuple[Rewrite, Pattern]]:
-        if outline not in known:
-            pairs = ((x, x.pattern.narrowed(outline)) for x in by_head.get(outline[0], ()))
-            known[outline] = [(rewrite, pattern) for rewrite, pattern in pairs if pattern]
-        return known[outline]
-
-    folder = Folder(graph)
+    candidates, folder = _Candidates(rewrites, disabled), Folder(graph)
     for original in graph.body.walk():
         waiting = [(original, 0)]
         while waiting:
@@ -106,7 +148,7 @@ def sweep(graph: Graph, rewrites: Iterable[Rewrite], *, fold: bool = True) -> No
             if node.block is None or (fold and not widens_weights(node) and folder.fold(node)):
                 continue
             if generation < _MAX_GENERATIONS:
-                built = _rewrite(graph, node, candidates(outline_of(node)))
+                built = _rewrite(graph, node, candidates(node))
                 waiting += ((new, generation + 1) for new in reversed(built))
 
 

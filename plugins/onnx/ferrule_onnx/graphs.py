@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
 
 from ferrule import FerruleError, ModelError, UnsupportedError
 from ferrule.frontend import SourceGraph, SourceNode, captured_names, quoted
@@ -42,8 +43,7 @@ _BLOCKED_LAYOUT = "com.microsoft.nchwc"
 _FunctionKey: TypeAlias = tuple[str, str, str]
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     """What the nodes of a model or of one call of a function are read against.
 
     Attributes:
@@ -53,7 +53,7 @@ class Scope:
     """
 
     opsets: Mapping[str, int]
-    arguments: Mapping[str, object] = field(default_factory=dict)
+    arguments: Mapping[str, object] = MappingProxyType({})
     callers: tuple[_FunctionKey, ...] = ()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 from google.protobuf.message import DecodeError, Message
 
@@ -26,8 +26,7 @@ _FIRST_IR_WITH_OPSETS = 3
 _State = Mapping[str, str] | Literal["auto"] | None
 
 
-@dataclasses.dataclass(frozen=True)
-class Overriding:
+class Overriding(NamedTuple):
     """A model whose caller will feed these inputs, though they have initializers."""
 
     storage: Storage

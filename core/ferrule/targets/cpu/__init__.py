@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import field, replace
 
 from ferrule import _native
@@ -11,19 +12,14 @@ from ferrule.ir.dtypes import is_narrow
 from ferrule.ops.basic.casting import Cast
 from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.linalg.products import MatMul
-from ferrule.ops.math.spectral import Fourier
 from ferrule.ops.nn.attention import Attention
 from ferrule.ops.nn.convolution import Conv, OverlapAdd
 from ferrule.ops.nn.pooling import Pool
-from ferrule.ops.nn.recurrent import Recurrent
 from ferrule.ops.nn.rotary import Rotary
 from ferrule.ops.quantization.integer import CODE_DTYPES, IntegerConv, IntegerMatMul
 from ferrule.ops.quantization.packed import PackedMatMul
 from ferrule.ops.tensor.indexing import Gather
 from ferrule.ops.tensor.reduction import Reduce
-from ferrule.ops.tensor.searching import Lookup
-from ferrule.ops.tensor.trees import Trees
-from ferrule.ops.vision.blending import Blend
 from ferrule.targets.cpu import (
     attention,
     grouping,
@@ -32,9 +28,6 @@ from ferrule.targets.cpu import (
     machine,
     quantized,
     ranges,
-    recurrent,
-    signals,
-    tables,
 )
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.cpu.convolution import conv, overlap_add, pool
@@ -49,6 +42,15 @@ from ferrule.targets.rules.context import Rule
 from ferrule.targets.threads import threads_for
 
 __all__ = ["compile_for_cpu"]
+
+_RARE = {
+    "blend": "signals",
+    "fourier": "signals",
+    "lookup": "tables",
+    "recurrent": "recurrent",
+    "trees": "tables",
+}
+"""The modules, imported on first use, whose `rule_for` knows these ops."""
 
 
 def compile_for_cpu(
@@ -124,22 +126,15 @@ def _own_rule(node: Node) -> Rule | None:
             return attention.attention
         case Rotary() if node.output.dtype == FLOAT32:
             return attention.rotary
-        case Blend() if signals.has_blend_kernel(node):
-            return signals.blend
-        case Fourier() if not is_narrow(node.output.dtype):
-            return signals.fourier
-        case Recurrent() if recurrent.has_kernel(node):
-            return recurrent.recurrent
-        case Trees() if tables.has_tree_kernel(node.op, node):
-            return tables.trees
-        case Lookup() if node.inputs[0].is_constant:
-            return tables.lookup
         case IntegerMatMul():
             return integer.matmul
         case IntegerConv():
             return integer.conv
         case PackedMatMul() if quantized.has_kernel(node):
             return quantized.matmul
+    if module := _RARE.get(node.op.name):
+        rule: Rule | None = importlib.import_module(f"{__name__}.{module}").rule_for(node)
+        return rule
     return None
 
 

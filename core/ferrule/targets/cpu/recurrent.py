@@ -6,14 +6,16 @@ from ferrule.ir import FLOAT32, Node
 from ferrule.ops.nn.recurrent import Recurrent
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.fusion import Group
+from ferrule.targets.rules.context import Rule
 from ferrule.targets.views import View
 from ferrule.targets.weight_layout import WeightLayout
 
 
-def has_kernel(node: Node) -> bool:
-    """Whether it is in float32, with constant recurrent weights."""
+def rule_for(node: Node) -> Rule | None:
+    """It must be in float32, with constant recurrent weights."""
     weights = node.inputs[1]
-    return weights.dtype == FLOAT32 and weights.is_constant and weights.size != 0
+    suits = weights.dtype == FLOAT32 and weights.is_constant and weights.size != 0
+    return recurrent if suits else None
 
 
 def recurrent(cpu: CpuLowering, op: Recurrent, group: Group) -> list[View]:

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from ferrule.ir import FLOAT32, Node, dims
+from ferrule.ir.dtypes import is_narrow
 from ferrule.ops.math.spectral import Fourier
 from ferrule.ops.quantization.integer import CODE_DTYPES
 from ferrule.ops.vision.blending import Blend
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.fusion import Group
+from ferrule.targets.rules.context import Rule
 from ferrule.targets.rules.movement import order_after_gathering
 from ferrule.targets.views import View
 
 
-def has_blend_kernel(node: Node) -> bool:
-    """It sums in float32, and converts bytes as it reads them."""
-    return node.output.dtype == FLOAT32 and node.inputs[0].dtype in (FLOAT32, *CODE_DTYPES)
+def rule_for(node: Node) -> Rule | None:
+    """A blend sums in float32, and converts bytes as it reads them."""
+    if isinstance(node.op, Fourier):
+        return None if is_narrow(node.output.dtype) else fourier
+    suits = node.output.dtype == FLOAT32 and node.inputs[0].dtype in (FLOAT32, *CODE_DTYPES)
+    return blend if suits else None
 
 
 def blend(cpu: CpuLowering, op: Blend, group: Group) -> View:

@@ -9,16 +9,24 @@ from ferrule.ops.tensor.searching import Lookup
 from ferrule.ops.tensor.trees import Forest, Trees
 from ferrule.targets.cpu.context import CpuLowering
 from ferrule.targets.fusion import Group
+from ferrule.targets.rules.context import Rule
 from ferrule.targets.views import View
 
 _LANES, _FIELDS = 8, 4  # as in csrc/cpu/kernels/trees.cpp
+
+
+def rule_for(node: Node) -> Rule | None:
+    """The tables must be constant."""
+    if isinstance(node.op, Trees):
+        return trees if _has_tree_kernel(node.op, node) else None
+    return lookup if node.inputs[0].is_constant else None
 
 
 def _forest(node: Node) -> Forest:
     return Forest(*(np.asarray(table.constant) for table in node.inputs[1:]))
 
 
-def has_tree_kernel(op: Trees, node: Node) -> bool:
+def _has_tree_kernel(op: Trees, node: Node) -> bool:
     """The kernel trusts its tables, so they must be constant and sound."""
     tables = node.inputs[1:]
     if not all(table.is_constant for table in tables):
