@@ -132,6 +132,22 @@ def test_taps_that_see_only_padding_are_left_out_if_that_changes_nothing(
     check(build, noise(2, 19, *image))
 
 
+@pytest.mark.parametrize("rectified", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("image", "dilations"), [((11, 13), (7, 9)), ((9, 5), (12, 2)), ((3, 4), (2, 5))], ids=str
+)
+def test_a_deep_tap_takes_only_the_places_where_it_sees_a_pixel(image, dilations, dtype, rectified):
+    def build(x):
+        filters = ops.cast(ops.constant(noise(67, 401, 3, 3).astype(dtype) / 8), np.float32)
+        x = ops.relu(x - 1) if rectified else x
+        return ops.tanh(
+            ops.conv(x, filters, weights(67), padding="same_upper", dilations=dilations)
+        )
+
+    check(build, noise(2, 401, *image))
+
+
 @pytest.mark.parametrize("slopes", [(), (53, 1, 1), (18,), (1, 53, 21, 1)], ids=str)
 @pytest.mark.parametrize("bend", [0, 0.25])
 def test_a_leaky_relu_after_each_kind_of_convolution(slopes, bend):
