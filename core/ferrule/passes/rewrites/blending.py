@@ -12,7 +12,7 @@ from ferrule.ops.quantization.integer import CODE_DTYPES
 from ferrule.ops.vision.blending import Blend
 from ferrule.passes.patterns import capture, constant, node
 from ferrule.passes.rewriter import Rewrites, guard
-from ferrule.passes.rewrites.queries import op_of, operands_of
+from ferrule.passes.rewrites.queries import op_of, operands_of, order_with_channels_first
 
 rewrites = Rewrites()
 
@@ -32,10 +32,7 @@ def transpose_of_blend(
     root: Value, blended: Value, x: Value, indices: Value, shares: Value
 ) -> Value:
     """Resize after the channels are moved first, where a convolution can meet it."""
-    order = op_of(root, Transpose).permutation
-    guard(
-        order == (0, root.rank - 1, *range(1, root.rank - 1)), "it does not move the channels first"
-    )
+    order = order_with_channels_first(root)
     guard(indices.rank == 2, "its points are not one axis")
     axis = order.index(op_of(blended, Blend).axis)
     return ops.apply(Blend(axis), ops.transpose(x, order), indices, shares)

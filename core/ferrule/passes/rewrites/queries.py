@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule.ir import FLOAT32, FLOAT64, Array, Kind, Op, Value, kind
 from ferrule.ops.basic.functions import FUNCTIONS
-from ferrule.ops.basic.movement import Broadcast
+from ferrule.ops.basic.movement import Broadcast, Transpose
 from ferrule.passes.folding import MAX_GROWTH
 from ferrule.passes.patterns import Pattern, capture
 from ferrule.passes.rewriter import DeclinedError, guard
@@ -61,6 +61,13 @@ def fill_of(value: Value) -> float | None:
 def filled(number: float, name: str = "") -> Pattern:
     """A tensor that holds `number` throughout; 0 stands for either zero."""
     return capture(name, lambda value: fill_of(value) == number)
+
+
+def order_with_channels_first(value: Value) -> tuple[int, ...]:
+    """The permutation of a transpose, which must move the last axis to where channels are."""
+    order = op_of(value, Transpose).permutation
+    guard(order == (0, value.rank - 1, *range(1, value.rank - 1)), "it moves no channels first")
+    return order
 
 
 def varies_only_along(operand: Value, result: Value, axis: int) -> bool:

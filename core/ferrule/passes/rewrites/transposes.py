@@ -20,7 +20,13 @@ from ferrule.ops.quantization.integer import IntegerConv
 from ferrule.ops.quantization.linear import Dequantize
 from ferrule.passes.patterns import capture, node
 from ferrule.passes.rewriter import Rewrites, guard
-from ferrule.passes.rewrites.queries import array_of, is_from, op_of, operands_of
+from ferrule.passes.rewrites.queries import (
+    array_of,
+    is_from,
+    op_of,
+    operands_of,
+    order_with_channels_first,
+)
 
 rewrites = Rewrites()
 
@@ -61,7 +67,6 @@ def elementwise_of_transpose(root: Value) -> Value:
 @rewrites.add(node(Transpose, node(Pad, capture("x"), capture("fill"), name="padded")))
 def transpose_of_pad(root: Value, padded: Value, x: Value, fill: Value) -> Value:
     """Pad after the channels are moved first."""
-    order, pad = op_of(root, Transpose).permutation, op_of(padded, Pad)
-    guard(order == (0, x.rank - 1, *range(1, x.rank - 1)), "it does not move the channels first")
+    order, pad = order_with_channels_first(root), op_of(padded, Pad)
     before, after = (tuple(widths[axis] for axis in order) for widths in (pad.before, pad.after))
     return ops.apply(Pad(before, after), ops.transpose(x, order), fill)
