@@ -122,6 +122,29 @@ def test_every_output_is_within_the_bound(layer):
     assert ran >= cases // 3
 
 
+@pytest.mark.parametrize("method", PAIRED)
+@pytest.mark.parametrize("period", [6, 8])
+@pytest.mark.parametrize("side", ["inputs", "inputs_that_turn", "weights"])
+def test_numbers_that_repeat_as_the_pairs_do_are_within_the_bound(
+    method, period, side, monkeypatch
+):
+    allow(method, monkeypatch)
+    rng, places = np.random.default_rng(0), np.arange(768)
+    if side == "inputs_that_turn":  # so that the surplus is large only halfway
+        places += (places >= 384) * period // 2
+    pattern = np.where(places % period < 2, 10, 1)[:, None]
+    x = rng.standard_normal((1, 768, 200))
+    w = rng.standard_normal((384, 768, 1)) * 2 ** rng.uniform(-1.5, 1.5, (384, 1, 1))
+    if side == "weights":
+        w = w.std(1, keepdims=True) * rng.uniform(0.5, 1, w.shape) * pattern
+    else:
+        x = rng.uniform(0.5, 1, x.shape) * pattern
+    graph, feeds = convolution(x, w)
+    x, w = (item.astype(np.float32).astype(float) for item in (x, w))
+    error = abs(ferrule.compile(graph).run(feeds)["y0"] - in_float64(x, w))
+    assert (error <= BOUND / 2 * U * in_float64(abs(x), abs(w))).all()
+
+
 @pytest.mark.parametrize("sentinel", [3, -9999, 1e9, np.inf, np.nan])
 def test_an_output_depends_on_its_own_inputs_alone(layer, sentinel):
     method, image, weights = layer

@@ -131,3 +131,14 @@ def test_a_signal_may_be_stored_as_an_image_and_have_an_epilogue(axis):
         return ops.relu(ops.conv(x, w, weights(258), strides=[50, 50]))
 
     assert_close(*run(build, np.expand_dims(noise(2, 1, 700), 5 - axis)), atol=2e-5)
+
+
+def test_exact_sums_stay_exact_even_where_they_are_0():
+    angles = 2 * np.pi * np.outer(np.arange(181), np.arange(360)) / 360
+    filters = np.concatenate([np.cos(angles), -np.sin(angles)]).round(12).astype(np.float32)
+    x = np.random.default_rng(0).integers(-3, 4, (1, 1, 1500)).astype(np.float32)
+    graph, feeds = Sample("", lambda x: ops.conv(x, ops.constant(filters[:, None])), x).graph()
+    model, short = ferrule.compile(graph), (filters % 0.5 == 0).all(1)
+    assert program_of(model).sites[0].label == "fourier_filters"
+    expected = filters[short] @ np.lib.stride_tricks.sliding_window_view(x[0, 0], 360).T
+    np.testing.assert_array_equal(model.run(feeds)["y0"][0, short], expected)

@@ -45,7 +45,7 @@ bool may_repeat(std::span<const ColumnSummary> columns) {
   };
   std::vector<const ColumnSummary*> table(std::bit_ceil(2 * columns.size()));
   for (const ColumnSummary& column : columns) {
-    size_t slot = std::hash<float>()(column.mean_square);
+    size_t slot = std::hash<float>()(column.mean_square) ^ std::hash<float>()(column.least);
     for (; table[slot &= table.size() - 1] != nullptr; ++slot) {
       if (key_of(*table[slot]) == key_of(column)) return true;
     }

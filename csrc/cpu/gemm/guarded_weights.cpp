@@ -39,6 +39,17 @@ void round_parts(Loader& loader, const PanelPacking& matrix, const Passes& passe
     summary_of(index)->min_spread = std::max(summary_of(index)->min_spread, spreads[index]);
 }
 
+void find_column_terms(Loader& loader, const PanelPacking& matrix, const Passes& passes,
+                       GuardedWeights& loaded) {
+  std::vector<uint8_t> are_of_use(ceil_div(matrix.columns, matrix.stride) * passes.count());
+  keep_parts(loader, matrix, passes, loaded, [&](const PanelPacking& part, int64_t index) {
+    are_of_use[index] = loaded.kernel->find_column_terms(part);
+  });
+  for (int64_t index = 0; index < std::ssize(are_of_use); ++index) {
+    if (!are_of_use[index]) loaded.summaries[index % passes.count()].min_spread = INFINITY;
+  }
+}
+
 // The matrix that the microkernel is to read.
 PanelPacking level(Loader& loader, PanelPacking matrix, GuardedWeights& loaded) {
   const int64_t width = matrix.stride, panels = ceil_div(matrix.columns, width);
@@ -87,11 +98,9 @@ std::shared_ptr<const GuardedWeights> GuardedWeights::load(Loader& loader,
   if (loaded->summaries.empty()) return nullptr;
   for (WeightSummary& summary : loaded->summaries)
     summary.sets_aside = matrix.columns >= kColumnsWorthASearch;
-  if (kernel.find_column_terms) {
-    keep_parts(loader, matrix, passes, *loaded,
-               [&](const PanelPacking& part, int64_t) { kernel.find_column_terms(part); });
-  }
-  return loaded;
+  if (kernel.find_column_terms) find_column_terms(loader, matrix, passes, *loaded);
+  const auto is_of_use = [](const WeightSummary& pass) { return std::isfinite(pass.min_spread); };
+  return std::ranges::any_of(loaded->summaries, is_of_use) ? loaded : nullptr;
 }
 
 }  // namespace ferrule::cpu

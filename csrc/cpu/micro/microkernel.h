@@ -185,7 +185,7 @@ struct Microkernel {
   // If it keeps something for each pass of each panel, which one of the next two writes when the
   // model is loaded.
   int64_t (*kept_bytes)(int64_t depth) = nullptr;
-  void (*find_column_terms)(const PanelPacking& panel) = nullptr;
+  bool (*find_column_terms)(const PanelPacking& panel) = nullptr;  // whether they are of use
 
   // A microkernel with this is only as accurate as bfloat16. It gives the `min_spread` of these
   // columns. If it `sets_aside` outliers, the rows that it has packed must stay where they were.

@@ -8,6 +8,8 @@
 // The last two products are the surplus. One depends on the row alone and the other on the column,
 // so each is summed ahead of time. The two ways take turns, so that surplus terms cancel even where
 // all the numbers are positive. Only some terms are paired, which keeps both kinds of unit busy.
+// A row or a column that repeats with the turns can defeat that. Its sums would be rounded at the
+// size of its surplus, so that must stay about as small as chance makes it.
 //
 // Adding a to b loses the digits of the smaller, so each row is first scaled, by a power of two, to
 // the size of the weights. The error is then relative to the lengths of the row and the column.
@@ -127,7 +129,8 @@ float inverse(float power) {
 }
 
 constexpr int kSums = 3, kRun = kSums * kLanes;  // of a row's, at once, to hide their latency
-static_assert(kRun % kPeriod == 0);
+constexpr int kStretch = 192;                    // of a row, after which its surplus is looked at
+static_assert(kRun % kPeriod == 0 && kStretch % kRun == 0);
 
 // The sign in the surplus of each element times the next.
 constexpr struct Signs {
@@ -140,9 +143,19 @@ constexpr struct Signs {
   }
 } kSigns;
 
+// The surplus of normal numbers has a deviation of half their squares over the root of the depth.
+// One column spoils a pass for every row, so it may be further out.
+constexpr float kMaxRowSurplus = 2.25f, kMaxColumnSurplus = 3;
+
 struct RowSums {
   Spread spread;
-  Vec surplus[kPhases];
+  float surplus[kPhases];
+  float drift;  // the greatest magnitude that a surplus was seen to have on the way
+
+  bool suffices(const WeightSummary& weights, int64_t depth) const {
+    const float most = kMaxRowSurplus * sum_lanes(spread.squares);
+    return spread.suffices(weights) & (drift * __builtin_sqrtf(static_cast<float>(depth)) <= most);
+  }
 };
 
 RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
@@ -154,16 +167,29 @@ RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
     if (lanes > 0) spreads[v].add(load_first(at, lanes), weights);
     if (paired > 0) accumulate(neighbours[v], load_first(at, paired), load_first(at + 1, paired));
   };
-  for (; k + kRun < depth; k += kRun) unrolled<kSums>([&](int v) { add(v, kLanes, kLanes); });
+  RowSums sums = {};
+  const auto total_surplus = [&] {
+    unrolled<kPhases>([&](int i) {
+      Vec surplus = {};
+      unrolled<kSums>(
+          [&](int v) { accumulate(surplus, neighbours[v], load(kSigns.at[i] + v * kLanes)); });
+      sums.surplus[i] = sum_lanes(surplus);
+      const float size = __builtin_fabsf(sums.surplus[i]);
+      sums.drift = size > sums.drift ? size : sums.drift;
+    });
+  };
+  for (int64_t stop = kStretch;; stop += kStretch, total_surplus()) {
+    for (; k < stop && k + kRun < depth; k += kRun)
+      unrolled<kSums>([&](int v) { add(v, kLanes, kLanes); });
+    if (k + kRun >= depth) break;
+  }
   unrolled<kSums>([&](int v) {
     const int64_t rest = depth - k - v * kLanes;
     add(v, lesser(rest, kLanes), lesser(rest - depth % kPeriod - 1, kLanes));
   });
-  RowSums sums = {};
+  total_surplus();
   unrolled<kSums>([&](int v) {
     sums.spread.magnitudes += spreads[v].magnitudes, sums.spread.squares += spreads[v].squares;
-    for (int i = 0; i < kPhases; ++i)
-      accumulate(sums.surplus[i], neighbours[v], load(kSigns.at[i] + v * kLanes));
   });
   return sums;
 }
@@ -173,8 +199,7 @@ RowHeader header_for(const RowSums& sums, float unit) {
   RowHeader header = {};
   header.scale = nearest_power_of_two(__builtin_sqrtf(sum_lanes(sums.spread.squares)) * unit);
   const float factor = inverse(header.scale);
-  for (int v = 0; v < kPhases; ++v)
-    header.surplus[v] = sum_lanes(sums.surplus[v]) * factor * factor;
+  for (int v = 0; v < kPhases; ++v) header.surplus[v] = sums.surplus[v] * factor * factor;
   return header;
 }
 
@@ -200,7 +225,7 @@ void pack_row(const float* row, int64_t depth, const RowHeader& header, PackedRo
     const float limit = kShareOfLength * __builtin_sqrtf(sum_lanes(spread.squares));
     if (!outliers.set_aside(rest, depth, limit, bulk) || outliers.count == before) break;
     const RowSums sums = measure(bulk, depth, weights);
-    if (spread = sums.spread; !spread.suffices(weights)) continue;
+    if (spread = sums.spread; !sums.suffices(weights, depth)) continue;
     pack_row(bulk, depth, header_for(sums, unit), packed);
     packed.header->outliers = outliers.count;
     for (int i = 0; i < outliers.count; ++i)
@@ -222,7 +247,7 @@ void pack_row(const float* row, int64_t depth, const RowHeader& header, PackedRo
     Spread spreads[kTogether];
     for (int64_t i = 0; i < count; ++i) {
       const RowSums sums = measure(floats(left.rows[first + i]), depth, weights);
-      left.admitted[first + i] = sums.spread.suffices(weights);
+      left.admitted[first + i] = sums.suffices(weights, depth);
       headers[i] = header_for(sums, unit), spreads[i] = sums.spread;
     }
     for (int64_t i = 0; i < count; ++i) {
@@ -239,17 +264,26 @@ void pack_row(const float* row, int64_t depth, const RowHeader& header, PackedRo
   }
 }
 
-void find_column_terms(const PanelPacking& panel) {
-  Vec surplus[kMaxVectors] = {};
-  for (int64_t first = 0; first + kPeriod <= panel.depth; first += kPeriod) {
-    unrolled<kMaxVectors>([&](int v) {
+bool find_column_terms(const PanelPacking& panel) {
+  bool cancel = true;
+  for (int v = 0; v < kMaxVectors; ++v) {
+    Vec surplus = {}, drift = {}, squares = {};
+    for (int64_t first = 0; first + kPeriod <= panel.depth; first += kPeriod) {
       const auto weight = [&](int64_t k) {
-        return load(floats(panel.panel) + (first + v % kPhases * 2 + k) * kPanelRow + v * kLanes);
+        return load(floats(panel.panel) + (first + k) * kPanelRow + v * kLanes);
       };
-      surplus[v] += weight(0) * weight(1) - weight(kPeriod / 2) * weight(kPeriod / 2 + 1);
-    });
+      const int64_t one = v % kPhases * 2, other = one + kPeriod / 2;
+      surplus += weight(one) * weight(one + 1) - weight(other) * weight(other + 1);
+      drift = at_least(drift, absolute(surplus));
+      Vec own = {};
+      unrolled<kPeriod>([&](int k) { accumulate(own, weight(k), weight(k)); });
+      squares += own;
+    }
+    store(floats(panel.packed) + v * kLanes, surplus);
+    const float root = __builtin_sqrtf(static_cast<float>(panel.depth));
+    cancel &= !any(drift * root > kMaxColumnSurplus * squares);
   }
-  unrolled<kMaxVectors>([&](int v) { store(floats(panel.packed) + v * kLanes, surplus[v]); });
+  return cancel;
 }
 
 constexpr Microkernel::Guard kGuard = {.max_condition = 64,

@@ -45,10 +45,13 @@ using FrameFloats = float __attribute__((vector_size(kDoubleLanes * sizeof(float
   const bool are_sines = bins.sine_scale != 0;
   const double half = are_sines ? -bins.sine_scale / 2 : 0.5, quarter = are_sines ? -0.25 : 0.25;
   const Doubles needed = read<Doubles>(floors) - imaginary(0) / 2;
+  // A sum that is exact in float32 is rounded to just that, unless it is 0.
+  const Doubles noise = imaginary(0) * 0x1p-44;
   for (int64_t k = 0, twice = 0, count = bins.count; k < count; ++k) {
     const Doubles sum = are_sines ? imaginary(k) - imaginary(mirror(k)) : real(k) + real(mirror(k));
     const Doubles swing = (imaginary(twice) + imaginary(mirror(twice))) * quarter;
-    const Doubles value = swing >= needed ? sum * half + 0.0 : Doubles{} + __builtin_nan("");
+    const Doubles clean = (sum < 0 ? -sum : sum) > noise ? sum * half : Doubles{};
+    const Doubles value = swing >= needed ? clean : Doubles{} + __builtin_nan("");
     const FrameFloats rounded = __builtin_convertvector(value, FrameFloats);
     unrolled<kDoubleLanes>([&](int lane) { results[lane][k] = rounded[lane]; });
     twice += twice + 2 < frames.length ? 2 : 2 - frames.length;
