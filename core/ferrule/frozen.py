@@ -11,7 +11,7 @@ import dataclasses
 import operator
 from collections.abc import Callable
 from dataclasses import MISSING, Field
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
@@ -60,8 +60,9 @@ def _declare(cls: type) -> list[Field[Any]]:
         __dataclass_fields__=_Lazy(cls, "__dataclass_fields__", _described_fields),
         __dataclass_params__=_Lazy(cls, "__dataclass_params__", _described_options),
         __repr__=_describe,
-        __setattr__=_refuse,
-        __delattr__=_refuse,
+        __replace__=dataclasses.replace,
+        __setattr__=_guarded(cls, object.__setattr__),
+        __delattr__=_guarded(cls, object.__delattr__),
     )
     return _fields(cls)
 
@@ -141,5 +142,13 @@ def _describe(self: object) -> str:
     return f"{type(self).__qualname__}({', '.join(shown)})"
 
 
-def _refuse(self: object, name: str, *_: object) -> NoReturn:
-    raise dataclasses.FrozenInstanceError(f"cannot change {name!r} of a {type(self).__name__}")
+def _guarded(cls: type, change: Callable[..., None]) -> Callable[..., None]:
+    """A plain subclass may have attributes of its own."""
+
+    def guarded(self: object, name: str, *value: object) -> None:
+        if type(self) is cls or any(item.name == name for item in _fields(cls)):
+            problem = f"cannot change {name!r} of a {type(self).__name__}"
+            raise dataclasses.FrozenInstanceError(problem)
+        change(self, name, *value)
+
+    return guarded

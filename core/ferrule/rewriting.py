@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ferrule import ops
 from ferrule.errors import quoted
 from ferrule.ir import Op
-from ferrule.ir.op import REGISTRY
+from ferrule.ir.op import registered_ops
 from ferrule.ops.basic.functions import FUNCTIONS
 from ferrule.passes import patterns
 from ferrule.passes.patterns import Pattern, capture, constant, scalar
@@ -24,9 +23,7 @@ def node(op: str | type[Op], *operands: Pattern, name: str = "", shared: bool = 
         shared: Whether it may have readers outside the match.
     """
     if isinstance(op, str) and op not in FUNCTIONS:
-        for function in () if op in REGISTRY else ops.__all__:
-            getattr(ops, function)  # a rare op is registered when its function is first used
-        if op not in REGISTRY:
+        if op not in (known := registered_ops()):
             raise ValueError(f"there is no op called {quoted(op)}")
-        op = REGISTRY[op]
+        op = known[op]
     return patterns.node(op, *operands, name=name, shared=shared)

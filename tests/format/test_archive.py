@@ -10,7 +10,7 @@ import pytest
 import ferrule
 from ferrule.format.vocabulary import VOCABULARY
 from ferrule.ir import STRING
-from ferrule.ir.op import REGISTRY
+from ferrule.ir.op import registered_ops
 from ferrule.ops.basic.functions import FUNCTIONS
 from format import archive, models
 from samples.sample import assert_close
@@ -62,7 +62,7 @@ def test_an_archived_file_keeps_its_ports_metadata_call_structure_and_checks(pat
 
 def test_every_op_of_the_core_is_in_the_vocabulary():
     """If this fails, add the op or function to `ferrule/format/vocabulary.py`."""
-    ops = {op for op in REGISTRY.values() if op.__module__.startswith("ferrule.")}
+    ops = {op for op in registered_ops().values() if op.__module__.startswith("ferrule.")}
     assert ops == {entry.op for entry in VOCABULARY.values()}
     assert FUNCTIONS.keys() <= VOCABULARY.keys()
 

@@ -210,7 +210,8 @@ def test_compile_narrows_a_file_and_optimises_it_further(saved, tmp_path):
 
     def ops_of(model):
         model.save(tmp_path / "again")
-        return [node.op.mnemonic for node in read(tmp_path / "again").graph.body]
+        graph = read(tmp_path / "again").graph
+        return [node.op.mnemonic for node in graph.body]
 
     assert ops_of(ferrule.load(data)) == ["exp", "exp", "add"]
     assert ops_of(ferrule.compile(data)) == ["exp", "add"]

@@ -46,6 +46,13 @@ def test_a_plugins_pattern_may_name_an_op_that_nothing_has_used_yet():
     assert "ferrule.ops.math.spectral" in modules_after(code)
 
 
+def test_a_plugin_cannot_take_the_name_of_such_an_op():
+    code = "from ferrule.ir import Op, register; register(type('Mine', (Op,), {'name': 'lookup'}))"
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        modules_after(code)
+    assert "there already is an op called 'lookup'" in failure.value.stderr
+
+
 @pytest.mark.parametrize("package", [ferrule, ferrule.format, ferrule.frontend, ferrule.ops])
 def test_every_public_name_is_there(package):
     assert all(getattr(package, name) for name in package.__all__)
@@ -62,7 +69,7 @@ def test_the_collector_is_left_as_it_was_even_after_an_error(linear, tmp_path):
     assert gc.get_threshold() == before
 
 
-@pytest.mark.parametrize("way", ["compile", "load", "pickle"])
+@pytest.mark.parametrize("way", ["compile", "import", "load", "pickle"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])  # the second is lowered from a copy
 def test_a_dropped_model_frees_its_weights_without_the_collector(way, dtype, tmp_path):
     def count():  # of the constants that hold weights which the runtime has taken
@@ -73,10 +80,11 @@ def test_a_dropped_model_frees_its_weights_without_the_collector(way, dtype, tmp
         x = builder.input("x", TensorType(np.dtype(dtype), (2, 40)))
         weights = np.random.default_rng(0).random((40, 50)).astype(dtype)
         builder.output("y", ops.matmul(x, ops.constant(weights)))
-    ferrule.compile(builder.graph).save(path := tmp_path / "m.ferrule")
+    ferrule.compile(builder.graph, opt_level=1).save(path := tmp_path / "m.ferrule")
     pickled = pickle.dumps(ferrule.load(path))
     make = {
-        "compile": lambda: ferrule.compile(path, shapes={"*": (2, 40)}),
+        "compile": lambda: ferrule.compile(path),
+        "import": lambda: ferrule.compile(ferrule.import_model(path)),
         "load": lambda: ferrule.load(path),
         "pickle": lambda: pickle.loads(pickled),
     }[way]

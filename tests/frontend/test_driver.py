@@ -99,7 +99,8 @@ def test_a_function_that_calls_itself_is_refused():
 
 @pytest.mark.parametrize(("outputs", "count"), [("y _", 0), ("y z", 1)])
 def test_a_converter_knows_which_outputs_exist(outputs, count):
-    assert len(list(import_model(model(node("Both", "x", outputs))).body)) == count
+    graph = import_model(model(node("Both", "x", outputs)))
+    assert len(list(graph.body)) == count
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,14 @@
 import contextlib
 import logging
 
-import ferrule.format.vocabulary  # noqa: F401 (it registers the rare ops)
 from ferrule.format.vocabulary import VOCABULARY
-from ferrule.ir.op import REGISTRY
+from ferrule.ir.op import registered_ops
 from ferrule.passes.pipeline import rewrite_names
 
 _UNLOGGED = {"fold_constants", "merge_common_subexpressions"}
 
 GOALS = frozenset(
-    {name for name, op in REGISTRY.items() if op.__module__.startswith("ferrule.")}
+    {name for name, op in registered_ops().items() if op.__module__.startswith("ferrule.")}
     | VOCABULARY.keys()
     | set(rewrite_names()) - _UNLOGGED
 )

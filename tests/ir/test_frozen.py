@@ -59,6 +59,22 @@ def test_instances_never_change():
         del item.c
 
 
+def test_a_plain_subclass_may_set_attributes_of_its_own_only():
+    item = type("Plain", (classes(frozen)[0],), {})(1)
+    item.extra = 2
+    assert item.extra == 2
+    with pytest.raises(dataclasses.FrozenInstanceError, match="'a'"):
+        item.a = 2
+
+
+def test_a_frozen_dataclass_may_derive_from_it():
+    @dataclasses.dataclass(frozen=True)
+    class Theirs(classes(frozen)[0]):
+        d: int = 4
+
+    assert dataclasses.astuple(Theirs(1).__replace__(d=5)) == (1, (), "", 5)
+
+
 def test_a_wrong_call_names_the_class():
     with pytest.raises(TypeError, match=r"Base.__init__\(\) missing .* 'a'"):
         classes(frozen)[0]()

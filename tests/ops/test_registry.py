@@ -2,19 +2,19 @@
 
 import pytest
 
-import ferrule.format.vocabulary  # noqa: F401 (it registers the rare ops)
 from ferrule.ir import Op, evaluate, verify
-from ferrule.ir.op import REGISTRY
+from ferrule.ir.op import registered_ops
 from ferrule.targets.expansion import decomposition, expanded
 from samples import SAMPLES
 from samples.sample import assert_close
 
-CORE_OPS = [op for op in REGISTRY.values() if op.__module__.startswith("ferrule.")]
+CORE_OPS = [op for op in registered_ops().values() if op.__module__.startswith("ferrule.")]
 
 
 @pytest.fixture(scope="module")
 def sampled():
-    return {type(node.op) for sample in SAMPLES for node in sample.graph(free=True)[0].body.walk()}
+    graphs = [sample.graph(free=True)[0] for sample in SAMPLES]
+    return {type(node.op) for graph in graphs for node in graph.body.walk()}
 
 
 @pytest.mark.parametrize("op", CORE_OPS, ids=lambda op: op.name)

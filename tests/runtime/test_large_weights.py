@@ -38,7 +38,8 @@ def test_it_is_packed_whole_and_the_callers_own_is_left_alone(form, precision, t
     np.testing.assert_array_equal(result, compiled.run(feeds)["y0"])
     np.testing.assert_allclose(result, oracle(x.astype(float), w), atol=3 if precision else 1e-2)
     loaded.save(path)
-    constants = [v.constant for node in read(path).graph.body for v in node.inputs if v.is_constant]
+    again = read(path).graph
+    constants = [v.constant for node in again.body for v in node.inputs if v.is_constant]
     assert any(np.array_equal(constant, w) for constant in constants)
 
 

@@ -44,7 +44,7 @@ def import_model(
             what the source keeps between calls, and a key-value cache that has the usual names.
     """
     if frontend is None and ferrule.format.is_saved(source):
-        source = ferrule.format.read(source).graph.owning_nodes()
+        source = ferrule.format.read(source).graph
     if isinstance(source, Graph):
         if frontend_options:
             raise InputError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
 
@@ -70,14 +69,13 @@ class SourceNode:
 
     def subgraphs(self) -> Iterator[SourceGraph]:
         """The graphs among its arguments. They may read the tensors around the node."""
-        return (item for item in self._leaves if isinstance(item, SourceGraph))
+        return (item for item in self._leaves() if isinstance(item, SourceGraph))
 
     def reads(self) -> list[str]:
         """The tensors that it names itself."""
         names = [item for item in self.inputs if isinstance(item, str)]
-        return names + [item.name for item in self._leaves if isinstance(item, Reference)]
+        return names + [item.name for item in self._leaves() if isinstance(item, Reference)]
 
-    @functools.cached_property
     def _leaves(self) -> list[object]:
         leaves: list[object] = []
         for item in (*self.inputs, *self.attributes.values()):

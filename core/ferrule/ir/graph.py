@@ -27,20 +27,11 @@ class Graph:
     signature: Signature | None = None  # by default, `Signature.flat`
     state: list[State] = field(default_factory=list)  # among the inputs and outputs
     _symbol_counts: dict[str, int] = field(default_factory=dict, init=False)
-    _owns_nodes: bool = field(default=False, init=False)
-
-    def owning_nodes(self) -> Graph:
-        """This graph, whose nodes are from now on discarded when it is dropped.
-
-        Nodes and values refer to each other, so their weights would otherwise stay until Python
-        next searches all its objects for cycles, which may be never.
-        """
-        self._owns_nodes = True
-        return self
 
     def __del__(self) -> None:
-        if self._owns_nodes:
-            self.body.discard()
+        """Nodes and values refer to each other, and would keep their weights until a collection."""
+        self.body.discard()
+        del self.body.terminator  # so that a body which outlives its graph is not taken for empty
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -75,7 +66,7 @@ class Graph:
         from ferrule.ir.flat import flatten  # noqa: PLC0415 (only pickling needs it)
 
         parts = self.output_names, self.metadata, self.signature, self.state
-        return _restore, (self.name, flatten(self.body), *parts), {"_owns_nodes": self._owns_nodes}
+        return _restore, (self.name, flatten(self.body), *parts)
 
 
 def _restore(

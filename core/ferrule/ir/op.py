@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import importlib
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
@@ -124,12 +125,20 @@ def _mapped(function: Callable[[Dim], Dim], item: object) -> object:
 
 
 _registry: dict[str, type[Op]] = {}
-REGISTRY: Mapping[str, type[Op]] = MappingProxyType(_registry)
-"""Every op, by name."""
+
+
+def registered_ops() -> Mapping[str, type[Op]]:
+    """Every op, by name. Those of the library that nothing has used yet are imported now."""
+    library = importlib.import_module("ferrule.ops")
+    for name in library.__all__:
+        getattr(library, name)
+    return MappingProxyType(_registry)
 
 
 def register(op: type[_O]) -> type[_O]:
     """A class decorator that adds an op to the registry."""
+    if not op.__module__.startswith("ferrule."):
+        registered_ops()  # so that it cannot take the name of one
     if _registry.setdefault(op.name, op) is not op:
         raise ValueError(f"there already is an op called {op.name!r}")
     return op

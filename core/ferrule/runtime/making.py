@@ -12,7 +12,7 @@ import dataclasses
 import functools
 import importlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import ferrule.format
@@ -96,15 +96,17 @@ def compile(  # noqa: A001
         with _making(options, _LOWERING), ferrule.format.opened(source) as saved:
             if saved.opt_level >= options.opt_level:
                 return _model(saved.graph, options)
+        del saved  # with its weights, which are read again
     try:
         with (
             _making(options, _PASSES, _LOWERING),
             shown("Reading the model", delay=NOTICEABLE) as progress,
         ):
-            from ferrule.frontend import discovery
             from ferrule.frontend.importing import import_model
 
-            graph = import_model(
+            # Importing a framework may leave this frame in a cycle, so it must not hold the graph.
+            read = functools.partial(
+                import_model,
                 source,
                 frontend=frontend,
                 example=example,
@@ -114,11 +116,7 @@ def compile(  # noqa: A001
                 frontend_options=frontend_options,
                 state=state,
             )
-            progress("Compiling")
-            from ferrule.passes import optimize
-
-            optimize(graph, options.opt_level, added=discovery.installed_plugins().rewrites)
-            return _model(graph, options)
+            return _model(_optimized(read(), options, progress), options)
     except MemoryError:
         raise DeviceError("there is not enough memory to compile the model") from None
 
@@ -130,7 +128,16 @@ def _making(options: Options, *later_stages: str) -> Iterator[None]:
         yield
 
 
+def _optimized(graph: Graph, options: Options, progress: Callable[[str], None]) -> Graph:
+    from ferrule.frontend import discovery
+    from ferrule.passes import optimize
+
+    progress("Compiling")
+    optimize(graph, options.opt_level, added=discovery.installed_plugins().rewrites)
+    return graph
+
+
 def _model(graph: Graph, options: Options) -> Model:
     from ferrule.runtime.model import Model
 
-    return Model(graph.owning_nodes(), options)
+    return Model(graph, options)

@@ -27,7 +27,7 @@ def restating(graph: Graph, *, fold: bool) -> Iterator[Graph]:
     """A copy of a graph to change, which is tidied afterwards."""
     from ferrule.passes import fold_constants, remove_dead_code  # noqa: PLC0415 (slow to import)
 
-    copy = copy_graph(graph).owning_nodes()
+    copy = copy_graph(graph)
     yield copy
     if fold:
         fold_constants(copy)

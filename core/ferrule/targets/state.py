@@ -105,7 +105,7 @@ def with_state_in_place(graph: Graph) -> tuple[Graph, list[Carried]]:
     `keep_last_positions`. It gives the other outputs, each group's results, and then their markers.
     """
     inputs, outputs, carried = graph.inputs, graph.outputs, list(map(_pinned, plan_state(graph)))
-    with Builder(Graph(graph.name).owning_nodes()) as builder:
+    with Builder(Graph(graph.name)) as builder:
         for symbol in graph.body.binds:
             builder.graph.claim_symbol(symbol)
         kept = {item.state.input for item in carried}

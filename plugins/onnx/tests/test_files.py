@@ -18,8 +18,8 @@ from ferrule_onnx.storage import Storage
 from ferrule_onnx.wire import without_weights
 from harness import check_model, make_model, parse_model
 
-WEIGHT = noise(30, 20)
-FEEDS = {"x": noise(30, 20, seed=1)}
+WEIGHT = noise(30, 140)  # large enough to be left out of the parsing
+FEEDS = {"x": noise(30, 140, seed=1)}
 
 
 def adder():
@@ -93,10 +93,10 @@ def test_damaged_bytes_are_read_or_refused_without_a_stray_exception():
 
 def test_weights_are_cut_out_wherever_they_are():
     model = parse_model(
-        """g (float[30, 20] x, bool flag) => (float[30, 20] y) {
+        """g (float[30, 140] x, bool flag) => (float[30, 140] y) {
             chosen = If(flag) <
-                then_branch = t () => (float[30, 20] a) { a = Add(x, w) },
-                else_branch = e () => (float[30, 20] b) { b = Identity(x) }>
+                then_branch = t () => (float[30, 140] a) { a = Add(x, w) },
+                else_branch = e () => (float[30, 140] b) { b = Identity(x) }>
             y = local.Shift(chosen)
         }
         <domain: "local", opset_import: ["": 21]>
@@ -236,7 +236,7 @@ def test_external_data_outside_the_folder_is_refused(tmp_path, location):
         ({"location": "gone.bin"}, "'gone.bin' is not a file in"),
         ({"location": ""}, "is not a file"),
         ({"location": "w\0"}, "is not a file"),
-        ({"offset": 1}, "ends at byte 2401, but w.bin has 2400"),
+        ({"offset": 1}, "ends at byte 16801, but w.bin has 16800"),
         ({"offset": -4}, "'-4' as an offset"),
         ({"length": "all"}, "'all' as an offset or length"),
         ({"length": 2396}, "has 2396 bytes"),

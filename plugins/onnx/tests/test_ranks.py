@@ -41,7 +41,8 @@ def xs(*shapes):
 
 
 def ops_of(model):
-    return [node.op.mnemonic for node in ferrule.import_model(model).body.walk()]
+    graph = ferrule.import_model(model)
+    return [node.op.mnemonic for node in graph.body.walk()]
 
 
 def test_a_squeeze_removes_every_axis_that_turns_out_to_be_one(agrees):

@@ -21,7 +21,8 @@ def floats(*values):
 
 
 def mnemonics(model, **options):
-    return [node.op.mnemonic for node in ferrule.import_model(model, **options).body.walk()]
+    graph = ferrule.import_model(model, **options)
+    return [node.op.mnemonic for node in graph.body.walk()]
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)

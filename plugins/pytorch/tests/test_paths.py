@@ -37,7 +37,8 @@ def test_what_precedes_a_branch_is_computed_once():
         return y + 1 if y[y > 0].shape[0] > 1 else y - 1
 
     agrees(function, [POSITIVE], [NEGATIVE])
-    nodes = ferrule.import_model(function, example=POSITIVE).body.walk()
+    graph = ferrule.import_model(function, example=POSITIVE)
+    nodes = graph.body.walk()
     assert [node.op.mnemonic for node in nodes].count("matmul") == 1
 
 

@@ -188,5 +188,6 @@ def test_a_loop_keeps_its_outer_linear_layers_outside_and_drops_an_idle_count():
 
     recording = Recording(looped, takes_recorder=True)
     recording.check(eager)
-    [loop] = [node for node in recording.imported().body if node.regions]
+    graph = recording.imported()
+    [loop] = [node for node in graph.body if node.regions]
     assert [node.op.mnemonic for node in loop.regions[0]].count("matmul") == 1

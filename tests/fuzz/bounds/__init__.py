@@ -148,7 +148,7 @@ class _Analysis(_Interpreter):
         if (parts := _decomposition(op, operands)) is None:
             return [_by_the_same_code(result, operands) for result in results]
         inner = _Analysis(self._foreign)
-        balls = map(inner.ball, inner.run(parts, *(inner._keep(x).center for x in operands)))
+        balls = map(inner.ball, inner.run(parts.body, *(inner._keep(x).center for x in operands)))
         # The op's own reference is one correct result, and a kernel's is another.
         return [2 * ball.radius for ball in balls]
 
@@ -246,7 +246,7 @@ def _decomposition(op, operands):
         if results is None:
             return None
         builder.block.results = [results] if isinstance(results, Value) else results
-    return builder.graph.body
+    return builder.graph
 
 
 def _by_the_same_code(result, operands):
