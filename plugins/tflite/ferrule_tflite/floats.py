@@ -95,7 +95,7 @@ def _scale_as_bias(tensor: Tensor, node: Node) -> Array | None:
     x, weights, bias = map(dict(enumerate(node.operands)).get, _BIASED[node.op_type])
     if tensor is not bias or not (x and x.coding and weights and weights.coding):
         return None
-    return np.squeeze(x.coding.scale * weights.coding.scale)
+    return np.asarray(np.squeeze(x.coding.scale * weights.coding.scale))
 
 
 def dequantized(x: Value, tensor: Tensor) -> Value:

@@ -98,4 +98,4 @@ def _identity(x: Value) -> Value:
 def _identity_of_array(x: Array) -> Array:
     if kind(x.dtype) is not Kind.FLOAT:
         return x.astype(INT64)
-    return np.where(np.isnan(x), -1, (x.astype(FLOAT64) + 0).view(INT64))
+    return np.asarray(np.where(np.isnan(x), -1, (x.astype(FLOAT64) + 0).view(INT64)))
