@@ -12,6 +12,7 @@ from ferrule import _native, ops
 from ferrule.ir import evaluate
 from ferrule.targets.cpu import machine
 from ferrule.tools.kernels import kernels_of
+from runtime.methods import methods
 from samples.sample import Sample, noise
 
 TYPES = list(itertools.product(["uint8", "int8"], repeat=2))
@@ -151,6 +152,41 @@ WINDOWS = [
     ((1, 3, 9, 30), (3, 1, 5, 5), {"groups": 3, "strides": [2, 2], "dilations": [1, 2]}),
     ((1, 144, 40), (144, 1, 7), {"groups": 144, "padding": ([3], [3])}),
 ]
+
+
+def assert_by_tiles_without_dot_products(model):
+    has_none = machine.loader().microkernel("uint8") in ("int8_avx2", "int8_avx512")
+    assert (set(methods(model)) == {"integer_winograd"}) == has_none
+
+
+@pytest.mark.parametrize(("left", "right"), TYPES)
+@pytest.mark.parametrize(
+    ("image", "filters", "padding"),
+    [((2, 33, 15, 17), 70, ([1, 1], [1, 1])), ((1, 49, 6, 75), 32, ([0, 3], [0, 0])),
+     ((3, 64, 24, 2), 41, ([2, 4], [0, 0]))],
+    ids=str,
+)  # fmt: skip
+def test_convolutions_by_tiles(image, filters, padding, left, right):
+    def build(x, zero):
+        middle = ops.constant(128 * (right == "uint8"), right)
+        weights = known(filters, image[1], 3, 3, dtype=right)
+        small = ops.constant(noise(filters, image[1], 3, 3, dtype="int8") // 2)
+        sums = ops.integer_conv(x, weights, zero, middle, padding=padding)
+        return sums, requantized(ops.integer_conv(x, small, zero, padding=padding), 1, left)
+
+    model = check(build, noise(*image, dtype=left), noise(dtype=left, seed=3))
+    assert_by_tiles_without_dot_products(model)
+
+
+@pytest.mark.parametrize("zero", [0, 255])
+def test_tiles_take_the_greatest_sums(zero):
+    def build(x):
+        weights = np.full((32, 1024, 3, 3), -128, np.int8)
+        weights[1::2] = 127
+        return ops.integer_conv(x, ops.constant(weights), ops.constant(zero, "uint8"))
+
+    x = np.full((1, 1024, 12, 12), 255 - zero, np.uint8)
+    assert_by_tiles_without_dot_products(check(build, x, threads=[2]))
 
 
 @pytest.mark.parametrize("index", range(len(WINDOWS)))

@@ -3,6 +3,7 @@
 #include "cpu/gemm/blockwise.h"
 #include "cpu/gemm/dequantizing.h"
 #include "cpu/gemm/integer.h"
+#include "cpu/gemm/integer_winograd.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -55,6 +56,10 @@ Selector::Selector(Loader& loader, const Attributes& attributes)
     load_floats(loader, attributes);
   }
   panels_ = format_.load(*weights_, loader);
+  if (is_symmetric_ && loader.allows_quick_methods) {
+    integer_winograd_ =
+        IntegerWinograd::load(loader, *kernel_, attributes, weights_->layout(), panels_.get());
+  }
 }
 
 void Selector::load_quantized(Loader& loader, const Attributes& attributes) {
@@ -146,14 +151,20 @@ Selector::Choice Selector::by_rows(const std::shared_ptr<const Problem>& problem
 }
 
 std::optional<Selector::Choice> Selector::by_tiles(const std::shared_ptr<const Problem>& problem,
-                                                   const Window& window, int threads,
+                                                   const Signature& signature, const Window& window,
                                                    double rival) const {
+  if (integer_winograd_ && IntegerWinograd::repays(problem->shape, window)) {
+    return Choice{
+        std::make_unique<IntegerWinograd>(problem, signature, window, integer_winograd_.get()),
+        rival};
+  }
   std::optional<Choice> best;
   for (const Winograd::Loaded& form : winograd_) {
     Tiling tiling(window, form.outputs);
     const double cost = Winograd::cost(*problem, form, tiling);
     if (cost < (best ? best->cost : rival))
-      best = Choice{std::make_unique<Winograd>(problem, form, std::move(tiling), threads), cost};
+      best = Choice{std::make_unique<Winograd>(problem, form, std::move(tiling), signature.threads),
+                    cost};
   }
   return best;
 }

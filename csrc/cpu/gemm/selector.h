@@ -19,9 +19,9 @@ namespace ferrule::cpu {
 //   rounds      for constant floats, whether both operands may be rounded to bfloat16. With a
 //               microkernel for that, the left one, the result and the addend may be stored so.
 //   skips_zeros for constant floats, whether they are finite and many of their inputs may be 0
-//   window      for a convolution with constant weights, its shape; and its `strides`
-//   max_weight  for 8-bit integers, how far the right ones can be from their type's middle
-//   symmetric   with that, whether their zero points are that middle; see IntegerProduct
+//   window      for a convolution with constant weights, its shape; and its `strides` and
+//   `dilations` max_weight  for 8-bit integers, how far the right ones can be from their type's
+//   middle symmetric   with that, whether their zero points are that middle; see IntegerProduct
 //   bits        for floats times quantised `weights` [1, words, columns]; see QuantizedWeights.
 //               `rounds` then says whether the floats may be rounded to 8 bits.
 class Selector {
@@ -47,7 +47,8 @@ class Selector {
 
   // Winograd's method, if it applies and costs less than `rival`.
   std::optional<Choice> by_tiles(const std::shared_ptr<const Problem>& problem,
-                                 const Window& window, int threads, double rival) const;
+                                 const Signature& signature, const Window& window,
+                                 double rival) const;
 
  private:
   void load_floats(Loader& loader, const Attributes& attributes);
@@ -59,7 +60,7 @@ class Selector {
   const Microkernel* kernel_;
   bool is_symmetric_, chooses_, skips_zeros_ = false;
   PanelFormat format_ = {};
-  Memory panels_;
+  Memory panels_, integer_winograd_;
   std::shared_ptr<const GuardedWeights> guarded_;
   std::vector<Winograd::Loaded> winograd_;
   std::optional<QuantizedWeights> quantized_;

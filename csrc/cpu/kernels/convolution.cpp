@@ -35,7 +35,7 @@ LayerPlanner conv_layer(Loader& loader, const Attributes& attributes) {
       alone->run_rows({frame, scratch}, place, count);
     };
     Layer layer = {plain, plain, part, rows.cost, rows.cost, window.reach()};
-    if (auto tiles = selector->by_tiles(problem, window, signature.threads, rows.cost)) {
+    if (auto tiles = selector->by_tiles(problem, signature, window, rows.cost)) {
       layer.quickest = launch(*tiles), layer.quickest_cost = tiles->cost;
     }
     return layer;

@@ -156,6 +156,32 @@ struct LightProducts {
                      int64_t count, int64_t first);
 };
 
+// The steps of gemm/integer_winograd.h. Strides count elements.
+struct IntegerTiles {
+  static constexpr int64_t kSide = 4, kPoints = kSide * kSide;
+  static constexpr int64_t kTogether = 6;  // so many rows may be read past the last tile's
+
+  // Of one tile, with at least 32 channels. `zero` is flipped already.
+  struct Inputs {
+    const void* const* pixels;
+    int64_t channels, point_stride;
+    uint8_t flip, zero;
+  };
+
+  // Some tiles by one panel. Each tile's four outputs go to the rows of `sums` that `places` name.
+  struct Product {
+    const int16_t* rows;
+    int64_t tiles, depth, row_stride, point_stride;
+    const int16_t* weights;
+    const int64_t* places;
+    uint32_t* sums;
+    int64_t sums_stride;
+  };
+
+  void (*transform)(const Inputs& inputs, int16_t* row);
+  void (*multiply)(const Product& product);
+};
+
 struct PairedAttention;
 
 struct Microkernel {
@@ -198,6 +224,7 @@ struct Microkernel {
   int max_weight = 0;  // if it is exact only for integer weights of up to this magnitude
 
   const LightProducts* light = nullptr;
+  const IntegerTiles* tiles = nullptr;
 
   // A guarded microkernel is as accurate as a plain sum only for some rows; see gemm/guarded.h.
   struct Guard {

@@ -50,6 +50,8 @@ def conv(cpu: CpuLowering, op: IntegerConv, group: Group) -> View:
     else:
         matrix = cpu.right_matrix(group.leader, as_filters(weights, op.groups))
         attributes |= _known_of(weights, weights_zero) | matrix.attributes
+        if weights.is_constant:
+            attributes["window"] = window
         zeros = cpu.view(weights_zero).broadcast_to(weights.shape[:1])
         kernel, operands = "integer_conv", [cpu.view(x_zero), zeros, *matrix.operands]
     image = cpu.dense_rows(cpu.view(x).transpose(order))

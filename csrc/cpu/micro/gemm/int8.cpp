@@ -8,6 +8,7 @@
 #if defined(__AVX2__) && !defined(__AVX512VNNI__) && !defined(__AVXVNNI__)
 #define FERRULE_LIGHT_PRODUCTS
 #include "cpu/micro/gemm/int8/light.h"
+#include "cpu/micro/gemm/int8/winograd.h"
 #endif
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -166,7 +167,7 @@ constexpr Microkernel describe() {
                         .left_bytes = F::kSize,
                         .left_offset = F::kOffset};
 #if defined(FERRULE_LIGHT_PRODUCTS)
-  kernel.light = &kLight;
+  kernel.light = &kLight, kernel.tiles = &kIntegerTiles;
 #endif
   if constexpr (requires { F::kMaxWeight; }) kernel.max_weight = F::kMaxWeight;
   if constexpr (requires { F::prepare; }) {
