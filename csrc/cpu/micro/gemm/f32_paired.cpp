@@ -158,13 +158,17 @@ struct RowSums {
   }
 };
 
-RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
+// It prefetches the row that is `coming`.
+template <bool kCountsAll = false>
+[[gnu::always_inline]] inline RowSums measure(const float* row, int64_t depth,
+                                              const WeightSummary& weights, const float* coming) {
   Spread spreads[kSums];
   Vec neighbours[kSums] = {};  // each element times the next
   int64_t k = 0;
   const auto add = [&](int v, int64_t lanes, int64_t paired) {
     const float* const at = row + k + v * kLanes;
-    if (lanes > 0) spreads[v].add(load_first(at, lanes), weights);
+    if (lanes > 0 && kCountsAll) spreads[v].add_any(load_first(at, lanes));
+    if (lanes > 0 && !kCountsAll) spreads[v].add(load_first(at, lanes), weights);
     if (paired > 0) accumulate(neighbours[v], load_first(at, paired), load_first(at + 1, paired));
   };
   RowSums sums = {};
@@ -179,8 +183,10 @@ RowSums measure(const float* row, int64_t depth, const WeightSummary& weights) {
     });
   };
   for (int64_t stop = kStretch;; stop += kStretch, total_surplus()) {
-    for (; k < stop && k + kRun < depth; k += kRun)
+    for (const int64_t end = lesser(stop, depth - kRun); k < end; k += kRun) {
+      for (int i = 0; i < kRun; i += kLineBytes / sizeof(float)) __builtin_prefetch(coming + k + i);
       unrolled<kSums>([&](int v) { add(v, kLanes, kLanes); });
+    }
     if (k + kRun >= depth) break;
   }
   unrolled<kSums>([&](int v) {
@@ -224,7 +230,7 @@ void pack_row(const float* row, int64_t depth, const RowHeader& header, PackedRo
     const int before = outliers.count;
     const float limit = kShareOfLength * __builtin_sqrtf(sum_lanes(spread.squares));
     if (!outliers.set_aside(rest, depth, limit, bulk) || outliers.count == before) break;
-    const RowSums sums = measure(bulk, depth, weights);
+    const RowSums sums = measure(bulk, depth, weights, bulk);
     if (spread = sums.spread; !sums.suffices(weights, depth)) continue;
     pack_row(bulk, depth, header_for(sums, unit), packed);
     packed.header->outliers = outliers.count;
@@ -236,7 +242,8 @@ void pack_row(const float* row, int64_t depth, const RowHeader& header, PackedRo
 }
 
 // A few rows at a time are measured and then scaled, so that no loads wait for a row's totals.
-[[gnu::flatten]] void pack_left(const LeftPacking& left) {
+template <bool kCountsAll>
+[[gnu::flatten, gnu::noinline]] void pack_rows(const LeftPacking& left) {
   constexpr int64_t kTogether = 4;
   const WeightSummary weights = *left.weights;
   const int64_t depth = left.depth;
@@ -246,7 +253,9 @@ void pack_row(const float* row, int64_t depth, const RowHeader& header, PackedRo
     RowHeader headers[kTogether];
     Spread spreads[kTogether];
     for (int64_t i = 0; i < count; ++i) {
-      const RowSums sums = measure(floats(left.rows[first + i]), depth, weights);
+      const void* const coming = left.rows[lesser(first + i + 1, left.count - 1)];
+      const RowSums sums =
+          measure<kCountsAll>(floats(left.rows[first + i]), depth, weights, floats(coming));
       left.admitted[first + i] = sums.suffices(weights, depth);
       headers[i] = header_for(sums, unit), spreads[i] = sums.spread;
     }
@@ -262,6 +271,10 @@ void pack_row(const float* row, int64_t depth, const RowHeader& header, PackedRo
       admitted += is_admitted;
     }
   }
+}
+
+void pack_left(const LeftPacking& left) {
+  left.weights->long_digits == ~0u ? pack_rows<true>(left) : pack_rows<false>(left);
 }
 
 bool find_column_terms(const PanelPacking& panel) {

@@ -14,6 +14,11 @@ struct Spread {
     squares = multiply_add(x, x, squares);
   }
 
+  // Where the weights have all their digits, as trained ones do, no input is too short.
+  [[gnu::always_inline]] void add_any(Vec x) {
+    magnitudes += absolute(x), squares = multiply_add(x, x, squares);
+  }
+
   // Within the range, the sum of squares is accurate and no transform overflows. A NaN fails.
   [[gnu::always_inline]] bool is_in_range() const {
     const float power = sum_lanes(squares);
