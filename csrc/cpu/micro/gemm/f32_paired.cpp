@@ -85,10 +85,9 @@ struct Tiles {
         sum = -packed(r).header->surplus[v % kPhases] - load(floats(product.kept) + v * kLanes);
       });
 
-      const float* panel = floats(product.panel);
-      int64_t k = 0;
-      for (; k + kPeriod <= depth; k += kPeriod, panel += kPeriod * kPanelRow)
-        add_period(tile, left, k, panel, cursor);
+      int64_t k = depth - depth % kPeriod;
+      if (k > 0) add_periods(tile, left, k, floats(product.panel), cursor);
+      const float* panel = floats(product.panel) + k * kPanelRow;
 #pragma GCC unroll 1
       for (; k < depth; ++k, panel += kPanelRow, cursor.advance(1))
         tile.add_products([&](int r) { return left[r][PackedRow::offset(k)]; }, panel);

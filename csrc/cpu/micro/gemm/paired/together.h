@@ -30,4 +30,11 @@ constexpr double kProductCost = 0.76, kLeftCost = 20, kRightCost = 2, kSumCost =
   });
 }
 
+// Adds the terms up to `depth`, which is one period or several.
+[[gnu::always_inline]] inline void add_periods(auto& tile, const float* const* left, int64_t depth,
+                                               const float* panel, PrefetchCursor& cursor) {
+  for (int64_t k = 0; k < depth; k += kPeriod, panel += kPeriod * kMaxVectors * kLanes)
+    add_period(tile, left, k, panel, cursor);
+}
+
 }  // namespace ferrule::cpu::FERRULE_ISA
