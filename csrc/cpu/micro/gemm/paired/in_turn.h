@@ -15,7 +15,7 @@
 namespace ferrule::cpu::FERRULE_ISA {
 
 constexpr int kMaxRows = 5, kMaxVectors = 2;
-constexpr int kPeriod = kLanes, kPhases = 2, kTermsPerPrefetch = kPeriod;
+constexpr int kPeriod = kLanes, kPhases = 2, kTermsPerPrefetch = kPeriod / 2;
 constexpr int kInterleavedRows = kMaxRows;  // one stream from the L2 cache is quicker than five
 constexpr double kProductCost = 0.82, kLeftCost = 22, kRightCost = 2, kSumCost = 7;
 
@@ -62,7 +62,8 @@ constexpr double kProductCost = 0.82, kLeftCost = 22, kRightCost = 2, kSumCost =
       ferrule_two_terms 4, \end, vsubps, %0, %1, %2, %3, %4, %5, %6, %7, %8, %9
       ferrule_two_terms 6, \end, vsubps, %1, %0, %3, %2, %5, %4, %7, %6, %9, %8
       prefetcht1 (%[coming])
-      add %[pace], %[coming]
+      prefetcht1 (%[coming],%[pace])
+      lea (%[coming],%[pace],2), %[coming]
     .endm
       vmovups (%[panel]), %%ymm10
       vmovups 64(%[panel]), %%ymm11
@@ -87,7 +88,7 @@ constexpr double kProductCost = 0.82, kLeftCost = 22, kRightCost = 2, kSumCost =
         "+x"(s[3][0]), "+x"(s[3][1]), "+x"(s[4][0]),
         "+x"(s[4][1]), [left] "+&r"(left), [panel] "+&r"(panel), [coming] "+&r"(cursor.address)
       : [rows] "n"(sizeof tile.sums / sizeof tile.sums[0]), [last] "r"(last),
-        [pace] "r"(kPeriod * cursor.pace)
+        [pace] "r"(kTermsPerPrefetch * cursor.pace)
       : "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "cc", "memory");
   tile.for_each([&](Vec& sum, int r, int v) { sum = s[r][v]; });
 }
