@@ -95,28 +95,7 @@ inline Vec tanh(Vec x) {
   return with_sign_of(size < 0.625f ? near : (1 - e) / (1 + e), x);
 }
 
-// The share of the normal distribution above x >= 0. Its logarithm is fitted on [0, 6], and falls
-// to -inf beyond.
-template <class V>
-inline V normal_tail(V x) {
-  return exp2_bounded(polynomial(x, -1.89049206e-06f, 2.85596234e-05f, -0.000137626994f,
-                                 -0.000245942181f, 0.00719289947f, -0.0525751337f, -0.459186345f,
-                                 -1.15110719f, -1.0f));
-}
-
-inline Vec erf(Vec x) {
-  const Vec size = absolute(x);
-  const Vec near = size * polynomial(x * x, 7.85388911e-05f, -0.000801020302f, 0.00518832868f,
-                                     -0.0268538129f, 0.112835854f, -0.37612626f, 1.12837911f);
-  return with_sign_of(size < 1 ? near : 1 - 2 * normal_tail(size * 1.41421356f), x);
-}
-
-constexpr auto gelu = [](auto x) {
-  const auto tail = normal_tail(each([](Vec y) { return absolute(y); }, x));
-  return each([](Vec y, Vec share) { return y * (y < 0 ? share : 1 - share); }, x, tail);
-};
-
-// x / y for y >= 1. AVX-512 divides slowly, but has a close guess at a reciprocal.
+// x / y for y >= 1/2. AVX-512 divides slowly, but has a close guess at a reciprocal.
 template <class V>
 [[gnu::always_inline]] inline V quotient(V x, V y) {
 #if defined(__AVX512F__)
@@ -128,6 +107,32 @@ template <class V>
   return each([](Vec a, Vec b) { return a / b; }, x, y);
 #endif
 }
+
+// The square root of the normal distribution's share above x >= 0. It is 0 from a little over 6 on.
+// The two polynomials are short and side by side, so they take half the time of an exponential.
+template <class V>
+[[gnu::always_inline]] inline V root_of_normal_tail(V x) {
+  const V above = polynomial(x, -0.0034047768f, 0.0595094264f, -0.352322012f, 0.707107067f);
+  const V below = polynomial(x, 8.60536384e-05f, -0.00022915726f, 0.00170239981f, 0.00289928494f,
+                             0.00241475832f, 0.123995088f, -0.0993000343f, 1.0f);
+  return quotient(each([](Vec y) { return at_least(y, Vec{}); }, above), below);
+}
+
+inline Vec erf(Vec x) {
+  const Vec size = absolute(x);
+  const Vec near = size * polynomial(x * x, 7.85388911e-05f, -0.000801020302f, 0.00518832868f,
+                                     -0.0268538129f, 0.112835854f, -0.37612626f, 1.12837911f);
+  const Vec root = root_of_normal_tail(size * 1.41421356f);
+  return with_sign_of(size < 1 ? near : 1 - 2 * root * root, x);
+}
+
+// 0 where the sign bit is set, and 1 elsewhere.
+inline Vec unit_step(Vec x) { return from_bits(((to_bits(x) >> 31) - 1) & to_bits(splat(1))); }
+
+constexpr auto gelu = [](auto x) {
+  const auto root = root_of_normal_tail(each([](Vec y) { return absolute(y); }, x));
+  return each([](Vec y, Vec r) { return absolute(y) * (unit_step(y) - r * r); }, x, root);
+};
 
 // x * sigmoid(gate)
 template <class V>
