@@ -233,7 +233,7 @@ class FlashAttention final : public Method {
   // Keys and values.
 
   int64_t columns_of(Operand operand) const {
-    return operand == kKey ? problem_.depth : problem_.features;
+    return operand == kQuery || operand == kKey ? problem_.depth : problem_.features;
   }
 
   void widen(const Matrix& matrix, Operand operand, KeyRange keys, float* target,
@@ -272,21 +272,26 @@ class FlashAttention final : public Method {
   int64_t list_lines(const Task& task, int64_t pass) const {
     const void** const lines = ahead_.in(task.scratch);
     int64_t count = 0;
-    const auto add = [&](Operand operand, const void* row, int64_t columns) {
-      if (problem_.steps(operand).column != 1) return;
-      for (int64_t i = 0; i < columns * size_of(problem_.type(operand)); i += kAlignment)
-        lines[count++] = static_cast<const std::byte*>(row) + i;
+    const auto add = [&](Operand operand, const void* first, int64_t rows, int64_t columns) {
+      const Steps steps = problem_.steps(operand);
+      const int64_t size = size_of(problem_.type(operand));
+      const auto* row = static_cast<const std::byte*>(first);
+      for (; steps.column == 1 && rows > 0; --rows, row += steps.row * size) {
+        for (int64_t i = 0; i < columns * size; i += kAlignment) lines[count++] = row + i;
+      }
     };
     if (task.rows == 0) return 0;
-    for (int64_t row = task.row; pass == 0 && row < task.row + task.rows; ++row) {
-      add(kQuery, problem_.row(task.matrix, kQuery, row), problem_.depth);
-      add(kResult, problem_.row(task.matrix, kResult, row), problem_.features);
+    for (const Operand operand : {kQuery, kResult}) {
+      const int64_t run = problem_.is_even(operand) ? task.rows : 1;
+      for (int64_t row = task.row; pass == 0 && row < task.row + task.rows; row += run)
+        add(operand, problem_.row(task.matrix, operand, row), run, columns_of(operand));
     }
     const KeyRange keys =
         pass == 0 ? KeyRange{0, std::min(block_keys_, problem_.keys)} : keys_of(task, pass);
     for (const Operand operand : {kKey, kValue}) {
-      for (int64_t key = keys.start; key < keys.end; ++key)
-        add(operand, problem_.key_row(task.matrix, operand, key), columns_of(operand));
+      if (keys.size() > 0)
+        add(operand, problem_.key_row(task.matrix, operand, keys.start), keys.size(),
+            columns_of(operand));
     }
     return count;
   }

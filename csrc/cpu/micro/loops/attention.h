@@ -66,21 +66,20 @@ class Attending {
 
   // A NaN is passed over here, and spoils its query's total.
   void score() {
+    const float scale = step_.scoring.scale;
     cover_rows<kVectors>(step_.count, [&](auto& tile) {
       prefetch(step_.depth);
       tile.clear();
       add_products<Terms>(tile, step_.keys, step_.key_stride, 1, step_.queries, step_.depth);
-      if (!is_plain_) {
-        return tile.for_each([&](Vec sum, int r, int v) {
-          store(at(step_.products, tile.row + r, v), sum * step_.scoring.scale);
-        });
+      float* const scores = at(is_plain_ ? step_.scores : step_.products, tile.row, 0);
+      if (is_plain_ && step_.has_bias) {
+        tile.for_each([&](Vec& sum, int r, int v) { sum = sum * scale + load(at(scores, r, v)); });
+      } else {
+        tile.for_each([&](Vec& sum, int, int) { sum *= scale; });
       }
-      tile.for_each([&](Vec& sum, int r, int v) {
-        float* const score = at(step_.scores, tile.row + r, v);
-        sum = sum * step_.scoring.scale + (step_.has_bias ? load(score) : Vec{});
-        store(score, sum);
-        greatest_[v] = at_least(greatest_[v], sum);
-      });
+      tile.for_each([&](Vec sum, int r, int v) { store(at(scores, r, v), sum); });
+      if (is_plain_)
+        tile.for_each([&](Vec sum, int, int v) { greatest_[v] = at_least(greatest_[v], sum); });
     });
   }
 
@@ -128,8 +127,7 @@ class Attending {
     total += load(step_.totals + v * kLanes) * decay_[v];
     store(step_.greatest + v * kLanes, greatest_[v]);
     store(step_.totals + v * kLanes, total);
-    factor_[v] =
-        step_.is_last ? 1 / (total == 0 ? splat(step_.total_of_nothing) : total) : splat(1);
+    factor_[v] = 1 / (total == 0 ? splat(step_.total_of_nothing) : total);
   }
 
   // Each block is summed on its own, so that rounding errors grow slowly with the number of keys.
@@ -138,11 +136,11 @@ class Attending {
       prefetch(words_);
       tile.clear();
       add_products<Terms>(tile, step_.values, 1, step_.value_stride, step_.scores, words_);
-      tile.for_each([&](Vec& sum, int r, int v) {
-        float* const held = at(step_.sums, tile.row + r, v);
-        if (!step_.is_first) sum += load(held) * decay_[v];
-        store(held, sum * factor_[v]);
-      });
+      float* const held = at(step_.sums, tile.row, 0);
+      if (!step_.is_first)
+        tile.for_each([&](Vec& sum, int r, int v) { sum += load(at(held, r, v)) * decay_[v]; });
+      if (step_.is_last) tile.for_each([&](Vec& sum, int, int v) { sum *= factor_[v]; });
+      tile.for_each([&](Vec sum, int r, int v) { store(at(held, r, v), sum); });
     });
   }
 
@@ -157,7 +155,7 @@ class Attending {
   int64_t prefetched_ = 0;
   Vec greatest_[kVectors];
   Vec decay_[kVectors] = {};  // what brings earlier blocks to this one's shift
-  Vec factor_[kVectors];
+  Vec factor_[kVectors];      // for the sums after the last block
 };
 
 template <class Terms, int kVectors = kTileVectors>
