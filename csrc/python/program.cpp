@@ -20,7 +20,7 @@ void bind_memory(py::module_& module) {
       .def_readonly("shape", &Tensor::shape)
       .def_property_readonly("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype); });
   py::classh<WeightStore>(module, "WeightStore")
-      .def(py::init([] { return WeightStore(1); }))
+      .def(py::init())
       .def("allocate", [](WeightStore& store, const std::string& name, Dims shape) {
         const DType dtype = dtype_named(name);
         Memory memory = store.allocate(checked_count(shape) * size_of(dtype));

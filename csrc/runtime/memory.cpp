@@ -8,7 +8,6 @@
 #include "platform/redzones.h"
 #include "runtime/reservation.h"
 #include "runtime/sizes.h"
-#include "runtime/thread_pool.h"
 
 namespace ferrule {
 namespace {
@@ -64,7 +63,7 @@ Memory WeightStore::allocate(int64_t bytes) {
     const int64_t capacity = std::max(bytes, std::min(2 * total_, kMaxWeightBlock));
     block_ = allocate_unreserved(capacity);
     capacity_ = capacity;
-    used_ = touched_ = 0;
+    used_ = 0;
   }
   touch(bytes);
   Memory piece(block_.get() + used_,
@@ -75,19 +74,13 @@ Memory WeightStore::allocate(int64_t bytes) {
 }
 
 // Threads that fill a piece together would all fault on one huge page, and each clear a page of its
-// own for it. So they first take a page each. A very large piece may be filled as its source is
-// given back, and is left alone.
+// own for it. This thread takes the pages for them: it has just given back those of the weights
+// before, and the system hands a core its own again, which are the cheapest to fault in. A very
+// large piece may be filled as its source is given back, and is left alone.
 void WeightStore::touch(int64_t bytes) {
-  constexpr int kMostPagesAhead = 4;
-  const int64_t first = std::max(touched_, used_) / kHugePage, end = used_ + bytes;
-  if (end <= touched_ || capacity_ < kHugePage || bytes >= kMaxFromHeap) return;
-  const int64_t pages =
-      std::min(round_up(ceil_div(end, kHugePage) - first, std::min(threads_, kMostPagesAhead)),
-               ceil_div(capacity_, kHugePage) - first);
-  parallel_for(threads_, pages, [&](int64_t page, int) {
-    block_.get()[std::max((first + page) * kHugePage, used_)] = {};
-  });
-  touched_ = (first + pages) * kHugePage;
+  if (bytes >= kMaxFromHeap) return;
+  for (int64_t at = used_; at < used_ + bytes; at = round_up(at + 1, kHugePage))
+    block_.get()[at] = {};
 }
 
 }  // namespace ferrule

@@ -23,16 +23,13 @@ Memory allocate_unreserved(int64_t bytes);
 // Hands out pieces of lasting blocks, so that small weights share huge pages too.
 class WeightStore {
  public:
-  explicit WeightStore(int threads) : threads_(threads) {}
-
   Memory allocate(int64_t bytes);
 
  private:
   void touch(int64_t bytes);
 
-  int threads_;
   Memory block_;
-  int64_t used_ = 0, touched_ = 0, capacity_ = 0, total_ = 0;
+  int64_t used_ = 0, capacity_ = 0, total_ = 0;
 };
 
 }  // namespace ferrule

@@ -10,6 +10,7 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kPair = 2, kQuad = 4, kWidestPanel = 64, kBytesPerTask = 32 << 10;
+constexpr int64_t kStagedBytes = 16 << 10;
 
 // Plain matrices, cut into the parts that become panels.
 struct Parts {
@@ -59,14 +60,26 @@ void pack_rows(const Parts& parts, const std::byte* source, int64_t columns, std
   }
 }
 
-// For filters whose taps are innermost, as they usually are. Each channel's taps are transposed.
+// For filters whose taps are innermost, as they usually are. A run of channels with all their taps
+// is transposed at once, and then each row is moved to its tap's segment.
+bool has_taps_innermost(const Parts& parts) {
+  return parts.segments > 1 && parts.segment_step == 1 && parts.steps.row == parts.segments &&
+         parts.segments * parts.width * parts.size <= kStagedBytes;
+}
+
 void pack_taps(const Parts& parts, const std::byte* source, int64_t columns, std::byte* panel) {
-  const int64_t row_bytes = parts.width * parts.size;
-  if (columns < parts.width) std::memset(panel, 0, parts.segments * parts.depth * row_bytes);
-  for (int64_t k = 0; k < parts.depth; ++k) {
-    copy_block(panel + k * row_bytes, {parts.depth * parts.width, 1},
-               source + k * parts.steps.row * parts.size, {1, parts.steps.column}, parts.segments,
-               columns, parts.size);
+  const int64_t row_bytes = parts.width * parts.size, taps = parts.segments;
+  const int64_t run = kStagedBytes / (taps * row_bytes);
+  alignas(kAlignment) std::byte staged[kStagedBytes];
+  if (columns < parts.width) std::memset(staged, 0, kStagedBytes);
+  for (int64_t first = 0; first < parts.depth; first += run) {
+    const int64_t count = std::min(run, parts.depth - first);
+    copy_block(staged, {parts.width, 1}, source + first * taps * parts.size,
+               {1, parts.steps.column}, count * taps, columns, parts.size);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      copy_block(panel + (tap * parts.depth + first) * row_bytes, {parts.width, 1},
+                 staged + tap * row_bytes, {taps * parts.width, 1}, count, parts.width, parts.size);
+    }
   }
 }
 
@@ -226,7 +239,7 @@ void PanelFormat::pack(const Layout& plain, const std::byte* source, std::byte* 
                    each - width * sizeof(uint32_t));
         continue;
       }
-      if (parts.segment_step == 1 && parts.segments >= kQuad) {
+      if (has_taps_innermost(parts)) {
         pack_taps(parts, source + parts.start(part, 0), parts.columns(part), panel);
         continue;
       }

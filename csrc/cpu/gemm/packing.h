@@ -15,7 +15,7 @@ struct Loader {
   Catalog catalog;
   bool allows_quick_methods;  // those that round otherwise than a plain sum, within error_bound.h
   int threads;
-  WeightStore store{threads};
+  WeightStore store = {};
 
   // What a microkernel has made of some packed weights, for the other kernels that have them too.
   std::map<std::pair<const std::byte*, const Microkernel*>, std::weak_ptr<const void>> derived = {};
