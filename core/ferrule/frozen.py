@@ -2,15 +2,19 @@
 
 `@dataclass(frozen=True)` writes and compiles six methods for each class. Compiling a model loads
 over a hundred such classes, and that would be a third of the time that the imports take. `frozen`
-compiles only `__init__`, and makes that and what `dataclasses` looks for when they are first used.
+compiles one `__init__` for all classes of one form, and makes a class's own, and what `dataclasses`
+looks for, when they are first used.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import MISSING, Field
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -103,24 +107,42 @@ class _Lazy:
 
 
 def _initializer(cls: type) -> Callable[..., None]:
-    """Written as source, so that Python binds the arguments, at full speed and with its errors."""
-    scope: dict[str, Any] = {"_MISSING": MISSING}
-    parameters, body = ["self"], ["_own = self.__dict__"]
-    for item in _fields(cls):
-        name = value = parameter = item.name
-        if item.default is not MISSING:
-            scope[f"_default_{name}"], parameter = item.default, f"{name}=_default_{name}"
-        elif item.default_factory is not MISSING:
-            scope[f"_make_{name}"], parameter = item.default_factory, f"{name}=_MISSING"
-            value = f"_make_{name}() if {name} is _MISSING else {name}"
-        parameters.append(parameter)
-        body.append(f"_own[{name!r}] = {value}")
-    if hasattr(cls, "__post_init__"):
-        body.append("self.__post_init__()")
-    exec(f"def __init__({', '.join(parameters)}): {'; '.join(body)}", scope)
-    initializer: Callable[..., None] = scope["__init__"]
+    """A real function, so that Python binds the arguments, at full speed and with its errors."""
+    fields = _fields(cls)
+    names = {f"_{index}": item.name for index, item in enumerate(fields)}
+    factories = [item.default_factory for item in fields]
+    are_made = tuple(factory is not MISSING for factory in factories)
+    code = _initializer_code(are_made, hasattr(cls, "__post_init__"))
+    code = code.replace(
+        co_varnames=tuple(names.get(name, name) for name in code.co_varnames),
+        co_consts=tuple(names.get(item, item) for item in code.co_consts),
+    )
+    optional = list(itertools.dropwhile(_is_required, fields))
+    if late := next(filter(_is_required, optional), None):
+        raise TypeError(f"{late.name!r} of {cls.__name__} needs a default, as the one before has")
+    scope = {"_MISSING": MISSING, "_factories": factories}
+    initializer = FunctionType(code, scope, argdefs=tuple(item.default for item in optional))
     initializer.__qualname__ = f"{cls.__qualname__}.__init__"
     return initializer
+
+
+def _is_required(item: Field[Any]) -> bool:
+    return item.default is MISSING and item.default_factory is MISSING
+
+
+@functools.cache
+def _initializer_code(are_made: tuple[bool, ...], has_post_init: bool) -> CodeType:
+    """For fields called `_0`, `_1` and so on, of which some `are_made` by a factory."""
+    parameters, body = ["self"], ["_own = self.__dict__"]
+    for index, is_made in enumerate(are_made):
+        parameters.append(name := f"_{index}")
+        value = f"_factories[{index}]() if {name} is _MISSING else {name}" if is_made else name
+        body.append(f"_own[{name!r}] = {value}")
+    if has_post_init:
+        body.append("self.__post_init__()")
+    scope: dict[str, FunctionType] = {}
+    exec(f"def __init__({', '.join(parameters)}): {'; '.join(body)}", scope)
+    return scope["__init__"].__code__
 
 
 def _described_fields(cls: type) -> object:

@@ -34,7 +34,7 @@ from ferrule.ir import (
     Value,
 )
 from ferrule.limits import MAX_SOURCE_NESTING
-from ferrule.ops.basic.casting import converting
+from ferrule.ops.basic.casting import source_operands
 
 
 def build_graph(model: SourceModel, options: ReadOptions, *, name: str, plugin: str) -> Graph:
@@ -226,8 +226,8 @@ class _Driver:
                 if self._trial is not None:
                     self._trial.learn_from(builder.block)
                     scope |= {x: self._trial.updated(scope[x]) for x in node.reads() if x in scope}
-                _assign(node, self._convert(node, scope), scope)
-            self._has_unranked |= any(is_unranked(scope[name]) for name in node.outputs if name)
+                results = _assign(node, self._convert(node, scope), scope)
+            self._has_unranked |= any(map(is_unranked, results))
         except Exception as error:
             if error is self._located or isinstance(error, MemoryError) or self._caller is not None:
                 raise
@@ -249,8 +249,11 @@ class _Driver:
         attributes = {name: self._resolve(item, scope) for name, item in node.attributes.items()}
         if self._caller is not None:  # the casts in an operator's definition are not the model's
             return converter(inputs, attributes, Context(node, self))
-        with converting(scope[name] for name in node.reads() if name in scope):
+        token = source_operands.set(lambda: {scope[name] for name in node.reads() if name in scope})
+        try:
             return converter(inputs, attributes, Context(node, self))
+        finally:
+            source_operands.reset(token)
 
     def _resolve(self, item: object, scope: Scope) -> Any:
         if isinstance(item, Argument):
@@ -287,8 +290,9 @@ def _undefined(name: str) -> ModelError:
     return ModelError(f"nothing defines the tensor {quoted(name)}")
 
 
-def _assign(node: SourceNode, results: Results, scope: Scope) -> None:
-    values = [results] if isinstance(results, Value) else list(results)
+def _assign(node: SourceNode, results: Results, scope: Scope) -> list[Value]:
+    """Put the results that the node names into the scope, and return them."""
+    values, named = [results] if isinstance(results, Value) else list(results), []
     for index, name in enumerate(node.outputs):
         if name is None:
             continue
@@ -301,6 +305,8 @@ def _assign(node: SourceNode, results: Results, scope: Scope) -> None:
             )
         value.name = value.name or name
         scope[name] = value
+        named.append(value)
+    return named
 
 
 def _agrees(value: Value, declared: TensorType | None) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
+from functools import cached_property
 
 from ferrule.frozen import frozen, frozen_entity
 from ferrule.ir import Array, Origin, Signature, State, TensorType, Type
@@ -69,13 +70,16 @@ class SourceNode:
 
     def subgraphs(self) -> Iterator[SourceGraph]:
         """The graphs among its arguments. They may read the tensors around the node."""
-        return (item for item in self._leaves() if isinstance(item, SourceGraph))
+        return (item for item in self._leaves if isinstance(item, SourceGraph))
 
     def reads(self) -> list[str]:
         """The tensors that it names itself."""
         names = [item for item in self.inputs if isinstance(item, str)]
-        return names + [item.name for item in self._leaves() if isinstance(item, Reference)]
+        if self._leaves:
+            names += (item.name for item in self._leaves if isinstance(item, Reference))
+        return names
 
+    @cached_property
     def _leaves(self) -> list[object]:
         leaves: list[object] = []
         for item in (*self.inputs, *self.attributes.values()):

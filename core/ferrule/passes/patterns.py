@@ -10,7 +10,7 @@ either order. Matching backtracks, and recurses only as deep as the pattern is.
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from ferrule.frozen import frozen
@@ -100,6 +100,11 @@ class Pattern(abc.ABC):
 class _Capture(Pattern):
     name: str
     accepts: Callable[[Value], bool] | None
+    producers: Collection[Head | None] | None = None
+    """The heads of the only values that it may accept, if those are known."""
+
+    def admits(self, head: Head | None) -> bool:
+        return self.producers is None or head in self.producers
 
     def extend(self, match: Match, value: Value) -> Iterator[Match]:
         agrees = match.values.get(self.name, value) is value
@@ -220,12 +225,19 @@ def capture(name: str = "", accepts: Callable[[Value], bool] | None = None) -> P
 
 def constant(name: str) -> Pattern:
     """Any constant."""
-    return capture(name, lambda value: value.is_constant)
+    return produced_by([None], name, lambda value: value.is_constant)
 
 
 def scalar(name: str) -> Pattern:
     """A constant with one element, of any rank."""
-    return capture(name, lambda value: value.is_constant and value.size == 1)
+    return produced_by([None], name, lambda value: value.is_constant and value.size == 1)
+
+
+def produced_by(
+    heads: Iterable[Head | None], name: str, accepts: Callable[[Value], bool]
+) -> Pattern:
+    """A `capture` that is tried only on what these ops produce; `None` stands for no op."""
+    return _Capture(name, accepts, frozenset(heads))
 
 
 def matches(pattern: Pattern, value: Value) -> Iterator[Match]:

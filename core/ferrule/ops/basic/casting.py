@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 
 import numpy as np
@@ -34,7 +33,8 @@ from ferrule.ir.dtypes import is_half, is_narrow
 from ferrule.ir.types import is_half_tensor
 from ferrule.ops.basic.common import apply, common_dtype
 
-_source_operands: ContextVar[frozenset[Value]] = ContextVar("operands", default=frozenset())
+source_operands: ContextVar[Callable[[], Collection[Value]]] = ContextVar("operands", default=tuple)
+"""Gives the operands of the source node that is being converted, which `cast` asks for."""
 
 
 @register
@@ -117,10 +117,11 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
     Where a converter brings what it has computed back to a 16-bit type of its node's operands, the
     value stays in float32, like any op's result. Every other cast rounds.
     """
-    target, operands = as_dtype(dtype), _source_operands.get()
-    halves = (operand.dtype for operand in operands if is_half_tensor(operand.type))
-    if is_half(target) and target in halves and x not in operands:
-        return recast(x, target)
+    if is_half(target := as_dtype(dtype)):
+        operands = source_operands.get()()
+        halves = (operand.dtype for operand in operands if is_half_tensor(operand.type))
+        if target in halves and x not in operands:
+            return recast(x, target)
     return x if x.dtype == target else apply(Cast(target), x)
 
 
@@ -128,16 +129,6 @@ def recast(x: Value, dtype: DType) -> Value:
     """`cast` that need not round to 16 bits, as between a function and the type it computes in."""
     implicit = is_half(dtype) or is_half(x.dtype)
     return x if x.dtype == dtype else apply(Cast(dtype, implicit), x)
-
-
-@contextlib.contextmanager
-def converting(operands: Iterable[Value]) -> Iterator[None]:
-    """Tell `cast` the operands of the source node that is converted meanwhile."""
-    token = _source_operands.set(frozenset(operands))
-    try:
-        yield
-    finally:
-        _source_operands.reset(token)
 
 
 def bitcast(x: Value, dtype: DTypeLike) -> Value:

@@ -10,10 +10,11 @@ from ferrule.ir import FLOAT32, FLOAT64, Array, Kind, Op, Value, kind
 from ferrule.ops.basic.functions import FUNCTIONS
 from ferrule.ops.basic.movement import Broadcast, Transpose
 from ferrule.passes.folding import MAX_GROWTH
-from ferrule.passes.patterns import Pattern, capture
+from ferrule.passes.patterns import Pattern, produced_by
 from ferrule.passes.rewriter import DeclinedError, guard
 
 _O = TypeVar("_O", bound=Op)
+_FILLABLE = Kind.REAL | Kind.BOOL
 
 
 def op_of(value: Value, expected: type[_O]) -> _O:
@@ -49,7 +50,7 @@ def fill_of(value: Value) -> float | None:
     """The one real number that a small constant, or a broadcast of one, holds throughout."""
     if is_from(value, Broadcast):
         (value,) = operands_of(value)
-    if not value.is_constant or kind(value.dtype) not in Kind.REAL | Kind.BOOL:
+    if not value.is_constant or kind(value.dtype) not in _FILLABLE:
         return None
     array = array_of(value)
     if not 0 < array.size <= MAX_GROWTH:
@@ -60,7 +61,7 @@ def fill_of(value: Value) -> float | None:
 
 def filled(number: float, name: str = "") -> Pattern:
     """A tensor that holds `number` throughout; 0 stands for either zero."""
-    return capture(name, lambda value: fill_of(value) == number)
+    return produced_by([None, Broadcast], name, lambda value: fill_of(value) == number)
 
 
 def order_with_channels_first(value: Value) -> tuple[int, ...]:
