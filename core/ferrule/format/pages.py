@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import errno
 import mmap
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ferrule.ir import Array
+if TYPE_CHECKING:  # pages are faulted in while the IR is imported
+    from ferrule.ir import Array
 
 HUGE_PAGE = 2**21
 

@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ferrule.format.pages import HUGE_PAGE, Pages
+from ferrule.format.pages import HUGE_PAGE
+from ferrule.format.slabs import SLAB, Slab, next_slab
 from ferrule.ir import Array, DType
 from ferrule.parallel import parallel_map
 
@@ -17,7 +18,6 @@ Fill: TypeAlias = Callable[[int, memoryview], None]
 """Given a place in an array's bytes, it writes those from there on, on any thread."""
 
 _SMALL = 2**16
-_SLAB = 32 * HUGE_PAGE
 _TASK = 2 * HUGE_PAGE
 """A thread fills whole huge pages, so that no two fault on the same one."""
 
@@ -30,9 +30,8 @@ class BulkReader:
     """
 
     def __init__(self) -> None:
-        self._pages: Pages | None = None
-        self._used = 0
-        self._tasks: dict[tuple[Pages, int], list[tuple[Fill, int, memoryview]]] = {}
+        self._slab: Slab | None = None
+        self._tasks: dict[tuple[Slab, int], list[tuple[Fill, int, memoryview]]] = {}
 
     def array(self, count: int, dtype: DType, fill: Fill) -> Array:
         """A vector whose elements must not be used before `finish` has returned."""
@@ -53,14 +52,17 @@ class BulkReader:
 
     def finish(self) -> None:
         """Fill the arrays."""
-        tasks, self._tasks = list(self._tasks.values()), {}
-        parallel_map(_fill_all, tasks)
+        tasks, self._tasks, self._slab = self._tasks, {}, None
+        for slab, _ in tasks:
+            slab.settle()
+        parallel_map(_fill_all, list(tasks.values()))
 
-    def _allocate(self, size: int) -> tuple[Pages, int]:
-        if self._pages is None or self._used + size > len(self._pages.data):
-            self._pages, self._used = Pages(_rounded_up(max(size, _SLAB), HUGE_PAGE)), 0
-        self._used += size
-        return self._pages, self._used - size
+    def _allocate(self, size: int) -> tuple[Slab, int]:
+        if size > SLAB:
+            return Slab(_rounded_up(size, HUGE_PAGE)), 0
+        while self._slab is None or (start := self._slab.take(size)) is None:
+            self._slab = next_slab()
+        return self._slab, start
 
 
 def _fill_all(pieces: list[tuple[Fill, int, memoryview]]) -> None:

@@ -13,10 +13,12 @@ import functools
 import importlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import ferrule.format
 from ferrule.errors import DeviceError
+from ferrule.format.slabs import prefaulting
 from ferrule.parallel import allowing_threads
 from ferrule.progress import NOTICEABLE, shown
 from ferrule.runtime.collection import collecting_seldom
@@ -102,12 +104,11 @@ def compile(  # noqa: A001
             _making(options, _PASSES, _LOWERING),
             shown("Reading the model", delay=NOTICEABLE) as progress,
         ):
-            from ferrule.frontend.importing import import_model
-
             # Importing a framework may leave this frame in a cycle, so it must not hold the graph.
             read = functools.partial(
-                import_model,
+                _imported,
                 source,
+                options,
                 frontend=frontend,
                 example=example,
                 shapes=shapes,
@@ -126,6 +127,21 @@ def _making(options: Options, *later_stages: str) -> Iterator[None]:
     imports = [functools.partial(importlib.import_module, name) for name in later_stages]
     with collecting_seldom(), allowing_threads(threads_for(options.threads), meanwhile=imports):
         yield
+
+
+def _imported(source: object, options: Options, **how: Any) -> Graph:
+    has_spare_core = threads_for(options.threads) > 1
+    with prefaulting(_size_of_file(source) if has_spare_core else 0):
+        from ferrule.frontend.importing import import_model
+
+        return import_model(source, **how)
+
+
+def _size_of_file(source: object) -> int:
+    with contextlib.suppress(OSError, ValueError):  # which the frontend reports
+        if isinstance(source, (str, os.PathLike)):
+            return Path(os.fsdecode(source)).stat().st_size
+    return 0
 
 
 def _optimized(graph: Graph, options: Options, progress: Callable[[str], None]) -> Graph:
