@@ -22,9 +22,9 @@ def shortened_kernels(model):
     return [call.site.label for call, used in zip(calls, sizes, strict=True) if WANTED in used]
 
 
-def test_the_products_after_the_last_attention_are_shortened():
+def test_the_products_of_the_last_queries_and_after_them_are_shortened():
     model = ferrule.compile(transformer(), state="auto")
-    assert sum("matmul" in label for label in shortened_kernels(model)) == 4
+    assert sum("matmul" in label for label in shortened_kernels(model)) == 5
     texts = np.reshape(TEXT[:14], (2, 7))
     feeds = {"attention_mask": np.ones((2, 7), int), "position_ids": [range(7)] * 2}
     expected = np.stack([scores_of(transformer(), text) for text in texts])

@@ -223,3 +223,15 @@ def test_repeated_heads_are_shared(optimized, repeat, is_shared):
 
     names = optimized(model, ["b", 6, "m", 4], *[["b", 2, "n", 4]] * 2, [6, 1, "n"])
     assert ("broadcast" not in names) == is_shared
+
+
+@pytest.mark.parametrize("shape", [(4, 1), (2, 1, 4, 5)])
+@pytest.mark.parametrize(("fill", "operands"), [(0.0, 3), (-0.0, 3), (-np.inf, 4)])
+def test_a_bias_of_zeros_is_dropped(shape, fill, operands):
+    def attend(query, key, value):
+        bias = ops.constant(np.full(shape, fill, np.float32))
+        return ops.attention(query, key, value, bias=bias, scale=0.5)
+
+    graph = build(attend, [3, 4, 2], [3, 5, 2], [3, 5, 6])
+    optimize_and_compare(graph)
+    assert len(next(iter(graph.body)).inputs) == operands

@@ -12,11 +12,13 @@ from ferrule.ir import Graph, Value
 from ferrule.ops.quantization.linear import Dequantize
 from ferrule.passes.dead_code import remove_dead_code
 from ferrule.passes.merging import merge_common_subexpressions, merge_equal_weights
+from ferrule.passes.pushdown import push_down_slices
 from ferrule.passes.rewriter import DeclinedError, Family, Rewrite, sweep
 from ferrule.passes.rewrites import CLEAN_UP, QUANTIZED, RECOVERY, WEIGHTS
 from ferrule.passes.tying import tie_tables
 
 _FOLDING, _MERGING, _TYING = "fold_constants", "merge_common_subexpressions", "tie_tables"
+_PUSHDOWN = "push_down_slices"
 _NONE: Mapping[str, Rewrite] = MappingProxyType({})
 
 
@@ -26,7 +28,7 @@ def rewrite_names(added: Mapping[str, Rewrite] = _NONE) -> list[str]:
         x if isinstance(x, Family) else [x] for x in CLEAN_UP + RECOVERY + QUANTIZED + WEIGHTS
     )
     built_in = (rewrite.name for group in groups for rewrite in group)
-    return [_FOLDING, _MERGING, _TYING, *built_in, *added]
+    return [_FOLDING, _MERGING, _PUSHDOWN, _TYING, *built_in, *added]
 
 
 def optimize(
@@ -42,7 +44,7 @@ def optimize(
         graph: The graph. Its constants' arrays are never written to.
         level: 0 only removes dead code. 1 also folds constants, merges common subexpressions and
             tied tables, and cleans up. 2 also recovers composite ops, brings quantised products to
-            the integer ops, and folds scales and biases into weights.
+            the integer ops, folds scales and biases into weights, and pushes slices down.
         disabled: Names from `rewrite_names` to leave out.
         added: Plugins' rewrites by name, for level 2.
     """
@@ -59,6 +61,8 @@ def optimize(
         if _MERGING not in disabled:
             merge_common_subexpressions(graph)
         sweep(graph, rewrites, fold=_FOLDING not in disabled, disabled=disabled)
+    if level == 2 and _PUSHDOWN not in disabled:
+        push_down_slices(graph)
     if _TYING not in disabled:
         tie_tables(graph)
     if _MERGING not in disabled:

@@ -109,6 +109,15 @@ def attention_scale(root: Value) -> Value:
 
 
 @rewrites.add(node(Attention))
+def attention_without_bias(root: Value) -> Value:
+    """Exporters spell a missing mask as a bias of zeros, whose sign no softmax shows."""
+    op, (query, key, value, *others) = op_of(root, Attention), operands_of(root)
+    optional = op.named(others)
+    guard("bias" in optional and fill_of(optional.pop("bias")) == 0, "it has no bias of zeros")
+    return ops.broadcast_to(op.applied(query, key, value, optional), root.shape)
+
+
+@rewrites.add(node(Attention))
 def attention_ranges(root: Value) -> Value:
     """A mask that compares positions becomes each query's first key and its end."""
     op, (query, key, value, *others) = op_of(root, Attention), operands_of(root)
