@@ -104,12 +104,14 @@ class DepthFirst {
   // What bands save, in multiply-adds.
   double gain(int64_t ranges) const {
     double saved = 0, shared = 0;  // the lines that are computed twice where two ranges meet
+    const int64_t total = images_ * stages_.back().lines;
+    const double longest = static_cast<double>(round_up(total, ranges)) / total;  // beside the mean
     for (size_t i = stages_.size(); i-- > 0;) {
       const Layer& layer = stages_[i].layer;
       const double lines = images_ * stages_[i].lines, bytes = lines * stages_[i].line_bytes;
       if (stages_[i].capacity > 0 && bytes > kCachedBytes)
         saved += bytes / sizeof(float) * kTrafficCost;
-      saved -= layer.cost * (1 + shared * (ranges - 1) / lines) - layer.quickest_cost;
+      saved -= layer.cost * (longest + shared * (ranges - 1) / lines) - layer.quickest_cost;
       shared = std::max((shared - 1) * layer.reach.stride + layer.reach.extent, 0.0);
     }
     return saved;

@@ -71,12 +71,18 @@ inline void reduce_columns(Reduction reduction, const float* block, int64_t rows
     for_each_vector(columns, [&](int64_t i, int64_t lanes) {
       store_first(result + i, splat(combine.kIdentity), lanes);
     });
-    for (const float* row = block; rows > 0; --rows, row += row_stride) {
-      for_each_vector(columns, [&](int64_t i, int64_t lanes) {
-        store_first(result + i, combine(load_first(result + i, lanes), load_first(row + i, lanes)),
-                    lanes);
-      });
-    }
+    const auto add_rows = [&]<int kRows>() {
+      for (; rows >= kRows; rows -= kRows, block += kRows * row_stride) {
+        for_each_vector(columns, [&](int64_t i, int64_t lanes) {
+          Vec total = load_first(result + i, lanes);
+          unrolled<kRows>([&](int r) {
+            total = combine(total, load_first(block + r * row_stride + i, lanes));
+          });
+          store_first(result + i, total, lanes);
+        });
+      }
+    };
+    add_rows.template operator()<4>(), add_rows.template operator()<1>();
   });
 }
 
