@@ -267,9 +267,13 @@ class FlashAttention final : public Method {
     pair(staged_.in(task.scratch), columns, keys.size(), columns, held, stride);
   }
 
+  struct Lines {
+    int64_t count, written;  // the latter come first
+  };
+
   // The cache lines that a pass is the first to touch. A head's rows are short and far apart, and
   // the CPU does not foresee them. Which keys a new task takes is not known yet.
-  int64_t list_lines(const Task& task, int64_t pass) const {
+  Lines list_lines(const Task& task, int64_t pass) const {
     const void** const lines = ahead_.in(task.scratch);
     int64_t count = 0;
     const auto add = [&](Operand operand, const void* first, int64_t rows, int64_t columns) {
@@ -280,11 +284,13 @@ class FlashAttention final : public Method {
         for (int64_t i = 0; i < columns * size; i += kAlignment) lines[count++] = row + i;
       }
     };
-    if (task.rows == 0) return 0;
-    for (const Operand operand : {kQuery, kResult}) {
+    if (task.rows == 0) return {};
+    int64_t written = 0;
+    for (const Operand operand : {kResult, kQuery}) {
       const int64_t run = problem_.is_even(operand) ? task.rows : 1;
       for (int64_t row = task.row; pass == 0 && row < task.row + task.rows; row += run)
         add(operand, problem_.row(task.matrix, operand, row), run, columns_of(operand));
+      if (operand == kResult) written = count;
     }
     const KeyRange keys =
         pass == 0 ? KeyRange{0, std::min(block_keys_, problem_.keys)} : keys_of(task, pass);
@@ -293,7 +299,7 @@ class FlashAttention final : public Method {
         add(operand, problem_.key_row(task.matrix, operand, keys.start), keys.size(),
             columns_of(operand));
     }
-    return count;
+    return {count, written};
   }
 
   // One pass.
@@ -301,7 +307,8 @@ class FlashAttention final : public Method {
   void attend(const Task& task, int64_t pass, const Task& next, int64_t next_pass) const {
     const KeyRange held = keys_of(task, pass);
     if (held.size() == 0 && problem_.keys > 0) return;
-    const int64_t lines = list_lines(next, next_pass), stride = staggered(problem_.features);
+    const auto [lines, written] = list_lines(next, next_pass);
+    const int64_t stride = staggered(problem_.features);
     hold(task, kKey, held, held_keys_.in(task.scratch), words_);
     hold(task, kValue, held, held_values_.in(task.scratch), stride);
     for (const Panel& panel : task.panels) {
@@ -334,7 +341,8 @@ class FlashAttention final : public Method {
            .is_last = keys.end == panel.taken.end,
            .total_of_nothing = problem_.total_of_nothing,
            .ahead = ahead_.in(task.scratch) + fetched,
-           .ahead_count = lines * (panel.first + panel.count) / task.rows - fetched});
+           .ahead_count = lines * (panel.first + panel.count) / task.rows - fetched,
+           .written_count = written - fetched});
     }
   }
 

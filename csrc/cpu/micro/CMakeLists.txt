@@ -3,7 +3,8 @@
 set(CMAKE_UNITY_BUILD OFF)  # each variant is one file already
 
 # The compiler's flags for each feature of platform/cpu.h.
-set(flags_Avx2 -mavx2 -mfma -mf16c -mbmi -mtune=skylake)
+# Haswell, the one CPU with AVX2 that does not list PREFETCHW, ignores that instruction.
+set(flags_Avx2 -mavx2 -mfma -mf16c -mbmi -mprfchw -mtune=skylake)
 set(flags_AvxVnni -mavxvnni)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set(flags_NeonDot -march=armv8.2-a+dotprod)

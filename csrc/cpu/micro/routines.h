@@ -66,6 +66,7 @@ struct AttentionStep {
 
   const void* const* ahead;  // cache lines to prefetch meanwhile
   int64_t ahead_count;
+  int64_t written_count;  // of those, so many at the front will be written
 };
 
 // Dense rows of float32, float16 or bfloat16.

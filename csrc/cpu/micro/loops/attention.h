@@ -61,6 +61,8 @@ class Attending {
   // Each tile takes its share, by how much of the work it is.
   void prefetch(int64_t depth) {
     const int64_t end = lesser(prefetched_ + depth * pace_ / kPaceUnit + 1, step_.ahead_count);
+    for (; prefetched_ < lesser(end, step_.written_count); ++prefetched_)
+      claim(step_.ahead[prefetched_]);
     for (; prefetched_ < end; ++prefetched_) __builtin_prefetch(step_.ahead[prefetched_], 0, 2);
   }
 

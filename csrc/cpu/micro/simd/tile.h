@@ -81,11 +81,12 @@ struct Tile {
   // Brings what `finish` will touch into the cache. GCC drops a call that only prefetches, unless
   // it is inlined at once, so there is no lambda here.
   [[gnu::always_inline]] void prefetch(const Output& output) {
-    prefetch_rows(output, output.data, output.row_stride, output.rounds);
+    prefetch_rows<true>(output, output.data, output.row_stride, output.rounds);
     if (output.addend != nullptr)
       prefetch_rows(output, output.addend, output.addend_stride, output.addend_is_rounded);
   }
 
+  template <bool kWrites = false>
   [[gnu::always_inline]] void prefetch_rows(const Output& output, const void* matrix,
                                             int64_t stride, bool is_rounded) {
     const int64_t size = kRounds && is_rounded ? sizeof(uint16_t) : sizeof(float);
@@ -95,7 +96,7 @@ struct Tile {
           static_cast<const char*>(matrix) + (place(output, r) * stride + column) * size;
       // From the end, as a first line that is shared with the panel before is in the cache.
       for (int64_t i = kVectors * kLanes * size - 1; i >= 0; i -= kLineBytes)
-        __builtin_prefetch(start + i);
+        kWrites ? claim(start + i) : __builtin_prefetch(start + i);
     }
   }
 

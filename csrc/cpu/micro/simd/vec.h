@@ -52,6 +52,11 @@ inline float* floats(void* data) { return static_cast<float*>(data); }
 inline Bits to_bits(Vec x) { return __builtin_bit_cast(Bits, x); }
 inline Vec from_bits(Bits x) { return __builtin_bit_cast(Vec, x); }
 
+// Prefetches a cache line that is about to be written. Another core may have read the tensor that
+// lay there before. After a plain prefetch the store would still wait for it to give its copy up,
+// which takes long between chiplets.
+[[gnu::always_inline]] inline void claim(const void* address) { __builtin_prefetch(address, 1); }
+
 // All ones in the first `count` lanes.
 inline auto first_lanes(int64_t count) {
   Vec lanes;
