@@ -22,6 +22,19 @@ constexpr int64_t kRowsAhead = 4;
   for (int64_t k = 0; k < kChunkDepth; k += kLineBytes / sizeof(float)) __builtin_prefetch(row + k);
 }
 
+#if defined(__AVX2__) && FERRULE_LANES == 8
+// A bit for each of 32 floats that is not +0. Saturation keeps them so on their way to bytes.
+[[gnu::always_inline]] inline uint32_t nonzeros_by_packing(const float* row) {
+  const auto pair = [&](int v) {
+    return _mm256_packs_epi32(read<__m256i>(row + v * kLanes),
+                              read<__m256i>(row + (v + 1) * kLanes));
+  };
+  const __m256i zeros = _mm256_cmpeq_epi8(_mm256_packs_epi16(pair(0), pair(2)), __m256i{});
+  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  return ~_mm256_movemask_epi8(_mm256_permutevar8x32_epi32(zeros, order));
+}
+#endif
+
 // A bit for each of up to 64 floats that is not 0.
 [[gnu::always_inline]] inline uint64_t nonzeros(const float* row, int64_t count) {
   uint64_t bits = 0;
@@ -29,7 +42,11 @@ constexpr int64_t kRowsAhead = 4;
     bits |= uint64_t{lane_bits(load_first(row + k, lanes) != 0)} << k;
   };
   if (count == kChunkDepth) {
+#if defined(__AVX2__) && FERRULE_LANES == 8
+    bits = nonzeros_by_packing(row) | uint64_t{nonzeros_by_packing(row + 32)} << 32;
+#else
     unrolled<kChunkDepth / kLanes>([&](int v) { mark(v * kLanes, kLanes); });
+#endif
   } else {
     for_each_vector(count, mark);
   }
@@ -93,6 +110,13 @@ struct SparseCursor {
   }
 };
 
+// The weights take both of AVX2's vector loads in each cycle, but Zen 3 has a third for integers.
+[[gnu::always_inline]] inline Vec splat_beside_loads(const float* source) {
+  uint32_t word = read<uint32_t>(source);
+  if constexpr (kLanes == 8) asm("" : "+r"(word));
+  return from_bits(Bits{} + word);
+}
+
 struct SparseChunk {
   const void* const* rows;
   int64_t offset;
@@ -125,7 +149,7 @@ template <bool kIsLast>
     const float* const left = floats(chunk.rows[row]) + chunk.offset;
     for (uint64_t bits = chunk.masks[row]; bits != 0; bits &= bits - 1) {
       const int64_t k = __builtin_ctzll(bits);
-      const Vec x = splat(left[k]);
+      const Vec x = splat_beside_loads(left + k);
       tile.for_each([&](Vec& sum, int, int v) {
         const float* const weights = panels[v / kTileVectors] + k * kPanelWidth;
         sum = multiply_add(x, load(weights + v % kTileVectors * kLanes), sum);
@@ -160,7 +184,7 @@ inline void multiply_sparse(const SparseProduct& sparse) {
 constexpr SparseForm kSparseForm = {.panels = kSparsePanels,
                                     .chunk_depth = kChunkDepth,
                                     .chunk_cost = kLanes == 8 ? 12.0f : 14.0f,
-                                    .nonzero_cost = kLanes == 8 ? 1.15f : 1.3f,
+                                    .nonzero_cost = kLanes == 8 ? 1.1f : 1.3f,
                                     .count_nonzeros = count_nonzeros,
                                     .mark_nonzeros = mark_nonzeros,
                                     .multiply = multiply_sparse};
