@@ -101,6 +101,31 @@ def test_runs_of_every_length_are_exact_at_their_limit_and_just_beyond(ends, usu
     check(lambda a: ops.integer_matmul(a, ops.constant(b)), a, threads=[1])
 
 
+@pytest.mark.parametrize("depth", [33, 147, 1028])
+@pytest.mark.parametrize(("middle", "spread"), [(14, 1), (128, 0), (128, 4), (150, 12), (253, 1)])
+@pytest.mark.parametrize("ends", [(-128, 127), (-64, 64)], ids=str)
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_bytes_around_any_level_are_exact_with_outliers_on_both_sides(
+    dtype, ends, middle, spread, depth
+):
+    rng = np.random.default_rng(middle)
+    a = rng.normal(middle, spread, (75, depth)).clip(0, 255)
+    a[:, 5], a[9, -4:], a[11, -4:], a[60:, 20:22] = 0, 0, 255, 255
+    a = (a.astype(int) + np.iinfo(dtype).min).astype(dtype)
+    b = noise(depth, 520, dtype="int8", seed=1).clip(*ends)
+    b[:, 0], b[:, 1] = ends
+
+    def build(a):
+        zeros = [
+            (),
+            (known(dtype=dtype),),
+            (known(75, 1, dtype=dtype), known(520, dtype="int8", seed=2)),
+        ]
+        return [ops.integer_matmul(a, ops.constant(b), *given) for given in zeros]
+
+    check(build, a, threads=[1, 3])
+
+
 @pytest.mark.parametrize("light_row", range(8))
 def test_heavy_rows_are_exact_whichever_row_is_sampled(light_row):
     a = np.full((8, 256), 255, "uint8")

@@ -80,19 +80,24 @@ void IntegerProduct::load(const Worker& worker, RowBlock block, int64_t) const {
   };
   gather();
   const int64_t depth = shape_.total_depth();
-  for (int64_t r = 0; r < (rows_share_zero_ && is_symmetric_ ? 1 : block.rows); ++r) {
+  const int64_t rows_with_zeros = rows_share_zero_ && is_symmetric_ ? 1 : block.rows;
+  for (int64_t r = 0; r < rows_with_zeros; ++r) {
     if (!rows_share_zero_) zero = zeros[row_zeros_.offsets(block.row + r)[0]] ^ left_flip_;
     zeros_.in(worker.scratch)[r] = zero - kernel_.left_offset;
     if (is_symmetric_) continue;
     row_sums_.in(worker.scratch)[r] = problem_->routines.sum_bytes(rows + r * row_stride_, depth) -
                                       zero * static_cast<uint32_t>(depth);
   }
-  auto& [form, excess] = *lightened_.in(worker.scratch) = {quickest_form(rows, block.rows), 0};
+  const uint8_t base = base_of(rows, block.rows);
+  auto& [form, excess] =
+      *lightened_.in(worker.scratch) = {quickest_form(rows, block.rows, base), 0};
   if (form) {
     const int64_t most = most_excess(block.rows);
-    excess = form->lighten(rows, row_stride_, block.rows, depth_, excess_.in(worker.scratch), most);
+    excess = form->lighten(rows, row_stride_, block.rows, depth_, base, excess_.in(worker.scratch),
+                           most);
     if (excess > most) form = nullptr, excess = 0, gather();  // the sample has misled
   }
+  for (int64_t r = 0; form && r < rows_with_zeros; ++r) zeros_.in(worker.scratch)[r] -= base;
   if (!form && kernel_.pack_left) {
     const void** const pointers = pointers_.in(worker.scratch);
     for (int64_t r = 0; r < block.rows; ++r) pointers[r] = rows + r * row_stride_;
@@ -105,7 +110,14 @@ int64_t IntegerProduct::most_excess(int64_t rows) const {
   return rows * (depth_ / kQuad) / kQuadsForOneInExcess;
 }
 
-const LightProducts::Form* IntegerProduct::quickest_form(const uint8_t* rows, int64_t count) const {
+uint8_t IntegerProduct::base_of(const uint8_t* rows, int64_t count) const {
+  if (!light_) return 0;
+  const int64_t samples = ceil_div(count, kRowsForOneSampled);
+  return light_->find_base(rows, count / samples * row_stride_, samples, shape_.total_depth());
+}
+
+const LightProducts::Form* IntegerProduct::quickest_form(const uint8_t* rows, int64_t count,
+                                                         uint8_t base) const {
   if (!light_) return nullptr;
   const int64_t samples = ceil_div(count, kRowsForOneSampled), quads = samples * depth_ / kQuad;
   const double vectors = ceil_div(shape_.columns, light_->lanes);
@@ -114,7 +126,8 @@ const LightProducts::Form* IntegerProduct::quickest_form(const uint8_t* rows, in
   for (const LightProducts::Form& form : light_->forms) {
     int64_t excess = 0;
     for (int64_t i = 0; i < samples; ++i)
-      excess += form.guess_excess(rows + (2 * i + 1) * count / (2 * samples) * row_stride_, depth_);
+      excess +=
+          form.guess_excess(rows + (2 * i + 1) * count / (2 * samples) * row_stride_, depth_, base);
     const double cycles =
         quads * vectors * form.cycles + excess * (kCyclesToMove + kCyclesToAdd * vectors);
     if (cycles >= least || excess > most_excess(samples)) break;

@@ -41,7 +41,8 @@ class IntegerProduct final : public Method {
   };
 
   int64_t most_excess(int64_t rows) const;
-  const LightProducts::Form* quickest_form(const uint8_t* rows, int64_t count) const;
+  const LightProducts::Form* quickest_form(const uint8_t* rows, int64_t count, uint8_t base) const;
+  uint8_t base_of(const uint8_t* rows, int64_t count) const;
   void load_columns(const Worker& worker, const GemmStep& step, int64_t columns) const;
 
   const std::shared_ptr<const Problem> problem_;

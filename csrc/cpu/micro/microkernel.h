@@ -130,18 +130,22 @@ constexpr int64_t kLongestPass = 768;  // of a float32 product; see gemm/problem
 struct ExcessQuad {
   int32_t row, start;
   uint32_t bytes;
+  bool is_negative = false;
 };
 
 // Quicker forms of a product of bytes, which are exact only where each run of terms is light: its
 // bytes add up to little. The longer the runs, the quicker the form, and the more is in excess.
+//
+// Bytes that cluster around a zero point are light once a `base` has been subtracted from them. The
+// few that are less become 0, and leave a negative excess.
 struct LightProducts {
   struct Form {
     float cycles;  // for four terms of a vector of columns
-    int64_t (*guess_excess)(const uint8_t* row, int64_t depth);
+    int64_t (*guess_excess)(const uint8_t* row, int64_t depth, uint8_t base);
 
     // Moves the excess of `count` rows to a list, in their order, and gives its length. It stops at
     // one more than `most`, which the list must have room for.
-    int64_t (*lighten)(uint8_t* rows, int64_t stride, int64_t count, int64_t depth,
+    int64_t (*lighten)(uint8_t* rows, int64_t stride, int64_t count, int64_t depth, uint8_t base,
                        ExcessQuad* excess, int64_t most);
 
     void (*multiply)(const PanelProduct& product);  // it reads the rows as they are
@@ -150,6 +154,9 @@ struct LightProducts {
   int64_t lanes;
   float plain_cycles;  // of the microkernel's own form
   Form forms[3];
+
+  // One that few of the bytes of some rows are less than.
+  uint8_t (*find_base)(const uint8_t* rows, int64_t stride, int64_t count, int64_t depth);
 
   // For all the product's columns, which may be several panels. Its sums start at row `first`.
   void (*add_excess)(const PanelProduct& product, int64_t panel_bytes, const ExcessQuad* excess,

@@ -1,7 +1,8 @@
 // The LightProducts of x86 CPUs without VNNI.
 //
 // One instruction sums two terms in 16 bits. The sums of a run of several quads can stay that
-// narrow, if the bytes that go to each add up to at most `kHeaviest`. After a ReLU most do.
+// narrow, if the bytes that go to each add up to at most `kHeaviest`. After a ReLU most do,
+// and others once a base has been subtracted.
 #pragma once
 
 #include "cpu/micro/gemm/int8/quads.h"
@@ -43,34 +44,76 @@ inline Shorts run_sums(Shorts pairs) {
 
 inline Shorts pair_sums(Bits bytes) { return sum_pairs(bytes, Bits{} + 0x0101'0101); }
 
-// Calls `body(start, bytes)` for each vector of a row, with zeros past its end.
-[[gnu::always_inline]] inline void for_each_of_row(const uint8_t* row, int64_t depth, auto body) {
+// Calls `body(start, bytes, bases)` for each vector of a row. Both have zeros past its end.
+[[gnu::always_inline]] inline void for_each_of_row(const uint8_t* row, int64_t depth, uint8_t base,
+                                                   auto body) {
+  const Bits bases = as<Bits>(Bytes{} + base);
   for_each_vector(depth / kQuad, [&](int64_t quad, int64_t lanes) {
-    body(quad * kQuad, to_bits(load_first(floats(row) + quad, lanes)));
+    body(quad * kQuad, to_bits(load_first(floats(row) + quad, lanes)),
+         lanes == kLanes ? bases : bases & as<Bits>(first_lanes(lanes)));
   });
+}
+
+// What each byte has more than the other's, or 0.
+inline Bits surplus(Bits bytes, Bits others) {
+  return as<Bits>(FERRULE_X86(subs_epu8)(as<Native>(bytes), as<Native>(others)));
+}
+
+// The lower quartile of the lanes' minima, which a channel of outliers does not move.
+inline uint8_t find_base(const uint8_t* rows, int64_t stride, int64_t count, int64_t depth) {
+  constexpr int kLeastUseful = 8;
+  if (depth < kVectorBytes) return 0;
+  Bytes least = read<Bytes>(rows);
+  const auto is_low_enough = [&](int base) {
+    const Bits below = as<Bits>(least < static_cast<uint8_t>(base)) & 0x0101'0101;
+    const Ints counts = as<Ints>(sum_halves(pair_sums(below)));
+    return sum_lanes(__builtin_convertvector(counts, Vec)) <= kVectorBytes / 4;
+  };
+  for (; count > 0; --count, rows += stride) {
+    for (int64_t k = 0; k + kVectorBytes <= depth; k += kVectorBytes)
+      least = least < read<Bytes>(rows + k) ? least : read<Bytes>(rows + k);
+    if (!is_low_enough(kLeastUseful)) return 0;
+  }
+  int base = 0;
+  for (int bit = 128; bit > 0; bit /= 2) base += is_low_enough(base + bit) ? bit : 0;
+  return static_cast<uint8_t>(base);
 }
 
 // Each pair that is moved is taken to weigh 128.
 template <int kQuads>
-[[gnu::flatten]] int64_t guess_excess(const uint8_t* row, int64_t depth) {
-  Bits total = {};
-  for_each_of_row(row, depth, [&](int64_t, Bits bytes) {
+[[gnu::flatten]] int64_t guess_excess(const uint8_t* row, int64_t depth, uint8_t base) {
+  Ints total = {};
+  for_each_of_row(row, depth, base, [&](int64_t, Bits bytes, Bits bases) {
+    if (base > 0) total += (surplus(bases, bytes) != 0) & kQuads, bytes = surplus(bytes, bases);
     const Shorts over = run_sums<kQuads>(pair_sums(bytes)) - (kHeaviest - 127);
-    total += sum_halves((over > 0 ? over : Shorts{}) >> 7);
+    total += as<Ints>(sum_halves((over > 0 ? over : Shorts{}) >> 7));
   });
-  return static_cast<int64_t>(sum_lanes(__builtin_convertvector(as<Ints>(total), Vec))) / kQuads;
+  return static_cast<int64_t>(sum_lanes(__builtin_convertvector(total, Vec))) / kQuads;
 }
 
 // A heavy run loses its heaviest pair, until it is light. A pair that is too heavy by itself loses
-// one byte at a time.
+// one byte at a time, and what bytes lack of the base is always listed so.
 template <int kQuads>
 [[gnu::flatten]] int64_t lighten(uint8_t* rows, int64_t stride, int64_t count, int64_t depth,
-                                 ExcessQuad* excess, int64_t most) {
+                                 uint8_t base, ExcessQuad* excess, int64_t most) {
   Bits places;  // which tell equal pairs apart
   for (int lane = 0; lane < kLanes; ++lane) places[lane] = lane % kQuads * 0x0001'0001;
   int64_t found = 0;
   for (int32_t row = 0; row < count && found <= most; ++row, rows += stride) {
-    for_each_of_row(rows, depth, [&](int64_t start, Bits bytes) {
+    for_each_of_row(rows, depth, base, [&](int64_t start, Bits bytes, Bits bases) {
+      const auto move = [&](Bits moved, bool is_negative) {
+        for (uint32_t lanes = lane_bits(moved != 0); lanes != 0; lanes &= lanes - 1) {
+          const int lane = __builtin_ctz(lanes);
+          if (found <= most)
+            excess[found++] = {row, static_cast<int32_t>(start + lane * kQuad), moved[lane],
+                               is_negative};
+        }
+      };
+      if (base > 0) {
+        const Bits lacking = surplus(bases, bytes);
+        if (any(lacking != 0)) move(lacking & 0x00ff'00ff, true), move(lacking & 0xff00'ff00, true);
+        write(rows + start, bytes = surplus(bytes, bases));
+      }
       for (;;) {
         const Shorts pairs = pair_sums(bytes), is_heavy = run_sums<kQuads>(pairs) > kHeaviest;
         if (!any(as<Ints>(is_heavy) != 0) || found > most) return;
@@ -80,11 +123,7 @@ template <int kQuads>
         const Shorts movable = (pairs <= kHeaviest) | 0x00ff;
         const Bits moved = bytes & as<Bits>(is_heavy & (keys == greatest) & movable);
         write(rows + start, bytes ^= moved);
-        for (uint32_t lanes = lane_bits(moved != 0); lanes != 0; lanes &= lanes - 1) {
-          const int lane = __builtin_ctz(lanes);
-          if (found <= most)
-            excess[found++] = {row, static_cast<int32_t>(start + lane * kQuad), moved[lane]};
-        }
+        move(moved, false);
       }
     });
   }
@@ -206,11 +245,13 @@ constexpr LightProducts::Form light_form(float cycles) {
   auto* const corner = static_cast<uint32_t*>(product.output.data);
   for (const ExcessQuad* quad = excess; quad != excess + count; ++quad) {
     const Bits left = Bits{} + quad->bytes;
+    const Bits signs = Bits{} + (quad->is_negative ? 0xffff'ffff : 0x0001'0001);
     const int8_t* panel = panels + quad->start * kDotWidth;
     uint32_t *sums = corner + (quad->row - first) * stride, *const end = sums + columns;
     for (; sums < end; sums += kDotWidth, panel += panel_bytes) {
       unrolled<kDotVectors>([&](int v) {
-        const Bits terms = sum_halves(sum_pairs(left, read<Bits>(panel + v * kVectorBytes)));
+        const Shorts pairs = sum_pairs(left, read<Bits>(panel + v * kVectorBytes));
+        const Bits terms = multiply_pairs(as<Bits>(pairs), signs);
         write(sums + v * kLanes, read<Bits>(sums + v * kLanes) + terms);
       });
     }
@@ -221,6 +262,7 @@ constexpr LightProducts kLight = {
     .lanes = kLanes,
     .plain_cycles = kPlainCycles,
     .forms = {light_form<2>(0.83f), light_form<4>(0.72f), light_form<8>(0.66f)},
+    .find_base = find_base,
     .add_excess = add_excess};
 
 }  // namespace ferrule::cpu::FERRULE_ISA
