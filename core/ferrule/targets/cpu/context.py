@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule import _native
 from ferrule.frozen import frozen
-from ferrule.ir import Dim, DType, Node, Value
+from ferrule.ir import Dim, DType, Kind, Node, Value, kind
 from ferrule.ops.basic.elementwise import Elementwise
 from ferrule.ops.nn.pooling import Pool
 from ferrule.targets.cpu import depth_first
@@ -95,6 +95,8 @@ class CpuLowering(RuleLowering):
     def is_finite(self, weights: Value) -> bool:
         """Zero times a weight that may not be finite is NaN, and so cannot be left out."""
         weights = self.precision.weights.stored(weights)
+        if kind(weights.dtype) in Kind.INTEGER:
+            return weights.is_constant
         if weights not in self._finite:
             with np.errstate(all="ignore"):
                 self._finite[weights] = weights.is_constant and bool(
