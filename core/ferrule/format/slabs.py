@@ -19,7 +19,7 @@ from ferrule.format.pages import HUGE_PAGE, Pages
 
 SLAB = 32 * HUGE_PAGE
 _STEP = 2 * HUGE_PAGE
-"""Of the thread that touches a slab. It is long enough for NumPy to release the GIL."""
+"""The bytes that are touched at once, and the fewest that are worth a thread."""
 
 
 class Slab(Pages):
@@ -56,7 +56,7 @@ class Slab(Pages):
         data = np.frombuffer(self.data, np.uint8)[:size]
         for start in range(0, data.size, _STEP):
             if not self._is_settled:
-                data[start : start + _STEP : mmap.PAGESIZE] = 0
+                data[start : start + _STEP : mmap.PAGESIZE] = 0  # NumPy releases the GIL
 
 
 _prefaulted: ContextVar[list[Slab] | None] = ContextVar("prefaulted", default=None)

@@ -41,13 +41,13 @@ class BulkReader:
             fill(0, data.data)
             return data.view(dtype)
         room = _rounded_up(size, mmap.PAGESIZE)
-        pages, start = self._allocate(room)
+        slab, start = self._allocate(room)
         for task in range(start // _TASK, (start + size - 1) // _TASK + 1):
             first, last = max(start, task * _TASK), min(start + size, (task + 1) * _TASK)
-            piece = fill, first - start, pages.data[first:last]
-            self._tasks.setdefault((pages, task), []).append(piece)
-        data = np.frombuffer(pages.data, np.uint8, size, start)  # the base of every view of it
-        weakref.finalize(data, pages.release, start, start + room).atexit = False
+            piece = fill, first - start, slab.data[first:last]
+            self._tasks.setdefault((slab, task), []).append(piece)
+        data = np.frombuffer(slab.data, np.uint8, size, start)  # the base of every view of it
+        weakref.finalize(data, slab.release, start, start + room).atexit = False
         return data.view(dtype)
 
     def finish(self) -> None:

@@ -42,15 +42,17 @@ _Axes: TypeAlias = Sequence[int | None]
 
 
 def push_down_slices(graph: Graph) -> None:
-    """For each slice or index that takes a small part of a tensor."""
+    """Push down each slice or constant index that takes a small part of a tensor."""
     parts = ((node, _rows_read(node)) for node in graph.body)
-    readers = {node: rows for node, rows in parts if rows and _are_few(rows, node.inputs[0])}
+    readers = {
+        node: rows for node, rows in parts if rows and _is_worth_pushing(rows, node.inputs[0])
+    }
     if readers:
         push_down(graph, readers)
 
 
 def push_down(graph: Graph, readers: Mapping[Node, Rows]) -> None:
-    """For some nodes of the graph's body, with the rows that each reads of its first operand."""
+    """Compute only the rows that some nodes of the graph's body read of their first operands."""
     narrowed = _after_products(_row_wise_nodes(graph, readers))
     rebuilt: dict[Value, Value] = {}
 
@@ -90,8 +92,8 @@ def _rows_read(node: Node) -> Rows | None:
     return None
 
 
-def _are_few(rows: Rows, whole: Value) -> bool:
-    """Which they are must also be known wherever the length is."""
+def _is_worth_pushing(rows: Rows, whole: Value) -> bool:
+    """The rows must be few, and which they are must be known wherever their tensor's length is."""
     length, most = whole.shape[rows.axis], dims.bounds(rows.size)[1]
     is_small = 2 * most <= length if isinstance(length, int) else most <= _FEW_ROWS
     is_known = dims.symbols_in([rows.start, rows.size]) <= dims.symbols_in([length])
@@ -138,9 +140,9 @@ def _operand_axes(node: Node, axis: int) -> _Axes | None:
         case Elementwise() | Where() | Cast() | Broadcast():
             return _broadcast_axes(inputs, shape, axis)
         case MatMul() | IntegerMatMul() | Attention() if axis == len(shape) - 2:
-            whole = 2 if isinstance(node.op, Attention) else 1
-            others = _broadcast_axes(inputs[1 + whole :], shape, axis)
-            return None if others is None else [inputs[0].rank - 2, *[None] * whole, *others]
+            shared = [None] * (2 if isinstance(node.op, Attention) else 1)
+            others = _broadcast_axes(inputs[1 + len(shared) :], shape, axis)
+            return None if others is None else [inputs[0].rank - 2, *shared, *others]
         case LayerNorm() | PackedMatMul() if not is_last and all(x.rank <= 2 for x in inputs[1:]):
             return [axis, *[None] * (len(inputs) - 1)]
         case Softmax(along) | Slice(along) | Concat(along) if along != axis:

@@ -35,7 +35,7 @@ constexpr int64_t kRowsAhead = 4;
 }
 #endif
 
-// A bit for each of up to 64 floats that is not 0.
+// A bit for each of up to 64 floats that is not 0. A -0 may have one, and then adds nothing.
 [[gnu::always_inline]] inline uint64_t nonzeros(const float* row, int64_t count) {
   uint64_t bits = 0;
   const auto mark = [&](int64_t k, int64_t lanes) {
