@@ -36,7 +36,7 @@ TENSORFLOW = [
     "keras",
     "numpy<2.6",  # with which TensorFlow 2.22 cannot be imported
 ]
-LITERT = "ai-edge-litert>=2.4"
+LITERT = "ai-edge-litert>=2.5.1"
 ONEFLOW, FLOWVISION = "./plugins/oneflow[live]", "flowvision==0.2.1"
 CUDA_HEADERS = [f"nvidia-cuda-{part}>=13,<14" for part in ("cccl", "crt", "runtime")]
 

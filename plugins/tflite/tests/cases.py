@@ -380,7 +380,13 @@ case("QUANTIZE", [_x], None, [result("uint8", scale=0.05, zero=121)])
 for _results in (_other, [result("int8")]):
     case("RESHAPE", [_x, const([-1])], None, _results)
 case("GATHER", [filters(4, 3), np.int32([3, 1])], None, _other, **FIXED)
-case("SCATTER_ND", [np.int32([[1]]), coded(1, 2), const([3, 2])], None, _other, **FIXED)
+for _results in (_other, [result("int8")], [result("uint8", scale=0.05, zero=121)]):
+    _operands = [
+        np.int32([[1], [2], [1]]),
+        coded(3, 2, dtype=_results[0].value.dtype),
+        const([4, 2]),
+    ]
+    case("SCATTER_ND", _operands, None, _results, **FIXED)
 case("MATRIX_DIAG", [coded(3)], None, _other)
 case("WHERE", [Spec(np.int8([-7, 0, 3]), scale=0.05, zero=-7)], None, INT64)
 _x = coded(2, 7, 6, 4, dtype=np.int16, scale=1e-4, zero=0)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ferrule import ops
-from ferrule.frontend import ConverterMap
+from ferrule.frontend import Context, ConverterMap
 from ferrule.ir import INT64, Value, dims, require
+from ferrule_tflite.floats import node_of
 
 converters, verbatim = ConverterMap(), ConverterMap()
 
@@ -33,9 +34,14 @@ def gather_nd(x: Value, indices: Value) -> Value:
 
 
 @converters.add("SCATTER_ND")
-def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
+def scatter_nd(indices: Value, updates: Value, shape: Value, *, context: Context) -> Value:
+    """Codes are summed around the result's zero point, so an empty place stands for 0."""
     x = ops.zeros(ops.to_dims(shape, signed=False), updates.dtype)
-    return ops.scatter_nd(x, _coordinates(indices, x), updates, "add")
+    places, coding = _coordinates(indices, x), node_of(context).results[0].coding
+    if coding is None or coding.zero.dtype != updates.dtype:
+        return ops.scatter_nd(x, places, updates, "add")
+    zero = ops.constant(coding.zero.flat[0])
+    return ops.scatter_nd(x, places, updates - zero, "add") + zero
 
 
 @converters.add("SPARSE_TO_DENSE")
