@@ -174,6 +174,8 @@ def _steering(node):
             return [0]
         case "gather" | "scatter" | "sequence_at" | "sequence_erase":
             return [1]
+        case "blend":
+            return range(1, len(node.inputs), 2)
         case "sequence_insert":
             return range(2, len(node.inputs))
     return []
@@ -205,6 +207,8 @@ def _by_rule(op, result, operands, foreign):
             return combining.combination(how, op.reference, result, operands, _terms(op, x.center))
         case "matmul" | "conv":
             return combining.bilinear(op, result, *operands)
+        case "blend":
+            return combining.blend(op, result, *operands)
         case "softmax":
             return combining.softmax(op, result, x)
         case "arg_reduce":

@@ -78,6 +78,22 @@ def bilinear(op, result, a, b):
     return opened(spread + error, may_overflow(result.dtype, total))
 
 
+def blend(op, result, x, *taps):
+    """A sum whose terms each have an element and a weight for every axis as factors."""
+    indices, weights = taps[::2], taps[1::2]
+
+    def summed(size):
+        pairs = zip((at.center for at in indices), map(size, weights), strict=True)
+        return op.reference(size(x), *(item for pair in pairs for item in pair))
+
+    total = summed(lambda ball: ball.magnitude + ball.radius)
+    is_exact = all(ball.is_exact for ball in (x, *weights))
+    spread = 0 if is_exact else total - summed(lambda ball: ball.magnitude)
+    roundings = _sum_roundings(math.prod(len(at.center) for at in indices)) + len(weights) / 2
+    error = rounding(result.dtype, total, roundings)
+    return opened(spread + error, may_overflow(result.dtype, total))
+
+
 def depth(op, a, b):
     return math.prod(b.center.shape[1:]) if isinstance(op, Conv) else a.center.shape[-1]
 
