@@ -66,6 +66,13 @@ def test_vector_functions_stay_within_their_bounds(name):
     np.testing.assert_allclose(run(getattr(ops, name), x), expected, rtol, atol)
 
 
+@pytest.mark.usefixtures("isa")
+def test_gelu_near_zero_needs_no_absolute_allowance():
+    sizes = np.geomspace(1e-30, 0.3, 20001, dtype=np.float32)
+    x = np.concatenate([sizes, -sizes])
+    np.testing.assert_allclose(run(ops.gelu, x), BOUNDS["gelu"][0](x.astype(np.float64)), 5e-7)
+
+
 @pytest.mark.parametrize("name", ["exp", "tanh", "sigmoid"])
 @pytest.mark.usefixtures("isa")
 def test_vector_functions_of_float64_are_within_a_few_steps(name):

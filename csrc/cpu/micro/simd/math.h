@@ -110,11 +110,12 @@ template <class V>
 
 // The square root of the normal distribution's share above x >= 0. It is 0 from a little over 6 on.
 // The two polynomials are short and side by side, so they take half the time of an exponential.
+// The fit is closest near 0, where GELU's absolute error would otherwise be a large relative one.
 template <class V>
 [[gnu::always_inline]] inline V root_of_normal_tail(V x) {
-  const V above = polynomial(x, -0.0034047768f, 0.0595094264f, -0.352322012f, 0.707107067f);
-  const V below = polynomial(x, 8.60536384e-05f, -0.00022915726f, 0.00170239981f, 0.00289928494f,
-                             0.00241475832f, 0.123995088f, -0.0993000343f, 1.0f);
+  const V above = polynomial(x, -0.00360301835f, 0.0616753586f, -0.358345568f, 0.707106769f);
+  const V below = polynomial(x, 6.56073171e-05f, -0.000140932141f, 0.00137608626f, 0.0031165306f,
+                             0.00103698915f, 0.123764783f, -0.107834138f, 1.0f);
   return quotient(each([](Vec y) { return at_least(y, Vec{}); }, above), below);
 }
 
