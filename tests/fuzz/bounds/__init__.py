@@ -207,7 +207,7 @@ def _by_rule(op, result, operands, foreign):
             return combining.combination(how, op.reference, result, operands, _terms(op, x.center))
         case "matmul" | "conv":
             return combining.bilinear(op, result, *operands)
-        case "blend":
+        case "blend" if not foreign:  # another engine computes its weights in its own way
             return combining.blend(op, result, *operands)
         case "softmax":
             return combining.softmax(op, result, x)
